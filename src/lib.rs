@@ -8,3 +8,11 @@
 extern crate alloc;
 #[cfg(any(feature = "std", test, loom))]
 extern crate std;
+
+mod bounds;
+mod queue;
+mod semaphore;
+mod sync;
+
+pub use queue::Priority;
+pub use semaphore::*;

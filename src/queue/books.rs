@@ -1,0 +1,192 @@
+//! What the owner does: ordinary sequential code that lists, refuses and grants.
+
+use core::{mem, ptr::NonNull, task::Waker};
+
+use super::{
+    Priority, Queue, Rules,
+    inbox::Arrivals,
+    list::List,
+    node::{Demand, Loose, Node, Verdict},
+    wakers::Wakers,
+};
+
+pub(super) struct Books<R: Rules> {
+    /// By priority. Waiters whom the rules have refused are at the front.
+    lists: [List<R::Mark>; 3],
+    /// What the listed waiters have subtracted from the balance.
+    posted: i64,
+    ledger: R::Ledger,
+}
+
+/// Whether a round did all that could be done.
+#[derive(PartialEq)]
+pub(super) enum Progress {
+    Done,
+    /// Another round is needed once the wakers have been woken.
+    Unfinished,
+}
+
+impl<R: Rules> Books<R> {
+    pub(super) const fn new(ledger: R::Ledger) -> Self {
+        Self {
+            lists: [const { List::new() }; 3],
+            posted: 0,
+            ledger,
+        }
+    }
+
+    #[inline]
+    fn list(&mut self, priority: Priority) -> &mut List<R::Mark> {
+        &mut self.lists[priority as usize]
+    }
+
+    #[inline]
+    pub(super) fn round(
+        &mut self,
+        queue: &Queue<R>,
+        arrivals: Arrivals<R::Mark>,
+        wakers: &mut Wakers,
+    ) -> Progress {
+        // The order matters. The balance is read after the arrivals were taken, so it shows their
+        // demand. The gate and the rules are read after the balance, so permits released after a
+        // close, pause or clear are not seen without it.
+        let balance = queue.balance.read();
+        let gate = queue.gate.read();
+        if queue.rules.refresh(&mut self.ledger) {
+            self.judge_all();
+        }
+        for node in arrivals {
+            if node.demand.get() == Demand::Posted {
+                self.posted += i64::from(node.need);
+            }
+            self.place(node);
+        }
+        // Refusals move demand from one term to the other, and leave this as it is.
+        let credit = balance as i64 + self.posted;
+
+        let mut progress = self.refuse(queue, gate.is_closed(), wakers);
+        if progress == Progress::Done && !gate.is_paused() {
+            progress = self.grant(queue, credit, wakers);
+        }
+        queue.rules.publish(self.posted);
+        progress
+    }
+
+    #[inline]
+    fn place(&mut self, node: Loose<R::Mark>) {
+        let mark = R::judge(&mut self.ledger, node.need, node.mark.get());
+        node.mark.set(mark);
+        let list = self.list(node.priority);
+        if R::is_refusal(mark) {
+            list.push_front(node);
+        } else {
+            list.push_back(node);
+        }
+    }
+
+    #[cold]
+    fn judge_all(&mut self) {
+        for priority in Priority::URGENT_FIRST {
+            let mut unjudged = mem::replace(self.list(priority), List::new());
+            while let Some(node) = unjudged.pop_front() {
+                self.place(node);
+            }
+        }
+    }
+
+    #[inline]
+    fn refuse(&mut self, queue: &Queue<R>, closed: bool, wakers: &mut Wakers) -> Progress {
+        let is_refused = |node: &Node<R::Mark>| closed || R::is_refusal(node.mark.get());
+        for priority in Priority::URGENT_FIRST {
+            while let Some(node) = self.list(priority).pop_front_if(is_refused) {
+                if wakers.is_full() {
+                    self.list(priority).push_front(node);
+                    return Progress::Unfinished;
+                }
+                self.leave_empty_handed(queue, &node);
+                wakers.push(node.settle(Verdict::Refused));
+            }
+        }
+        Progress::Done
+    }
+
+    /// Credit stays in common until it covers a whole need, so a more urgent arrival can use it.
+    #[inline]
+    fn grant(&mut self, queue: &Queue<R>, mut credit: i64, wakers: &mut Wakers) -> Progress {
+        loop {
+            let has_waiter = |priority| self.lists[priority as usize].front().is_some();
+            let Some(priority) = R::choose(&self.ledger, has_waiter) else {
+                return Progress::Done;
+            };
+            let grantable = |next: &Node<R::Mark>| {
+                i64::from(next.need) <= credit
+                    && next.demand.get() != Demand::Deferred
+                    && !wakers.is_full()
+            };
+            let Some(node) = self.list(priority).pop_front_if(grantable) else {
+                return self.stop_at(queue, priority, credit);
+            };
+            credit -= i64::from(node.need);
+            queue.rules.granting(&mut self.ledger, priority, node.need);
+            self.leave(queue, &node);
+            wakers.push(node.settle(Verdict::Granted));
+        }
+    }
+
+    /// Decides what follows when the next waiter cannot be granted in this round.
+    #[inline]
+    fn stop_at(&mut self, queue: &Queue<R>, priority: Priority, credit: i64) -> Progress {
+        let Some(next) = self.lists[priority as usize].front() else {
+            return Progress::Done;
+        };
+        let covered = i64::from(next.need) <= credit;
+        if next.demand.get() != Demand::Deferred {
+            return if covered {
+                Progress::Unfinished
+            } else {
+                Progress::Done
+            };
+        }
+        // Deferred demand is posted in order to be granted, or else to make the balance negative,
+        // without which no release would submit.
+        if (covered || credit >= self.posted) && queue.reduce(next.need as usize).is_ok() {
+            next.demand.set(Demand::PostedLate);
+            self.posted += i64::from(next.need);
+            return Progress::Unfinished;
+        }
+        Progress::Done
+    }
+
+    /// Takes a waiter out of the queue without a verdict.
+    ///
+    /// # Safety
+    ///
+    /// `node` is in one of these lists.
+    #[inline]
+    pub(super) unsafe fn cancel(&mut self, queue: &Queue<R>, node: &Node<R::Mark>) -> Waker {
+        // SAFETY: a listed node is always in the list of its priority.
+        let node = unsafe { self.list(node.priority).remove(NonNull::from(node)) };
+        self.leave_empty_handed(queue, &node);
+        node.into_waker()
+    }
+
+    #[inline]
+    fn leave_empty_handed(&mut self, queue: &Queue<R>, node: &Node<R::Mark>) {
+        if node.demand.get() != Demand::Deferred {
+            queue.balance.withdraw(node.need as usize);
+        }
+        self.leave(queue, node);
+    }
+
+    #[inline]
+    fn leave(&mut self, queue: &Queue<R>, node: &Node<R::Mark>) {
+        let demand = node.demand.get();
+        if demand != Demand::Deferred {
+            self.posted -= i64::from(node.need);
+        }
+        if demand != Demand::Posted {
+            queue.gate.remove_deferred();
+        }
+        queue.rules.leaving();
+    }
+}

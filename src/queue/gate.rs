@@ -1,0 +1,75 @@
+//! The reasons for which free permits may not simply be taken.
+//!
+//! The gate is always read *after* the balance, whose Acquire makes a change that came before a
+//! release visible. A change that needs a pass is followed by a submit. So Relaxed mostly suffices.
+
+use crate::sync::{AtomicUsize, Ordering, const_fn};
+
+const CLOSED: usize = 1;
+const PAUSED: usize = 2;
+/// The other bits count the waiters who were deferred. The balance does not show their demand, so
+/// it would let newcomers overtake them. Nodes are larger than four bytes, so the count fits.
+const ONE_DEFERRED: usize = 4;
+
+pub(super) struct Gate(AtomicUsize);
+
+#[derive(Clone, Copy)]
+pub(super) struct Reading(usize);
+
+impl Reading {
+    #[inline]
+    pub(super) fn is_open(self) -> bool {
+        self.0 == 0
+    }
+
+    #[inline]
+    pub(super) fn is_closed(self) -> bool {
+        self.0 & CLOSED != 0
+    }
+
+    #[inline]
+    pub(super) fn is_paused(self) -> bool {
+        self.0 & PAUSED != 0
+    }
+}
+
+impl Gate {
+    const_fn! {
+        pub(super) const fn new() -> Self {
+            Self(AtomicUsize::new(0))
+        }
+    }
+
+    #[inline]
+    pub(super) fn read(&self) -> Reading {
+        Reading(self.0.load(Ordering::Relaxed))
+    }
+
+    pub(super) fn close(&self) {
+        // Release: whoever is told "closed" sees what led up to it.
+        self.0.fetch_or(CLOSED, Ordering::Release);
+    }
+
+    /// The reading on which a caller is told "closed".
+    #[inline]
+    pub(super) fn is_closed(&self) -> bool {
+        // Acquire: pairs with `close`.
+        Reading(self.0.load(Ordering::Acquire)).is_closed()
+    }
+
+    pub(super) fn pause(&self) {
+        self.0.fetch_or(PAUSED, Ordering::Relaxed);
+    }
+
+    pub(super) fn resume(&self) {
+        self.0.fetch_and(!PAUSED, Ordering::Relaxed);
+    }
+
+    pub(super) fn add_deferred(&self) {
+        self.0.fetch_add(ONE_DEFERRED, Ordering::Relaxed);
+    }
+
+    pub(super) fn remove_deferred(&self) {
+        self.0.fetch_sub(ONE_DEFERRED, Ordering::Relaxed);
+    }
+}

@@ -1,0 +1,176 @@
+//! Permits, and the waiters who queue for them. `docs/design.md` tells the whole story.
+//!
+//! | part | holds | who touches it |
+//! |---|---|---|
+//! | [`Balance`] | free permits minus the demand of waiters | anyone |
+//! | [`Gate`] | reasons to keep newcomers off the fast path | anyone |
+//! | [`Inbox`] | whether the lists are owned, and work left for the owner | anyone |
+//! | [`Books`] | one list of waiters for each priority, and `posted`, their demand | the owner |
+//!
+//! To acquire is to subtract from the balance, and to release is to add. If the balance did not
+//! cover the subtraction, it stands as *posted* demand and the caller queues a node. The invariant:
+//!
+//! ```text
+//! balance + posted = free permits - demand that is posted and not yet in a list
+//! ```
+//!
+//! So the owner can work out what the listed waiters may have, and at worst it finds too little.
+//! Whoever may have changed that (by queueing, or adding to a negative balance) then *submits*:
+//! becomes the owner and runs a [`Pass`], or marks the inbox so that the present owner goes round
+//! again. Nobody waits for the owner, except to take a node out of a list.
+
+#![allow(unsafe_code)]
+
+mod balance;
+mod books;
+mod gate;
+mod inbox;
+mod list;
+mod node;
+mod pass;
+mod priority;
+mod rules;
+mod waiter;
+mod wakers;
+
+use core::panic::{RefUnwindSafe, UnwindSafe};
+
+pub(crate) use balance::MAX_PERMITS;
+pub use priority::Priority;
+pub(crate) use rules::{Fifo, Rules};
+pub(crate) use waiter::{Host, Request, Waiter};
+
+use crate::sync::{UnsafeCell, const_fn};
+use balance::Balance;
+use books::Books;
+use gate::Gate;
+use inbox::Inbox;
+use pass::Pass;
+
+pub(crate) struct Queue<R: Rules = Fifo> {
+    balance: Balance,
+    gate: Gate,
+    inbox: Inbox<R::Mark>,
+    books: UnsafeCell<Books<R>>,
+    rules: R,
+}
+
+// SAFETY: the lists point to nodes, which are `Sync`, and nothing in them is tied to a thread.
+unsafe impl<R: Rules + Send> Send for Queue<R> {}
+// SAFETY: `books` is reached only through an `Owner`, of which the inbox allows one at a time.
+unsafe impl<R: Rules + Sync> Sync for Queue<R> {}
+
+// No foreign code runs while the books are open, so no panic can leave them half changed.
+impl<R: Rules> UnwindSafe for Queue<R> {}
+impl<R: Rules> RefUnwindSafe for Queue<R> {}
+
+impl Queue {
+    const_fn! {
+        pub(crate) const fn new(permits: usize) -> Self {
+            Self::with_rules(permits, Fifo, ())
+        }
+    }
+}
+
+impl<R: Rules> Queue<R> {
+    const_fn! {
+        /// `permits` is at most `MAX_PERMITS`, as is every count that is passed to a queue.
+        pub(crate) const fn with_rules(permits: usize, rules: R, ledger: R::Ledger) -> Self {
+            Self {
+                balance: Balance::new(permits),
+                gate: Gate::new(),
+                inbox: Inbox::new(),
+                books: UnsafeCell::new(Books::new(ledger)),
+                rules,
+            }
+        }
+    }
+
+    #[inline]
+    pub(crate) fn rules(&self) -> &R {
+        &self.rules
+    }
+
+    /// Free permits minus the demand of waiters.
+    #[inline]
+    pub(crate) fn balance(&self) -> isize {
+        self.balance.peek()
+    }
+
+    /// Takes `need` permits if that overtakes nobody and the queue is neither closed nor paused.
+    #[inline]
+    pub(crate) fn try_take(&self, need: u32) -> bool {
+        if !self.balance.try_take(need as usize) {
+            return false;
+        }
+        // After the balance, so that a release which follows `close` or `pause` is of no use.
+        let open = self.gate.read().is_open();
+        if !open {
+            self.release(need as usize);
+        }
+        open
+    }
+
+    /// Whether permits that were released now could be taken straight back.
+    #[inline]
+    pub(crate) fn is_uncontended(&self) -> bool {
+        self.balance() >= 0 && self.gate.read().is_open()
+    }
+
+    /// Returns permits that were held, or demand that was posted and never queued.
+    #[inline]
+    pub(crate) fn release(&self, permits: usize) {
+        if self.balance.give_back(permits).was_owed() {
+            self.submit();
+        }
+    }
+
+    /// Adds new permits, unless more than `MAX_PERMITS` would be free. The error is the balance.
+    pub(crate) fn add(&self, permits: usize) -> Result<(), isize> {
+        if self.balance.try_add(permits)?.was_owed() {
+            self.submit();
+        }
+        Ok(())
+    }
+
+    /// Removes permits, even held ones, unless the debt would be too deep. The error is the balance.
+    pub(crate) fn reduce(&self, permits: usize) -> Result<(), isize> {
+        // Nothing to submit: fewer permits admit nobody, and each pass reads the balance afresh.
+        self.balance.try_reduce(permits)
+    }
+
+    /// Removes up to `most` free permits, and says how many.
+    pub(crate) fn forget(&self, most: usize) -> usize {
+        self.balance.take_up_to(most)
+    }
+
+    /// Refuses every waiter, present and future.
+    pub(crate) fn close(&self) {
+        self.gate.close();
+        self.submit();
+    }
+
+    #[inline]
+    pub(crate) fn is_closed(&self) -> bool {
+        self.gate.is_closed()
+    }
+
+    pub(crate) fn pause(&self) {
+        self.gate.pause();
+    }
+
+    pub(crate) fn resume(&self) {
+        self.gate.resume();
+        self.submit();
+    }
+
+    pub(crate) fn is_paused(&self) -> bool {
+        self.gate.read().is_paused()
+    }
+
+    /// Has a pass run that sees all that this thread has written: now, or by the present owner.
+    #[inline(never)]
+    pub(crate) fn submit(&self) {
+        Pass::run(self, |pass| pass.submit(None));
+    }
+}

@@ -1,0 +1,156 @@
+//! A waiter's record, which lives in its future.
+//!
+//! **The node invariant.** From [`Loose::new`] until it is settled or removed from its list, a
+//! node is *queued*: it does not move and is not freed, and it is in exactly one place, which is
+//! the inbox, a chain of arrivals, a list, or a `Loose`. Only whoever holds that place touches its cells. The one
+//! exception is `waker`, which its waiter may read at any time, and so writes only as the owner.
+
+use core::{
+    marker::PhantomPinned,
+    mem::{self, ManuallyDrop},
+    ops::Deref,
+    ptr::NonNull,
+    task::Waker,
+};
+
+use super::{Priority, Request};
+use crate::sync::{AtomicU8, Cell, Ordering, UnsafeCell};
+
+pub(super) type Link<M> = Option<NonNull<Node<M>>>;
+
+pub(super) struct Node<M> {
+    pub(super) next: Cell<Link<M>>,
+    pub(super) prev: Cell<Link<M>>,
+    pub(super) mark: Cell<M>,
+    pub(super) demand: Cell<Demand>,
+    pub(super) need: u32,
+    pub(super) priority: Priority,
+    /// Moved out, by a read that leaves the bits in place, when the node stops being queued.
+    waker: UnsafeCell<ManuallyDrop<Waker>>,
+    verdict: AtomicU8,
+    /// Other threads use the node while its future is borrowed mutably. `!Unpin` is what stops
+    /// the compiler from taking that borrow to be unique.
+    _aliased: PhantomPinned,
+}
+
+// SAFETY: the links are only followed under the node invariant, whichever thread does so.
+unsafe impl<M: Send> Send for Node<M> {}
+// SAFETY: by the node invariant the cells have one user at a time, and `Waker` is `Sync`.
+unsafe impl<M: Send> Sync for Node<M> {}
+
+/// Whether a node's need shows in the balance.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Demand {
+    Posted,
+    /// It did not fit. The gate counts the node until it leaves.
+    Deferred,
+    /// It was deferred, and the owner has posted it since.
+    PostedLate,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Verdict {
+    Granted = 1,
+    Refused = 2,
+}
+
+impl<M> Node<M> {
+    #[inline]
+    pub(super) fn new(request: Request<M>, demand: Demand, waker: Waker) -> Self {
+        Self {
+            next: Cell::new(None),
+            prev: Cell::new(None),
+            mark: Cell::new(request.mark),
+            demand: Cell::new(demand),
+            need: request.need,
+            priority: request.priority,
+            waker: UnsafeCell::new(ManuallyDrop::new(waker)),
+            verdict: AtomicU8::new(0),
+            _aliased: PhantomPinned,
+        }
+    }
+
+    /// Once this is `Some`, the node belongs to its waiter alone again.
+    #[inline]
+    pub(super) fn verdict(&self) -> Option<Verdict> {
+        // Acquire: pairs with `settle`, after the owner's last use of the node.
+        match self.verdict.load(Ordering::Acquire) {
+            0 => None,
+            1 => Some(Verdict::Granted),
+            _ => Some(Verdict::Refused),
+        }
+    }
+
+    /// For the node's waiter. If the owner has just taken the waker this compares stale addresses,
+    /// which can match only if that waker, which is woken next, was the same as `waker`.
+    #[inline]
+    pub(super) fn will_wake(&self, waker: &Waker) -> bool {
+        // SAFETY: only the waiter writes this cell, and `will_wake` follows no pointer.
+        self.waker.with(|own| unsafe { &*own }.will_wake(waker))
+    }
+
+    /// # Safety
+    ///
+    /// The caller is the node's waiter and owns the list that the node is in.
+    pub(super) unsafe fn swap_waker(&self, waker: &mut Waker) {
+        // SAFETY: the waiter and the owner are the only ones who use this cell.
+        self.waker
+            .with_mut(|own| mem::swap(&mut **unsafe { &mut *own }, waker));
+    }
+}
+
+/// The sole right to a queued node that is in neither the inbox nor a list.
+#[must_use = "its waiter would wait for ever"]
+pub(super) struct Loose<M>(NonNull<Node<M>>);
+
+impl<M> Loose<M> {
+    /// # Safety
+    ///
+    /// The node is queued, or is from now on, and the caller gives up the only place it was in.
+    #[inline]
+    pub(super) unsafe fn new(node: NonNull<Node<M>>) -> Self {
+        Self(node)
+    }
+
+    #[inline]
+    pub(super) fn as_raw(&self) -> NonNull<Node<M>> {
+        self.0
+    }
+
+    /// Gives up the right to the node, for the caller to put it in a place.
+    #[inline]
+    pub(super) fn into_raw(self) -> NonNull<Node<M>> {
+        self.0
+    }
+
+    /// Ends the node's time in the queue without a verdict, for a waiter that is cancelling.
+    #[inline]
+    pub(super) fn into_waker(self) -> Waker {
+        // SAFETY: a node stops being queued once, so the waker is moved out once. It is not being
+        // written, since that takes owning a list that holds the node.
+        ManuallyDrop::into_inner(self.waker.with(|waker| unsafe { waker.read() }))
+    }
+
+    /// Hands the node back to its waiter, who may free it at once.
+    #[inline]
+    pub(super) fn settle(self, verdict: Verdict) -> Waker {
+        let node = self.0.as_ptr();
+        let waker = self.into_waker();
+        // SAFETY: the node is alive until this store lands, and nothing but the atomic is
+        // borrowed across it.
+        let word = unsafe { &(*node).verdict };
+        // Release: publishes the permits' past, and orders our use of the node before its end.
+        word.store(verdict as u8, Ordering::Release);
+        waker
+    }
+}
+
+impl<M> Deref for Loose<M> {
+    type Target = Node<M>;
+
+    #[inline]
+    fn deref(&self) -> &Node<M> {
+        // SAFETY: a queued node is alive, and it stays queued while this `Loose` exists.
+        unsafe { self.0.as_ref() }
+    }
+}

@@ -1,0 +1,134 @@
+//! Owning the lists, and waking afterwards.
+//!
+//! Wakers are foreign code: they may panic, block or call back in. So an [`Owner`] only collects
+//! them, and its [`Pass`] wakes them once the lists have been given up.
+
+use core::mem;
+
+use super::{
+    Queue, Rules,
+    books::{Books, Progress},
+    inbox::Arrivals,
+    node::Loose,
+    wakers::Wakers,
+};
+use crate::sync::{self, Uninterrupted};
+
+pub(super) struct Pass<'q, R: Rules> {
+    queue: &'q Queue<R>,
+    wakers: Wakers,
+    progress: Progress,
+}
+
+impl<'q, R: Rules> Pass<'q, R> {
+    /// Lets `begin` own the lists or submit, and then does all the work that came of it.
+    #[inline]
+    pub(super) fn run<T>(queue: &'q Queue<R>, begin: impl FnOnce(&mut Self) -> T) -> T {
+        let mut pass = Self {
+            queue,
+            wakers: Wakers::new(),
+            progress: Progress::Done,
+        };
+        let output = begin(&mut pass);
+        if !pass.is_finished() {
+            pass.finish();
+        }
+        // Finished, so there is nothing to drop.
+        mem::forget(pass);
+        output
+    }
+
+    /// Has `node` listed and a round run, by this thread or by the present owner.
+    #[inline]
+    pub(super) fn submit(&mut self, node: Option<Loose<R::Mark>>) {
+        let uninterrupted = Uninterrupted::begin();
+        if let Some(arrivals) = self.queue.inbox.own_or_submit(node) {
+            drop(Owner {
+                pass: self,
+                arrivals,
+                _uninterrupted: uninterrupted,
+            });
+        }
+    }
+
+    /// Owns the lists if nobody does. Every queued node is then in one of them.
+    #[inline]
+    pub(super) fn try_own(&mut self) -> Option<Owner<'_, 'q, R>> {
+        let uninterrupted = Uninterrupted::begin();
+        self.queue.inbox.try_own().then(|| Owner {
+            pass: self,
+            arrivals: Arrivals::only(None),
+            _uninterrupted: uninterrupted,
+        })
+    }
+
+    #[inline]
+    fn is_finished(&self) -> bool {
+        self.wakers.is_empty() && self.progress == Progress::Done
+    }
+
+    #[inline]
+    fn finish(&mut self) {
+        self.wakers.wake_all();
+        if self.progress == Progress::Unfinished {
+            self.go_on();
+        }
+    }
+
+    /// A loop, because recursion would grow the stack with the number of waiters.
+    #[cold]
+    fn go_on(&mut self) {
+        while mem::replace(&mut self.progress, Progress::Done) == Progress::Unfinished {
+            self.submit(None);
+            self.wakers.wake_all();
+        }
+    }
+}
+
+/// Reached only when a waker has panicked. The other waiters are still owed their wake-ups.
+impl<R: Rules> Drop for Pass<'_, R> {
+    #[cold]
+    fn drop(&mut self) {
+        while !self.is_finished() {
+            sync::during_unwind(|| self.finish());
+        }
+    }
+}
+
+/// Proof that this thread owns the lists. Dropping it runs rounds until they can be given up.
+pub(super) struct Owner<'p, 'q, R: Rules> {
+    pass: &'p mut Pass<'q, R>,
+    arrivals: Arrivals<R::Mark>,
+    _uninterrupted: Uninterrupted,
+}
+
+impl<R: Rules> Owner<'_, '_, R> {
+    #[inline]
+    pub(super) fn with_books<T>(
+        &mut self,
+        work: impl FnOnce(&mut Books<R>, &mut Wakers) -> T,
+    ) -> T {
+        let Pass { queue, wakers, .. } = self.pass;
+        // SAFETY: a queue has one `Owner` at a time, and this one is borrowed mutably.
+        queue
+            .books
+            .with_mut(|books| work(unsafe { &mut *books }, wakers))
+    }
+}
+
+impl<R: Rules> Drop for Owner<'_, '_, R> {
+    #[inline]
+    fn drop(&mut self) {
+        let queue = self.pass.queue;
+        let mut arrivals = mem::replace(&mut self.arrivals, Arrivals::only(None));
+        loop {
+            self.pass.progress =
+                self.with_books(|books, wakers| books.round(queue, arrivals, wakers));
+            // SAFETY: this is the owner, until the call succeeds.
+            match unsafe { queue.inbox.give_up() } {
+                Ok(()) => return,
+                Err(more) => arrivals = more,
+            }
+        }
+    }
+}

@@ -1,0 +1,305 @@
+//! One future's place in a queue: the safe face of the node invariant.
+
+use core::{
+    mem,
+    panic::{RefUnwindSafe, UnwindSafe},
+    pin::Pin,
+    ptr::NonNull,
+    task::{Context, Poll, Waker},
+};
+
+use super::{
+    Fifo, Priority, Queue, Rules,
+    balance::Post,
+    node::{Demand, Loose, Node, Verdict},
+    pass::Pass,
+};
+use crate::sync::Patience;
+
+/// A handle that leads to a queue, such as a reference or an `Arc`.
+///
+/// `queue` must return the same queue for as long as the handle lives: a [`Waiter`] relies on that
+/// to find its node again. The trait is private to the crate, and each impl just names a field.
+pub(crate) trait Host<R: Rules = Fifo> {
+    fn queue(&self) -> &Queue<R>;
+}
+
+impl<R: Rules, H: Host<R>> Host<R> for &H {
+    #[inline]
+    fn queue(&self) -> &Queue<R> {
+        H::queue(self)
+    }
+}
+
+#[cfg(all(feature = "alloc", target_has_atomic = "ptr"))]
+impl<R: Rules, H: Host<R>> Host<R> for crate::sync::Arc<H> {
+    #[inline]
+    fn queue(&self) -> &Queue<R> {
+        H::queue(self)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Request<M = ()> {
+    /// At most `MAX_PERMITS`.
+    pub(crate) need: u32,
+    pub(crate) priority: Priority,
+    pub(crate) mark: M,
+}
+
+/// Waits for permits, and can be used again afterwards. `Ready(Ok)` passes the permits to the
+/// caller, who must release them. Until then, dropping the waiter leaves nothing behind.
+///
+/// It upholds the node invariant thus: the node is queued only through a `Pin`, and is cleared or
+/// dropped only after a verdict or a cancellation. The host keeps the queue alive until then.
+pub(crate) struct Waiter<H: Host<R>, R: Rules = Fifo> {
+    host: Option<H>,
+    /// Built only when it is needed, which keeps it out of the fast path.
+    node: Option<Node<R::Mark>>,
+}
+
+// A panic in a waker leaves the waiter idle or queued, and both are whole states.
+impl<H: Host<R> + UnwindSafe, R: Rules> UnwindSafe for Waiter<H, R> {}
+impl<H: Host<R> + RefUnwindSafe, R: Rules> RefUnwindSafe for Waiter<H, R> {}
+
+const FINISHED: &str = "a permit-pool future was polled after it had finished";
+
+impl<H: Host<R>, R: Rules> Waiter<H, R> {
+    #[inline]
+    pub(crate) fn new(host: H) -> Self {
+        Self {
+            host: Some(host),
+            node: None,
+        }
+    }
+
+    /// Panics after `take_host`.
+    #[inline]
+    pub(crate) fn host(&self) -> &H {
+        self.host.as_ref().expect(FINISHED)
+    }
+
+    #[inline]
+    pub(crate) fn has_host(&self) -> bool {
+        self.host.is_some()
+    }
+
+    /// Whether the waiter has joined the queue and has not yet been told the outcome.
+    #[inline]
+    pub(crate) fn is_waiting(&self) -> bool {
+        self.node.is_some()
+    }
+
+    /// Ends the waiter's use, cancelling any wait.
+    #[inline]
+    pub(crate) fn take_host(mut self: Pin<&mut Self>) -> H {
+        self.as_mut().cancel();
+        // SAFETY: only the node is pinned, and it is gone.
+        let this = unsafe { self.get_unchecked_mut() };
+        this.host.take().expect(FINISHED)
+    }
+
+    /// Takes the permits or queues for them. Later calls poll that wait and ignore `request`.
+    /// The error is the waiter's mark.
+    #[inline]
+    pub(crate) fn poll_acquire(
+        self: Pin<&mut Self>,
+        request: Request<R::Mark>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<(), R::Mark>> {
+        if self.is_waiting() {
+            return self.poll_verdict(cx);
+        }
+        let queue = self.host().queue();
+        match queue.balance.post(request.need as usize) {
+            Post::Covered if queue.gate.read().is_open() => Poll::Ready(Ok(())),
+            post => self.start_waiting(request, post, cx),
+        }
+    }
+
+    #[inline(never)]
+    fn start_waiting(
+        self: Pin<&mut Self>,
+        request: Request<R::Mark>,
+        post: Post,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<(), R::Mark>> {
+        let queue = self.host().queue();
+        // Until it is listed, demand is given back just like held permits.
+        let posted = match post {
+            Post::Declined => None,
+            _ => Some(ReleaseOnDrop(queue, request.need)),
+        };
+        if queue.is_closed() {
+            return Poll::Ready(Err(request.mark));
+        }
+        if request.need == 0 {
+            return Poll::Ready(Ok(()));
+        }
+        let (waker, demand) = match post {
+            Post::Covered | Post::Short => {
+                let waker = cx.waker().clone();
+                mem::forget(posted);
+                (waker, Demand::Posted)
+            }
+            Post::TooDeep | Post::Declined => {
+                drop(posted);
+                (cx.waker().clone(), Demand::Deferred)
+            }
+        };
+        self.enqueue(request, demand, waker)
+    }
+
+    /// Queues without trying the fast path, for a caller that has tried `try_take` and has since
+    /// counted the waiter in: `Rules::leaving` is sure to follow.
+    pub(crate) fn join(
+        self: Pin<&mut Self>,
+        request: Request<R::Mark>,
+        waker: Waker,
+    ) -> Poll<Result<(), R::Mark>> {
+        let demand = match self
+            .host()
+            .queue()
+            .balance
+            .post_if_it_fits(request.need as usize)
+        {
+            true => Demand::Posted,
+            false => Demand::Deferred,
+        };
+        self.enqueue(request, demand, waker)
+    }
+
+    #[inline]
+    fn enqueue(
+        mut self: Pin<&mut Self>,
+        request: Request<R::Mark>,
+        demand: Demand,
+        waker: Waker,
+    ) -> Poll<Result<(), R::Mark>> {
+        assert!(!self.is_waiting());
+        // SAFETY: no node is queued, so none is moved or overwritten.
+        let this = unsafe { self.as_mut().get_unchecked_mut() };
+        let queue = this.host.as_ref().expect(FINISHED).queue();
+        let node = &*this.node.insert(Node::new(request, demand, waker));
+        if demand == Demand::Deferred {
+            queue.gate.add_deferred();
+        }
+        // SAFETY: the node is new and pinned, and `cancel` runs before it is dropped.
+        let loose = unsafe { Loose::new(NonNull::from(node)) };
+        Pass::run(queue, |pass| pass.submit(Some(loose)));
+        match node.verdict() {
+            None => Poll::Pending,
+            Some(verdict) => Poll::Ready(self.conclude(verdict)),
+        }
+    }
+
+    /// Polls a waiter that `is_waiting`.
+    #[inline]
+    pub(crate) fn poll_verdict(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<(), R::Mark>> {
+        let node = self.node.as_ref().expect(FINISHED);
+        if let Some(verdict) = node.verdict() {
+            return Poll::Ready(self.conclude(verdict));
+        }
+        if !node.will_wake(cx.waker()) {
+            Self::replace_waker(self.host().queue(), node, cx.waker());
+        }
+        Poll::Pending
+    }
+
+    #[cold]
+    fn replace_waker(queue: &Queue<R>, node: &Node<R::Mark>, new: &Waker) {
+        let mut waker = new.clone();
+        let replaced = Pass::run(queue, |pass| {
+            let owner = pass.try_own();
+            let listed = owner.is_some() && node.verdict().is_none();
+            if listed {
+                // SAFETY: this is the node's waiter and the owner, and with no verdict the node
+                // is in a list.
+                unsafe { node.swap_waker(&mut waker) };
+            }
+            listed
+        });
+        if !replaced {
+            // A poll never waits for the owner. It asks to be polled again.
+            waker.wake();
+        }
+    }
+
+    #[inline]
+    fn conclude(self: Pin<&mut Self>, verdict: Verdict) -> Result<(), R::Mark> {
+        // SAFETY: a node with a verdict is no longer queued, so it may move.
+        let this = unsafe { self.get_unchecked_mut() };
+        let node = this.node.take().expect(FINISHED);
+        let queue = this.host().queue();
+        // Like tokio's, a closed semaphore hands nothing out, even if it was granted in time.
+        match (verdict, queue.is_closed()) {
+            (Verdict::Granted, false) => return Ok(()),
+            (Verdict::Granted, true) => queue.release(node.need as usize),
+            (Verdict::Refused, _) => {}
+        }
+        Err(node.mark.get())
+    }
+
+    /// Leaves the queue. Permits that were granted and not collected are released.
+    #[inline]
+    pub(crate) fn cancel(self: Pin<&mut Self>) {
+        if self.is_waiting() {
+            self.leave_queue();
+        }
+    }
+
+    #[inline(never)]
+    fn leave_queue(self: Pin<&mut Self>) {
+        // SAFETY: the node is cleared only below, when it is no longer queued.
+        let this = unsafe { self.get_unchecked_mut() };
+        let Some(host) = &this.host else { return };
+        let queue = host.queue();
+        let mut patience = Patience::new();
+        while let Some(node) = &this.node {
+            if let Some(verdict) = node.verdict() {
+                let need = node.need;
+                this.node = None;
+                if verdict == Verdict::Granted {
+                    queue.rules.forgoing(need);
+                    queue.release(need as usize);
+                }
+                return;
+            }
+            // The one place where a thread waits: the owner may be looking at the node.
+            let owned = Pass::run(queue, |pass| {
+                let mut owner = pass.try_own()?;
+                let node = this.node.as_ref().filter(|node| node.verdict().is_none());
+                // SAFETY: with no verdict the node is queued, so `try_own` found it in a list.
+                let waker = node
+                    .map(|node| owner.with_books(|books, _| unsafe { books.cancel(queue, node) }));
+                if waker.is_some() {
+                    // Before any foreign code can panic, or a later drop would unlink it again.
+                    this.node = None;
+                }
+                Some(waker)
+            });
+            if owned.is_none() {
+                patience.wait();
+            }
+        }
+    }
+}
+
+impl<H: Host<R>, R: Rules> Drop for Waiter<H, R> {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: nothing moves the waiter once its drop has begun.
+        unsafe { Pin::new_unchecked(self) }.cancel();
+    }
+}
+
+struct ReleaseOnDrop<'q, R: Rules>(&'q Queue<R>, u32);
+
+impl<R: Rules> Drop for ReleaseOnDrop<'_, R> {
+    fn drop(&mut self) {
+        self.0.release(self.1 as usize);
+    }
+}

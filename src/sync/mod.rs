@@ -1,0 +1,75 @@
+//! Atomics, cells and waiting, from core, portable-atomic or loom. Every `cfg` that picks between
+//! platforms is here, so the code above is the same code that loom checks.
+
+#![allow(unsafe_code)]
+// Which of these a build uses depends on its target and features.
+#![allow(dead_code, unused_imports, unused_macros)]
+
+mod interrupts;
+#[cfg_attr(loom, path = "model.rs")]
+#[cfg_attr(not(loom), path = "native.rs")]
+mod platform;
+mod total;
+mod try_lock;
+mod wrapped;
+
+#[cfg(all(test, not(loom)))]
+pub(crate) mod steps;
+
+#[cfg(all(feature = "alloc", target_has_atomic = "ptr"))]
+pub(crate) use alloc::sync::Arc;
+pub(crate) use core::sync::atomic::Ordering;
+
+pub(crate) use interrupts::Uninterrupted;
+pub(crate) use platform::*;
+pub(crate) use total::Total;
+pub(crate) use try_lock::TryLock;
+
+/// Defines a function that is `const` except under loom, whose atomics are made at run time.
+macro_rules! const_fn {
+    ($(#[$attr:meta])* $vis:vis const fn $($rest:tt)*) => {
+        #[cfg(not(loom))]
+        $(#[$attr])* $vis const fn $($rest)*
+        #[cfg(loom)]
+        $(#[$attr])* $vis fn $($rest)*
+    };
+}
+pub(crate) use const_fn;
+
+/// Runs `f` while a panic is already unwinding. A second panic is discarded.
+#[cfg(feature = "std")]
+pub(crate) fn during_unwind(f: impl FnOnce()) {
+    drop(std::panic::catch_unwind(core::panic::AssertUnwindSafe(f)));
+}
+
+/// Runs `f` while a panic is already unwinding. Only std can catch a second one, so it aborts.
+#[cfg(not(feature = "std"))]
+pub(crate) fn during_unwind(f: impl FnOnce()) {
+    f();
+}
+
+/// The waker of a thread in `block_on`.
+#[cfg(feature = "std")]
+struct Unparker(thread::Thread);
+
+#[cfg(feature = "std")]
+impl std::task::Wake for Unparker {
+    fn wake(self: Arc<Self>) {
+        self.0.unpark();
+    }
+}
+
+/// Polls `future` on this thread, parking in between.
+#[cfg(feature = "std")]
+pub(crate) fn block_on<F: Future>(future: F) -> F::Output {
+    use core::task::{Context, Poll};
+
+    let mut future = core::pin::pin!(future);
+    let waker = thread_waker(|| Arc::new(Unparker(thread::current())).into());
+    loop {
+        match future.as_mut().poll(&mut Context::from_waker(&waker)) {
+            Poll::Ready(output) => return output,
+            Poll::Pending => thread::park(),
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! loom's stand-ins for `native.rs`.
+
+use core::{cell::RefCell, task::Waker};
+use std::vec::Vec;
+
+pub(super) use loom::thread;
+pub(crate) use loom::{
+    cell::{Cell, UnsafeCell},
+    sync::atomic::{
+        AtomicBool, AtomicIsize, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, AtomicUsize,
+    },
+};
+
+/// Small, so that three waiters overflow it.
+pub(crate) const WAKE_BATCH: usize = 2;
+
+/// loom cannot see inside the atomic-waker crate.
+pub(crate) struct AtomicWaker(loom::future::AtomicWaker);
+
+impl AtomicWaker {
+    pub(crate) fn new() -> Self {
+        Self(loom::future::AtomicWaker::new())
+    }
+
+    pub(crate) fn register(&self, waker: &Waker) {
+        self.0.register_by_ref(waker);
+    }
+
+    pub(crate) fn wake(&self) {
+        self.0.wake();
+    }
+
+    pub(crate) fn take(&self) -> Option<Waker> {
+        self.0.take_waker()
+    }
+}
+
+std::thread_local! {
+    // A model's threads share one real thread. loom does not see this list, so it adds no
+    // ordering to the executions in which nobody waits.
+    static PARKED: RefCell<Vec<thread::Thread>> = const { RefCell::new(Vec::new()) };
+}
+
+/// Parks instead of spinning, because a model with two spinning threads never ends.
+pub(crate) struct Patience;
+
+impl Patience {
+    pub(crate) fn new() -> Self {
+        Self
+    }
+
+    /// Must directly follow the failed attempt on the list: loom switches threads only at atomic
+    /// operations, so `relieve` cannot then slip in between.
+    pub(crate) fn wait(&mut self) {
+        let id = thread::current().id();
+        PARKED.with_borrow_mut(|parked| parked.push(thread::current()));
+        thread::park();
+        PARKED.with_borrow_mut(|parked| parked.retain(|thread| thread.id() != id));
+    }
+
+    pub(crate) fn relieve() {
+        PARKED.take().iter().for_each(thread::Thread::unpark);
+    }
+}
+
+pub(super) fn thread_waker(make: fn() -> Waker) -> Waker {
+    make()
+}

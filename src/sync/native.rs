@@ -1,0 +1,102 @@
+//! The real thing. `model.rs` has the same names for loom.
+
+#[cfg(not(feature = "portable-atomic"))]
+pub(super) use core::sync::atomic as bare;
+#[cfg(feature = "portable-atomic")]
+pub(super) use portable_atomic as bare;
+
+#[cfg(test)]
+pub(crate) use super::steps::{
+    AtomicBool, AtomicIsize, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, AtomicUsize,
+};
+#[cfg(all(not(test), target_has_atomic = "64"))]
+pub(crate) use bare::AtomicU64;
+#[cfg(not(test))]
+pub(crate) use bare::{AtomicBool, AtomicIsize, AtomicPtr, AtomicU8, AtomicU32, AtomicUsize};
+
+#[cfg(feature = "alloc")]
+pub(crate) use atomic_waker::AtomicWaker;
+pub(crate) use core::cell::Cell;
+#[cfg(feature = "std")]
+pub(super) use std::thread;
+
+// portable-atomic may emulate 64 bits with a spin lock, which an interrupt must not find taken.
+#[cfg(all(not(test), not(target_has_atomic = "64")))]
+super::wrapped::atomic!(
+    integer AtomicU64(portable_atomic::AtomicU64) of u64,
+    holding super::Uninterrupted::begin()
+);
+
+#[cfg(not(any(target_has_atomic = "ptr", feature = "portable-atomic")))]
+compile_error!(
+    "this target has no compare-and-swap: enable permit-pool's `portable-atomic` feature"
+);
+
+/// How many wakers one spell of owning the list collects before it must stop and wake them.
+pub(crate) const WAKE_BATCH: usize = 16;
+
+/// `core::cell::UnsafeCell` with loom's interface.
+pub(crate) struct UnsafeCell<T>(core::cell::UnsafeCell<T>);
+
+impl<T> UnsafeCell<T> {
+    pub(crate) const fn new(value: T) -> Self {
+        Self(core::cell::UnsafeCell::new(value))
+    }
+
+    #[inline(always)]
+    pub(crate) fn with<R>(&self, read: impl FnOnce(*const T) -> R) -> R {
+        read(self.0.get())
+    }
+
+    #[inline(always)]
+    pub(crate) fn with_mut<R>(&self, write: impl FnOnce(*mut T) -> R) -> R {
+        write(self.0.get())
+    }
+}
+
+/// Paces a thread that waits for another to give up the waiter list.
+pub(crate) struct Patience {
+    tries: u32,
+}
+
+impl Patience {
+    pub(crate) fn new() -> Self {
+        Self { tries: 0 }
+    }
+
+    /// Spins for as long as a running owner needs, then sleeps, because the owner was pre-empted.
+    /// Yielding would hand the core to other threads that end up here too.
+    #[cfg(feature = "std")]
+    pub(crate) fn wait(&mut self) {
+        const SPINS: u32 = 128;
+        match self.tries.checked_sub(SPINS) {
+            None => core::hint::spin_loop(),
+            Some(sleeps) => {
+                let micros = (50 << sleeps.min(5)).min(1000);
+                thread::sleep(core::time::Duration::from_micros(micros));
+            }
+        }
+        self.tries = self.tries.saturating_add(1);
+    }
+
+    #[cfg(not(feature = "std"))]
+    pub(crate) fn wait(&mut self) {
+        core::hint::spin_loop();
+    }
+
+    /// Says that a list was given up. Only loom needs telling.
+    #[inline(always)]
+    pub(crate) fn relieve() {}
+}
+
+/// This thread's waker, made once so that blocking allocates only the first time.
+#[cfg(feature = "std")]
+pub(super) fn thread_waker(make: fn() -> core::task::Waker) -> core::task::Waker {
+    std::thread_local! {
+        static WAKER: core::cell::OnceCell<core::task::Waker> = const { core::cell::OnceCell::new() };
+    }
+    // The thread-local is gone if a destructor blocks while the thread exits.
+    WAKER
+        .try_with(|waker| waker.get_or_init(make).clone())
+        .unwrap_or_else(|_| make())
+}

@@ -1,0 +1,34 @@
+//! The atomics of unit tests: a hook runs before each operation, so that a test can stop a thread
+//! at any step of a call.
+
+use core::cell::Cell;
+use std::boxed::Box;
+
+use super::{platform::bare, wrapped::atomic};
+
+std::thread_local! {
+    static HOOK: Cell<Option<Box<dyn FnMut()>>> = const { Cell::new(None) };
+}
+
+/// Runs `call`, and `hook` before each atomic operation that this thread makes inside it.
+pub(crate) fn before_each<T>(hook: impl FnMut() + 'static, call: impl FnOnce() -> T) -> T {
+    HOOK.set(Some(Box::new(hook)));
+    let output = call();
+    HOOK.set(None);
+    output
+}
+
+fn step() {
+    if let Ok(Some(mut hook)) = HOOK.try_with(Cell::take) {
+        hook();
+        HOOK.set(Some(hook));
+    }
+}
+
+atomic!(AtomicBool(bare::AtomicBool) of bool, holding step());
+atomic!(AtomicPtr<T>(bare::AtomicPtr<T>) of *mut T, holding step());
+atomic!(integer AtomicIsize(bare::AtomicIsize) of isize, holding step());
+atomic!(integer AtomicU8(bare::AtomicU8) of u8, holding step());
+atomic!(integer AtomicU32(bare::AtomicU32) of u32, holding step());
+atomic!(integer AtomicU64(bare::AtomicU64) of u64, holding step());
+atomic!(integer AtomicUsize(bare::AtomicUsize) of usize, holding step());
