@@ -111,12 +111,6 @@ impl<R: Rules> Queue<R> {
         open
     }
 
-    /// Whether permits that were released now could be taken straight back.
-    #[inline]
-    pub(crate) fn is_uncontended(&self) -> bool {
-        self.balance() >= 0 && self.gate.read().is_open()
-    }
-
     /// Returns permits that were held, or demand that was posted and never queued.
     #[inline]
     pub(crate) fn release(&self, permits: usize) {

@@ -1,7 +1,7 @@
 /// How urgent a request is. Requests of one priority are served first in, first out.
 ///
 /// Priorities are strict: a waiter passes only when no more urgent one is queued. A pool can be
-/// given [shares](crate::Builder::shares) instead, so that urgent work cannot starve the rest.
+/// given [shares](crate::PoolBuilder::shares) instead, so that urgent work cannot starve the rest.
 ///
 /// ```
 /// use permit_pool::Priority;

@@ -128,7 +128,9 @@ impl<H: Host<R>, R: Rules> Waiter<H, R> {
         // Until it is listed, demand is given back just like held permits.
         let posted = match post {
             Post::Declined => None,
-            _ => Some(ReleaseOnDrop(queue, request.need)),
+            _ => Some(scopeguard::guard((), |()| {
+                queue.release(request.need as usize)
+            })),
         };
         if queue.is_closed() {
             return Poll::Ready(Err(request.mark));
@@ -293,13 +295,5 @@ impl<H: Host<R>, R: Rules> Drop for Waiter<H, R> {
     fn drop(&mut self) {
         // SAFETY: nothing moves the waiter once its drop has begun.
         unsafe { Pin::new_unchecked(self) }.cancel();
-    }
-}
-
-struct ReleaseOnDrop<'q, R: Rules>(&'q Queue<R>, u32);
-
-impl<R: Rules> Drop for ReleaseOnDrop<'_, R> {
-    fn drop(&mut self) {
-        self.0.release(self.1 as usize);
     }
 }

@@ -20,7 +20,7 @@ mod guard {
         pub(crate) fn begin() -> Self {
             Self {
                 // SAFETY: `drop` pairs this with one release. No guard outlives the call that
-                // made it, and no call holds two, so the pairs nest.
+                // made it, and guards end in reverse order, so the pairs nest.
                 restore: unsafe { critical_section::acquire() },
                 _same_context: PhantomData,
             }
@@ -45,5 +45,11 @@ mod guard {
         pub(crate) fn begin() -> Self {
             Self
         }
+    }
+
+    /// So that ending the guard reads the same on every target.
+    impl Drop for Uninterrupted {
+        #[inline(always)]
+        fn drop(&mut self) {}
     }
 }

@@ -6,6 +6,7 @@
 #![allow(dead_code, unused_imports, unused_macros)]
 
 mod interrupts;
+mod maybe;
 #[cfg_attr(loom, path = "model.rs")]
 #[cfg_attr(not(loom), path = "native.rs")]
 mod platform;
@@ -21,6 +22,7 @@ pub(crate) use alloc::sync::Arc;
 pub(crate) use core::sync::atomic::Ordering;
 
 pub(crate) use interrupts::Uninterrupted;
+pub(crate) use maybe::{Absent, Maybe, Presence, Present};
 pub(crate) use platform::*;
 pub(crate) use total::Total;
 pub(crate) use try_lock::TryLock;
@@ -46,6 +48,27 @@ pub(crate) fn during_unwind(f: impl FnOnce()) {
 #[cfg(not(feature = "std"))]
 pub(crate) fn during_unwind(f: impl FnOnce()) {
     f();
+}
+
+/// Differs from call to call and from process to process.
+#[cfg(feature = "std")]
+pub(crate) fn entropy() -> u64 {
+    fastrand::u64(..)
+}
+
+/// Only std has a source of that.
+#[cfg(not(feature = "std"))]
+pub(crate) fn entropy() -> u64 {
+    0
+}
+
+/// Ignores poison: what the crate keeps under a mutex is whole wherever foreign code can panic.
+#[cfg(feature = "std")]
+#[inline]
+pub(crate) fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex
+        .lock()
+        .unwrap_or_else(std::sync::PoisonError::into_inner)
 }
 
 /// The waker of a thread in `block_on`.

@@ -14,6 +14,14 @@ pub(crate) use loom::{
 /// Small, so that three waiters overflow it.
 pub(crate) const WAKE_BATCH: usize = 2;
 
+/// Small, so that three jobs need two pages.
+pub(crate) const PAGE_ENTRIES: usize = 2;
+
+/// loom treats SeqCst accesses as AcqRel, and only a fence as SeqCst.
+pub(crate) fn between_seq_cst_accesses() {
+    loom::sync::atomic::fence(super::Ordering::SeqCst);
+}
+
 /// loom cannot see inside the atomic-waker crate.
 pub(crate) struct AtomicWaker(loom::future::AtomicWaker);
 

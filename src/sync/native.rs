@@ -14,7 +14,6 @@ pub(crate) use bare::AtomicU64;
 #[cfg(not(test))]
 pub(crate) use bare::{AtomicBool, AtomicIsize, AtomicPtr, AtomicU8, AtomicU32, AtomicUsize};
 
-#[cfg(feature = "alloc")]
 pub(crate) use atomic_waker::AtomicWaker;
 pub(crate) use core::cell::Cell;
 #[cfg(feature = "std")]
@@ -34,6 +33,13 @@ compile_error!(
 
 /// How many wakers one spell of owning the list collects before it must stop and wake them.
 pub(crate) const WAKE_BATCH: usize = 16;
+
+/// How many entries of a map share one word of wake-up bits.
+pub(crate) const PAGE_ENTRIES: usize = usize::BITS as usize;
+
+/// Stands between a SeqCst write and a SeqCst read, which need nothing more except under loom.
+#[inline(always)]
+pub(crate) fn between_seq_cst_accesses() {}
 
 /// `core::cell::UnsafeCell` with loom's interface.
 pub(crate) struct UnsafeCell<T>(core::cell::UnsafeCell<T>);

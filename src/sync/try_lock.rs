@@ -1,6 +1,6 @@
-//! Exclusive access that is refused rather than waited for.
+//! Exclusive access for rare and short changes, with no help from an operating system.
 
-use super::{AtomicBool, Ordering, UnsafeCell, const_fn};
+use super::{AtomicBool, Ordering, Patience, Uninterrupted, UnsafeCell, const_fn};
 
 pub(crate) struct TryLock<T> {
     taken: AtomicBool,
@@ -27,6 +27,7 @@ impl<T> TryLock<T> {
             fn drop(&mut self) {
                 // Release: publishes the change to the next caller.
                 self.0.store(false, Ordering::Release);
+                Patience::relieve();
             }
         }
 
@@ -37,5 +38,18 @@ impl<T> TryLock<T> {
         let _unlock = Unlock(&self.taken);
         // SAFETY: this call set `taken`, so no other reference to the value exists.
         Some(self.value.with_mut(|value| change(unsafe { &mut *value })))
+    }
+
+    /// Runs `change` on the value, once no other caller is doing so.
+    pub(crate) fn wait_with(&self, mut change: impl FnMut(&mut T)) {
+        let mut patience = Patience::new();
+        loop {
+            let uninterrupted = Uninterrupted::begin();
+            if self.try_with(&mut change).is_some() {
+                return;
+            }
+            drop(uninterrupted);
+            patience.wait();
+        }
     }
 }

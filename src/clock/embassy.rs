@@ -1,0 +1,45 @@
+use core::time::Duration;
+
+use embassy_time::{Instant, TICK_HZ};
+
+use super::{Clock, Timer};
+
+const NANOS_PER_SECOND: u64 = 1_000_000_000;
+
+/// embassy's clock and timer. The firmware picks the driver and the tick rate.
+///
+/// ```no_run
+/// use permit_pool::{Pool, Quota, clock::EmbassyClock};
+///
+/// static RADIO: Pool<EmbassyClock> =
+///     Pool::builder(2).clock(EmbassyClock::new()).rate(Quota::per_second(5)).build();
+/// ```
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct EmbassyClock;
+
+impl EmbassyClock {
+    /// Makes the clock.
+    pub const fn new() -> Self {
+        Self
+    }
+}
+
+// embassy's own conversions can overflow, and round a sleep down.
+impl Clock for EmbassyClock {
+    fn now(&self) -> Duration {
+        let ticks = Instant::now().as_ticks();
+        let nanos = ticks % TICK_HZ * NANOS_PER_SECOND / TICK_HZ;
+        Duration::new(ticks / TICK_HZ, nanos as u32)
+    }
+}
+
+impl Timer for EmbassyClock {
+    type Sleep = embassy_time::Timer;
+
+    fn sleep_until(&self, at: Duration) -> embassy_time::Timer {
+        let part = (u64::from(at.subsec_nanos()) * TICK_HZ).div_ceil(NANOS_PER_SECOND);
+        let ticks = at.as_secs().saturating_mul(TICK_HZ).saturating_add(part);
+        embassy_time::Timer::at(Instant::from_ticks(ticks))
+    }
+}

@@ -1,0 +1,87 @@
+//! Where time comes from. The crate owns no timer: it borrows your runtime's.
+//!
+//! | clock | feature | for |
+//! |---|---|---|
+//! | `TokioClock` | `tokio` | tokio, paused or not |
+//! | `AsyncIoClock` | `async-io` | smol, async-std, and any other executor on an operating system |
+//! | `EmbassyClock` | `embassy-time` | embassy |
+//! | `StdClock` | `std` | checks that never wait, such as `try_acquire` |
+//! | `ManualClock` | `std` | tests |
+//!
+//! For anything else, implement [`Clock`] and [`Timer`].
+
+mod alarm;
+#[cfg(feature = "async-io")]
+mod async_io;
+#[cfg(feature = "embassy-time")]
+mod embassy;
+#[cfg(feature = "std")]
+mod manual;
+#[cfg(feature = "std")]
+mod system;
+#[cfg(feature = "tokio")]
+mod tokio;
+
+use core::time::Duration;
+
+#[cfg(feature = "async-io")]
+pub use self::async_io::{AsyncIoClock, AsyncIoSleep};
+#[cfg(feature = "tokio")]
+pub use self::tokio::TokioClock;
+pub(crate) use alarm::Alarm;
+#[cfg(feature = "embassy-time")]
+pub use embassy::EmbassyClock;
+#[cfg(feature = "std")]
+pub use manual::{ManualClock, ManualSleep};
+#[cfg(feature = "std")]
+pub use system::StdClock;
+
+/// Tells monotonic time.
+///
+/// ```
+/// use std::time::{Duration, Instant};
+///
+/// struct SinceStart(Instant);
+///
+/// impl permit_pool::clock::Clock for SinceStart {
+///     fn now(&self) -> Duration {
+///         self.0.elapsed()
+///     }
+/// }
+/// ```
+pub trait Clock {
+    /// The time since any fixed origin. A clock that steps back causes delays, and nothing worse.
+    fn now(&self) -> Duration;
+}
+
+/// A [`Clock`] that can also wake a task.
+#[diagnostic::on_unimplemented(
+    message = "waiting for a time needs a timer, and `{Self}` is not one",
+    label = "no timer here",
+    note = "give a pool one with `Pool::builder(limit).clock(TokioClock::new()).build()`",
+    note = "`permit_pool::clock` has `TokioClock`, `AsyncIoClock` and `EmbassyClock`, each behind a feature"
+)]
+pub trait Timer: Clock {
+    /// The future of [`sleep_until`](Self::sleep_until). Dropping it cancels the wake-up.
+    type Sleep: Future<Output = ()>;
+
+    /// Ends once [`now`](Clock::now) has reached `at`. To end early is harmless, since the crate
+    /// reads the clock again. It must not panic, however far off `at` is.
+    fn sleep_until(&self, at: Duration) -> Self::Sleep;
+}
+
+impl<C: Clock + ?Sized> Clock for &C {
+    #[inline]
+    fn now(&self) -> Duration {
+        C::now(self)
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: Timer + ?Sized> Timer for &T {
+    type Sleep = T::Sleep;
+
+    fn sleep_until(&self, at: Duration) -> T::Sleep {
+        T::sleep_until(self, at)
+    }
+}

@@ -1,0 +1,214 @@
+//! One token bucket, changed by one compare-and-swap of 64 bits.
+//!
+//! The word holds the moment at which the bucket is full, as an offset, and one bit that says which
+//! of two *pages* explains that offset. To change the quota, or to move the base when time outgrows
+//! the offset, a writer fills in the page that is not in use and then swaps the word. So a check
+//! never waits for a writer, and only writers take the lock.
+//!
+//! A stalled check may read a page that is being written again. It then finds the word changed and
+//! starts over. Each page starts its offsets at a scrambled value, so the odds of meeting the very
+//! same word under another page are one in 2^61.
+
+use core::time::Duration;
+
+use super::{
+    Quota,
+    pace::{Pace, Ticks},
+};
+use crate::sync::{AtomicU32, AtomicU64, Ordering, TryLock, const_fn};
+
+/// The scrambled start and the bucket's capacity each fit in this many of the offset's 63 bits,
+/// which leaves half of its range for time to pass.
+const SPAN_BITS: u32 = 61;
+const MAX_OFFSET: Ticks = (1 << 63) - 2;
+
+/// A bucket that starts empty and has not been told the time. It is beyond `MAX_OFFSET`, on page 0.
+const UNSTARTED: u64 = u64::MAX - 1;
+
+pub(super) struct Bucket {
+    word: AtomicU64,
+    pages: [SharedPage; 2],
+    writer: TryLock<()>,
+}
+
+#[derive(Clone, Copy)]
+struct Page {
+    pace: Pace,
+    base: Ticks,
+    /// An offset counts 2^grain ticks. It is 0, and the bucket exact, unless the capacity is over
+    /// 2^61 ticks. Then each take is rounded against the caller, by under 2^-28 of a token.
+    grain: u32,
+}
+
+impl Page {
+    const fn new(pace: Pace, base: Ticks) -> Self {
+        let bits = Ticks::BITS - pace.capacity().leading_zeros();
+        Self {
+            pace,
+            base,
+            grain: bits.saturating_sub(SPAN_BITS),
+        }
+    }
+
+    #[inline]
+    fn decode(&self, word: u64, now: Duration) -> Ticks {
+        let offset = Ticks::from(word >> 1);
+        match (word, self.grain) {
+            (UNSTARTED, _) => self.pace.ticks(now) + self.pace.capacity(),
+            (_, 0) => self.base + offset,
+            (_, grain) => self.base + (offset << grain),
+        }
+    }
+
+    #[inline]
+    fn encode(&self, full_at: Ticks, index: u64) -> Option<u64> {
+        let offset = match self.grain {
+            0 => full_at - self.base,
+            grain => -((self.base - full_at) >> grain),
+        };
+        (0..=MAX_OFFSET)
+            .contains(&offset)
+            .then_some((offset as u64) << 1 | index)
+    }
+}
+
+/// Stores are Release and loads Acquire, so whoever reads any part of a page's next contents also
+/// sees that the word has left that page.
+struct SharedPage {
+    base: [AtomicU64; 2],
+    per_token: AtomicU64,
+    per_nano: AtomicU32,
+    burst: AtomicU32,
+    grain: AtomicU32,
+}
+
+impl SharedPage {
+    const_fn! {
+        const fn first(pace: Pace) -> Self {
+            Self {
+                base: [AtomicU64::new(0), AtomicU64::new(0)],
+                per_token: AtomicU64::new(pace.per_token),
+                per_nano: AtomicU32::new(pace.per_nano),
+                burst: AtomicU32::new(pace.burst),
+                grain: AtomicU32::new(Page::new(pace, 0).grain),
+            }
+        }
+    }
+
+    #[inline]
+    fn read(&self) -> Page {
+        const ORDER: Ordering = Ordering::Acquire;
+        let (high, low) = (self.base[0].load(ORDER), self.base[1].load(ORDER));
+        Page {
+            pace: Pace {
+                per_nano: self.per_nano.load(ORDER),
+                per_token: self.per_token.load(ORDER),
+                burst: self.burst.load(ORDER),
+            },
+            base: Ticks::from(high as i64) << 64 | Ticks::from(low),
+            grain: self.grain.load(ORDER),
+        }
+    }
+
+    fn write(&self, page: &Page) {
+        const ORDER: Ordering = Ordering::Release;
+        self.base[0].store((page.base >> 64) as u64, ORDER);
+        self.base[1].store(page.base as u64, ORDER);
+        self.per_nano.store(page.pace.per_nano, ORDER);
+        self.per_token.store(page.pace.per_token, ORDER);
+        self.burst.store(page.pace.burst, ORDER);
+        self.grain.store(page.grain, ORDER);
+    }
+}
+
+impl Bucket {
+    const_fn! {
+        pub(super) const fn new(quota: Quota) -> Self {
+            let pace = Pace::of(quota);
+            Self {
+                word: AtomicU64::new(if quota.starts_empty { UNSTARTED } else { 0 }),
+                pages: [SharedPage::first(pace), SharedPage::first(pace)],
+                writer: TryLock::new(()),
+            }
+        }
+    }
+
+    /// The word, and the page that went with it.
+    #[inline]
+    fn snapshot(&self) -> (u64, Page) {
+        loop {
+            // Acquire: sees the page that was written before the word was turned to it.
+            let word = self.word.load(Ordering::Acquire);
+            let page = self.pages[word as usize & 1].read();
+            if self.word.load(Ordering::Relaxed) == word {
+                return (word, page);
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn read(&self, now: Duration) -> (Pace, Ticks) {
+        let (_, page, full_at) = self.started(now);
+        (page.pace, full_at)
+    }
+
+    #[inline]
+    fn started(&self, now: Duration) -> (u64, Page, Ticks) {
+        loop {
+            match self.snapshot() {
+                (UNSTARTED, _) => self.turn_page(now, None),
+                (word, page) => return (word, page, page.decode(word, now)),
+            }
+        }
+    }
+
+    /// Replaces the moment at which the bucket is full, and returns the new one.
+    #[inline]
+    pub(super) fn update<E>(
+        &self,
+        now: Duration,
+        change: impl Fn(Pace, Ticks) -> Result<Ticks, E>,
+    ) -> Result<(Pace, Ticks), E> {
+        loop {
+            let (word, page, full_at) = self.started(now);
+            let full_at = change(page.pace, full_at)?;
+            let Some(next) = page.encode(full_at, word & 1) else {
+                self.turn_page(now, None);
+                continue;
+            };
+            // Relaxed: tokens carry no data, and this continues the writer's release sequence.
+            let swapped =
+                self.word
+                    .compare_exchange(word, next, Ordering::Relaxed, Ordering::Relaxed);
+            if swapped.is_ok() {
+                return Ok((page.pace, full_at));
+            }
+        }
+    }
+
+    /// Carries the bucket's tokens over to a page that is based at `now`, with a new pace or not.
+    #[cold]
+    pub(super) fn turn_page(&self, now: Duration, pace: Option<Pace>) {
+        self.writer
+            .wait_with(|()| while !self.try_turn_page(now, pace) {});
+    }
+
+    fn try_turn_page(&self, now: Duration, pace: Option<Pace>) -> bool {
+        let (word, old) = self.snapshot();
+        let mut page = Page::new(pace.unwrap_or(old.pace), 0);
+        let start = word.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SPAN_BITS);
+        let full_at = old.pace.convert(old.decode(word, now), now, page.pace);
+        // A clock that stepped back can leave a debt too deep for the offset. Then the base is later.
+        let earliest = full_at - (1 << (SPAN_BITS + page.grain));
+        page.base = page.pace.ticks(now).max(earliest) - (Ticks::from(start) << page.grain);
+        let index = !word & 1;
+        let next = page
+            .encode(full_at, index)
+            .expect("the base was chosen to fit");
+        self.pages[index as usize].write(&page);
+        // Release: publishes the page.
+        self.word
+            .compare_exchange(word, next, Ordering::Release, Ordering::Relaxed)
+            .is_ok()
+    }
+}

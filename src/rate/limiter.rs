@@ -1,0 +1,152 @@
+use core::{
+    fmt,
+    pin::Pin,
+    task::{Context, Poll, ready},
+};
+
+use futures_core::FusedFuture;
+use pin_project_lite::pin_project;
+
+use super::{Place, Quota, Refusal, Throttle};
+use crate::{
+    clock::{Clock, Timer},
+    sync::const_fn,
+};
+
+/// A token bucket, for any executor or none. It allocates nothing.
+///
+/// A check is one compare-and-swap, and its arithmetic is exact. Waiters pass first in, first out,
+/// and share one timer. To limit a pool's jobs, give the pool a [rate](crate::PoolBuilder::rate).
+///
+/// ```
+/// use permit_pool::{Quota, RateLimiter, clock::AsyncIoClock};
+///
+/// static LIMITER: RateLimiter<AsyncIoClock> =
+///     RateLimiter::new(Quota::per_second(50).burst(10), AsyncIoClock::new());
+///
+/// # smol::block_on(async {
+/// LIMITER.acquire(10).await?;
+/// if let Err(refusal) = LIMITER.try_acquire(3) {
+///     println!("come back in {:?}", refusal.retry_after());
+/// }
+/// # Ok::<(), permit_pool::Refusal>(()) }).unwrap();
+/// ```
+pub struct RateLimiter<C> {
+    throttle: Throttle,
+    clock: C,
+}
+
+impl<C: Clock> RateLimiter<C> {
+    const_fn! {
+        /// Makes a limiter. It starts full, unless the quota says otherwise.
+        pub const fn new(quota: Quota, clock: C) -> Self {
+            Self { throttle: Throttle::new(quota), clock }
+        }
+    }
+
+    /// Takes `cost` tokens if they are there and no waiter needs them, and else none.
+    #[inline]
+    pub fn try_acquire(&self, cost: u32) -> Result<(), Refusal> {
+        self.throttle.check(cost, self.clock.now())
+    }
+
+    /// Waits for `cost` tokens. It fails only if `cost` is above the burst.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future loses its place in the line, and uses up no tokens.
+    #[inline]
+    pub fn acquire(&self, cost: u32) -> AcquireTokens<'_, C>
+    where
+        C: Timer,
+    {
+        AcquireTokens {
+            limiter: Some(self),
+            cost,
+            place: None,
+        }
+    }
+
+    /// The whole tokens that [`try_acquire`](Self::try_acquire) could take now.
+    pub fn available(&self) -> u32 {
+        self.throttle.available(self.clock.now())
+    }
+
+    /// Gives back tokens that were not needed. The bucket never fills above its burst.
+    ///
+    /// ```
+    /// use permit_pool::{Quota, RateLimiter, clock::ManualClock};
+    ///
+    /// let limiter = RateLimiter::new(Quota::per_second(1).burst(10), ManualClock::new());
+    /// limiter.try_acquire(8)?;
+    /// limiter.refund(3);
+    /// assert_eq!(limiter.available(), 5);
+    /// # Ok::<(), permit_pool::Refusal>(())
+    /// ```
+    pub fn refund(&self, tokens: u32) {
+        self.throttle.refund(tokens, self.clock.now());
+    }
+
+    /// Changes the quota, for those who are waiting too. The bucket keeps its tokens, up to the new
+    /// burst. Racing calls take turns, and checks do not wait for them.
+    pub fn set_quota(&self, quota: Quota) {
+        self.throttle.set_quota(quota, self.clock.now());
+    }
+}
+
+impl<C> fmt::Debug for RateLimiter<C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RateLimiter").finish_non_exhaustive()
+    }
+}
+
+pin_project! {
+    /// The future of [`RateLimiter::acquire`]. It joins the line when first polled, and dropping it
+    /// leaves the line with nothing used up.
+    #[must_use = "no token is taken, and nothing is limited, until this is awaited"]
+    pub struct AcquireTokens<'a, C: Timer> {
+        limiter: Option<&'a RateLimiter<C>>,
+        cost: u32,
+        #[pin]
+        place: Option<Place<&'a Throttle, C::Sleep>>,
+    }
+}
+
+impl<C: Timer> Future for AcquireTokens<'_, C> {
+    type Output = Result<(), Refusal>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut this = self.project();
+        let RateLimiter { throttle, clock } = this.limiter.expect("polled after it had finished");
+        let result = loop {
+            if let Some(place) = this.place.as_mut().as_pin_mut() {
+                break ready!(place.poll(clock, cx, |ask| throttle.take(ask)));
+            }
+            let now = clock.now();
+            match throttle.arrive(*this.cost, now) {
+                Err(refusal) if refusal.into_wait().is_ok() => {
+                    this.place.set(Some(Place::new(throttle, *this.cost, now)));
+                }
+                decided => break decided,
+            }
+        };
+        *this.limiter = None;
+        this.place.set(None);
+        Poll::Ready(result)
+    }
+}
+
+impl<C: Timer> FusedFuture for AcquireTokens<'_, C> {
+    fn is_terminated(&self) -> bool {
+        self.limiter.is_none()
+    }
+}
+
+impl<C: Timer> fmt::Debug for AcquireTokens<'_, C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("AcquireTokens")
+            .field("cost", &self.cost)
+            .field("waiting", &self.place.is_some())
+            .finish()
+    }
+}

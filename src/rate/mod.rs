@@ -1,0 +1,23 @@
+//! Rate limits. `docs/time.md` tells the whole story.
+//!
+//! `Pace` is the arithmetic of a token bucket, as pure functions. `Bucket` keeps one bucket in an
+//! atomic word, and `Line` is the queue of those who wait for it. A `Throttle` is the two together,
+//! behind both [`RateLimiter`] and a pool's rate.
+
+mod bucket;
+#[cfg(feature = "std")]
+mod keyed;
+mod limiter;
+mod line;
+mod pace;
+mod quota;
+mod refusal;
+mod throttle;
+
+#[cfg(feature = "std")]
+pub use keyed::KeyedRateLimiter;
+pub use limiter::{AcquireTokens, RateLimiter};
+pub(crate) use line::{Line, Place};
+pub use quota::Quota;
+pub use refusal::Refusal;
+pub(crate) use throttle::Throttle;
