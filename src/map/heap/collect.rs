@@ -1,0 +1,113 @@
+//! The forms that make a `Vec`.
+
+use alloc::vec::Vec;
+use core::{
+    future::poll_fn,
+    mem,
+    task::{Context, Poll, ready},
+};
+
+use super::{Boxed, ordered::Reorder};
+use crate::{map::engine::Drive, pool::PoolError};
+
+/// A `Vec` that is filled in any order.
+struct Gather<V> {
+    in_order: Vec<V>,
+    ahead: Reorder<V>,
+}
+
+impl<V> Gather<V> {
+    fn new() -> Self {
+        Self {
+            in_order: Vec::new(),
+            ahead: Reorder::new(),
+        }
+    }
+
+    /// The `Vec` holds them all in the end, so results count only against a window that was asked for.
+    #[inline]
+    fn held<O>(&self, engine: &impl Drive<O>) -> usize {
+        if engine.has_window() {
+            self.ahead.held()
+        } else {
+            0
+        }
+    }
+
+    #[inline]
+    fn insert(&mut self, position: u64, value: V) {
+        let mut next = self.ahead.insert(position, value);
+        while let Some(value) = next {
+            self.in_order.push(value);
+            next = self.ahead.pop();
+        }
+    }
+}
+
+/// Gathers every result.
+pub(super) struct Collecting<D, O> {
+    engine: Boxed<D>,
+    results: Gather<Result<O, PoolError>>,
+    stop: Option<PoolError>,
+}
+
+impl<D, O> Unpin for Collecting<D, O> {}
+
+impl<D: Drive<O>, O> Collecting<D, O> {
+    pub(super) fn new(engine: Boxed<D>) -> Self {
+        Self {
+            engine,
+            results: Gather::new(),
+            stop: None,
+        }
+    }
+
+    pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Vec<Result<O, PoolError>>> {
+        let Self {
+            engine,
+            results,
+            stop,
+        } = self;
+        if stop.is_none() {
+            engine.as_mut().begin_poll();
+            loop {
+                let held = results.held(&**engine);
+                let Some((position, result)) = ready!(engine.as_mut().poll_job(held, cx)) else {
+                    break;
+                };
+                results.insert(position, result);
+            }
+            *stop = engine.as_mut().take_stop();
+        }
+        if let Some(error) = *stop {
+            while ready!(engine.as_mut().poll_skip_input(cx)) {
+                results.in_order.push(Err(error));
+            }
+        }
+        Poll::Ready(mem::take(&mut results.in_order))
+    }
+}
+
+pub(super) fn fail_fast<D: Drive<O>, O, U, E>(
+    mut engine: Boxed<D>,
+    split: fn(O) -> Result<U, E>,
+) -> impl Future<Output = Result<Result<Vec<U>, E>, PoolError>> {
+    let mut values = Gather::new();
+    poll_fn(move |cx| {
+        engine.as_mut().begin_poll();
+        let outcome = loop {
+            let held = values.held(&*engine);
+            let Some((position, result)) = ready!(engine.as_mut().poll_job(held, cx)) else {
+                let stop = engine.as_mut().take_stop();
+                break stop.map_or_else(|| Ok(Ok(mem::take(&mut values.in_order))), Err);
+            };
+            match result.map(split) {
+                Ok(Ok(value)) => values.insert(position, value),
+                Ok(Err(error)) => break Ok(Err(error)),
+                Err(error) => break Err(error),
+            }
+        };
+        engine.as_mut().abort();
+        Poll::Ready(outcome)
+    })
+}

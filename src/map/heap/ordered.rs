@@ -1,0 +1,116 @@
+use alloc::collections::VecDeque;
+use core::{
+    pin::Pin,
+    task::{Context, Poll, ready},
+};
+
+use futures_core::{FusedStream, Stream};
+
+use super::Boxed;
+use crate::{map::engine::Drive, pool::PoolError};
+
+/// Puts values back in the order of their positions.
+pub(super) struct Reorder<V> {
+    /// From `next` on. A gap is a job that has yet to end.
+    values: VecDeque<Option<V>>,
+    next: u64,
+    held: usize,
+}
+
+impl<V> Reorder<V> {
+    pub(super) fn new() -> Self {
+        Self {
+            values: VecDeque::new(),
+            next: 0,
+            held: 0,
+        }
+    }
+
+    #[inline]
+    pub(super) fn held(&self) -> usize {
+        self.held
+    }
+
+    /// Hands `value` straight back if it is the next one.
+    #[inline]
+    pub(super) fn insert(&mut self, position: u64, value: V) -> Option<V> {
+        let index = (position - self.next) as usize;
+        if index == 0 {
+            self.values.pop_front();
+            self.next += 1;
+            return Some(value);
+        }
+        if index >= self.values.len() {
+            self.values.resize_with(index + 1, || None);
+        }
+        self.values[index] = Some(value);
+        self.held += 1;
+        None
+    }
+
+    #[inline]
+    pub(super) fn pop(&mut self) -> Option<V> {
+        let value = self.values.front_mut()?.take()?;
+        self.values.pop_front();
+        self.next += 1;
+        self.held -= 1;
+        Some(value)
+    }
+}
+
+/// Yields results in input order.
+pub(super) struct Ordered<D, O> {
+    engine: Boxed<D>,
+    results: Reorder<Result<O, PoolError>>,
+    has_ended: bool,
+}
+
+impl<D, O> Unpin for Ordered<D, O> {}
+
+impl<D: Drive<O>, O> Ordered<D, O> {
+    pub(super) fn new(engine: Boxed<D>) -> Self {
+        Self {
+            engine,
+            results: Reorder::new(),
+            has_ended: false,
+        }
+    }
+}
+
+impl<D: Drive<O>, O> Stream for Ordered<D, O> {
+    type Item = Result<O, PoolError>;
+
+    #[inline]
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        let Self {
+            engine,
+            results,
+            has_ended,
+        } = self.get_mut();
+        // No job starts first, so the slot that was free at the last yield is free at this one.
+        if let Some(result) = results.pop() {
+            return Poll::Ready(Some(result));
+        }
+        engine.as_mut().begin_poll();
+        while let Some((position, result)) = ready!(engine.as_mut().poll_job(results.held(), cx)) {
+            if let Some(result) = results.insert(position, result) {
+                engine.as_mut().step_aside();
+                return Poll::Ready(Some(result));
+            }
+        }
+        let stop = engine.as_mut().take_stop();
+        *has_ended = stop.is_none();
+        Poll::Ready(stop.map(Err))
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        let ((least, most), held) = (self.engine.size_hint(), self.results.held());
+        (least + held, most.and_then(|most| most.checked_add(held)))
+    }
+}
+
+impl<D: Drive<O>, O> FusedStream for Ordered<D, O> {
+    fn is_terminated(&self) -> bool {
+        self.has_ended
+    }
+}

@@ -1,0 +1,182 @@
+//! Entries on the heap, each with a waker that tells which one to poll.
+//!
+//! A waker sets its bit in a *page* of a word's worth of entries. Whoever sets a page's first bit
+//! pushes the page on a stack, and whoever finds that stack empty wakes the map. So most wake-ups
+//! are one atomic operation, and the map's work follows the wake-ups and not the number of entries.
+//!
+//! A waker knows nothing of its entry, so a stale one costs a spurious poll at worst.
+
+use alloc::{boxed::Box, task::Wake, vec::Vec};
+use core::{mem, pin::Pin, task::Waker};
+
+use crate::{
+    map::slots::Slots,
+    sync::{Arc, AtomicUsize, AtomicWaker, Ordering, PAGE_ENTRIES},
+};
+
+const NO_PAGE: usize = usize::MAX;
+
+struct Hub {
+    /// The index of the page on top of the stack.
+    top: AtomicUsize,
+    map: AtomicWaker,
+}
+
+struct Page {
+    woken: AtomicUsize,
+    /// The page below this one, while it is on the stack. Relaxed: `top` and `woken` order it.
+    below: AtomicUsize,
+    index: usize,
+    hub: Arc<Hub>,
+}
+
+impl Page {
+    fn push(&self) {
+        let link = |top| {
+            self.below.store(top, Ordering::Relaxed);
+            Some(self.index)
+        };
+        // Release: publishes `below`.
+        if self
+            .hub
+            .top
+            .fetch_update(Ordering::Release, Ordering::Relaxed, link)
+            == Ok(NO_PAGE)
+        {
+            self.hub.map.wake();
+        }
+    }
+}
+
+struct EntryWaker {
+    page: Arc<Page>,
+    bit: usize,
+}
+
+impl Wake for EntryWaker {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    #[inline]
+    fn wake_by_ref(self: &Arc<Self>) {
+        // Release: the poll that follows sees what led to the wake-up. Acquire: the map has read
+        // `below` before it is written again.
+        if self.page.woken.fetch_or(self.bit, Ordering::AcqRel) == 0 {
+            self.page.push();
+        }
+    }
+}
+
+pub(super) struct HeapSlots<E> {
+    entries: Vec<(Pin<Box<E>>, Waker)>,
+    pages: Vec<Arc<Page>>,
+    hub: Arc<Hub>,
+    /// Pages that were taken off the stack and have yet to be visited, with their bits. Oldest last.
+    batch: Vec<(usize, usize)>,
+    /// One batch for each poll, so that a job that wakes itself lets the executor run.
+    may_refill: bool,
+}
+
+impl<E> HeapSlots<E> {
+    pub(super) fn new() -> Self {
+        let hub = Hub {
+            top: AtomicUsize::new(NO_PAGE),
+            map: AtomicWaker::new(),
+        };
+        Self {
+            entries: Vec::new(),
+            pages: Vec::new(),
+            hub: Arc::new(hub),
+            batch: Vec::new(),
+            may_refill: false,
+        }
+    }
+
+    #[inline]
+    fn has_woken(&self) -> bool {
+        // Relaxed: after `register`, which is ordered with the `wake` that follows a push.
+        self.hub.top.load(Ordering::Relaxed) != NO_PAGE
+    }
+
+    fn refill(&mut self) {
+        // Acquire: pairs with `push`.
+        let mut top = self.hub.top.swap(NO_PAGE, Ordering::Acquire);
+        while let Some(page) = self.pages.get(top) {
+            // Before the bits are cleared, which lets the page be pushed again.
+            top = page.below.load(Ordering::Relaxed);
+            // AcqRel: pairs with `wake_by_ref`.
+            self.batch
+                .push((page.index, page.woken.swap(0, Ordering::AcqRel)));
+        }
+    }
+}
+
+impl<E> Slots<E> for HeapSlots<E> {
+    const TRACKS_WAKES: bool = true;
+    const CAPACITY: usize = usize::MAX;
+
+    fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    fn push(mut self: Pin<&mut Self>, entry: E) {
+        let (index, bit) = (self.len() / PAGE_ENTRIES, self.len() % PAGE_ENTRIES);
+        if bit == 0 {
+            let (woken, below) = (AtomicUsize::new(0), AtomicUsize::new(NO_PAGE));
+            let page = Page {
+                woken,
+                below,
+                index,
+                hub: self.hub.clone(),
+            };
+            self.pages.push(Arc::new(page));
+        }
+        let waker = Arc::new(EntryWaker {
+            page: self.pages[index].clone(),
+            bit: 1 << bit,
+        });
+        self.entries.push((Box::pin(entry), waker.into()));
+    }
+
+    #[inline]
+    fn get(self: Pin<&mut Self>, index: usize) -> (Pin<&mut E>, Option<&Waker>) {
+        let (entry, waker) = &mut self.get_mut().entries[index];
+        (entry.as_mut(), Some(waker))
+    }
+
+    #[inline]
+    fn begin_poll(mut self: Pin<&mut Self>) {
+        self.may_refill = true;
+    }
+
+    #[inline]
+    fn next_woken(mut self: Pin<&mut Self>) -> Option<usize> {
+        if self.batch.is_empty() && mem::take(&mut self.may_refill) && self.has_woken() {
+            self.refill();
+        }
+        let (page, bits) = self.batch.last_mut()?;
+        let index = *page * PAGE_ENTRIES + bits.trailing_zeros() as usize;
+        *bits &= *bits - 1;
+        if *bits == 0 {
+            self.batch.pop();
+        }
+        Some(index)
+    }
+
+    fn park(self: Pin<&mut Self>, waker: &Waker) {
+        if !self.has_woken() {
+            self.hub.map.register(waker);
+        }
+        if self.has_woken() {
+            waker.wake_by_ref();
+        }
+    }
+}
+
+/// A job's waker may outlive the map, and must not keep the map's task alive.
+impl<E> Drop for HeapSlots<E> {
+    fn drop(&mut self) {
+        drop(self.hub.map.take());
+    }
+}

@@ -1,0 +1,119 @@
+//! The form that needs no allocator.
+
+#![allow(unsafe_code)]
+
+use core::{pin::Pin, task::Waker};
+
+use futures_core::{FusedStream, Stream};
+
+use super::{Map, MapRetry, Weigh, engine::Engine, slots::Slots, unordered::Unordered};
+use crate::pool::{PoolError, PoolHandle, Watch};
+
+impl<P, I, F, X, W, G, R, T, Fut, O> Map<P, I, F, X, W, G, R>
+where
+    P: PoolHandle,
+    I: Stream<Item = T>,
+    F: FnMut(T) -> Fut,
+    Fut: Future<Output = O>,
+    X: Future,
+    W: Watch<O>,
+    G: Weigh<T>,
+    R: MapRetry<T, O>,
+{
+    /// A stream of results as they finish, which holds up to `N` jobs in itself and so must be
+    /// pinned. Its jobs get the task's own waker, as embassy's timers need, so each poll of the
+    /// stream polls them all.
+    ///
+    /// ```
+    /// use futures_util::StreamExt;
+    ///
+    /// # smol::block_on(async {
+    /// let pool = permit_pool::Pool::new(2);
+    /// let mut sent = core::pin::pin!(pool.map([7, 8], |n| async move { n }).inline::<4>());
+    /// assert_eq!(sent.next().await, Some(Ok(7)));
+    /// # });
+    /// ```
+    ///
+    /// An `N` of 0 does not compile:
+    ///
+    /// ```compile_fail,E0080
+    /// let _ = permit_pool::Pool::new(2).map([7], |n| async move { n }).inline::<0>();
+    /// ```
+    #[must_use = "a stream does nothing until it is polled"]
+    pub fn inline<const N: usize>(self) -> impl FusedStream<Item = Result<O, PoolError>> {
+        const { assert!(N > 0, "an inline map's N must be at least 1, but is 0") };
+        let slots = InlineSlots {
+            entries: [const { None }; N],
+            len: 0,
+            next: N - 1,
+            unvisited: 0,
+        };
+        Unordered::new(Engine::new(self, slots))
+    }
+}
+
+/// Pinning is structural for the entries: none is moved or replaced once it is `Some`, and the
+/// type has no `Drop` or `Unpin` of its own.
+struct InlineSlots<E, const N: usize> {
+    entries: [Option<E>; N],
+    len: usize,
+    /// Goes round, so that an entry that is always ready cannot starve the rest.
+    next: usize,
+    unvisited: usize,
+}
+
+impl<E, const N: usize> InlineSlots<E, N> {
+    fn entry(self: Pin<&mut Self>, index: usize) -> Pin<&mut Option<E>> {
+        // SAFETY: pinning is structural for the entries.
+        unsafe { self.map_unchecked_mut(|this| &mut this.entries[index]) }
+    }
+
+    fn counters(self: Pin<&mut Self>) -> [&mut usize; 3] {
+        // SAFETY: only fields that are not pinned are handed out.
+        let this = unsafe { self.get_unchecked_mut() };
+        [&mut this.len, &mut this.next, &mut this.unvisited]
+    }
+}
+
+impl<E, const N: usize> Slots<E> for InlineSlots<E, N> {
+    const TRACKS_WAKES: bool = false;
+    const CAPACITY: usize = N;
+
+    fn len(&self) -> usize {
+        self.len
+    }
+
+    fn push(mut self: Pin<&mut Self>, entry: E) {
+        let index = self.len;
+        self.as_mut().entry(index).set(Some(entry));
+        let [len, ..] = self.counters();
+        *len += 1;
+    }
+
+    fn get(self: Pin<&mut Self>, index: usize) -> (Pin<&mut E>, Option<&Waker>) {
+        (
+            self.entry(index)
+                .as_pin_mut()
+                .expect("the entry was pushed"),
+            None,
+        )
+    }
+
+    fn begin_poll(self: Pin<&mut Self>) {
+        let [.., unvisited] = self.counters();
+        *unvisited = N;
+    }
+
+    fn next_woken(self: Pin<&mut Self>) -> Option<usize> {
+        let [len, next, unvisited] = self.counters();
+        loop {
+            *unvisited = unvisited.checked_sub(1)?;
+            *next = (*next + 1) % N;
+            if *next < *len {
+                return Some(*next);
+            }
+        }
+    }
+
+    fn park(self: Pin<&mut Self>, _: &Waker) {}
+}

@@ -1,0 +1,27 @@
+use core::{pin::Pin, task::Waker};
+
+/// Where a map's entries live, and how it learns which of them to poll. Entries never move.
+pub(super) trait Slots<E> {
+    /// Whether `next_woken` names only entries that were woken. If not, it names each one once for
+    /// each `begin_poll`, and a round must not be cut short.
+    const TRACKS_WAKES: bool;
+
+    /// How many entries there can ever be.
+    const CAPACITY: usize;
+
+    fn len(&self) -> usize;
+
+    /// Adds an entry, whose index is the old `len`.
+    fn push(self: Pin<&mut Self>, entry: E);
+
+    /// An entry, and its own waker if it has one.
+    fn get(self: Pin<&mut Self>, index: usize) -> (Pin<&mut E>, Option<&Waker>);
+
+    /// Marks the start of one poll of the map, in which each entry is named at most twice.
+    fn begin_poll(self: Pin<&mut Self>);
+
+    fn next_woken(self: Pin<&mut Self>) -> Option<usize>;
+
+    /// Sees to it that `waker` is woken when an entry is, or at once if one has been.
+    fn park(self: Pin<&mut Self>, waker: &Waker);
+}

@@ -1,0 +1,58 @@
+use core::{
+    marker::PhantomData,
+    pin::Pin,
+    task::{Context, Poll, ready},
+};
+
+use futures_core::{FusedStream, Stream};
+use pin_project_lite::pin_project;
+
+use super::engine::Drive;
+use crate::pool::PoolError;
+
+pin_project! {
+    /// Yields each job's result as it ends.
+    pub(super) struct Unordered<D, O> {
+        #[pin]
+        engine: D,
+        has_ended: bool,
+        output: PhantomData<fn() -> O>,
+    }
+}
+
+impl<D: Drive<O>, O> Unordered<D, O> {
+    pub(super) fn new(engine: D) -> Self {
+        Self {
+            engine,
+            has_ended: false,
+            output: PhantomData,
+        }
+    }
+}
+
+impl<D: Drive<O>, O> Stream for Unordered<D, O> {
+    type Item = Result<O, PoolError>;
+
+    #[inline]
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        let mut this = self.project();
+        this.engine.as_mut().begin_poll();
+        if let Some((_, result)) = ready!(this.engine.as_mut().poll_job(0, cx)) {
+            this.engine.step_aside();
+            return Poll::Ready(Some(result));
+        }
+        let stop = this.engine.take_stop();
+        *this.has_ended = stop.is_none();
+        Poll::Ready(stop.map(Err))
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        self.engine.size_hint()
+    }
+}
+
+impl<D: Drive<O>, O> FusedStream for Unordered<D, O> {
+    fn is_terminated(&self) -> bool {
+        self.has_ended
+    }
+}

@@ -1,0 +1,187 @@
+//! The latency gradient: the rule for servers that slow down and never refuse.
+//!
+//! Past a server's capacity, latency grows in step with the load. So `load × target / latency` is
+//! the load at which latency would meet the target, which is set a little above the unloaded latency:
+//! enough of a queue to keep the server busy.
+//!
+//! The hard part is to know the unloaded latency. The lowest ever seen goes stale when the server
+//! changes, and a running average creeps up under load and takes the limit with it. So it is measured,
+//! by a *probe*: halve the load until latency stops falling with it.
+
+use super::window::{Reading, Window};
+use super::{Sample, is_well_used};
+
+/// The latency to aim at, in percent of the unloaded latency.
+const TARGET_PERCENT: u64 = 130;
+
+/// Up to this percentage of the unloaded latency, the server is taken to have room.
+const NO_QUEUE_PERCENT: u64 = 110;
+
+/// Half the load gives 50% of the latency while the server stays saturated, and 100% if it never
+/// was. Below this the probe cannot be sure that it has reached the bottom.
+const STILL_FALLING_PERCENT: u64 = 62;
+
+/// A figure under this share of what it was has changed by more than noise.
+const CHANGED_PERCENT: u64 = 75;
+
+/// Readings between routine probes, each of which idles part of the server for one reading.
+const READINGS_PER_PROBE: u32 = 32;
+
+/// A probe that finds a change is soon repeated: the server may have changed in the middle of it.
+const READINGS_BEFORE_SECOND_LOOK: u32 = 4;
+
+/// Steers the limit to where latency is a little above the unloaded latency.
+#[derive(Debug)]
+pub(super) struct Gradient {
+    window: Window,
+    /// In nanoseconds.
+    unloaded: Option<u64>,
+    state: State,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum State {
+    Steering {
+        readings_left: u32,
+        highest_limit: usize,
+    },
+    Probing(Probe),
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Probe {
+    limit_before: usize,
+    before: Reading,
+    /// The reading before the latest halving.
+    previous: Reading,
+}
+
+impl Gradient {
+    pub(super) const fn new() -> Self {
+        Self {
+            window: Window::new(),
+            unloaded: None,
+            state: State::Steering {
+                readings_left: 0,
+                highest_limit: 0,
+            },
+        }
+    }
+
+    /// Returns the limit after a job that succeeded.
+    pub(super) fn succeeded(&mut self, limit: usize, job: &Sample) -> usize {
+        let Some(mut reading) = self.window.add(job) else {
+            return limit;
+        };
+        reading.load = reading.load.min(limit);
+        match self.state {
+            State::Probing(probe) => self.continue_probe(probe, reading),
+            State::Steering {
+                readings_left,
+                highest_limit,
+            } => {
+                let highest_limit = highest_limit.max(limit);
+                match self.steer(limit, reading, readings_left == 0, highest_limit) {
+                    Some(next) => {
+                        let readings_left = readings_left.saturating_sub(1);
+                        self.state = State::Steering {
+                            readings_left,
+                            highest_limit,
+                        };
+                        next
+                    }
+                    None => self.halve(Probe {
+                        limit_before: limit,
+                        before: reading,
+                        previous: reading,
+                    }),
+                }
+            }
+        }
+    }
+
+    pub(super) fn is_probing(&self) -> bool {
+        matches!(self.state, State::Probing(_))
+    }
+
+    /// Returns the next limit, or `None` if the unloaded latency is in doubt.
+    fn steer(
+        &mut self,
+        limit: usize,
+        reading: Reading,
+        probe_due: bool,
+        highest_limit: usize,
+    ) -> Option<usize> {
+        let unloaded = *self.unloaded.get_or_insert(reading.latency);
+        let target = percent(unloaded, TARGET_PERCENT);
+        if !is_well_used(reading.mean_load, limit) {
+            // The limit holds nothing back, so it is left alone for as long as latency is good.
+            return (reading.latency <= target).then_some(limit);
+        }
+        if probe_due || reading.latency < percent(unloaded, CHANGED_PERCENT) {
+            return None;
+        }
+        let ideal = scale(limit, target, reading.latency);
+        if ideal < scale(highest_limit, CHANGED_PERCENT, 100) {
+            // Less capacity, or slower work? Only the first calls for a lower limit.
+            return None;
+        }
+        // Going half way damps the noise, and is needless while there is no sign of a queue.
+        Some(if reading.latency <= percent(unloaded, NO_QUEUE_PERCENT) {
+            ideal.max(limit.saturating_add(1))
+        } else if reading.latency < target {
+            limit.midpoint(ideal).max(limit.saturating_add(1))
+        } else {
+            limit.midpoint(ideal)
+        })
+    }
+
+    fn halve(&mut self, probe: Probe) -> usize {
+        self.state = State::Probing(probe);
+        probe.previous.load / 2
+    }
+
+    fn continue_probe(&mut self, probe: Probe, reading: Reading) -> usize {
+        let still_falling =
+            reading.latency < percent(probe.previous.latency, STILL_FALLING_PERCENT);
+        // Less load cannot raise latency: the server has changed, and the two do not compare.
+        let rose = probe.previous.latency < percent(reading.latency, CHANGED_PERCENT);
+        if (still_falling || rose) && reading.load < probe.previous.load {
+            return self.halve(Probe {
+                previous: reading,
+                ..probe
+            });
+        }
+        let (unloaded, readings_left) = match self.unloaded {
+            Some(known) if is_near(known, reading.latency) => {
+                (known.midpoint(reading.latency), READINGS_PER_PROBE)
+            }
+            _ => (reading.latency, READINGS_BEFORE_SECOND_LOOK),
+        };
+        self.unloaded = Some(unloaded);
+        self.state = State::Steering {
+            readings_left,
+            highest_limit: 0,
+        };
+        let target = percent(unloaded, TARGET_PERCENT);
+        if probe.before.latency <= target {
+            probe.limit_before
+        } else {
+            scale(probe.before.load, target, probe.before.latency)
+        }
+    }
+}
+
+fn percent(nanos: u64, percent: u64) -> u64 {
+    nanos.saturating_mul(percent).div_ceil(100)
+}
+
+fn is_near(a: u64, b: u64) -> bool {
+    a.min(b) >= percent(a.max(b), CHANGED_PERCENT)
+}
+
+/// `limit × numerator / denominator`, rounded down.
+fn scale(limit: usize, numerator: u64, denominator: u64) -> usize {
+    let scaled = limit as u128 * u128::from(numerator) / u128::from(denominator);
+    usize::try_from(scaled).unwrap_or(usize::MAX)
+}

@@ -1,0 +1,94 @@
+//! Time queued and time running: where a pool keeps them, and how they are reported.
+
+use core::fmt;
+
+use super::histogram::{Counts, Histogram, Percentiles};
+use crate::sync::const_fn;
+
+/// How long jobs waited and ran. [`Pool::latency`](crate::Pool::latency) returns it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Latency {
+    /// From a job's first poll until it could start, with any wait for the pool's rate. A job that
+    /// never started is not counted.
+    pub queued: Percentiles,
+    /// From a job's start until it gave its slot back, for whatever reason.
+    pub running: Percentiles,
+}
+
+/// Room for a pool's latency figures, where there is no allocator: 3,840 bytes.
+///
+/// Lend it to a pool with [`latency_in`](crate::PoolBuilder::latency_in). Pools that are lent the
+/// same one report their jobs together.
+pub struct LatencyHistograms {
+    pub(crate) queued: Histogram,
+    pub(crate) running: Histogram,
+}
+
+impl LatencyHistograms {
+    const_fn! {
+        /// Makes empty histograms.
+        pub const fn new() -> Self {
+            Self { queued: Histogram::new(), running: Histogram::new() }
+        }
+    }
+
+    pub(crate) fn total(&self) -> Latency {
+        Latency {
+            queued: self.queued.percentiles(),
+            running: self.running.percentiles(),
+        }
+    }
+
+    pub(crate) fn since(&self, checkpoint: &mut LatencyCheckpoint) -> Latency {
+        Latency {
+            queued: self.queued.percentiles_since(&mut checkpoint.queued),
+            running: self.running.percentiles_since(&mut checkpoint.running),
+        }
+    }
+}
+
+impl Default for LatencyHistograms {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for LatencyHistograms {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("LatencyHistograms")
+            .field(&self.total())
+            .finish()
+    }
+}
+
+/// What one reader has seen of one pool's latency figures: 3,840 bytes.
+///
+/// [`Pool::latency_since`](crate::Pool::latency_since) reports what came after it, and moves it on.
+#[derive(Clone)]
+pub struct LatencyCheckpoint {
+    queued: Counts,
+    running: Counts,
+}
+
+impl LatencyCheckpoint {
+    /// Makes a checkpoint that stands before a pool's first job.
+    pub const fn new() -> Self {
+        Self {
+            queued: Counts::ZERO,
+            running: Counts::ZERO,
+        }
+    }
+}
+
+impl Default for LatencyCheckpoint {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for LatencyCheckpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("LatencyCheckpoint").finish_non_exhaustive()
+    }
+}

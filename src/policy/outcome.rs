@@ -1,0 +1,14 @@
+/// What a job's output says about whatever the job talked to.
+///
+/// [`Job::outcome`](crate::Job::outcome) says how to read it. It feeds the error rate in
+/// [`Stats`](crate::Stats), and an adaptive limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Outcome {
+    /// It worked.
+    Success,
+    /// It failed in a way that says nothing about load, such as a 404.
+    Failure,
+    /// The other side has too much to do: a 429, a 503 or a timeout.
+    Overload,
+}

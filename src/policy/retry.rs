@@ -1,0 +1,181 @@
+//! Whether to try again, and when: arithmetic that is handed the time.
+
+use core::{fmt, time::Duration};
+
+use super::Backoff;
+use crate::bounds;
+
+/// What to do about an error.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Verdict {
+    /// Give up, and return this error.
+    Stop,
+    /// Try again after the backoff's next delay.
+    Backoff,
+    /// Try again after exactly this delay, such as a server's `Retry-After`. The backoff's cap does
+    /// not apply, so set a [budget](Retry::budget) if the server is not yours.
+    After(Duration),
+}
+
+/// When to try a failed job again, for [`Pool::retry`](crate::Pool::retry) and for maps.
+///
+/// Retry only work that is safe to do twice: an attempt that failed or timed out may still have
+/// taken effect.
+///
+/// ```
+/// use std::{io, time::Duration};
+///
+/// use permit_pool::{Backoff, Retry, Verdict};
+///
+/// let backoff = Backoff::exponential(Duration::from_millis(50)).max(Duration::from_secs(2));
+/// let retry = Retry::new(backoff)
+///     .attempts(5)
+///     .budget(Duration::from_secs(10))
+///     .when(|error: &io::Error| match error.kind() {
+///         io::ErrorKind::NotFound => Verdict::Stop,
+///         _ => Verdict::Backoff,
+///     });
+/// ```
+#[derive(Clone, Copy)]
+#[must_use = "this only describes retries; pass it to `retry`"]
+pub struct Retry<V = AnyError> {
+    backoff: Backoff,
+    attempts: u32,
+    budget: Duration,
+    verdict: V,
+}
+
+/// The verdict of a [`Retry`] without [`when`](Retry::when): every error is worth another try.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct AnyError;
+
+/// Gives the [`Verdict`] on an error: [`AnyError`], or any `Fn(&E) -> Verdict`. Sealed.
+#[diagnostic::on_unimplemented(
+    message = "this `Retry` cannot judge errors of type `{E}`",
+    note = "the closure passed to `Retry::when` must take a `&{E}` and return a `Verdict`"
+)]
+pub trait RetryWhen<E>: sealed::Judge<E> {}
+
+impl<E, V: sealed::Judge<E>> RetryWhen<E> for V {}
+
+mod sealed {
+    use super::{AnyError, Verdict};
+
+    pub trait Judge<E> {
+        fn verdict(&self, error: &E) -> Verdict;
+    }
+
+    impl<E> Judge<E> for AnyError {
+        fn verdict(&self, _: &E) -> Verdict {
+            Verdict::Backoff
+        }
+    }
+
+    impl<E, F: Fn(&E) -> Verdict> Judge<E> for F {
+        fn verdict(&self, error: &E) -> Verdict {
+            self(error)
+        }
+    }
+}
+
+impl Retry {
+    /// Three attempts, whatever the error, with `backoff` between them.
+    pub const fn new(backoff: Backoff) -> Self {
+        Self {
+            backoff,
+            attempts: 3,
+            budget: Duration::MAX,
+            verdict: AnyError,
+        }
+    }
+
+    /// Asks `verdict` about each error. An attempt that timed out is always worth another try.
+    pub const fn when<E, V: Fn(&E) -> Verdict>(self, verdict: V) -> Retry<V> {
+        Retry {
+            backoff: self.backoff,
+            attempts: self.attempts,
+            budget: self.budget,
+            verdict,
+        }
+    }
+}
+
+impl<V> Retry<V> {
+    /// The most attempts, counting the first.
+    ///
+    /// # Panics
+    ///
+    /// If `attempts` is 0.
+    #[track_caller]
+    pub const fn attempts(mut self, attempts: u32) -> Self {
+        bounds::check(
+            "a retry's attempts",
+            attempts as usize,
+            1,
+            u32::MAX as usize,
+        );
+        self.attempts = attempts;
+        self
+    }
+
+    /// Gives up at once, with the last error, if the next attempt would be due later than `budget`
+    /// after the job first asked for a slot. It does not cut an attempt short: timeouts do that.
+    pub const fn budget(mut self, budget: Duration) -> Self {
+        self.budget = budget;
+        self
+    }
+
+    /// When the next attempt is due, if there is to be one. `error` is `None` after a timeout.
+    pub(crate) fn next_attempt<E>(
+        &self,
+        history: &mut History,
+        error: Option<&E>,
+        now: Duration,
+    ) -> Option<Duration>
+    where
+        V: RetryWhen<E>,
+    {
+        history.failures = history.failures.saturating_add(1);
+        if history.failures >= self.attempts {
+            return None;
+        }
+        let delay = match error.map_or(Verdict::Backoff, |error| self.verdict.verdict(error)) {
+            Verdict::Stop => return None,
+            Verdict::Backoff => self.backoff.delay_for(history.failures, history.salt, now),
+            Verdict::After(delay) => delay,
+        };
+        let due = now.saturating_add(delay);
+        (due != Duration::MAX && due.saturating_sub(history.began) <= self.budget).then_some(due)
+    }
+}
+
+impl<V> fmt::Debug for Retry<V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Retry")
+            .field("backoff", &self.backoff)
+            .field("attempts", &self.attempts)
+            .field("budget", &self.budget)
+            .finish_non_exhaustive()
+    }
+}
+
+/// One job's attempts so far.
+#[derive(Clone, Copy, Debug)]
+pub struct History {
+    began: Duration,
+    /// Differs from job to job, so that their jitter does.
+    salt: u64,
+    pub(crate) failures: u32,
+}
+
+impl History {
+    pub(crate) fn new(began: Duration, salt: u64) -> Self {
+        Self {
+            began,
+            salt,
+            failures: 0,
+        }
+    }
+}

@@ -1,0 +1,143 @@
+use core::{fmt, mem::ManuallyDrop};
+
+use super::{
+    Drains, NoClock, Pool, PoolClock,
+    rules::{Ledger, PoolRules},
+    shares::Shares,
+    tally::Tally,
+    timing::{IfTimed, TimedOptions, Timing},
+};
+use crate::{
+    bounds,
+    clock::Timer,
+    queue::Queue,
+    rate::Quota,
+    sync::{Maybe, const_fn},
+};
+
+/// Sets up a [`Pool`], from [`Pool::builder`]. It works in a `static`.
+///
+/// ```
+/// use permit_pool::{Pool, Quota, clock::AsyncIoClock};
+///
+/// let pool = Pool::builder(20)
+///     .max_queued(1000)
+///     .clock(AsyncIoClock::new())
+///     .rate(Quota::per_second(50).burst(10))
+///     .build();
+/// ```
+///
+/// A builder that is dropped unbuilt leaks its clock, because a `const fn` cannot take apart a
+/// value that has a destructor.
+#[must_use = "there is no pool until `build` is called"]
+pub struct PoolBuilder<C: PoolClock = NoClock> {
+    pub(super) limit: usize,
+    max_queued: usize,
+    shares: Shares,
+    pub(super) timed: TimedOptions,
+    clock: ManuallyDrop<C>,
+    timing: ManuallyDrop<IfTimed<C, Timing>>,
+}
+
+impl PoolBuilder {
+    #[track_caller]
+    pub(super) const fn new(limit: usize) -> Self {
+        Pool::check_limit(limit);
+        Self {
+            limit,
+            max_queued: usize::MAX,
+            shares: Shares::STRICT,
+            timed: TimedOptions::NONE,
+            clock: ManuallyDrop::new(NoClock),
+            timing: ManuallyDrop::new(Maybe::absent()),
+        }
+    }
+
+    const_fn! {
+        /// Gives the pool a clock, which rates, timeouts and retries need. See [`clock`](crate::clock).
+        pub const fn clock<C: Timer>(self, clock: C) -> PoolBuilder<C> {
+            PoolBuilder {
+                limit: self.limit,
+                max_queued: self.max_queued,
+                shares: self.shares,
+                timed: self.timed,
+                clock: ManuallyDrop::new(clock),
+                timing: ManuallyDrop::new(Maybe::present(Timing::new(self.timed))),
+            }
+        }
+    }
+}
+
+impl<C: Timer> PoolBuilder<C> {
+    const_fn! {
+        /// Limits how often jobs start. Each job, and each attempt, takes its slot and then one
+        /// token, whatever its weight. Tokens go first in, first out.
+        pub const fn rate(mut self, quota: Quota) -> Self {
+            self.timed.rate = Some(quota);
+            self.retimed()
+        }
+    }
+
+    const_fn! {
+        /// Made here and not in `build`, which cannot branch on the clock's type in a `const fn`.
+        /// The old value has allocated nothing, so to forget it leaks nothing.
+        pub(super) const fn retimed(mut self) -> Self {
+            self.timing = ManuallyDrop::new(Maybe::present(Timing::new(self.timed)));
+            self
+        }
+    }
+}
+
+impl<C: PoolClock> PoolBuilder<C> {
+    /// Sheds load: while `max` jobs are queued, one that cannot start at once gets
+    /// [`QueueFull`](super::PoolError::QueueFull), whatever its priority. With 0, nothing waits.
+    /// By default there is no bound.
+    ///
+    /// A waiting map takes one place, and gets it even when the queue is full.
+    pub const fn max_queued(mut self, max: usize) -> Self {
+        self.max_queued = max;
+        self
+    }
+
+    /// Serves the priorities in proportion, not strictly, so that urgent work cannot starve a batch.
+    ///
+    /// With `shares(8, 4, 1)` and jobs queued at every priority, high ones get 8 parts in 13 of the
+    /// weight that starts. A priority with nothing queued leaves its part to the others, and saves
+    /// nothing up.
+    ///
+    /// # Panics
+    ///
+    /// If a share is 0.
+    #[track_caller]
+    pub const fn shares(mut self, high: u16, normal: u16, low: u16) -> Self {
+        const MAX: usize = u16::MAX as usize;
+        bounds::check("the high priority's share", high as usize, 1, MAX);
+        bounds::check("the normal priority's share", normal as usize, 1, MAX);
+        bounds::check("the low priority's share", low as usize, 1, MAX);
+        self.shares = Shares::new(high, normal, low);
+        self
+    }
+
+    const_fn! {
+        /// Makes the pool.
+        pub const fn build(self) -> Pool<C> {
+            let rules = PoolRules::new(self.limit, self.max_queued);
+            Pool {
+                queue: Queue::with_rules(self.limit, rules, Ledger::new(self.shares)),
+                tally: Tally::new(),
+                drains: Drains::new(),
+                clock: ManuallyDrop::into_inner(self.clock),
+                timing: ManuallyDrop::into_inner(self.timing),
+            }
+        }
+    }
+}
+
+impl<C: PoolClock> fmt::Debug for PoolBuilder<C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PoolBuilder")
+            .field("limit", &self.limit)
+            .field("max_queued", &self.max_queued)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,130 @@
+//! Waiting for a pool to be idle.
+//!
+//! A drain announces itself and then reads the tally; a job ends in the tally and then looks for
+//! drains. That is a store-load handshake, so both sides are SeqCst and at least one sees the other.
+//! The event, which locks and allocates, is touched only while somebody waits.
+
+use core::{
+    fmt,
+    pin::Pin,
+    task::{Context, Poll, ready},
+};
+
+use event_listener::{Event, EventListener};
+
+use super::{Pool, PoolClock, PoolHandle, tally::Tally};
+use crate::sync::{self, AtomicUsize, Ordering, const_fn};
+
+pub(super) struct Drains {
+    waiting: AtomicUsize,
+    idle: Event,
+}
+
+impl Drains {
+    const_fn! {
+        pub(super) const fn new() -> Self {
+            Self { waiting: AtomicUsize::new(0), idle: Event::new() }
+        }
+    }
+
+    #[inline]
+    pub(super) fn job_ended(&self, tally: &Tally) {
+        sync::between_seq_cst_accesses();
+        if self.waiting.load(Ordering::SeqCst) != 0 {
+            self.wake_if_idle(tally);
+        }
+    }
+
+    #[cold]
+    fn wake_if_idle(&self, tally: &Tally) {
+        if tally.is_idle() {
+            self.idle.notify(usize::MAX);
+        }
+    }
+}
+
+impl<C: PoolClock> Pool<C> {
+    /// Waits until no accepted job is left: unpolled, queued, running, between retries or holding
+    /// a [`Slot`](super::Slot). [`close`](Self::close) the pool first, or new jobs can keep it
+    /// waiting.
+    ///
+    /// Jobs are not polled by the pool, so they must be running elsewhere. A drain allocates and
+    /// takes a lock, as does the job whose end wakes it. Dropping it changes nothing.
+    ///
+    /// ```
+    /// # smol::block_on(async {
+    /// let pool = permit_pool::Pool::new(2).shared();
+    /// for _ in 0..5 {
+    ///     smol::spawn(pool.spawn_limited(async {})).detach();
+    /// }
+    /// pool.close();
+    /// pool.drain().await;
+    /// assert_eq!(pool.stats().completed, 5);
+    /// # });
+    /// ```
+    pub fn drain(&self) -> Drain<&Self> {
+        Drain::new(self)
+    }
+}
+
+/// The future of [`Pool::drain`].
+#[must_use = "nothing is waited for until this is awaited"]
+pub struct Drain<P: PoolHandle> {
+    pool: P,
+    announced: bool,
+    listener: Option<EventListener>,
+}
+
+impl<P: PoolHandle> Drain<P> {
+    pub(super) fn new(pool: P) -> Self {
+        Self {
+            pool,
+            announced: false,
+            listener: None,
+        }
+    }
+
+    fn withdraw(&mut self) {
+        self.listener = None;
+        if core::mem::take(&mut self.announced) {
+            // Relaxed: at worst a job notifies nobody.
+            let drains = &self.pool.pool().drains;
+            drains.waiting.fetch_sub(1, Ordering::Relaxed);
+        }
+    }
+}
+
+impl<P: PoolHandle> Future for Drain<P> {
+    type Output = ();
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+        let this = self.get_mut();
+        let Pool { tally, drains, .. } = this.pool.pool();
+        while !tally.is_idle() {
+            if let Some(listener) = &mut this.listener {
+                ready!(Pin::new(listener).poll(cx));
+                this.listener = None;
+            } else {
+                this.listener = Some(drains.idle.listen());
+                if !core::mem::replace(&mut this.announced, true) {
+                    drains.waiting.fetch_add(1, Ordering::SeqCst);
+                    sync::between_seq_cst_accesses();
+                }
+            }
+        }
+        this.withdraw();
+        Poll::Ready(())
+    }
+}
+
+impl<P: PoolHandle> Drop for Drain<P> {
+    fn drop(&mut self) {
+        self.withdraw();
+    }
+}
+
+impl<P: PoolHandle> fmt::Debug for Drain<P> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Drain").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,189 @@
+//! One job from acceptance to its end. `spawn_limited`, `Slot::run` and `retry` are thin wrappers.
+
+use core::{
+    fmt,
+    pin::Pin,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use pin_project_lite::pin_project;
+
+use super::{
+    Job, PoolError, PoolHandle, Watch,
+    admission::{Admission, Applicant},
+    attempt::Attempt,
+    job::Terms,
+    tally::Fate,
+    tenancy::Tenancy,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Stage {
+    /// It came after `close`, and has yet to be told.
+    Refused,
+    Entering,
+    /// It has its slot, and has yet to be polled.
+    Entered,
+    Running,
+    BackingOff,
+    Ended,
+}
+
+/// What follows an attempt.
+pub(super) enum Next {
+    End,
+    RetryAt(Duration),
+}
+
+/// Supplies a job's attempts.
+pub(super) trait Plan<F: Future> {
+    /// The future of an attempt that does not have one yet.
+    fn make(&mut self) -> Option<F>;
+    fn after(&mut self, result: &Result<F::Output, PoolError>) -> Next;
+}
+
+/// One attempt, whose future was there from the start.
+pub(super) struct Once;
+
+impl<F: Future> Plan<F> for Once {
+    #[inline]
+    fn make(&mut self) -> Option<F> {
+        None
+    }
+
+    #[inline]
+    fn after(&mut self, _: &Result<F::Output, PoolError>) -> Next {
+        Next::End
+    }
+}
+
+pin_project! {
+    pub(super) struct Errand<P: PoolHandle, F, X, W> {
+        // Before `attempt`, so that a dropped job leaves the queue before it is counted out.
+        #[pin]
+        admission: Admission<P>,
+        #[pin]
+        attempt: Attempt<P, F>,
+        #[pin]
+        signal: X,
+        watch: W,
+        terms: Terms<P::Clock>,
+        stage: Stage,
+    }
+}
+
+impl<P: PoolHandle, F, X, W> Errand<P, F, X, W> {
+    #[inline]
+    pub(super) fn accept(job: Job<P, X, W>, future: Option<F>) -> Self {
+        let mut tenancy = Tenancy::new(job.handle);
+        let stage = match tenancy.accept() {
+            Ok(()) => Stage::Entering,
+            Err(_) => Stage::Refused,
+        };
+        Self {
+            admission: Admission::new(),
+            attempt: Attempt::new(tenancy, future),
+            signal: job.signal,
+            watch: job.watch,
+            terms: job.terms,
+            stage,
+        }
+    }
+
+    /// For a job whose `tenancy` holds its slot already.
+    #[inline]
+    pub(super) fn entered(
+        tenancy: Tenancy<P>,
+        terms: Terms<P::Clock>,
+        future: F,
+        signal: X,
+        watch: W,
+    ) -> Self {
+        Self {
+            admission: Admission::new(),
+            attempt: Attempt::new(tenancy, Some(future)),
+            signal,
+            watch,
+            terms,
+            stage: Stage::Entered,
+        }
+    }
+
+    pub(super) fn has_ended(&self) -> bool {
+        self.stage == Stage::Ended
+    }
+
+    #[inline]
+    fn end(self: Pin<&mut Self>, fate: Fate) {
+        let this = self.project();
+        *this.stage = Stage::Ended;
+        let _last = scopeguard::guard(this.attempt, |attempt| attempt.end(fate));
+        this.admission.step_aside();
+    }
+
+    pub(super) fn describe(&self, name: &str, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct(name)
+            .field("weight", &self.terms.weight)
+            .field("stage", &self.stage)
+            .finish_non_exhaustive()
+    }
+}
+
+impl<P: PoolHandle, F: Future, X: Future, W: Watch<F::Output>> Errand<P, F, X, W> {
+    #[inline]
+    pub(super) fn poll(
+        self: Pin<&mut Self>,
+        plan: &mut impl Plan<F>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<F::Output, PoolError>> {
+        // An executor may keep a future that has panicked, so the slot cannot wait for the drop.
+        let mut on_panic = scopeguard::guard(self, |this| this.end(Fate::Cancelled));
+        let progress = on_panic.as_mut().advance(plan, cx);
+        let this = scopeguard::ScopeGuard::into_inner(on_panic);
+        let result = ready!(progress);
+        this.end(Fate::of(&result));
+        Poll::Ready(result)
+    }
+
+    #[inline]
+    fn advance(
+        self: Pin<&mut Self>,
+        plan: &mut impl Plan<F>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<F::Output, PoolError>> {
+        let mut this = self.project();
+        match *this.stage {
+            Stage::Ended => panic!("a job was polled after it had ended"),
+            Stage::Refused => return Poll::Ready(Err(PoolError::Closed)),
+            _ if this.signal.poll(cx).is_ready() => return Poll::Ready(Err(PoolError::Cancelled)),
+            _ => {}
+        }
+        if *this.stage == Stage::BackingOff {
+            ready!(this.attempt.as_mut().poll_alarm(cx));
+            *this.stage = Stage::Entering;
+        }
+        if *this.stage == Stage::Entering {
+            let tenancy = this.attempt.as_mut().tenancy_mut();
+            ready!(this.admission.poll(tenancy, this.terms, Applicant::Job, cx))?;
+        }
+        if *this.stage != Stage::Running {
+            this.attempt.as_mut().start_timeout(this.terms.timeout());
+            if let Some(future) = plan.make() {
+                this.attempt.as_mut().set_future(future);
+            }
+            *this.stage = Stage::Running;
+        }
+        let result = ready!(this.attempt.as_mut().poll(this.watch, cx));
+        let Next::RetryAt(due) = plan.after(&result) else {
+            return Poll::Ready(result);
+        };
+        *this.stage = Stage::BackingOff;
+        this.attempt.as_mut().start_backoff(due);
+        if this.attempt.poll_alarm(cx).is_ready() {
+            // Yield even so, or instant failures with no delay would hold the thread.
+            cx.waker().wake_by_ref();
+        }
+        Poll::Pending
+    }
+}

@@ -1,0 +1,160 @@
+//! What a pool with a clock learns from its jobs' times: latency figures and an adaptive limit.
+
+use core::time::Duration;
+
+use super::{Pool, PoolBuilder, PoolClock};
+use crate::{
+    clock::Timer,
+    policy::{
+        Adaptive, Controller, Latency, LatencyCheckpoint, LatencyHistograms, Outcome, Sample,
+    },
+    sync::{TryLock, const_fn},
+};
+
+pub(super) struct Health {
+    latency: Option<Lender>,
+    /// Made at the first use, so that the builder stays `const`.
+    #[cfg(feature = "std")]
+    own_histograms: std::sync::OnceLock<std::boxed::Box<LatencyHistograms>>,
+    adaptive: Option<Adaptive>,
+    controller: TryLock<Controller>,
+}
+
+/// Who provides the room for latency figures.
+#[derive(Clone, Copy)]
+pub(super) enum Lender {
+    Caller(&'static LatencyHistograms),
+    #[cfg(feature = "std")]
+    Heap,
+}
+
+impl Health {
+    const_fn! {
+        pub(super) const fn new(latency: Option<Lender>, adaptive: Option<Adaptive>) -> Self {
+            Self {
+                latency,
+                #[cfg(feature = "std")]
+                own_histograms: std::sync::OnceLock::new(),
+                adaptive,
+                controller: TryLock::new(Controller::new()),
+            }
+        }
+    }
+
+    /// Whether jobs should read the clock and call the hooks below.
+    #[inline]
+    pub(super) fn is_watching(&self) -> bool {
+        self.latency.is_some() || self.adaptive.is_some()
+    }
+
+    fn histograms(&self) -> Option<&LatencyHistograms> {
+        Some(match self.latency? {
+            Lender::Caller(lent) => lent,
+            #[cfg(feature = "std")]
+            Lender::Heap => self.own_histograms.get_or_init(Default::default),
+        })
+    }
+
+    /// An attempt starts, `queued` after it first asked.
+    pub(super) fn started(&self, queued: Duration) {
+        if let Some(histograms) = self.histograms() {
+            histograms.queued.record(queued);
+        }
+    }
+
+    /// An attempt is about to give up its slot. It has no outcome if it was dropped or cancelled.
+    pub(super) fn ended<C: PoolClock>(
+        &self,
+        pool: &Pool<C>,
+        started: Duration,
+        weight: u32,
+        outcome: Option<Outcome>,
+    ) {
+        let ended = pool.now();
+        if let Some(histograms) = self.histograms() {
+            histograms.running.record(ended.saturating_sub(started));
+        }
+        let (Some(adaptive), Some(outcome)) = (&self.adaptive, outcome) else {
+            return;
+        };
+        // A job that finds the controller busy does not wait. The rules work on many samples, and
+        // do not miss one.
+        let change = self.controller.try_with(|controller| {
+            let limit = pool.limit();
+            let (in_use, _) = pool.queue.rules().load(limit, pool.queue.balance());
+            let job = Sample {
+                outcome,
+                started,
+                ended,
+                weight: weight as usize,
+                in_use,
+            };
+            (limit, adaptive.next_limit(controller, limit, &job))
+        });
+        if let Some((old, new)) = change {
+            // It fails if somebody else has just set the limit, and then theirs stands.
+            pool.replace_limit(old, new, "adaptive");
+        }
+    }
+}
+
+impl<C: Timer> PoolBuilder<C> {
+    const_fn! {
+        /// Lets the pool move its own limit, starting from the one that it was given. A job
+        /// without an [`outcome`](super::Job::outcome) counts as a success unless it times out.
+        ///
+        /// # Panics
+        ///
+        /// If the pool's limit is outside the rule's range.
+        #[track_caller]
+        pub const fn adaptive(mut self, rule: Adaptive) -> Self {
+            rule.check_start(self.limit);
+            self.timed.adaptive = Some(rule);
+            self.retimed()
+        }
+    }
+
+    const_fn! {
+        /// Measures how long jobs wait and run, for [`Pool::latency`]. That costs each job two
+        /// readings of the clock, and the pool one allocation.
+        #[cfg(feature = "std")]
+        pub const fn latency(mut self) -> Self {
+            self.timed.latency = Some(Lender::Heap);
+            self.retimed()
+        }
+    }
+
+    const_fn! {
+        /// Measures how long jobs wait and run, for [`Pool::latency`], with no allocator.
+        pub const fn latency_in(mut self, histograms: &'static LatencyHistograms) -> Self {
+            self.timed.latency = Some(Lender::Caller(histograms));
+            self.retimed()
+        }
+    }
+}
+
+impl<C: Timer> Pool<C> {
+    /// How long all jobs so far waited and ran, or `None` if the builder did not ask for that.
+    ///
+    /// ```
+    /// use permit_pool::{LatencyCheckpoint, Pool, clock::AsyncIoClock};
+    ///
+    /// let pool = Pool::builder(8).clock(AsyncIoClock::new()).latency().build();
+    /// let mut checkpoint = LatencyCheckpoint::new();
+    /// for jobs in 1..=3 {
+    ///     smol::block_on(pool.spawn_limited(async {}))?;
+    ///     assert_eq!(pool.latency().unwrap().running.count, jobs);
+    ///     assert_eq!(pool.latency_since(&mut checkpoint).unwrap().running.count, 1);
+    /// }
+    /// # Ok::<(), permit_pool::PoolError>(())
+    /// ```
+    pub fn latency(&self) -> Option<Latency> {
+        Some(self.timing.get()?.health.histograms()?.total())
+    }
+
+    /// Like [`latency`](Self::latency), for the interval since `checkpoint` was last passed in. Each
+    /// reader keeps its own, so readers do not disturb each other.
+    pub fn latency_since(&self, checkpoint: &mut LatencyCheckpoint) -> Option<Latency> {
+        Some(self.timing.get()?.health.histograms()?.since(checkpoint))
+    }
+}

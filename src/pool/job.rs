@@ -1,0 +1,220 @@
+//! A job's options.
+
+use core::{fmt, time::Duration};
+
+use super::{NoSignal, PoolClock, PoolHandle, Unwatched, Watchable, Watched, timing::IfTimed};
+use crate::{clock::Timer, policy::Outcome, queue::Priority};
+
+/// The options that are plain values.
+pub(crate) struct Terms<C: PoolClock> {
+    /// Never 0.
+    pub(crate) weight: u32,
+    pub(super) priority: Priority,
+    timeouts: IfTimed<C, Timeouts>,
+}
+
+#[derive(Clone, Copy)]
+struct Timeouts {
+    queue: Duration,
+    run: Duration,
+}
+
+impl<C: PoolClock> Terms<C> {
+    #[inline]
+    pub(crate) fn set_weight(&mut self, weight: u32) {
+        self.weight = weight.max(1);
+    }
+
+    #[inline]
+    pub(super) fn queue_timeout(&self) -> Duration {
+        self.timeouts.get().map_or(Duration::MAX, |t| t.queue)
+    }
+
+    #[inline]
+    pub(crate) fn timeout(&self) -> Duration {
+        self.timeouts.get().map_or(Duration::MAX, |t| t.run)
+    }
+}
+
+impl<C: PoolClock> Clone for Terms<C> {
+    fn clone(&self) -> Self {
+        let timeouts = self.timeouts.clone();
+        Self { timeouts, ..*self }
+    }
+}
+
+/// Options for a job, from [`Pool::job`](super::Pool::job), followed by a way into the pool.
+///
+/// With [`map`](Self::map) and [`retry`](Self::retry) the options apply to each job and each
+/// attempt. Nothing is accepted, and dropping it does nothing, until one of those ways is taken.
+///
+/// ```
+/// use permit_pool::{Pool, Priority};
+///
+/// # smol::block_on(async {
+/// let pool = Pool::new(8);
+/// let urgent = pool.job().weight(3).priority(Priority::High);
+/// assert_eq!(urgent.spawn_limited(async { "sent" }).await, Ok("sent"));
+/// # });
+/// ```
+#[derive(Clone)]
+#[must_use = "these are only options; follow them with `spawn_limited`, `reserve`, `map` or `retry`"]
+pub struct Job<P: PoolHandle, X = NoSignal, W = Unwatched> {
+    pub(crate) handle: P,
+    pub(crate) terms: Terms<P::Clock>,
+    pub(crate) signal: X,
+    pub(crate) watch: W,
+}
+
+impl<P: PoolHandle> Job<P> {
+    #[inline]
+    pub(super) fn new(handle: P) -> Self {
+        let never = || Timeouts {
+            queue: Duration::MAX,
+            run: Duration::MAX,
+        };
+        Self {
+            handle,
+            terms: Terms {
+                weight: 1,
+                priority: Priority::Normal,
+                timeouts: IfTimed::<P::Clock, _>::new(never),
+            },
+            signal: NoSignal,
+            watch: Unwatched,
+        }
+    }
+}
+
+impl<P: PoolHandle, W> Job<P, NoSignal, W> {
+    /// Ends the job with [`Cancelled`](super::PoolError::Cancelled) when `signal` finishes: a queued
+    /// job leaves the queue, and a running one is dropped. A signal that is ready at once wins, and
+    /// the job never starts.
+    ///
+    /// One signal covers all of a map, or of a job's retries. With `reserve` it covers the wait
+    /// alone, since the slot is then the caller's.
+    ///
+    /// ```
+    /// use permit_pool::{Pool, PoolError};
+    /// use tokio_util::sync::CancellationToken;
+    ///
+    /// # smol::block_on(async {
+    /// let pool = Pool::new(1);
+    /// let token = CancellationToken::new();
+    /// let job = pool.job().cancel_on(token.cancelled()).spawn_limited(async { 1 });
+    /// token.cancel();
+    /// assert_eq!(job.await, Err(PoolError::Cancelled));
+    ///
+    /// // Any future will do: here, a channel that closes.
+    /// let (stop, stopped) = smol::channel::bounded::<()>(1);
+    /// let job = pool.job().cancel_on(stopped.recv()).spawn_limited(async { 2 });
+    /// drop(stop);
+    /// assert_eq!(job.await, Err(PoolError::Cancelled));
+    /// # });
+    /// ```
+    #[inline]
+    pub fn cancel_on<X: IntoFuture>(self, signal: X) -> Job<P, X::IntoFuture, W> {
+        Job {
+            handle: self.handle,
+            terms: self.terms,
+            signal: signal.into_future(),
+            watch: self.watch,
+        }
+    }
+}
+
+impl<P: PoolHandle, X, W> Job<P, X, W> {
+    /// How much of the limit the job takes. The default is 1, and 0 counts as 1, so that a limit
+    /// always bounds the number of jobs.
+    ///
+    /// A job that is heavier than the limit, now or while it is queued, gets
+    /// [`TooHeavy`](super::PoolError::TooHeavy).
+    #[inline]
+    pub fn weight(mut self, weight: u32) -> Self {
+        self.terms.set_weight(weight);
+        self
+    }
+
+    /// How urgent the job is. It decides the order of slots, and not of a rate's tokens.
+    #[inline]
+    pub fn priority(mut self, priority: Priority) -> Self {
+        self.terms.priority = priority;
+        self
+    }
+
+    /// Fails with [`QueueTimeout`](super::PoolError::QueueTimeout) unless the job has its slot, and
+    /// its token if the pool has a rate, within `timeout` of its first poll. `Duration::MAX` is never.
+    #[inline]
+    pub fn queue_timeout(mut self, timeout: Duration) -> Self
+    where
+        P::Clock: Timer,
+    {
+        if let Some(timeouts) = self.terms.timeouts.get_mut() {
+            timeouts.queue = timeout;
+        }
+        self
+    }
+
+    /// Drops the job and fails with [`Timeout`](super::PoolError::Timeout) once it has run for
+    /// `timeout`. Time in the queue does not count. `Duration::MAX` is never.
+    ///
+    /// ```
+    /// use std::{future::pending, time::Duration};
+    ///
+    /// use permit_pool::{Pool, PoolError, clock::AsyncIoClock};
+    ///
+    /// let pool = Pool::builder(8).clock(AsyncIoClock::new()).build();
+    /// let job = pool.job().timeout(Duration::from_millis(1)).spawn_limited(pending::<()>());
+    /// assert_eq!(smol::block_on(job), Err(PoolError::Timeout));
+    /// ```
+    #[inline]
+    pub fn timeout(mut self, timeout: Duration) -> Job<P, X, Watched<W::Reader>>
+    where
+        P::Clock: Timer,
+        W: Watchable,
+    {
+        if let Some(timeouts) = self.terms.timeouts.get_mut() {
+            timeouts.run = timeout;
+        }
+        self.map_watch(W::watched)
+    }
+
+    /// Says how to read the job's output, for the error rate in [`Stats`](super::Stats) and for an
+    /// adaptive limit. A job that times out is an [`Outcome::Overload`].
+    ///
+    /// ```
+    /// use permit_pool::{Outcome, Pool};
+    ///
+    /// let pool = Pool::new(8);
+    /// let job = pool.job().outcome(|status: &u16| match status {
+    ///     429 | 503 => Outcome::Overload,
+    ///     400.. => Outcome::Failure,
+    ///     _ => Outcome::Success,
+    /// });
+    /// assert_eq!(smol::block_on(job.spawn_limited(async { 503 })), Ok(503));
+    /// assert_eq!(pool.stats().overloaded, 1);
+    /// ```
+    #[inline]
+    pub fn outcome<T, J: Fn(&T) -> Outcome>(self, read: J) -> Job<P, X, Watched<J>> {
+        self.map_watch(|_| Watched(read))
+    }
+
+    #[inline]
+    fn map_watch<V>(self, change: impl FnOnce(W) -> V) -> Job<P, X, V> {
+        Job {
+            handle: self.handle,
+            terms: self.terms,
+            signal: self.signal,
+            watch: change(self.watch),
+        }
+    }
+}
+
+impl<P: PoolHandle, X, W> fmt::Debug for Job<P, X, W> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Job")
+            .field("weight", &self.terms.weight)
+            .field("priority", &self.terms.priority)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,60 @@
+use core::{
+    fmt,
+    pin::Pin,
+    task::{Context, Poll},
+};
+
+use futures_core::FusedFuture;
+use pin_project_lite::pin_project;
+
+use super::{
+    Job, NoSignal, PoolError, PoolHandle, Unwatched, Watch,
+    errand::{Errand, Once},
+};
+
+impl<P: PoolHandle, X: Future, W> Job<P, X, W> {
+    /// [`Pool::spawn_limited`](super::Pool::spawn_limited), with these options.
+    #[inline]
+    pub fn spawn_limited<F>(self, future: F) -> Limited<P, F, X, W>
+    where
+        F: Future,
+        W: Watch<F::Output>,
+    {
+        let errand = Errand::accept(self, Some(future));
+        Limited { errand }
+    }
+}
+
+pin_project! {
+    /// The future of [`Pool::spawn_limited`](super::Pool::spawn_limited). It holds the job's
+    /// future once, unboxed.
+    ///
+    /// Dropping it cancels the job: it leaves the queue, or its future is dropped and its slot is
+    /// given back.
+    #[must_use = "`spawn_limited` starts nothing by itself: `.await` this, or pass it to your runtime's `spawn`"]
+    pub struct Limited<P: PoolHandle, F, X = NoSignal, W = Unwatched> {
+        #[pin]
+        pub(super) errand: Errand<P, F, X, W>,
+    }
+}
+
+impl<P: PoolHandle, F: Future, X: Future, W: Watch<F::Output>> Future for Limited<P, F, X, W> {
+    type Output = Result<F::Output, PoolError>;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        self.project().errand.poll(&mut Once, cx)
+    }
+}
+
+impl<P: PoolHandle, F: Future, X: Future, W: Watch<F::Output>> FusedFuture for Limited<P, F, X, W> {
+    fn is_terminated(&self) -> bool {
+        self.errand.has_ended()
+    }
+}
+
+impl<P: PoolHandle, F, X, W> fmt::Debug for Limited<P, F, X, W> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.errand.describe("Limited", f)
+    }
+}

@@ -1,0 +1,242 @@
+//! [`Pool`]: jobs, their options and their counts, directly on the queue.
+//!
+//! A job is accepted into a `Tenancy`, gets its slot from an `Admission`, and runs as an `Attempt`.
+//! An `Errand` strings those together for one job, and a map does so for many.
+
+mod admission;
+mod attempt;
+mod builder;
+#[cfg_attr(not(feature = "alloc"), path = "no_drain.rs")]
+mod drain;
+mod errand;
+mod error;
+#[cfg_attr(not(feature = "tracing"), path = "no_events.rs")]
+mod events;
+mod handle;
+mod health;
+mod job;
+mod limited;
+mod reserve;
+mod retrying;
+mod rules;
+#[cfg(all(feature = "alloc", target_has_atomic = "ptr"))]
+mod shared;
+mod shares;
+mod slot;
+mod stats;
+mod steering;
+mod tally;
+mod tenancy;
+mod timing;
+mod watch;
+
+use core::{fmt, time::Duration};
+
+pub(crate) use admission::{Admission, Applicant};
+pub(crate) use attempt::Attempt;
+pub use builder::PoolBuilder;
+#[cfg(feature = "alloc")]
+pub use drain::Drain;
+pub use error::PoolError;
+pub use handle::PoolHandle;
+pub use job::Job;
+pub(crate) use job::Terms;
+pub use limited::Limited;
+pub use reserve::Reserve;
+pub use retrying::Retrying;
+#[cfg(all(feature = "alloc", target_has_atomic = "ptr"))]
+pub use shared::SharedPool;
+pub use slot::{Run, Slot};
+pub use stats::Stats;
+pub(crate) use tally::Fate;
+pub(crate) use tenancy::Tenancy;
+pub use timing::{NoClock, PoolClock};
+pub use watch::{AnyOutput, NoSignal, Unwatched, Watch, Watchable, Watched};
+
+use crate::{
+    bounds,
+    clock::Timer,
+    policy::{Retry, RetryWhen},
+    queue::{self, Queue},
+    rate::Throttle,
+    sync::const_fn,
+};
+use drain::Drains;
+use rules::PoolRules;
+use tally::Tally;
+use timing::{AsTimer, IfTimed, Timing};
+
+/// Limits how many jobs run at once, and with a clock, how often they start.
+///
+/// A pool has no threads or tasks. It wraps futures, and whoever awaits them runs them, under any
+/// executor. Jobs start first in, first out within a [priority](Job::priority).
+///
+/// ```
+/// use permit_pool::Pool;
+///
+/// static POOL: Pool = Pool::new(8);
+///
+/// # smol::block_on(async {
+/// let answer = POOL.spawn_limited(async { 6 * 7 }).await?;
+/// assert_eq!(answer, 42);
+/// # Ok::<(), permit_pool::PoolError>(()) }).unwrap();
+/// ```
+///
+/// A job that awaits another job of the same pool can deadlock, once every slot is held by one
+/// that is doing so. Use two pools, or give the inner job a [`queue_timeout`](Job::queue_timeout).
+pub struct Pool<C: PoolClock = NoClock> {
+    queue: Queue<PoolRules>,
+    tally: Tally,
+    drains: Drains,
+    clock: C,
+    timing: IfTimed<C, Timing>,
+}
+
+impl Pool {
+    /// The largest limit: `usize::MAX >> 3`. A large limit costs no memory.
+    pub const MAX_LIMIT: usize = queue::MAX_PERMITS;
+
+    const_fn! {
+        /// Makes a pool that runs up to `limit` jobs at once. It does not allocate.
+        ///
+        /// # Panics
+        ///
+        /// If `limit` is 0 or above [`MAX_LIMIT`](Self::MAX_LIMIT).
+        #[track_caller]
+        pub const fn new(limit: usize) -> Self {
+            Self::builder(limit).build()
+        }
+    }
+
+    /// Starts on a pool with a queue bound, shares, a clock or a rate.
+    ///
+    /// # Panics
+    ///
+    /// As [`new`](Self::new) does.
+    #[track_caller]
+    pub const fn builder(limit: usize) -> PoolBuilder {
+        PoolBuilder::new(limit)
+    }
+
+    #[track_caller]
+    const fn check_limit(limit: usize) {
+        bounds::check("a pool's limit", limit, 1, Self::MAX_LIMIT);
+    }
+}
+
+impl<C: PoolClock> Pool<C> {
+    /// Starts on a job with options, such as a weight, a priority or a timeout.
+    #[inline]
+    pub fn job(&self) -> Job<&Self> {
+        Job::new(self)
+    }
+
+    /// Wraps `future` so that it runs only while it has a slot. Await the result, or pass it to a
+    /// runtime's `spawn`: for that the pool must be a `static` or [`shared`](Self::shared).
+    ///
+    /// The job is accepted by this call, and takes its place in the queue when first polled. It
+    /// gives its slot back the moment it finishes, panics or is dropped.
+    #[inline]
+    pub fn spawn_limited<F: Future>(&self, future: F) -> Limited<&Self, F> {
+        self.job().spawn_limited(future)
+    }
+
+    /// Waits for a slot first, so that a producer is held back before it spawns anything.
+    ///
+    /// ```
+    /// # smol::block_on(async {
+    /// let pool = permit_pool::Pool::new(8).shared();
+    /// for n in 0..100 {
+    ///     let slot = pool.reserve().await?;
+    ///     smol::spawn(slot.run(async move { n * n })).detach();
+    /// }
+    /// pool.drain().await;
+    /// # Ok::<(), permit_pool::PoolError>(()) }).unwrap();
+    /// ```
+    #[inline]
+    pub fn reserve(&self) -> Reserve<&Self> {
+        self.job().reserve()
+    }
+
+    /// Takes a slot if a job could start at once, and else fails with
+    /// [`QueueFull`](PoolError::QueueFull).
+    #[inline]
+    pub fn try_reserve(&self) -> Result<Slot<&Self>, PoolError> {
+        self.job().try_reserve()
+    }
+
+    /// Runs the futures that `make` returns until one succeeds or `retry` gives up, and returns the
+    /// last one's output. Use it only for work that is safe to do twice.
+    ///
+    /// Each attempt goes through the queue and the rate again, and no slot is held in between. An
+    /// attempt that [times out](Job::timeout) is retried, and any other [`PoolError`] ends the job.
+    /// It is all one job to [`close`](Self::close), `drain` and [`stats`](Self::stats).
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// use permit_pool::{Backoff, Pool, Retry, clock::AsyncIoClock};
+    ///
+    /// let pool = Pool::builder(8).clock(AsyncIoClock::new()).build();
+    /// let retry = Retry::new(Backoff::exponential(Duration::from_millis(1))).attempts(5);
+    /// let mut replies = [Err("busy"), Err("busy"), Ok("page")].into_iter();
+    /// let job = pool.retry(retry, || std::future::ready(replies.next().unwrap()));
+    /// assert_eq!(smol::block_on(job), Ok(Ok("page")));
+    /// ```
+    pub fn retry<V, M, F, T, E>(&self, retry: Retry<V>, make: M) -> Retrying<&Self, M, F, V>
+    where
+        C: Timer,
+        M: FnMut() -> F,
+        F: Future<Output = Result<T, E>>,
+        V: RetryWhen<E>,
+    {
+        self.job().retry(retry, make)
+    }
+
+    pub(crate) fn now(&self) -> Duration {
+        self.clock.time()
+    }
+
+    #[inline]
+    fn timer(&self) -> AsTimer<'_, C> {
+        AsTimer(&self.clock)
+    }
+
+    /// Changes each time that the pool is cleared.
+    #[inline]
+    pub(crate) fn epoch(&self) -> u32 {
+        self.queue.rules().epoch()
+    }
+
+    #[inline]
+    fn rate(&self) -> Option<&Throttle> {
+        self.timing.get()?.rate.as_ref()
+    }
+
+    #[inline]
+    fn is_watching(&self) -> bool {
+        self.timing
+            .get()
+            .is_some_and(|timing| timing.health.is_watching())
+    }
+
+    fn check_weight(&self, weight: u32) -> Result<(), PoolError> {
+        match self.limit() {
+            limit if weight as usize > limit => Err(PoolError::TooHeavy { weight, limit }),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl<C: PoolClock> fmt::Debug for Pool<C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let stats = self.stats();
+        f.debug_struct("Pool")
+            .field("limit", &stats.limit)
+            .field("running", &stats.running)
+            .field("queued", &stats.queued)
+            .field("paused", &self.is_paused())
+            .field("closed", &self.is_closed())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,14 @@
+//! Stands in for `drain.rs` where there is no allocator, and so nobody can be waiting.
+
+use super::tally::Tally;
+
+pub(super) struct Drains;
+
+impl Drains {
+    pub(super) const fn new() -> Self {
+        Self
+    }
+
+    #[inline]
+    pub(super) fn job_ended(&self, _: &Tally) {}
+}

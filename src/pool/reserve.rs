@@ -1,0 +1,114 @@
+//! Waiting for a slot first, and deciding what to run in it after.
+
+use core::{
+    fmt,
+    pin::{Pin, pin},
+    task::{Context, Poll, ready},
+};
+
+use futures_core::FusedFuture;
+use pin_project_lite::pin_project;
+
+use super::{
+    Job, NoSignal, PoolError, PoolHandle, Slot, Unwatched,
+    admission::{Admission, Applicant},
+    slot::Booking,
+    tally::Fate,
+    tenancy::Tenancy,
+};
+
+impl<P: PoolHandle, X: Future, W> Job<P, X, W> {
+    /// [`Pool::reserve`](super::Pool::reserve), with these options.
+    #[inline]
+    pub fn reserve(self) -> Reserve<P, X, W> {
+        let (booking, signal) = self.book();
+        Reserve {
+            admission: Admission::new(),
+            booking: Some(booking),
+            signal,
+        }
+    }
+
+    #[inline]
+    fn book(self) -> (Result<Booking<P, W>, PoolError>, X) {
+        let mut tenancy = Tenancy::new(self.handle);
+        let booking = tenancy.accept().map(|()| Booking {
+            tenancy,
+            terms: self.terms,
+            watch: self.watch,
+        });
+        (booking, self.signal)
+    }
+}
+
+impl<P: PoolHandle, W> Job<P, NoSignal, W> {
+    /// [`Pool::try_reserve`](super::Pool::try_reserve), with these options. It overtakes no queued
+    /// job, whatever its priority.
+    #[inline]
+    pub fn try_reserve(self) -> Result<Slot<P, W>, PoolError> {
+        let mut booking = self.book().0?;
+        let Booking { tenancy, terms, .. } = &mut booking;
+        if pin!(Admission::new()).try_enter(tenancy, terms.weight) {
+            return Ok(Slot::new(booking));
+        }
+        let too_heavy = tenancy.handle.pool().check_weight(terms.weight).err();
+        let error = too_heavy.unwrap_or(PoolError::QueueFull);
+        tenancy.end(Fate::Refused(error));
+        Err(error)
+    }
+}
+
+pin_project! {
+    /// The future of [`Pool::reserve`](super::Pool::reserve). Dropping it leaves the queue.
+    #[must_use = "no slot is reserved until this is awaited"]
+    pub struct Reserve<P: PoolHandle, X = NoSignal, W = Unwatched> {
+        #[pin]
+        admission: Admission<P>,
+        booking: Option<Result<Booking<P, W>, PoolError>>,
+        #[pin]
+        signal: X,
+    }
+}
+
+impl<P: PoolHandle, X: Future, W> Future for Reserve<P, X, W> {
+    type Output = Result<Slot<P, W>, PoolError>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut this = self.project();
+        let mut entry = Ok(());
+        if let Some(Ok(Booking { tenancy, terms, .. })) = this.booking {
+            entry = if this.signal.poll(cx).is_ready() {
+                this.admission.step_aside();
+                Err(PoolError::Cancelled)
+            } else {
+                ready!(
+                    this.admission
+                        .as_mut()
+                        .poll(tenancy, terms, Applicant::Job, cx)
+                )
+            };
+            if entry.is_err() {
+                tenancy.end(Fate::of(&entry));
+            }
+        }
+        let booking = this
+            .booking
+            .take()
+            .expect("`reserve` was polled after it had finished");
+        Poll::Ready(entry.and(booking).map(Slot::new))
+    }
+}
+
+impl<P: PoolHandle, X: Future, W> FusedFuture for Reserve<P, X, W> {
+    fn is_terminated(&self) -> bool {
+        self.booking.is_none()
+    }
+}
+
+impl<P: PoolHandle, X, W> fmt::Debug for Reserve<P, X, W> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Reserve")
+            .field("waiting", &self.admission.is_waiting())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,219 @@
+//! What a pool adds to the queue: a limit, a bound, `clear` and shares.
+//!
+//! Everything here is Relaxed. A change that the owner must act on is followed by a submit, which
+//! publishes it, and the counts are exact because each change is one read-modify-write.
+
+use super::{PoolError, shares::Shares};
+use crate::{
+    queue::{Priority, Rules},
+    sync::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed, const_fn},
+};
+
+pub(crate) struct PoolRules {
+    limit: AtomicUsize,
+    /// How many times the queue has been cleared. It is only ever compared for equality.
+    epoch: AtomicU32,
+    closed: AtomicBool,
+    max_queued: usize,
+    queued: AtomicUsize,
+    /// The weight in use beyond one for each job. With it the number of running jobs follows from
+    /// the balance, and jobs of weight one need no count of their own.
+    extra_weight: AtomicUsize,
+    /// The owner's figure for the queue's demand, for `stats`.
+    posted: AtomicUsize,
+}
+
+/// Whether a waiter is still in the running, or why not.
+#[derive(Clone, Copy)]
+pub(crate) enum Standing {
+    /// An accepted job outlasts `close`. A map that waits to start its next input does not.
+    Queued {
+        epoch: u32,
+        accepted: bool,
+    },
+    Cleared,
+    Closed,
+    TooHeavy {
+        limit: u32,
+    },
+}
+
+impl Standing {
+    pub(super) fn into_error(self, weight: u32) -> PoolError {
+        match self {
+            Self::Cleared => PoolError::Cleared,
+            Self::TooHeavy { limit } => PoolError::TooHeavy {
+                weight,
+                limit: limit as usize,
+            },
+            Self::Closed | Self::Queued { .. } => PoolError::Closed,
+        }
+    }
+}
+
+pub(crate) struct Ledger {
+    shares: Shares,
+    // As read at the start of the round.
+    limit: usize,
+    epoch: u32,
+    closed: bool,
+    /// No listed waiter is heavier, so most resizes need not look at any.
+    heaviest: u32,
+}
+
+impl Ledger {
+    pub(super) const fn new(shares: Shares) -> Self {
+        Self {
+            shares,
+            limit: 0,
+            epoch: 0,
+            closed: false,
+            heaviest: 0,
+        }
+    }
+}
+
+impl PoolRules {
+    const_fn! {
+        pub(super) const fn new(limit: usize, max_queued: usize) -> Self {
+            Self {
+                limit: AtomicUsize::new(limit),
+                epoch: AtomicU32::new(0),
+                closed: AtomicBool::new(false),
+                max_queued,
+                queued: AtomicUsize::new(0),
+                extra_weight: AtomicUsize::new(0),
+                posted: AtomicUsize::new(0),
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn limit(&self) -> usize {
+        self.limit.load(Relaxed)
+    }
+
+    pub(super) fn replace_limit(&self, old: usize, new: usize) -> bool {
+        self.limit
+            .compare_exchange(old, new, Relaxed, Relaxed)
+            .is_ok()
+    }
+
+    #[inline]
+    pub(crate) fn epoch(&self) -> u32 {
+        self.epoch.load(Relaxed)
+    }
+
+    pub(super) fn clear(&self) {
+        self.epoch.fetch_add(1, Relaxed);
+    }
+
+    pub(super) fn close(&self) {
+        self.closed.store(true, Relaxed);
+    }
+
+    /// Counts a waiter in, unless the bound applies to it and has been reached.
+    pub(super) fn take_place(&self, bounded: bool) -> bool {
+        let has_room = |queued| !bounded || queued < self.max_queued;
+        self.queued
+            .fetch_update(Relaxed, Relaxed, |queued| {
+                has_room(queued).then(|| queued + 1)
+            })
+            .is_ok()
+    }
+
+    pub(super) fn queued(&self) -> usize {
+        self.queued.load(Relaxed)
+    }
+
+    #[inline]
+    pub(super) fn occupy(&self, weight: u32) {
+        if weight > 1 {
+            self.extra_weight.fetch_add(weight as usize - 1, Relaxed);
+        }
+    }
+
+    #[inline]
+    pub(super) fn vacate(&self, weight: u32) {
+        if weight > 1 {
+            self.extra_weight.fetch_sub(weight as usize - 1, Relaxed);
+        }
+    }
+
+    /// The weight in use and the number of jobs that use it.
+    pub(super) fn load(&self, limit: usize, balance: isize) -> (usize, usize) {
+        let free = balance.saturating_add_unsigned(self.posted.load(Relaxed));
+        let weight = limit.saturating_add_signed(free.saturating_neg());
+        (
+            weight,
+            weight.saturating_sub(self.extra_weight.load(Relaxed)),
+        )
+    }
+}
+
+impl Rules for PoolRules {
+    type Mark = Standing;
+    type Ledger = Ledger;
+
+    #[inline]
+    fn refresh(&self, ledger: &mut Ledger) -> bool {
+        let before = (ledger.epoch, ledger.closed);
+        ledger.limit = self.limit();
+        ledger.epoch = self.epoch();
+        ledger.closed = self.closed.load(Relaxed);
+        let stale =
+            before != (ledger.epoch, ledger.closed) || ledger.heaviest as usize > ledger.limit;
+        if stale {
+            ledger.heaviest = 0;
+        }
+        stale
+    }
+
+    #[inline]
+    fn judge(ledger: &mut Ledger, weight: u32, standing: Standing) -> Standing {
+        let Standing::Queued { epoch, accepted } = standing else {
+            return standing;
+        };
+        if epoch != ledger.epoch {
+            Standing::Cleared
+        } else if ledger.closed && !accepted {
+            Standing::Closed
+        } else if weight as usize > ledger.limit {
+            let limit = ledger.limit as u32;
+            Standing::TooHeavy { limit }
+        } else {
+            ledger.heaviest = ledger.heaviest.max(weight);
+            standing
+        }
+    }
+
+    #[inline]
+    fn is_refusal(standing: Standing) -> bool {
+        !matches!(standing, Standing::Queued { .. })
+    }
+
+    #[inline]
+    fn choose(ledger: &Ledger, has_waiter: impl Fn(Priority) -> bool) -> Option<Priority> {
+        ledger.shares.next(has_waiter)
+    }
+
+    #[inline]
+    fn granting(&self, ledger: &mut Ledger, priority: Priority, weight: u32) {
+        ledger.shares.charge(priority, weight);
+        self.occupy(weight);
+    }
+
+    fn forgoing(&self, weight: u32) {
+        self.vacate(weight);
+    }
+
+    #[inline]
+    fn leaving(&self) {
+        self.queued.fetch_sub(1, Relaxed);
+    }
+
+    #[inline]
+    fn publish(&self, posted: i64) {
+        self.posted.store(posted as usize, Relaxed);
+    }
+}

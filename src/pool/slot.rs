@@ -1,0 +1,122 @@
+//! A slot that has been reserved, and running a future in it.
+
+use core::{
+    fmt,
+    pin::Pin,
+    task::{Context, Poll},
+};
+
+use futures_core::FusedFuture;
+use pin_project_lite::pin_project;
+
+use super::{
+    Limited, NoSignal, PoolHandle, Unwatched, Watch, Watched, errand::Errand, job::Terms,
+    tally::Fate, tenancy::Tenancy,
+};
+
+/// An accepted job that has no future yet.
+pub(super) struct Booking<P: PoolHandle, W> {
+    pub(super) tenancy: Tenancy<P>,
+    pub(super) terms: Terms<P::Clock>,
+    pub(super) watch: W,
+}
+
+/// A share of a pool's limit, from [`Pool::reserve`](super::Pool::reserve): a `Slot<&Pool>` or a
+/// `Slot<SharedPool>`.
+///
+/// [`run`](Self::run) a future in it, or hold it as a guard. Dropping it gives it back, and counts
+/// as a completed job.
+#[must_use = "the slot is given back as soon as this is dropped"]
+#[clippy::has_significant_drop]
+pub struct Slot<P: PoolHandle, W = Unwatched>(Option<Booking<P, W>>);
+
+impl<P: PoolHandle, W> Slot<P, W> {
+    #[inline]
+    pub(super) fn new(booking: Booking<P, W>) -> Self {
+        Self(Some(booking))
+    }
+
+    #[inline]
+    fn into_job<F>(mut self, future: F) -> Limited<P, F, NoSignal, W> {
+        let booking = self.0.take().expect("a slot has its booking until now");
+        let errand = Errand::entered(
+            booking.tenancy,
+            booking.terms,
+            future,
+            NoSignal,
+            booking.watch,
+        );
+        Limited { errand }
+    }
+}
+
+impl<P: PoolHandle> Slot<P> {
+    /// Wraps `future`, so that the slot is given back when it finishes, panics or is dropped.
+    #[inline]
+    pub fn run<F: Future>(self, future: F) -> Run<P, F> {
+        let job = self.into_job(future);
+        Run { job }
+    }
+}
+
+impl<P: PoolHandle, J> Slot<P, Watched<J>> {
+    /// Wraps `future` under the job's [`timeout`](super::Job::timeout) and
+    /// [`outcome`](super::Job::outcome), so here the output is a `Result`.
+    #[inline]
+    pub fn run<F>(self, future: F) -> Limited<P, F, NoSignal, Watched<J>>
+    where
+        F: Future,
+        Watched<J>: Watch<F::Output>,
+    {
+        self.into_job(future)
+    }
+}
+
+impl<P: PoolHandle, W> Drop for Slot<P, W> {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(booking) = &mut self.0 {
+            booking.tenancy.end(Fate::Completed);
+        }
+    }
+}
+
+impl<P: PoolHandle, W> fmt::Debug for Slot<P, W> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let weight = self.0.as_ref().map_or(0, |booking| booking.terms.weight);
+        f.debug_struct("Slot").field("weight", &weight).finish()
+    }
+}
+
+pin_project! {
+    /// The future of [`Slot::run`]. Dropping it drops the job and gives the slot back.
+    #[must_use = "`run` starts nothing by itself: `.await` this, or pass it to your runtime's `spawn`"]
+    pub struct Run<P: PoolHandle, F> {
+        #[pin]
+        job: Limited<P, F>,
+    }
+}
+
+impl<P: PoolHandle, F: Future> Future for Run<P, F> {
+    type Output = F::Output;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
+        self.project().job.poll(cx).map(|result| match result {
+            Ok(output) => output,
+            Err(_) => unreachable!("the job has its slot, and no timeout or signal"),
+        })
+    }
+}
+
+impl<P: PoolHandle, F: Future> FusedFuture for Run<P, F> {
+    fn is_terminated(&self) -> bool {
+        self.job.is_terminated()
+    }
+}
+
+impl<P: PoolHandle, F> fmt::Debug for Run<P, F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.job.errand.describe("Run", f)
+    }
+}

@@ -1,0 +1,115 @@
+//! Changing a pool while it runs. None of these calls waits for a job.
+
+use super::{Pool, PoolClock, events};
+
+impl<C: PoolClock> Pool<C> {
+    /// The most weight that may run at once.
+    #[inline]
+    pub fn limit(&self) -> usize {
+        self.queue.rules().limit()
+    }
+
+    /// Changes the limit, from any thread.
+    ///
+    /// Raising it starts queued jobs. Lowering it stops none: nothing starts until the running
+    /// jobs fit, and queued jobs that are now heavier than the limit get
+    /// [`TooHeavy`](super::PoolError::TooHeavy).
+    ///
+    /// ```
+    /// let pool = permit_pool::Pool::new(8);
+    /// let _running = pool.try_reserve()?;
+    /// pool.set_limit(1);
+    /// assert!(pool.try_reserve().is_err());
+    /// # Ok::<(), permit_pool::PoolError>(())
+    /// ```
+    ///
+    /// # Panics
+    ///
+    /// If `limit` is 0 or above [`Pool::MAX_LIMIT`]. To start nothing, [`pause`](Self::pause).
+    #[track_caller]
+    pub fn set_limit(&self, limit: usize) {
+        Pool::check_limit(limit);
+        while !self.replace_limit(self.limit(), limit, "set_limit") {}
+    }
+
+    /// Slots are removed before the limit falls and added after it rises. So however setters
+    /// interleave, there are never more slots than the limit that is stored.
+    pub(super) fn replace_limit(&self, old: usize, new: usize, by: &'static str) -> bool {
+        if old == new {
+            return true;
+        }
+        let removed = old.saturating_sub(new);
+        // This fails only while other threads are also part way through removing, between them,
+        // more than `MAX_LIMIT` slots. All but one of them will put theirs back.
+        if self.queue.reduce(removed).is_err() {
+            return false;
+        }
+        if !self.queue.rules().replace_limit(old, new) {
+            self.queue.release(removed);
+            return false;
+        }
+        match new.checked_sub(old) {
+            Some(added) => self.queue.release(added),
+            // For the pass that refuses those who are now too heavy.
+            None => self.queue.submit(),
+        }
+        events::limit_changed(old, new, by);
+        true
+    }
+
+    /// Starts no more jobs until [`resume`](Self::resume). Jobs are still accepted and queued, and
+    /// those that have their slot carry on.
+    ///
+    /// ```
+    /// let pool = permit_pool::Pool::new(8);
+    /// pool.pause();
+    /// assert!(pool.try_reserve().is_err());
+    /// pool.resume();
+    /// assert!(pool.try_reserve().is_ok());
+    /// ```
+    pub fn pause(&self) {
+        self.queue.pause();
+    }
+
+    /// Undoes any number of calls to [`pause`](Self::pause).
+    pub fn resume(&self) {
+        self.queue.resume();
+    }
+
+    /// Whether the pool is [paused](Self::pause).
+    pub fn is_paused(&self) -> bool {
+        self.queue.is_paused()
+    }
+
+    /// Refuses the jobs that are queued now with [`Cleared`](super::PoolError::Cleared), and stops
+    /// the maps that are under way. Jobs that have their slot, have not been polled yet or are
+    /// between retries are not in the queue, and carry on.
+    pub fn clear(&self) {
+        self.queue.rules().clear();
+        self.queue.submit();
+    }
+
+    /// Refuses new jobs with [`Closed`](super::PoolError::Closed), for good, and stops maps from
+    /// starting new inputs. Jobs that were accepted still run, retries and all.
+    ///
+    /// ```
+    /// use permit_pool::{Pool, PoolError};
+    ///
+    /// let pool = Pool::new(8);
+    /// let accepted = pool.spawn_limited(async { 1 });
+    /// pool.close();
+    /// assert_eq!(smol::block_on(accepted), Ok(1));
+    /// assert_eq!(smol::block_on(pool.spawn_limited(async { 2 })), Err(PoolError::Closed));
+    /// ```
+    pub fn close(&self) {
+        self.tally.close();
+        self.queue.rules().close();
+        self.queue.submit();
+    }
+
+    /// Whether the pool is [closed](Self::close).
+    #[inline]
+    pub fn is_closed(&self) -> bool {
+        self.tally.is_closed()
+    }
+}

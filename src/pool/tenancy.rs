@@ -1,0 +1,116 @@
+//! What a job owes its pool. Dropping a `Tenancy` pays it, so no path out of a job can leak.
+
+use core::{mem, time::Duration};
+
+use scopeguard::defer;
+
+use super::{PoolError, PoolHandle, events, tally::Fate, timing::IfTimed};
+use crate::policy::Outcome;
+
+pub(crate) struct Tenancy<P: PoolHandle> {
+    pub(crate) handle: P,
+    /// The weight of the slot that is held, or 0.
+    weight: u32,
+    /// Whether the job has been counted in and not yet out.
+    accepted: bool,
+    /// When the attempt started, if the pool wants to know.
+    started: IfTimed<P::Clock, Option<Duration>>,
+}
+
+impl<P: PoolHandle> Tenancy<P> {
+    #[inline]
+    pub(crate) fn new(handle: P) -> Self {
+        Self {
+            handle,
+            weight: 0,
+            accepted: false,
+            started: IfTimed::<P::Clock, _>::new(|| None),
+        }
+    }
+
+    /// Counts a new job in, or as refused if the pool is closed.
+    #[inline]
+    pub(crate) fn accept(&mut self) -> Result<(), PoolError> {
+        self.accepted = true;
+        if self.handle.pool().tally.arrive() {
+            return Ok(());
+        }
+        self.end(Fate::Refused(PoolError::Closed));
+        Err(PoolError::Closed)
+    }
+
+    #[inline]
+    pub(super) fn has_slot(&self) -> bool {
+        self.weight != 0
+    }
+
+    /// Takes charge of a slot that the queue has handed out.
+    #[inline]
+    pub(super) fn occupy(&mut self, weight: u32) {
+        self.weight = weight;
+    }
+
+    #[inline]
+    pub(super) fn set_started(&mut self, now: Duration) {
+        if let Some(started) = self.started.get_mut() {
+            *started = Some(now);
+        }
+    }
+
+    /// Takes over the slot of `other`, a tenancy of the same pool.
+    #[inline]
+    pub(crate) fn take_slot_from(&mut self, other: &mut Self) {
+        mem::swap(&mut self.weight, &mut other.weight);
+        mem::swap(&mut self.started, &mut other.started);
+    }
+
+    /// Gives the slot back, if one is held. The job stays accepted.
+    #[inline]
+    pub(crate) fn vacate(&mut self, outcome: Option<Outcome>) {
+        let weight = mem::take(&mut self.weight);
+        if weight == 0 {
+            return;
+        }
+        let pool = self.handle.pool();
+        // Last, so that a limit that this outcome lowers holds for the next job. Deferred, because
+        // the clock and the wakers that a resize wakes are foreign code.
+        defer! {
+            pool.queue.rules().vacate(weight);
+            pool.queue.release(weight as usize);
+        }
+        let started = self.started.get_mut().and_then(Option::take);
+        if let (Some(timing), Some(started)) = (pool.timing.get(), started) {
+            timing.health.ended(pool, started, weight, outcome);
+        }
+    }
+
+    /// Gives the slot back and then counts the job out, so that `drain` finds the pool empty.
+    #[inline]
+    pub(crate) fn end(&mut self, fate: Fate) {
+        let mut this = scopeguard::guard(self, |this| {
+            if mem::take(&mut this.accepted) {
+                let pool = this.handle.pool();
+                pool.tally.end(fate);
+                pool.drains.job_ended(&pool.tally);
+                if let Fate::Refused(error) = fate {
+                    events::refused(error);
+                }
+            }
+        });
+        this.vacate(None);
+    }
+
+    #[cold]
+    fn abandon(&mut self) {
+        self.end(Fate::Cancelled);
+    }
+}
+
+impl<P: PoolHandle> Drop for Tenancy<P> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.accepted || self.has_slot() {
+            self.abandon();
+        }
+    }
+}

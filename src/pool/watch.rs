@@ -1,0 +1,105 @@
+//! The job options that show in types.
+
+use core::{
+    fmt,
+    pin::Pin,
+    task::{Context, Poll},
+};
+
+use crate::policy::Outcome;
+
+/// The signal of a job without [`cancel_on`](super::Job::cancel_on). It never comes.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct NoSignal;
+
+impl Future for NoSignal {
+    type Output = ();
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<()> {
+        Poll::Pending
+    }
+}
+
+/// Marks a job with neither a [`timeout`](super::Job::timeout) nor an
+/// [`outcome`](super::Job::outcome).
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Unwatched;
+
+/// Marks a job with a [`timeout`](super::Job::timeout) or an [`outcome`](super::Job::outcome).
+/// `J` is the closure that reads its output.
+#[derive(Clone, Copy)]
+pub struct Watched<J = AnyOutput>(pub(super) J);
+
+impl<J> fmt::Debug for Watched<J> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Watched").finish_non_exhaustive()
+    }
+}
+
+/// Stands for the closure of a job that has a timeout alone: any output is a success.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct AnyOutput;
+
+/// [`Unwatched`], or a [`Watched`] that can read outputs of type `T`. Sealed.
+#[diagnostic::on_unimplemented(
+    message = "this job's `outcome` cannot read outputs of type `{T}`",
+    note = "the closure passed to `outcome` must take a `&{T}` and return an `Outcome`"
+)]
+pub trait Watch<T>: Watchable {
+    #[doc(hidden)]
+    fn outcome_of(&self, output: &T) -> Option<Outcome>;
+}
+
+/// [`Unwatched`] or [`Watched`]. Sealed.
+pub trait Watchable: Sealed {
+    /// The closure that the job has once it is watched.
+    type Reader;
+
+    #[doc(hidden)]
+    fn watched(self) -> Watched<Self::Reader>;
+}
+
+pub trait Sealed {}
+impl Sealed for Unwatched {}
+impl<J> Sealed for Watched<J> {}
+
+impl Watchable for Unwatched {
+    type Reader = AnyOutput;
+
+    fn watched(self) -> Watched {
+        Watched(AnyOutput)
+    }
+}
+
+impl<J> Watchable for Watched<J> {
+    type Reader = J;
+
+    fn watched(self) -> Self {
+        self
+    }
+}
+
+impl<T> Watch<T> for Unwatched {
+    #[inline]
+    fn outcome_of(&self, _: &T) -> Option<Outcome> {
+        None
+    }
+}
+
+impl<T> Watch<T> for Watched {
+    #[inline]
+    fn outcome_of(&self, _: &T) -> Option<Outcome> {
+        Some(Outcome::Success)
+    }
+}
+
+impl<T, J: Fn(&T) -> Outcome> Watch<T> for Watched<J> {
+    #[inline]
+    fn outcome_of(&self, output: &T) -> Option<Outcome> {
+        Some((self.0)(output))
+    }
+}
