@@ -1,0 +1,15 @@
+//! permit-pool's semaphore.
+
+#![no_std]
+#![no_main]
+
+use core::hint::black_box;
+
+use permit_pool::Semaphore;
+
+static GATE: Semaphore = Semaphore::new(2);
+
+#[cortex_m_rt::entry]
+fn main() -> ! {
+    sizes::exercise(|| black_box(&GATE).acquire_many(black_box(1)))
+}

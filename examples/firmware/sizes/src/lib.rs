@@ -1,0 +1,31 @@
+//! Each `flash-*` program uses one limiter in the same way. What it weighs beyond `flash-baseline`
+//! is that limiter's code.
+
+#![no_std]
+
+use core::{
+    hint::black_box,
+    pin::pin,
+    task::{Context, Waker},
+};
+
+use cortex_m as _;
+use embassy_sync::{blocking_mutex::raw::CriticalSectionRawMutex, semaphore::FairSemaphore};
+use panic_halt as _;
+
+/// Room for `WAITERS` is part of the semaphore. One more is refused.
+pub type Embassy<const WAITERS: usize> = FairSemaphore<CriticalSectionRawMutex, WAITERS>;
+
+/// Acquires, waits, cancels and releases, as far as the optimiser can tell.
+pub fn exercise<F: Future>(acquire: impl Fn() -> F) -> ! {
+    let mut cx = Context::from_waker(black_box(Waker::noop()));
+    loop {
+        let mut future = pin!(acquire());
+        while black_box(true) {
+            let poll = future.as_mut().poll(&mut cx);
+            if black_box(&poll).is_ready() {
+                break;
+            }
+        }
+    }
+}
