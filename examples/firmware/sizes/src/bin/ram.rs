@@ -7,7 +7,7 @@ use core::future::ready;
 
 use cortex_m_semihosting::{debug, hprintln};
 use embassy_sync::semaphore::Semaphore as _;
-use permit_pool::{Pool, Semaphore};
+use permit_pool::{Pool, Semaphore, clock::EmbassyClock};
 use sizes::Embassy;
 
 fn report<L>(name: &str, limiter: &L, waiter: impl Future) {
@@ -21,6 +21,12 @@ fn main() -> ! {
     report("permit-pool Semaphore", &semaphore, semaphore.acquire());
     let pool = Pool::new(2);
     report("permit-pool Pool", &pool, pool.spawn_limited(ready(())));
+    let pool = Pool::builder(2).clock(EmbassyClock::new()).build();
+    report(
+        "permit-pool Pool with clock",
+        &pool,
+        pool.spawn_limited(ready(())),
+    );
     let embassy = Embassy::<8>::new(2);
     report("embassy-sync, 8 waiters", &embassy, embassy.acquire(1));
     let embassy = Embassy::<32>::new(2);
