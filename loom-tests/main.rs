@@ -1,2 +1,12 @@
-//! loom models.
+//! loom models of the real code: `RUSTFLAGS="--cfg loom" cargo test --release`.
+//!
+//! Each is named for one race. A lost wake-up shows as a deadlock, and a missing ordering as a race
+//! on a loom cell: the models' own, or those that hold the list's links.
+
 #![cfg(loom)]
+
+mod map;
+mod pool;
+mod rate;
+mod semaphore;
+mod support;

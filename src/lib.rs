@@ -32,6 +32,9 @@ mod map;
 #[cfg(feature = "tower")]
 pub mod tower;
 
+#[cfg(all(test, not(loom)))]
+mod freeze_tests;
+
 pub use map::Map;
 pub use policy::{
     Adaptive, Backoff, Latency, LatencyCheckpoint, LatencyHistograms, Outcome, Percentiles, Retry,

@@ -6,7 +6,7 @@ use super::{Iter, NoRetry, Unweighted};
 use crate::{
     bounds,
     clock::Timer,
-    policy::Retry,
+    policy::{Retry, RetryWhen},
     pool::{Job, NoSignal, Pool, PoolClock, PoolHandle, Unwatched},
 };
 
@@ -39,6 +39,8 @@ use crate::{
 /// the jobs that were running. If inputs are left, a stream then yields that error once and ends,
 /// and a `Vec` holds it for each of them. A [`cancel_on`](Job::cancel_on) signal does the same, but
 /// drops the running jobs, whose results are then `Cancelled`.
+///
+/// A map is `IntoFuture`: to pass it to a runtime's `spawn`, call `.into_future()`.
 ///
 /// Dropping a map, or a panic inside it, drops its jobs and gives every slot back at once.
 ///
@@ -159,10 +161,13 @@ impl<P: PoolHandle, I: Stream, F, X, W, G, R> Map<P, I, F, X, W, G, R> {
 
     /// Tries each failed job again, as [`Pool::retry`] does, with a clone of its input. Other inputs
     /// use the slot meanwhile. Use it only for work that is safe to do twice.
-    pub fn retry<V>(self, retry: Retry<V>) -> Map<P, I, F, X, W, G, Retry<V>>
+    pub fn retry<V, Fut, U, E>(self, retry: Retry<V>) -> Map<P, I, F, X, W, G, Retry<V>>
     where
         P::Clock: Timer,
         I::Item: Clone,
+        F: FnMut(I::Item) -> Fut,
+        Fut: Future<Output = Result<U, E>>,
+        V: RetryWhen<E>,
     {
         let Self {
             job,

@@ -79,12 +79,12 @@ impl<E, const N: usize> Slots<E> for InlineSlots<E, N> {
     const TRACKS_WAKES: bool = false;
     const CAPACITY: usize = N;
 
-    fn len(&self) -> usize {
-        self.len
+    fn len(self: Pin<&mut Self>) -> usize {
+        *self.counters()[0]
     }
 
     fn push(mut self: Pin<&mut Self>, entry: E) {
-        let index = self.len;
+        let index = self.as_mut().len();
         self.as_mut().entry(index).set(Some(entry));
         let [len, ..] = self.counters();
         *len += 1;

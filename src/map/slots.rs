@@ -9,7 +9,8 @@ pub(super) trait Slots<E> {
     /// How many entries there can ever be.
     const CAPACITY: usize;
 
-    fn len(&self) -> usize;
+    /// Not `&self`, which would count as a read of every running future that borrows from itself.
+    fn len(self: Pin<&mut Self>) -> usize;
 
     /// Adds an entry, whose index is the old `len`.
     fn push(self: Pin<&mut Self>, entry: E);

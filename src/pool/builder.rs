@@ -68,16 +68,22 @@ impl PoolBuilder {
     }
 }
 
-impl<C: Timer> PoolBuilder<C> {
+// The bound is on each method, because only then does the compiler show `Timer`'s advice.
+impl<C: PoolClock> PoolBuilder<C> {
     const_fn! {
         /// Limits how often jobs start. Each job, and each attempt, takes its slot and then one
         /// token, whatever its weight. Tokens go first in, first out.
-        pub const fn rate(mut self, quota: Quota) -> Self {
+        pub const fn rate(mut self, quota: Quota) -> Self
+        where
+            C: Timer,
+        {
             self.timed.rate = Some(quota);
             self.retimed()
         }
     }
+}
 
+impl<C: Timer> PoolBuilder<C> {
     const_fn! {
         /// Made here and not in `build`, which cannot branch on the clock's type in a `const fn`.
         /// The old value has allocated nothing, so to forget it leaks nothing.

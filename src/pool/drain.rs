@@ -49,7 +49,8 @@ impl<C: PoolClock> Pool<C> {
     /// waiting.
     ///
     /// Jobs are not polled by the pool, so they must be running elsewhere. A drain allocates and
-    /// takes a lock, as does the job whose end wakes it. Dropping it changes nothing.
+    /// takes a lock, as does the job whose end wakes it. It is woken under that lock, so its waker
+    /// must not panic, or poll or drop the drain there and then. Dropping it changes nothing.
     ///
     /// ```
     /// # smol::block_on(async {

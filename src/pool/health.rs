@@ -98,7 +98,7 @@ impl Health {
     }
 }
 
-impl<C: Timer> PoolBuilder<C> {
+impl<C: PoolClock> PoolBuilder<C> {
     const_fn! {
         /// Lets the pool move its own limit, starting from the one that it was given. A job
         /// without an [`outcome`](super::Job::outcome) counts as a success unless it times out.
@@ -107,7 +107,10 @@ impl<C: Timer> PoolBuilder<C> {
         ///
         /// If the pool's limit is outside the rule's range.
         #[track_caller]
-        pub const fn adaptive(mut self, rule: Adaptive) -> Self {
+        pub const fn adaptive(mut self, rule: Adaptive) -> Self
+        where
+            C: Timer,
+        {
             rule.check_start(self.limit);
             self.timed.adaptive = Some(rule);
             self.retimed()
@@ -118,7 +121,10 @@ impl<C: Timer> PoolBuilder<C> {
         /// Measures how long jobs wait and run, for [`Pool::latency`]. That costs each job two
         /// readings of the clock, and the pool one allocation.
         #[cfg(feature = "std")]
-        pub const fn latency(mut self) -> Self {
+        pub const fn latency(mut self) -> Self
+        where
+            C: Timer,
+        {
             self.timed.latency = Some(Lender::Heap);
             self.retimed()
         }
@@ -126,7 +132,10 @@ impl<C: Timer> PoolBuilder<C> {
 
     const_fn! {
         /// Measures how long jobs wait and run, for [`Pool::latency`], with no allocator.
-        pub const fn latency_in(mut self, histograms: &'static LatencyHistograms) -> Self {
+        pub const fn latency_in(mut self, histograms: &'static LatencyHistograms) -> Self
+        where
+            C: Timer,
+        {
             self.timed.latency = Some(Lender::Caller(histograms));
             self.retimed()
         }

@@ -56,6 +56,9 @@ impl<M> Inbox<M> {
     #[inline]
     pub(super) fn own_or_submit(&self, node: Option<Loose<M>>) -> Option<Arrivals<M>> {
         let pointer = node.as_ref().map(Loose::as_raw);
+        // A swap compares addresses. If a node was freed and another pushed in its place, it can
+        // succeed and store the old node's pointer. So `give_up` goes by address alone.
+        let _ = pointer.map(|node| node.as_ptr().expose_provenance());
         loop {
             let Err(seen) = self.take_if_free() else {
                 return Some(Arrivals::only(node));
@@ -100,8 +103,10 @@ impl<M> Inbox<M> {
         let mut stack = Self::top_node(self.0.swap(Self::OWNED, Ordering::Acquire));
         let mut arrivals = Arrivals::only(None);
         while let Some(newest) = stack {
-            // SAFETY: the inbox was the place of the whole stack, and the swap took it out.
-            let newest = unsafe { Loose::new(newest) };
+            let newest = ptr::with_exposed_provenance_mut(newest.as_ptr().addr());
+            // SAFETY: the address is not null, and is that of a node that was exposed when pushed.
+            // The inbox was the place of the whole stack, and the swap took it out.
+            let newest = unsafe { Loose::new(NonNull::new_unchecked(newest)) };
             stack = newest.next.get();
             arrivals.push_front(newest);
         }

@@ -11,6 +11,7 @@ use core::{
 use super::{
     Fifo, Priority, Queue, Rules,
     balance::Post,
+    books::Books,
     node::{Demand, Loose, Node, Verdict},
     pass::Pass,
 };
@@ -270,16 +271,22 @@ impl<H: Host<R>, R: Rules> Waiter<H, R> {
                 }
                 return;
             }
-            // The one place where a thread waits: the owner may be looking at the node.
+            // The one place where a thread waits: the owner may be looking at the node. Everything
+            // is settled before the pass ends, because its wakers may panic.
             let owned = Pass::run(queue, |pass| {
                 let mut owner = pass.try_own()?;
-                let node = this.node.as_ref().filter(|node| node.verdict().is_none());
+                let node = this.node.as_ref()?;
+                let (need, verdict) = (node.need, node.verdict());
                 // SAFETY: with no verdict the node is queued, so `try_own` found it in a list.
-                let waker = node
-                    .map(|node| owner.with_books(|books, _| unsafe { books.cancel(queue, node) }));
-                if waker.is_some() {
-                    // Before any foreign code can panic, or a later drop would unlink it again.
-                    this.node = None;
+                let unlink = |books: &mut Books<R>| unsafe { books.cancel(queue, node) };
+                let waker = verdict
+                    .is_none()
+                    .then(|| owner.with_books(|books, _| unlink(books)));
+                this.node = None;
+                if verdict == Some(Verdict::Granted) {
+                    queue.rules.forgoing(need);
+                    // The owner's round follows, so there is no need to submit.
+                    let _ = queue.balance.give_back(need as usize);
                 }
                 Some(waker)
             });

@@ -97,27 +97,27 @@ impl SharedPage {
 
     #[inline]
     fn read(&self) -> Page {
-        const ORDER: Ordering = Ordering::Acquire;
-        let (high, low) = (self.base[0].load(ORDER), self.base[1].load(ORDER));
+        let order = Ordering::Acquire;
+        let (high, low) = (self.base[0].load(order), self.base[1].load(order));
         Page {
             pace: Pace {
-                per_nano: self.per_nano.load(ORDER),
-                per_token: self.per_token.load(ORDER),
-                burst: self.burst.load(ORDER),
+                per_nano: self.per_nano.load(order),
+                per_token: self.per_token.load(order),
+                burst: self.burst.load(order),
             },
             base: Ticks::from(high as i64) << 64 | Ticks::from(low),
-            grain: self.grain.load(ORDER),
+            grain: self.grain.load(order),
         }
     }
 
     fn write(&self, page: &Page) {
-        const ORDER: Ordering = Ordering::Release;
-        self.base[0].store((page.base >> 64) as u64, ORDER);
-        self.base[1].store(page.base as u64, ORDER);
-        self.per_nano.store(page.pace.per_nano, ORDER);
-        self.per_token.store(page.pace.per_token, ORDER);
-        self.burst.store(page.pace.burst, ORDER);
-        self.grain.store(page.grain, ORDER);
+        let order = Ordering::Release;
+        self.base[0].store((page.base >> 64) as u64, order);
+        self.base[1].store(page.base as u64, order);
+        self.per_nano.store(page.pace.per_nano, order);
+        self.per_token.store(page.pace.per_token, order);
+        self.burst.store(page.pace.burst, order);
+        self.grain.store(page.grain, order);
     }
 }
 

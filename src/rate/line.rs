@@ -24,6 +24,17 @@ use crate::{
 /// How much of a late wake-up is made good.
 const CATCH_UP: Duration = Duration::from_millis(4);
 
+impl Ask {
+    /// The same request, from one who has been waiting since `since`.
+    pub(super) fn since(self, since: Duration) -> Self {
+        let backdate_to = self.now.saturating_sub(CATCH_UP).max(self.now.min(since));
+        Self {
+            backdate_to,
+            ..self
+        }
+    }
+}
+
 /// Its atomics are Relaxed. They only decide who is told to wait, and the bucket has the last word.
 pub(crate) struct Line {
     turn: Queue,
@@ -159,13 +170,13 @@ impl<H: Host + AsRef<Line>, S: Future<Output = ()>> Place<H, S> {
         this.waiter.host().as_ref().head.register(cx.waker());
         loop {
             let now = timer.now();
-            let backdate_to = now.saturating_sub(CATCH_UP).max(now.min(*this.since));
-            let Err(refusal) = take(Ask {
+            let ask = Ask {
                 cost: *this.cost,
                 now,
-                backdate_to,
+                backdate_to: now,
                 reserved: 0,
-            }) else {
+            };
+            let Err(refusal) = take(ask.since(*this.since)) else {
                 return Poll::Ready(Ok(()));
             };
             this.alarm

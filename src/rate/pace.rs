@@ -117,9 +117,18 @@ impl Pace {
 
     /// The same tokens in a bucket of the `new` pace, as far as they fit.
     pub(super) fn convert(self, full_at: Ticks, now: Duration, new: Self) -> Ticks {
-        let level = self.level(full_at, now).max(-self.worth(u32::MAX));
-        let whole = level.div_euclid(self.per_token.into());
-        let part = level.rem_euclid(self.per_token.into()) as u128;
+        let level = self.level(full_at, now);
+        if level < 0 {
+            // `now` is stale. The bucket was empty at a later moment, which holds at any pace.
+            let late = if self.per_nano == 0 {
+                Duration::ZERO
+            } else {
+                self.duration(-level)
+            };
+            return new.ticks(now.saturating_add(late)) + new.capacity();
+        }
+        let whole = level / Ticks::from(self.per_token);
+        let part = (level % Ticks::from(self.per_token)) as u128;
         let part = part * u128::from(new.per_token) / u128::from(self.per_token);
         let level = whole * Ticks::from(new.per_token) + part as Ticks;
         new.ticks(now) + (new.capacity() - level).max(0)

@@ -194,7 +194,7 @@ where
 
     #[cold]
     fn grow(&mut self) -> usize {
-        let index = self.slots.len();
+        let index = self.slots.as_mut().len();
         self.slots
             .as_mut()
             .push(Entry::new(self.door.handle().clone()));
@@ -325,7 +325,7 @@ where
         while self.books.active > 0 {
             let index = self.books.cancelling?;
             self.books.cancelling = Some(index + 1);
-            if self.slots.as_mut().get(index).0.stage == Stage::Cancelled {
+            if *self.slots.as_mut().get(index).0.fields().stage == Stage::Cancelled {
                 return Some(self.finish(index, Err(PoolError::Cancelled)));
             }
         }
@@ -336,7 +336,7 @@ where
         self.books.cancelling = Some(0);
         *self.turn = Turn::Nobody;
         self.door.as_mut().reset();
-        for index in 0..self.slots.len() {
+        for index in 0..self.slots.as_mut().len() {
             let entry = self.slots.as_mut().get(index).0.fields();
             if *entry.stage != Stage::Free {
                 *entry.stage = Stage::Cancelled;

@@ -14,11 +14,13 @@ use crate::{map::engine::Drive, pool::PoolError};
 struct Gather<V> {
     in_order: Vec<V>,
     ahead: Reorder<V>,
+    has_window: bool,
 }
 
 impl<V> Gather<V> {
-    fn new() -> Self {
+    fn new(has_window: bool) -> Self {
         Self {
+            has_window,
             in_order: Vec::new(),
             ahead: Reorder::new(),
         }
@@ -26,8 +28,8 @@ impl<V> Gather<V> {
 
     /// The `Vec` holds them all in the end, so results count only against a window that was asked for.
     #[inline]
-    fn held<O>(&self, engine: &impl Drive<O>) -> usize {
-        if engine.has_window() {
+    fn held(&self) -> usize {
+        if self.has_window {
             self.ahead.held()
         } else {
             0
@@ -55,9 +57,10 @@ impl<D, O> Unpin for Collecting<D, O> {}
 
 impl<D: Drive<O>, O> Collecting<D, O> {
     pub(super) fn new(engine: Boxed<D>) -> Self {
+        let results = Gather::new(engine.has_window());
         Self {
             engine,
-            results: Gather::new(),
+            results,
             stop: None,
         }
     }
@@ -71,7 +74,7 @@ impl<D: Drive<O>, O> Collecting<D, O> {
         if stop.is_none() {
             engine.as_mut().begin_poll();
             loop {
-                let held = results.held(&**engine);
+                let held = results.held();
                 let Some((position, result)) = ready!(engine.as_mut().poll_job(held, cx)) else {
                     break;
                 };
@@ -92,11 +95,11 @@ pub(super) fn fail_fast<D: Drive<O>, O, U, E>(
     mut engine: Boxed<D>,
     split: fn(O) -> Result<U, E>,
 ) -> impl Future<Output = Result<Result<Vec<U>, E>, PoolError>> {
-    let mut values = Gather::new();
+    let mut values = Gather::new(engine.has_window());
     poll_fn(move |cx| {
         engine.as_mut().begin_poll();
         let outcome = loop {
-            let held = values.held(&*engine);
+            let held = values.held();
             let Some((position, result)) = ready!(engine.as_mut().poll_job(held, cx)) else {
                 let stop = engine.as_mut().take_stop();
                 break stop.map_or_else(|| Ok(Ok(mem::take(&mut values.in_order))), Err);

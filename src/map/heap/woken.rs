@@ -116,12 +116,15 @@ impl<E> Slots<E> for HeapSlots<E> {
     const TRACKS_WAKES: bool = true;
     const CAPACITY: usize = usize::MAX;
 
-    fn len(&self) -> usize {
+    fn len(self: Pin<&mut Self>) -> usize {
         self.entries.len()
     }
 
     fn push(mut self: Pin<&mut Self>, entry: E) {
-        let (index, bit) = (self.len() / PAGE_ENTRIES, self.len() % PAGE_ENTRIES);
+        let (index, bit) = (
+            self.entries.len() / PAGE_ENTRIES,
+            self.entries.len() % PAGE_ENTRIES,
+        );
         if bit == 0 {
             let (woken, below) = (AtomicUsize::new(0), AtomicUsize::new(NO_PAGE));
             let page = Page {

@@ -7,6 +7,7 @@ use core::{
     fmt,
     future::poll_fn,
     hash::{BuildHasher, Hash},
+    mem,
     pin::pin,
     time::Duration,
 };
@@ -175,9 +176,15 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
         let Some(overall) = &self.overall else {
             return Ok(());
         };
-        let mut place = pin!(Place::new(overall, cost, since));
-        let take_both = |ask| take(ask, &|| overall.take(ask).map(|()| true));
-        poll_fn(|cx| place.as_mut().poll(clock, cx, take_both)).await
+        let mut place = pin!(Place::new(overall, cost, clock.now()));
+        // To be held up here is not to be woken late, so it earns the key no catching up.
+        let mut waiting_since = since;
+        poll_fn(|cx| {
+            let since = mem::replace(&mut waiting_since, Duration::MAX);
+            let take_both = |ask: Ask| take(ask.since(since), &|| overall.take(ask).map(|()| true));
+            place.as_mut().poll(clock, cx, take_both)
+        })
+        .await
     }
 
     /// The whole tokens that [`try_acquire`](Self::try_acquire) could take for `key` now.

@@ -1,0 +1,81 @@
+use std::{rc::Rc, time::Duration};
+
+use permit_pool::{Quota, RateLimiter, clock::ManualClock};
+
+use crate::support::*;
+
+type Limiter = RateLimiter<ManualClock>;
+
+fn limiter(quota: Quota) -> (ManualClock, Rc<Limiter>) {
+    let clock = ManualClock::new();
+    (clock.clone(), Rc::new(RateLimiter::new(quota, clock)))
+}
+
+#[test]
+fn racing_checks_share_out_the_burst() {
+    model(3, || {
+        let (_, limiter) = limiter(Quota::per_second(1).burst(2));
+        let check = |limiter: &Limiter| limiter.try_acquire(1).is_ok();
+        let others = [(); 2].map(|()| spawn(&limiter, check));
+        let passed = usize::from(check(&limiter));
+        assert_eq!(
+            passed
+                + others
+                    .into_iter()
+                    .map(|other| usize::from(other.join().unwrap()))
+                    .sum::<usize>(),
+            2
+        );
+    });
+}
+
+#[test]
+fn racing_first_uses_start_an_empty_bucket_once() {
+    model(3, || {
+        let (clock, limiter) = limiter(Quota::per_second(1).burst(2).starting_empty());
+        let other = spawn(&limiter, |limiter| assert!(limiter.try_acquire(1).is_err()));
+        assert_eq!(limiter.available(), 0);
+        other.join().unwrap();
+        clock.advance(Duration::from_secs(1));
+        assert_eq!(limiter.available(), 1);
+    });
+}
+
+/// The second change writes over the page that a stalled check may be reading.
+#[test]
+fn a_check_against_two_changes_of_quota() {
+    model(3, || {
+        let (_, limiter) = limiter(Quota::per_second(1).burst(3));
+        let setter = spawn(&limiter, |limiter| {
+            limiter.set_quota(Quota::per_second(7).burst(4));
+            limiter.set_quota(Quota::per_minute(11).burst(5));
+        });
+        assert_eq!(limiter.try_acquire(2), Ok(()));
+        setter.join().unwrap();
+        assert_eq!(limiter.available(), 1);
+    });
+}
+
+#[test]
+fn the_sleeping_head_is_cancelled_against_a_newcomer() {
+    model(3, || {
+        let (clock, limiter) = limiter(Quota::per_second(1).burst(2));
+        limiter.try_acquire(1).unwrap();
+        let head = Task::waiting(limiter.acquire(2));
+        let newcomer = spawn(&limiter, |limiter| block_on(limiter.acquire(1)));
+        drop(head);
+        assert_eq!(newcomer.join().unwrap(), Ok(()));
+        assert_eq!((limiter.available(), clock.next_deadline()), (0, None));
+    });
+}
+
+#[test]
+fn a_refund_against_the_head_going_to_sleep() {
+    model(3, || {
+        let (_, limiter) = limiter(Quota::per_hour(1));
+        limiter.try_acquire(1).unwrap();
+        let refunder = spawn(&limiter, |limiter| limiter.refund(1));
+        assert_eq!(block_on(limiter.acquire(1)), Ok(()));
+        refunder.join().unwrap();
+    });
+}

@@ -1,0 +1,236 @@
+use std::{rc::Rc, sync::Arc, task::Poll};
+
+use loom::thread;
+use permit_pool::{AcquireOwned, Priority, Semaphore, TryAcquireError};
+
+use crate::support::*;
+
+fn queued(semaphore: &Arc<Semaphore>, permits: u32) -> Task<AcquireOwned> {
+    Task::waiting(semaphore.clone().acquire_many_owned(permits))
+}
+
+/// Each thread takes its permits, of two, and uses the data. All needs must exclude each other.
+fn take_turns(needs: &[u32]) {
+    let shared = Rc::new((Semaphore::new(2), Data::new()));
+    let turn = |need| {
+        move |(semaphore, data): &(Semaphore, Data)| {
+            let _permit = block_on(semaphore.acquire_many(need)).unwrap();
+            data.touch();
+        }
+    };
+    let others: Vec<_> = needs[1..]
+        .iter()
+        .map(|&need| spawn(&shared, turn(need)))
+        .collect();
+    turn(needs[0])(&shared);
+    others.into_iter().for_each(|other| other.join().unwrap());
+    assert_eq!(
+        (shared.0.available_permits(), shared.1.touch()),
+        (2, needs.len())
+    );
+}
+
+#[test]
+fn two_threads_exclude_each_other() {
+    model(5, || take_turns(&[2, 2]));
+}
+
+#[test]
+fn three_weighted_threads_exclude_each_other() {
+    model(3, || take_turns(&[2, 1, 2]));
+}
+
+#[test]
+fn try_acquire_sees_what_came_before_add_permits() {
+    model(3, || {
+        let shared = Rc::new((Semaphore::new(0), Data::new()));
+        let adder = spawn(&shared, |(semaphore, data)| {
+            _ = (data.touch(), semaphore.add_permits(1))
+        });
+        if shared.0.try_acquire().is_ok() {
+            assert_eq!(shared.1.touch(), 1);
+        }
+        adder.join().unwrap();
+    });
+}
+
+#[test]
+fn a_poll_without_a_wake_up_against_the_grant() {
+    model(3, || {
+        let (semaphore, data) = (Arc::new(Semaphore::new(0)), Rc::new(Data::new()));
+        let waiter = queued(&semaphore, 1);
+        let adder = spawn(&data, move |data| {
+            _ = (data.touch(), semaphore.add_permits(1))
+        });
+        let _permit = waiter.finish().unwrap();
+        assert_eq!(data.touch(), 1);
+        adder.join().unwrap();
+    });
+}
+
+#[test]
+fn enqueue_and_free_against_release() {
+    model(5, || {
+        let semaphore = Arc::new(Semaphore::new(1));
+        let permit = semaphore.clone().try_acquire_owned().unwrap();
+        let releaser = thread::spawn(|| drop(permit));
+        drop(Task::new(semaphore.acquire()).poll());
+        releaser.join().unwrap();
+        assert_eq!(semaphore.available_permits(), 1);
+    });
+}
+
+#[test]
+fn cancel_against_release_and_enqueue() {
+    model(3, || {
+        let semaphore = Arc::new(Semaphore::new(1));
+        let permit = semaphore.clone().try_acquire_owned().unwrap();
+        let waiter = queued(&semaphore, 1);
+        let threads = [
+            thread::spawn(|| drop(permit)),
+            thread::spawn(|| drop(waiter)),
+        ];
+        drop(block_on(semaphore.acquire()).unwrap());
+        threads
+            .into_iter()
+            .for_each(|thread| thread.join().unwrap());
+        assert_eq!(semaphore.available_permits(), 1);
+    });
+}
+
+#[test]
+fn cancel_against_cancel() {
+    model(3, || {
+        let semaphore = Arc::new(Semaphore::new(1));
+        let [first, second, small] = [2, 2, 1].map(|need| queued(&semaphore, need));
+        let threads = [first, second].map(|waiter| thread::spawn(|| drop(waiter)));
+        drop(small.wait().unwrap());
+        threads
+            .into_iter()
+            .for_each(|thread| thread.join().unwrap());
+        assert_eq!(semaphore.available_permits(), 1);
+    });
+}
+
+#[test]
+fn waker_swap_against_grant() {
+    model(5, || {
+        let semaphore = Arc::new(Semaphore::new(0));
+        let mut waiter = queued(&semaphore, 1);
+        let adder = thread::spawn(move || semaphore.add_permits(1));
+        waiter.change_waker();
+        let early = waiter.poll();
+        adder.join().unwrap();
+        assert!(early.is_ready() || waiter.wait().is_ok());
+    });
+}
+
+#[test]
+fn reduce_and_enqueue_against_cancel() {
+    model(5, || {
+        let semaphore = Arc::new(Semaphore::new(1));
+        let too_large = queued(&semaphore, 2);
+        let canceller = thread::spawn(|| drop(too_large));
+        semaphore.reduce_permits(1);
+        let later = queued(&semaphore, 1);
+        canceller.join().unwrap();
+        assert!(!later.is_woken());
+        semaphore.add_permits(1);
+        assert!(later.wait().is_ok());
+    });
+}
+
+#[test]
+fn close_against_enqueue_and_a_later_release() {
+    model(3, || {
+        let shared = Rc::new((Semaphore::new(0), Data::new()));
+        let closer = spawn(&shared, |(semaphore, data)| {
+            data.touch();
+            semaphore.close();
+            semaphore.add_permits(2);
+        });
+        let trier = spawn(&shared, |(semaphore, _)| {
+            assert!(semaphore.try_acquire().is_err())
+        });
+        assert!(block_on(shared.0.acquire()).is_err());
+        assert_eq!(shared.1.touch(), 1);
+        closer.join().unwrap();
+        trier.join().unwrap();
+        assert_eq!(
+            (shared.0.available_permits(), shared.0.try_acquire().err()),
+            (2, Some(TryAcquireError::Closed))
+        );
+    });
+}
+
+/// Under loom a pass holds two wakers.
+#[test]
+fn the_wake_batch_overflows_against_cancel_and_enqueue() {
+    model(3, || {
+        let semaphore = Arc::new(Semaphore::new(0));
+        let [first, second, cancelled, last] = [1; 4].map(|need| queued(&semaphore, need));
+        let adder = semaphore.clone();
+        let threads = [
+            thread::spawn(move || adder.add_permits(4)),
+            thread::spawn(|| drop(cancelled)),
+        ];
+        let newcomer = block_on(semaphore.acquire()).unwrap();
+        threads
+            .into_iter()
+            .for_each(|thread| thread.join().unwrap());
+        drop((
+            [first, second, last].map(|waiter| waiter.wait().unwrap()),
+            newcomer,
+        ));
+        assert_eq!(semaphore.available_permits(), 4);
+    });
+}
+
+#[test]
+fn nobody_overtakes_a_queued_waiter_of_the_same_priority() {
+    model(3, || {
+        let semaphore = Arc::new(Semaphore::new(0));
+        let first = queued(&semaphore, 1);
+        let (adder, trier) = (semaphore.clone(), semaphore.clone());
+        let threads = [
+            thread::spawn(move || adder.add_permits(1)),
+            thread::spawn(move || assert!(trier.try_acquire().is_err())),
+        ];
+        let later = Task::waiting(semaphore.acquire().priority(Priority::Normal));
+        threads
+            .into_iter()
+            .for_each(|thread| thread.join().unwrap());
+        assert!(first.is_woken() && !later.is_woken());
+    });
+}
+
+/// A balance this low takes no more demand, as when heavy waiters pile up on a 32-bit target.
+#[test]
+fn deferred_demand_against_the_release_that_covers_it() {
+    model(3, || {
+        let shared = Rc::new((Semaphore::new(0), Data::new()));
+        shared.0.reduce_permits(Semaphore::MAX_PERMITS);
+        let adder = spawn(&shared, |(semaphore, data)| {
+            semaphore.add_permits(Semaphore::MAX_PERMITS);
+            data.touch();
+            semaphore.add_permits(1);
+        });
+        let quitter = spawn(&shared, |(semaphore, data)| {
+            if let Poll::Ready(_permit) = Task::new(semaphore.acquire()).poll() {
+                data.touch();
+            }
+        });
+        let permit = block_on(shared.0.acquire()).unwrap();
+        assert!(shared.1.touch() >= 1);
+        drop(permit);
+        adder.join().unwrap();
+        quitter.join().unwrap();
+        assert_eq!(
+            shared
+                .0
+                .try_acquire()
+                .map(|_permit| shared.0.available_permits()),
+            Ok(0)
+        );
+    });
+}

@@ -1,0 +1,201 @@
+//! What allocates, counted on the test's own thread.
+
+#![cfg(not(loom))]
+
+mod support;
+
+use std::{
+    alloc::{GlobalAlloc, Layout, System},
+    cell::Cell,
+    future::pending,
+    pin::{Pin, pin},
+    task::Waker,
+};
+
+use futures_util::{FutureExt, StreamExt};
+use permit_pool::{KeyedRateLimiter, Pool, Priority, Quota, Semaphore, clock::ManualClock};
+use smol::future::yield_now;
+use support::*;
+
+#[derive(Clone, Copy, Default)]
+struct Usage {
+    allocations: usize,
+    bytes: isize,
+    peak_bytes: isize,
+}
+
+thread_local! {
+    static USAGE: Cell<Usage> = const { Cell::new(Usage { allocations: 0, bytes: 0, peak_bytes: 0 }) };
+}
+
+struct Counting;
+
+fn count(allocations: usize, change: isize) {
+    let usage = USAGE.get();
+    let bytes = usage.bytes + change;
+    USAGE.set(Usage {
+        allocations: usage.allocations + allocations,
+        bytes,
+        peak_bytes: usage.peak_bytes.max(bytes),
+    });
+}
+
+// SAFETY: every call is passed on to `System`.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        count(1, layout.size() as isize);
+        // SAFETY: the caller's contract is the same.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        count(0, -(layout.size() as isize));
+        // SAFETY: the caller's contract is the same.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+fn measure(work: impl FnOnce()) -> Usage {
+    USAGE.set(Usage::default());
+    work();
+    USAGE.get()
+}
+
+fn spin<F: IntoFuture>(future: F) -> F::Output {
+    let mut future = pin!(future.into_future());
+    loop {
+        if let Some(output) = future.as_mut().now_or_never() {
+            return output;
+        }
+    }
+}
+
+#[test]
+fn the_counter_counts() {
+    let usage = measure(|| drop(std::hint::black_box(vec![0_u8; 100])));
+    assert_eq!(
+        (usage.allocations, usage.bytes, usage.peak_bytes),
+        (1, 0, 100)
+    );
+}
+
+/// Quadratic work on a million waiters would take hours, and recursion would overflow the stack.
+#[test]
+fn a_million_waiters_queue_and_leave_in_any_way_without_allocating() {
+    for count in [many(100_000), many(1_000_000)] {
+        for way in [
+            "drain",
+            "close",
+            "oldest first",
+            "newest first",
+            "at random",
+        ] {
+            let semaphore = Semaphore::new(0);
+            let mut waiters: Vec<_> = (0..count)
+                .map(|_| Box::pin(Some(semaphore.acquire())))
+                .collect();
+            let poll = |waiter: &mut Pin<Box<Option<_>>>| {
+                poll_with(waiter.as_mut().as_pin_mut().unwrap(), Waker::noop())
+            };
+            let usage = measure(|| {
+                assert!(waiters.iter_mut().all(|waiter| poll(waiter).is_pending()));
+                match way {
+                    "drain" => semaphore.add_permits(count),
+                    "close" => semaphore.close(),
+                    "newest first" => waiters.reverse(),
+                    "at random" => fastrand::Rng::with_seed(7).shuffle(&mut waiters),
+                    _ => {}
+                }
+                if let "drain" | "close" = way {
+                    assert!(waiters.iter_mut().all(|waiter| poll(waiter).is_ready()));
+                }
+                waiters.iter_mut().for_each(|waiter| waiter.set(None));
+            });
+            assert_eq!(usage.allocations, 0, "{way}");
+            assert_eq!(
+                semaphore.available_permits(),
+                if way == "drain" { count } else { 0 }
+            );
+        }
+    }
+}
+
+#[test]
+fn a_pool_and_all_its_steering_allocate_nothing() {
+    let usage = measure(|| {
+        let pool = Pool::builder(2).max_queued(2).shares(4, 2, 1).build();
+        let slot = pool.job().weight(2).try_reserve().unwrap();
+        let mut first = pin!(
+            pool.job()
+                .priority(Priority::High)
+                .cancel_on(pending::<()>())
+                .spawn_limited(async { 1 })
+        );
+        let mut second = pin!(pool.spawn_limited(async { 2 }));
+        assert_eq!(
+            (
+                first.as_mut().now_or_never(),
+                second.as_mut().now_or_never()
+            ),
+            (None, None)
+        );
+        pool.pause();
+        pool.set_limit(1);
+        drop(slot);
+        pool.resume();
+        pool.clear();
+        assert!(spin(first).is_ok() && spin(second).is_err());
+        assert_eq!(
+            spin(pool.map(0..100, |_| yield_now()).inline::<4>().count()),
+            100
+        );
+        pool.close();
+        assert_eq!(pool.stats().completed, 102);
+    });
+    assert_eq!(usage.allocations, 0);
+}
+
+#[test]
+fn a_stream_of_more_inputs_allocates_no_more() {
+    let pool = Pool::new(64);
+    let job = |_| yield_now();
+    let forms: [&dyn Fn(usize); 3] = [
+        &|inputs| assert_eq!(spin(pool.map(0..inputs, job).unordered().count()), inputs),
+        &|inputs| assert_eq!(spin(pool.map(0..inputs, job).ordered().count()), inputs),
+        &|inputs| spin(pool.map(0..inputs, job).for_each(|_| async {})),
+    ];
+    for form in forms {
+        let (few, more) = (
+            measure(|| form(5_000)),
+            measure(|| form(many(100_000).max(6_000))),
+        );
+        assert_eq!(
+            (more.allocations, more.peak_bytes, more.bytes),
+            (few.allocations, few.peak_bytes, 0)
+        );
+    }
+}
+
+#[test]
+fn a_huge_limit_and_window_cost_nothing() {
+    let three_jobs = |limit| {
+        let pool = Pool::new(limit);
+        measure(|| drop(spin(pool.map(0..3, |_| yield_now()).window(limit)))).peak_bytes
+    };
+    assert_eq!(three_jobs(Pool::MAX_LIMIT), three_jobs(4));
+}
+
+#[test]
+fn keys_that_pass_through_leave_memory_flat() {
+    let peak_for = |keys: usize| {
+        let clock = ManualClock::new();
+        let limiter = KeyedRateLimiter::<usize, _>::new(Quota::per_second(1), clock.clone());
+        let pass = |key| _ = (limiter.try_acquire(&key, 1).unwrap(), clock.advance(ms(1)));
+        measure(|| (0..keys).for_each(pass)).peak_bytes
+    };
+    // The hasher is random, so a shard may come to be one size larger.
+    assert!(peak_for(many(300_000)) <= 2 * peak_for(many(10_000)));
+}

@@ -1,0 +1,11 @@
+//! The pool, polled by hand or on virtual time.
+
+#![cfg(not(loom))]
+
+mod jobs;
+mod model;
+mod retry;
+mod steering;
+#[path = "../support/mod.rs"]
+mod support;
+mod time;
