@@ -4,13 +4,11 @@
 #[path = "../examples/tune/simulation.rs"]
 mod simulation;
 
-use std::ops::RangeInclusive;
-
 use simulation::{
     CAPACITIES, Excess, Figures, Limit, PHASE_SECONDS, Scenario, UNLOADED_LATENCY, best_throughput,
 };
 
-const SEEDS: RangeInclusive<u64> = 1..=4;
+const SEEDS: [u64; 4] = [1, 48, 53, 55];
 
 /// A fixed limit has nothing to learn, so a few seconds show what it does.
 fn briefly(excess: Excess, limit: Limit) -> Scenario {

@@ -114,22 +114,25 @@ impl Gradient {
     ) -> Option<usize> {
         let unloaded = *self.unloaded.get_or_insert(reading.latency);
         let target = percent(unloaded, TARGET_PERCENT);
+        // Doubt counts in favour of growth: a higher limit has more jobs to measure, and so
+        // corrects itself, where a limit that noise has pushed down would stay there.
+        let latency = reading.latency - reading.doubt;
         if !is_well_used(reading.mean_load, limit) {
             // The limit holds nothing back, so it is left alone for as long as latency is good.
-            return (reading.latency <= target).then_some(limit);
+            return (latency <= target).then_some(limit);
         }
-        if probe_due || reading.latency < percent(unloaded, CHANGED_PERCENT) {
+        if probe_due || reading.at_most() < percent(unloaded, CHANGED_PERCENT) {
             return None;
         }
-        let ideal = scale(limit, target, reading.latency);
+        let ideal = scale(limit, target, latency);
         if ideal < scale(highest_limit, CHANGED_PERCENT, 100) {
             // Less capacity, or slower work? Only the first calls for a lower limit.
             return None;
         }
         // Going half way damps the noise, and is needless while there is no sign of a queue.
-        Some(if reading.latency <= percent(unloaded, NO_QUEUE_PERCENT) {
+        Some(if latency <= percent(unloaded, NO_QUEUE_PERCENT) {
             ideal.max(limit.saturating_add(1))
-        } else if reading.latency < target {
+        } else if latency < target {
             limit.midpoint(ideal).max(limit.saturating_add(1))
         } else {
             limit.midpoint(ideal)
@@ -153,10 +156,10 @@ impl Gradient {
             });
         }
         let (unloaded, readings_left) = match self.unloaded {
-            Some(known) if is_near(known, reading.latency) => {
-                (known.midpoint(reading.latency), READINGS_PER_PROBE)
+            Some(known) if is_near(known, reading.at_most()) => {
+                (known.midpoint(reading.at_most()), READINGS_PER_PROBE)
             }
-            _ => (reading.latency, READINGS_BEFORE_SECOND_LOOK),
+            _ => (reading.at_most(), READINGS_BEFORE_SECOND_LOOK),
         };
         self.unloaded = Some(unloaded);
         self.state = State::Steering {

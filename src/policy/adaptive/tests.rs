@@ -272,6 +272,47 @@ fn a_window_measures_for_longer_when_times_vary() {
 }
 
 #[test]
+fn after_a_rise_a_window_lets_a_round_of_the_new_load_go_by() {
+    let mut window = Window::new();
+    (0..32).find_map(|_| window.add(&success(10 * MS, 32)));
+    // The load doubles, and latency follows only as the server's queue fills.
+    let times = [10; 32].into_iter().chain([15; 32]).chain([20; 64]);
+    let mut readings = times.filter_map(|ms| window.add(&success(ms * MS, 64)));
+    assert_eq!(readings.next().unwrap().latency, 20_000_000);
+}
+
+#[test]
+fn a_window_that_runs_out_of_rounds_says_how_rough_it_is() {
+    let doubt_at = |load| {
+        let mut window = Window::new();
+        let times = [19, 1].into_iter().cycle();
+        let mut readings = times.filter_map(|ms| window.add(&success(ms * MS, load)));
+        readings.next().unwrap().doubt
+    };
+    assert_eq!(doubt_at(100), 0);
+    // 72 of the 324 jobs that it needs: an error of 10.6%, where the aim is 5%.
+    assert_eq!(doubt_at(9), 1_100_000);
+}
+
+#[test]
+#[cfg_attr(miri, ignore)]
+fn noise_does_not_hold_the_gradient_down_on_an_idle_server() {
+    for seed in 0..30 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let mut bench = Bench::new(Adaptive::gradient(1..=1_000), 4);
+        let got_away = (0..400).any(|_| {
+            let load = bench.limit;
+            for _ in 0..load {
+                // Exponential: the deviation is as large as the mean.
+                bench.end(success(MS.mul_f64(-(1.0 - rng.f64()).ln()), load));
+            }
+            bench.limit >= 40
+        });
+        assert!(got_away, "seed {seed} was at {}", bench.limit);
+    }
+}
+
+#[test]
 #[should_panic(expected = "floor must be from 1 to")]
 fn a_floor_of_zero_is_refused() {
     Adaptive::aimd(0..=10);

@@ -6,7 +6,7 @@ use super::Sample;
 const MIN_JOBS: u64 = 24;
 
 /// The most rounds that noise can ask for. A low limit would otherwise take very long to move.
-const MAX_NOISY_ROUNDS: usize = 32;
+const MAX_NOISY_ROUNDS: usize = 8;
 
 /// The most that one window passes on to the next. A sudden change looks like great noise, and must
 /// not slow the readings that answer it.
@@ -20,10 +20,18 @@ const PRECISION: u128 = 20;
 pub(super) struct Reading {
     /// The mean, in nanoseconds. Never zero.
     pub(super) latency: u64,
+    /// How far off the mean may well be, if the window ran out of rounds before it was precise.
+    pub(super) doubt: u64,
     /// The most that was in use.
     pub(super) load: usize,
     /// What was in use as a job ended, on average.
     pub(super) mean_load: usize,
+}
+
+impl Reading {
+    pub(super) fn at_most(&self) -> u64 {
+        self.latency.saturating_add(self.doubt)
+    }
 }
 
 /// Lets one round of jobs go by, then averages at least one more.
@@ -32,8 +40,9 @@ pub(super) struct Reading {
 /// would favour the quick ones, since the slow ones have yet to report.
 #[derive(Debug)]
 pub(super) struct Window {
-    /// The weight still to let by: it was running when the limit moved.
+    /// The weight that was running when the limit moved, or 0 once a round has gone by.
     unsettled: usize,
+    let_by: usize,
     /// The jobs that earlier windows' noise asked for. A short run can miss rare slow jobs.
     usual_jobs: u64,
     jobs: u64,
@@ -52,6 +61,7 @@ impl Window {
     const fn after(unsettled: usize, usual_jobs: u64) -> Self {
         Self {
             unsettled,
+            let_by: 0,
             usual_jobs,
             jobs: 0,
             weight: 0,
@@ -65,7 +75,12 @@ impl Window {
     /// Adds a job. If that fills the window, returns its reading and starts the next.
     pub(super) fn add(&mut self, job: &Sample) -> Option<Reading> {
         if self.unsettled > 0 {
-            self.unsettled = self.unsettled.saturating_sub(job.weight);
+            // After a rise the round is that of the new load: the server's queue was still
+            // filling while the added jobs went in, so their times are too good.
+            self.let_by = self.let_by.saturating_add(job.weight);
+            if self.let_by >= self.unsettled.max(job.in_use) {
+                self.unsettled = 0;
+            }
             return None;
         }
         let latency = job.nanos();
@@ -87,6 +102,7 @@ impl Window {
         }
         let reading = Reading {
             latency,
+            doubt: self.doubt(latency, needed),
             load: self.load,
             mean_load: (self.total_load / self.jobs) as usize,
         };
@@ -95,6 +111,13 @@ impl Window {
             self.usual_jobs.midpoint(needed.min(MAX_USUAL_JOBS)),
         );
         Some(reading)
+    }
+
+    /// Twice the standard error that is left over beyond the aim, and at most half of the mean.
+    fn doubt(&self, mean: u64, needed_jobs: u64) -> u64 {
+        let percent_of_aim = (needed_jobs.saturating_mul(100 * 100) / self.jobs).isqrt();
+        let excess_percent = 2 * percent_of_aim.saturating_sub(100) / PRECISION as u64;
+        mean / 100 * excess_percent.min(50)
     }
 
     /// The variance of a mean is that of one job, divided by the count.
