@@ -35,6 +35,9 @@ pub mod tower;
 #[cfg(all(test, not(loom)))]
 mod freeze_tests;
 
+#[cfg(doctest)]
+mod manual;
+
 pub use map::Map;
 pub use policy::{
     Adaptive, Backoff, Latency, LatencyCheckpoint, LatencyHistograms, Outcome, Percentiles, Retry,

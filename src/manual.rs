@@ -1,0 +1,13 @@
+//! The pages under `docs/`, so that their Rust blocks run as doctests.
+
+#[doc = include_str!("../docs/migration.md")]
+struct Migration;
+
+#[doc = include_str!("../docs/pitfalls.md")]
+struct Pitfalls;
+
+#[doc = include_str!("../docs/time.md")]
+struct Time;
+
+#[doc = include_str!("../docs/tuning.md")]
+struct Tuning;
