@@ -58,8 +58,9 @@ pub trait Clock {
 #[diagnostic::on_unimplemented(
     message = "waiting for a time needs a timer, and `{Self}` is not one",
     label = "no timer here",
-    note = "give a pool one with `Pool::builder(limit).clock(TokioClock::new()).build()`",
-    note = "`permit_pool::clock` has `TokioClock`, `AsyncIoClock` and `EmbassyClock`, each behind a feature"
+    note = "use `TokioClock` (feature `tokio`), `AsyncIoClock` (`async-io`) or `EmbassyClock` (`embassy-time`)",
+    note = "a pool gets its timer first, before `rate`: `Pool::builder(limit).clock(TokioClock::new())`",
+    note = "`StdClock` cannot wake a task, so it serves only a rate limiter's `try_acquire`"
 )]
 pub trait Timer: Clock {
     /// The future of [`sleep_until`](Self::sleep_until). Dropping it cancels the wake-up.

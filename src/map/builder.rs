@@ -90,6 +90,14 @@ impl<P: PoolHandle, X: Future, W> Job<P, X, W> {
 
 impl<C: PoolClock> Pool<C> {
     /// Runs `f` on each input, as many at a time as the pool allows. See [`Map`] for the forms.
+    ///
+    /// ```
+    /// # smol::block_on(async {
+    /// let pool = permit_pool::Pool::new(2);
+    /// let lengths = pool.map(["a", "bcd"], |word| async move { word.len() }).await;
+    /// assert_eq!(lengths, [Ok(1), Ok(3)]);
+    /// # });
+    /// ```
     pub fn map<I, F, Fut>(&self, inputs: I, f: F) -> Map<&Self, Iter<I::IntoIter>, F>
     where
         I: IntoIterator,
@@ -101,6 +109,16 @@ impl<C: PoolClock> Pool<C> {
 
     /// Like [`map`](Self::map), for inputs that arrive over time. A map that is waiting for an input
     /// notices `close` and `clear` only when it is next polled.
+    ///
+    /// ```
+    /// # smol::block_on(async {
+    /// let pool = permit_pool::Pool::new(2);
+    /// let (orders, inbox) = smol::channel::unbounded();
+    /// orders.send(7).await.unwrap();
+    /// drop(orders);
+    /// assert_eq!(pool.map_stream(inbox, |n| async move { n + 1 }).await, [Ok(8)]);
+    /// # });
+    /// ```
     pub fn map_stream<I, F, Fut>(&self, inputs: I, f: F) -> Map<&Self, I, F>
     where
         I: Stream,

@@ -55,6 +55,7 @@ impl PoolBuilder {
 
     const_fn! {
         /// Gives the pool a clock, which rates, timeouts and retries need. See [`clock`](crate::clock).
+        /// Call it before the options that need it, such as [`rate`](PoolBuilder::rate).
         pub const fn clock<C: Timer>(self, clock: C) -> PoolBuilder<C> {
             PoolBuilder {
                 limit: self.limit,
@@ -73,6 +74,8 @@ impl<C: PoolClock> PoolBuilder<C> {
     const_fn! {
         /// Limits how often jobs start. Each job, and each attempt, takes its slot and then one
         /// token, whatever its weight. Tokens go first in, first out.
+        ///
+        /// It comes after [`clock`](PoolBuilder::clock), and cannot be changed once the pool is built.
         pub const fn rate(mut self, quota: Quota) -> Self
         where
             C: Timer,
@@ -100,6 +103,15 @@ impl<C: PoolClock> PoolBuilder<C> {
     /// By default there is no bound.
     ///
     /// A waiting map takes one place, and gets it even when the queue is full.
+    ///
+    /// ```
+    /// use permit_pool::{Pool, PoolError};
+    ///
+    /// let pool = Pool::builder(1).max_queued(0).build();
+    /// let _running = pool.try_reserve()?;
+    /// assert_eq!(smol::block_on(pool.spawn_limited(async {})), Err(PoolError::QueueFull));
+    /// # Ok::<(), PoolError>(())
+    /// ```
     pub const fn max_queued(mut self, max: usize) -> Self {
         self.max_queued = max;
         self

@@ -136,6 +136,22 @@ impl<C: PoolClock> Pool<C> {
     ///
     /// The job is accepted by this call, and takes its place in the queue when first polled. It
     /// gives its slot back the moment it finishes, panics or is dropped.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() {
+    /// static POOL: permit_pool::Pool = permit_pool::Pool::new(8);
+    ///
+    /// assert_eq!(POOL.spawn_limited(async { "here" }).await, Ok("here"));
+    /// let task = tokio::spawn(POOL.spawn_limited(async { "in a task" }));
+    /// assert_eq!(task.await.unwrap(), Ok("in a task"));
+    /// # }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`Closed`](PoolError::Closed), [`QueueFull`](PoolError::QueueFull) or
+    /// [`Cleared`](PoolError::Cleared), and then `future` was never polled.
     #[inline]
     pub fn spawn_limited<F: Future>(&self, future: F) -> Limited<&Self, F> {
         self.job().spawn_limited(future)
@@ -158,8 +174,12 @@ impl<C: PoolClock> Pool<C> {
         self.job().reserve()
     }
 
-    /// Takes a slot if a job could start at once, and else fails with
-    /// [`QueueFull`](PoolError::QueueFull).
+    /// Takes a slot, and a token if the pool has a rate, if a job could start at once.
+    ///
+    /// # Errors
+    ///
+    /// [`Closed`](PoolError::Closed) after [`close`](Self::close). Otherwise
+    /// [`QueueFull`](PoolError::QueueFull), whether the pool is full, paused or out of tokens.
     #[inline]
     pub fn try_reserve(&self) -> Result<Slot<&Self>, PoolError> {
         self.job().try_reserve()

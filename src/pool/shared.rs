@@ -24,7 +24,9 @@ use crate::{
 pub struct SharedPool<C: PoolClock = NoClock>(Arc<Pool<C>>);
 
 impl<C: PoolClock> Pool<C> {
-    /// Moves the pool to the heap, so that its jobs can be spawned as tasks.
+    /// Moves the pool to the heap, so that its jobs can be spawned as tasks. An `Arc<Pool>` does not
+    /// do that: its jobs still borrow it.
+    #[must_use = "this returns the shared pool"]
     pub fn shared(self) -> SharedPool<C> {
         SharedPool(Arc::new(self))
     }

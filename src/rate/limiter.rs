@@ -52,6 +52,20 @@ impl<C: Clock> RateLimiter<C> {
 
     /// Waits for `cost` tokens. It fails only if `cost` is above the burst.
     ///
+    /// ```
+    /// use permit_pool::{Quota, RateLimiter, clock::TokioClock};
+    ///
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+    /// # async fn main() -> Result<(), permit_pool::Refusal> {
+    /// let limiter = RateLimiter::new(Quota::per_second(50), TokioClock::new());
+    /// let start = tokio::time::Instant::now();
+    /// for _ in 0..3 {
+    ///     limiter.acquire(1).await?;
+    /// }
+    /// assert_eq!(start.elapsed().as_millis(), 40);
+    /// # Ok(()) }
+    /// ```
+    ///
     /// # Cancel safety
     ///
     /// Dropping the future loses its place in the line, and uses up no tokens.
@@ -88,7 +102,16 @@ impl<C: Clock> RateLimiter<C> {
     }
 
     /// Changes the quota, for those who are waiting too. The bucket keeps its tokens, up to the new
-    /// burst. Racing calls take turns, and checks do not wait for them.
+    /// burst. Racing calls take turns. A check waits for them only in the rare case that it has to
+    /// move the bucket's time base, as the first use may.
+    ///
+    /// ```
+    /// use permit_pool::{Quota, RateLimiter, clock::ManualClock};
+    ///
+    /// let limiter = RateLimiter::new(Quota::per_second(50).burst(10), ManualClock::new());
+    /// limiter.set_quota(Quota::per_second(5).burst(4));
+    /// assert_eq!(limiter.available(), 4);
+    /// ```
     pub fn set_quota(&self, quota: Quota) {
         self.throttle.set_quota(quota, self.clock.now());
     }

@@ -100,6 +100,21 @@ where
     }
 
     /// A stream of results as they finish.
+    ///
+    /// ```
+    /// use futures_util::StreamExt;
+    /// use tokio::time::{Duration, sleep};
+    ///
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+    /// # async fn main() {
+    /// let pool = permit_pool::Pool::new(2);
+    /// let naps = pool.map([30, 10], |ms| async move {
+    ///     sleep(Duration::from_millis(ms)).await;
+    ///     ms
+    /// });
+    /// assert_eq!(naps.unordered().collect::<Vec<_>>().await, [Ok(10), Ok(30)]);
+    /// # }
+    /// ```
     #[must_use = "a stream does nothing until it is polled"]
     pub fn unordered(self) -> impl FusedStream<Item = Result<O, PoolError>> + Unpin {
         Box::pin(Unordered::new(self.engine()))

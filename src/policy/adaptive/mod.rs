@@ -41,6 +41,7 @@ use gradient::Gradient;
 /// # Ok::<(), permit_pool::PoolError>(()) }).unwrap();
 /// ```
 #[derive(Clone, Copy)]
+#[must_use = "this only describes a rule; pass it to `PoolBuilder::adaptive`"]
 pub struct Adaptive {
     name: &'static str,
     floor: usize,

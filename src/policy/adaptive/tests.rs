@@ -315,11 +315,11 @@ fn noise_does_not_hold_the_gradient_down_on_an_idle_server() {
 #[test]
 #[should_panic(expected = "floor must be from 1 to")]
 fn a_floor_of_zero_is_refused() {
-    Adaptive::aimd(0..=10);
+    let _ = Adaptive::aimd(0..=10);
 }
 
 #[test]
 #[should_panic(expected = "ceiling must be from 10 to")]
 fn a_ceiling_under_the_floor_is_refused() {
-    Adaptive::gradient(RangeInclusive::new(10, 9));
+    let _ = Adaptive::gradient(RangeInclusive::new(10, 9));
 }

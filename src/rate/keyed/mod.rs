@@ -30,7 +30,7 @@ const DEFAULT_MAX_KEYS: usize = 1_000_000;
 ///
 /// Keys whose buckets have filled up again leave by themselves, at an amortised constant cost for
 /// each call. At most [a million](Self::max_keys) others are kept. Each call holds one of sixteen
-/// locks for a moment.
+/// locks, for a moment unless it is the call that sweeps out idle keys.
 ///
 /// ```
 /// use permit_pool::{KeyedRateLimiter, Quota, clock::StdClock};
