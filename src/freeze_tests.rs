@@ -185,10 +185,8 @@ fn permits_that_no_waiter_asked_for_stay_acquirable() {
         let waiter = Task::start(semaphore.acquire());
         let meanwhile = || {
             semaphore.add_permits(3);
-            (
-                semaphore.try_acquire().is_ok(),
-                Task::start(semaphore.acquire_many(2)).is_none(),
-            )
+            let tried = semaphore.try_acquire_many(2).is_ok();
+            (tried, Task::start(semaphore.acquire_many(2)).is_none())
         };
         assert_eq!(
             without_waiting(step, || drop(waiter), meanwhile)?.1,

@@ -1,0 +1,95 @@
+//! Runs entrants by turns, so that a noisy moment hits them all, and prints how they compare.
+
+use std::time::Instant;
+
+/// A name, and a run that returns its nanoseconds for one operation.
+pub type Entrant<'a> = (&'static str, &'a dyn Fn() -> f64);
+
+/// How many times as fast we were as the fastest of some peers.
+pub struct Headline {
+    pub workload: String,
+    pub peer: &'static str,
+    pub ratio: f64,
+}
+
+pub struct Track {
+    only: String,
+    pub rounds: usize,
+    headlines: Vec<Headline>,
+}
+
+impl Track {
+    pub fn new(only: String, rounds: usize) -> Self {
+        let headlines = Vec::new();
+        Self {
+            only,
+            rounds,
+            headlines,
+        }
+    }
+
+    pub fn wants(&self, workload: &str) -> bool {
+        workload.contains(&self.only)
+    }
+
+    /// The first entrant is ours, and the next `peers` are those that the headline compares it to.
+    pub fn race(&mut self, workload: &str, peers: usize, entrants: &[Entrant<'_>]) {
+        if !self.wants(workload) {
+            return;
+        }
+        let round = |_| entrants.iter().map(|(_, run)| run()).collect();
+        let rounds: Vec<Vec<f64>> = (0..self.rounds).map(round).collect();
+        let ratio = |entrant: usize| median(rounds.iter().map(|round| round[entrant] / round[0]));
+        println!("\n{workload}");
+        for (entrant, (name, _)) in entrants.iter().enumerate() {
+            let nanos = median(rounds.iter().map(|round| round[entrant]));
+            println!("  {name:<46}{nanos:>9.1} ns {:>7.2}x", ratio(entrant));
+        }
+        if let Some(fastest) = (1..=peers).min_by(|&a, &b| ratio(a).total_cmp(&ratio(b))) {
+            self.record(workload, entrants[fastest].0, ratio(fastest));
+        }
+    }
+
+    pub fn record(&mut self, workload: &str, peer: &'static str, ratio: f64) {
+        let workload = workload.to_owned();
+        self.headlines.push(Headline {
+            workload,
+            peer,
+            ratio,
+        });
+    }
+
+    pub fn headlines(&self) -> &[Headline] {
+        &self.headlines
+    }
+}
+
+pub fn median(values: impl Iterator<Item = f64>) -> f64 {
+    let mut values: Vec<_> = values.collect();
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+/// Nanoseconds for each of the `operations` that `work` does.
+pub fn time(operations: usize, work: impl FnOnce()) -> f64 {
+    let start = Instant::now();
+    work();
+    start.elapsed().as_nanos() as f64 / operations as f64
+}
+
+/// Nanoseconds for each call of `operation`, as each of `threads` sees it while all call at once.
+pub fn repeat(threads: usize, calls: usize, operation: impl Fn(usize) + Sync) -> f64 {
+    let barrier = std::sync::Barrier::new(threads);
+    let work = || {
+        barrier.wait();
+        time(calls, || (0..calls).for_each(&operation))
+    };
+    std::thread::scope(|scope| {
+        let others: Vec<_> = (1..threads).map(|_| scope.spawn(work)).collect();
+        let own = work();
+        others
+            .into_iter()
+            .map(|other| other.join().unwrap())
+            .fold(own, f64::max)
+    })
+}

@@ -1,0 +1,59 @@
+//! Peak heap as the work grows: `cargo bench --bench memory`. It is a program of its own, so that
+//! counting allocations slows no peer in the races.
+
+use std::time::Duration;
+
+use futures_util::{Stream, StreamExt};
+use permit_pool::{KeyedRateLimiter, Pool, Quota, Semaphore, clock::ManualClock};
+use smol::future::{block_on, yield_now};
+
+fn main() {
+    println!(
+        "{:<28}{:>12}{:>12}{:>8}",
+        "peak heap, bytes", "1,000,000", "10,000,000", "ratio"
+    );
+    let pool = Pool::new(256);
+    report("inputs, unordered", |inputs| {
+        consume(pool.map(0..inputs, |_| yield_now()).unordered())
+    });
+    report("inputs, ordered", |inputs| {
+        consume(pool.map(0..inputs, |_| yield_now()).ordered())
+    });
+    report("keys, a new one each ms", |keys| {
+        let clock = ManualClock::new();
+        let limiter = KeyedRateLimiter::<usize, _>::new(Quota::per_second(1), clock.clone());
+        for key in 0..keys {
+            limiter.try_acquire(&key, 1).unwrap();
+            clock.advance(Duration::from_millis(1));
+        }
+    });
+
+    let semaphore = Semaphore::new(1);
+    println!("\nsize, bytes");
+    for (name, bytes) in [
+        ("Semaphore", size_of_val(&semaphore)),
+        ("its acquire future", size_of_val(&semaphore.acquire())),
+        ("Pool", size_of_val(&pool)),
+        (
+            "spawn_limited of a 1-byte job",
+            size_of_val(&pool.spawn_limited(async {})),
+        ),
+    ] {
+        println!("{name:<32}{bytes:>8}");
+    }
+}
+
+fn consume(outputs: impl Stream) {
+    block_on(outputs.count());
+}
+
+fn report(name: &str, work: impl Fn(usize)) {
+    // What the executor allocates once for the thread is not the work's.
+    work(1);
+    let [small, large] =
+        [1_000_000, 10_000_000].map(|count| allocation_counter::measure(|| work(count)).bytes_max);
+    println!(
+        "{name:<28}{small:>12}{large:>12}{:>7.2}x",
+        large as f64 / small as f64
+    );
+}
