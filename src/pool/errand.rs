@@ -76,10 +76,11 @@ pin_project! {
 impl<P: PoolHandle, F, X, W> Errand<P, F, X, W> {
     #[inline]
     pub(super) fn accept(job: Job<P, X, W>, future: Option<F>) -> Self {
-        let mut tenancy = Tenancy::new(job.handle);
-        let stage = match tenancy.accept() {
-            Ok(()) => Stage::Entering,
-            Err(_) => Stage::Refused,
+        let (tenancy, accepted) = Tenancy::apply(job.handle);
+        let stage = if accepted {
+            Stage::Entering
+        } else {
+            Stage::Refused
         };
         Self {
             admission: Admission::new(),
@@ -114,7 +115,15 @@ impl<P: PoolHandle, F, X, W> Errand<P, F, X, W> {
         self.stage == Stage::Ended
     }
 
+    /// An output comes only from an attempt, which has cleared up after itself.
     #[inline]
+    fn complete(self: Pin<&mut Self>) {
+        let this = self.project();
+        *this.stage = Stage::Ended;
+        this.attempt.tenancy_mut().end_vacated(Fate::Completed);
+    }
+
+    #[cold]
     fn end(self: Pin<&mut Self>, fate: Fate) {
         let this = self.project();
         *this.stage = Stage::Ended;
@@ -141,9 +150,16 @@ impl<P: PoolHandle, F: Future, X: Future, W: Watch<F::Output>> Errand<P, F, X, W
         let mut on_panic = scopeguard::guard(self, |this| this.end(Fate::Cancelled));
         let progress = on_panic.as_mut().advance(plan, cx);
         let this = scopeguard::ScopeGuard::into_inner(on_panic);
-        let result = ready!(progress);
-        this.end(Fate::of(&result));
-        Poll::Ready(result)
+        Poll::Ready(match ready!(progress) {
+            Ok(output) => {
+                this.complete();
+                Ok(output)
+            }
+            Err(error) => {
+                this.end(Fate::of_error(error));
+                Err(error)
+            }
+        })
     }
 
     #[inline]

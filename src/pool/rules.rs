@@ -19,8 +19,6 @@ pub(crate) struct PoolRules {
     /// The weight in use beyond one for each job. With it the number of running jobs follows from
     /// the balance, and jobs of weight one need no count of their own.
     extra_weight: AtomicUsize,
-    /// The owner's figure for the queue's demand, for `stats`.
-    posted: AtomicUsize,
 }
 
 /// Whether a waiter is still in the running, or why not.
@@ -83,7 +81,6 @@ impl PoolRules {
                 max_queued,
                 queued: AtomicUsize::new(0),
                 extra_weight: AtomicUsize::new(0),
-                posted: AtomicUsize::new(0),
             }
         }
     }
@@ -141,8 +138,7 @@ impl PoolRules {
     }
 
     /// The weight in use and the number of jobs that use it.
-    pub(super) fn load(&self, limit: usize, balance: isize) -> (usize, usize) {
-        let free = balance.saturating_add_unsigned(self.posted.load(Relaxed));
+    pub(super) fn load(&self, limit: usize, free: isize) -> (usize, usize) {
         let weight = limit.saturating_add_signed(free.saturating_neg());
         (
             weight,
@@ -210,10 +206,5 @@ impl Rules for PoolRules {
     #[inline]
     fn leaving(&self) {
         self.queued.fetch_sub(1, Relaxed);
-    }
-
-    #[inline]
-    fn publish(&self, posted: i64) {
-        self.posted.store(posted as usize, Relaxed);
     }
 }

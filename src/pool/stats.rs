@@ -51,7 +51,7 @@ impl<C: PoolClock> Pool<C> {
     #[inline]
     pub fn stats(&self) -> Stats {
         let limit = self.limit();
-        let (in_use, running) = self.queue.rules().load(limit, self.queue.balance());
+        let (in_use, running) = self.queue.rules().load(limit, self.queue.credit());
         let succeeded = self.tally.recorded(Outcome::Success);
         let failed = self.tally.recorded(Outcome::Failure);
         let overloaded = self.tally.recorded(Outcome::Overload);

@@ -4,7 +4,7 @@ use core::{mem, time::Duration};
 
 use scopeguard::defer;
 
-use super::{PoolError, PoolHandle, events, tally::Fate, timing::IfTimed};
+use super::{Pool, PoolClock, PoolError, PoolHandle, events, tally::Fate, timing::IfTimed};
 use crate::policy::Outcome;
 
 pub(crate) struct Tenancy<P: PoolHandle> {
@@ -31,12 +31,17 @@ impl<P: PoolHandle> Tenancy<P> {
     /// Counts a new job in, or as refused if the pool is closed.
     #[inline]
     pub(crate) fn accept(&mut self) -> Result<(), PoolError> {
-        self.accepted = true;
-        if self.handle.pool().tally.arrive() {
-            return Ok(());
-        }
-        self.end(Fate::Refused(PoolError::Closed));
-        Err(PoolError::Closed)
+        self.accepted = self.handle.pool().count_in();
+        self.accepted.then_some(()).ok_or(PoolError::Closed)
+    }
+
+    /// `new` and `accept` in one, which spares the caller a copy through memory.
+    #[inline]
+    pub(super) fn apply(handle: P) -> (Self, bool) {
+        let accepted = handle.pool().count_in();
+        let mut this = Self::new(handle);
+        this.accepted = accepted;
+        (this, accepted)
     }
 
     #[inline]
@@ -72,37 +77,57 @@ impl<P: PoolHandle> Tenancy<P> {
             return;
         }
         let pool = self.handle.pool();
-        // Last, so that a limit that this outcome lowers holds for the next job. Deferred, because
-        // the clock and the wakers that a resize wakes are foreign code.
-        defer! {
+        let give_back = || {
             pool.queue.rules().vacate(weight);
             pool.queue.release(weight as usize);
-        }
+        };
         let started = self.started.get_mut().and_then(Option::take);
-        if let (Some(timing), Some(started)) = (pool.timing.get(), started) {
-            timing.health.ended(pool, started, weight, outcome);
-        }
+        let (Some(timing), Some(started)) = (pool.timing.get(), started) else {
+            return give_back();
+        };
+        // Last, so that a limit that this outcome lowers holds for the next job. Deferred, because
+        // the clock and the wakers that a resize wakes are foreign code.
+        defer!(give_back());
+        timing.health.ended(pool, started, weight, outcome);
     }
 
     /// Gives the slot back and then counts the job out, so that `drain` finds the pool empty.
     #[inline]
     pub(crate) fn end(&mut self, fate: Fate) {
-        let mut this = scopeguard::guard(self, |this| {
-            if mem::take(&mut this.accepted) {
-                let pool = this.handle.pool();
-                pool.tally.end(fate);
-                pool.drains.job_ended(&pool.tally);
-                if let Fate::Refused(error) = fate {
-                    events::refused(error);
-                }
-            }
-        });
-        this.vacate(None);
+        scopeguard::guard(self, |this| this.end_vacated(fate)).vacate(None);
+    }
+
+    /// All that is left of `end` when the slot has been given back.
+    #[inline(always)]
+    pub(crate) fn end_vacated(&mut self, fate: Fate) {
+        if mem::take(&mut self.accepted) {
+            self.handle.pool().count_out(fate);
+        }
     }
 
     #[cold]
     fn abandon(&mut self) {
         self.end(Fate::Cancelled);
+    }
+}
+
+impl<C: PoolClock> Pool<C> {
+    #[inline]
+    fn count_in(&self) -> bool {
+        let is_open = self.tally.arrive();
+        if !is_open {
+            self.count_out(Fate::Refused(PoolError::Closed));
+        }
+        is_open
+    }
+
+    #[inline(always)]
+    fn count_out(&self, fate: Fate) {
+        self.tally.end(fate);
+        self.drains.job_ended(&self.tally);
+        if let Fate::Refused(error) = fate {
+            events::refused(error);
+        }
     }
 }
 

@@ -23,17 +23,29 @@ const LIGHT: usize = MAX_PERMITS >> 20;
 
 pub(super) struct Balance(AtomicIsize);
 
-/// What became of an attempt to post demand.
+/// What became of an attempt to post demand: the balance just after it, or `DECLINED`.
 #[derive(Clone, Copy)]
-pub(super) enum Post {
-    /// Free permits covered it.
-    Covered,
-    /// It stands in the balance.
-    Short,
-    /// It stands in the balance, but below the floor, and must be given back.
-    TooDeep,
-    /// It did not fit, and the balance is unchanged.
-    Declined,
+pub(super) struct Post(isize);
+
+impl Post {
+    /// The demand did not fit, and the balance is unchanged.
+    const DECLINED: Self = Self(isize::MIN);
+
+    #[inline]
+    pub(super) fn is_covered(self) -> bool {
+        self.0 >= 0
+    }
+
+    /// Whether the demand is in the balance, even if it may not stay there.
+    #[inline]
+    pub(super) fn was_made(self) -> bool {
+        self.0 != Self::DECLINED.0
+    }
+
+    #[inline]
+    pub(super) fn may_stand(self) -> bool {
+        self.0 >= POSTING_FLOOR
+    }
 }
 
 /// The balance before an addition.
@@ -70,22 +82,12 @@ impl Balance {
 
     #[inline]
     pub(super) fn post(&self, need: usize) -> Post {
-        let before = if need <= LIGHT {
-            // Acquire: if this takes permits, it sees what their last holders did.
-            self.0.fetch_sub(need as isize, Ordering::Acquire)
-        } else {
-            match self.subtract_down_to(POSTING_FLOOR, need) {
-                Ok(before) => before,
-                Err(_) => return Post::Declined,
-            }
-        };
-        if before >= need as isize {
-            Post::Covered
-        } else if before >= POSTING_FLOOR + need as isize {
-            Post::Short
-        } else {
-            Post::TooDeep
+        if need > LIGHT {
+            let posted = self.subtract_down_to(POSTING_FLOOR, need);
+            return posted.map_or(Post::DECLINED, |before| Post(before - need as isize));
         }
+        // Acquire: if this takes permits, it sees what their last holders did.
+        Post(self.0.fetch_sub(need as isize, Ordering::Acquire) - need as isize)
     }
 
     #[inline]

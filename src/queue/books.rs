@@ -4,11 +4,13 @@ use core::{mem, ptr::NonNull, task::Waker};
 
 use super::{
     Priority, Queue, Rules,
+    gate::Reading,
     inbox::Arrivals,
     list::List,
     node::{Demand, Loose, Node, Verdict},
     wakers::Wakers,
 };
+use crate::sync::Ordering;
 
 pub(super) struct Books<R: Rules> {
     /// By priority. Waiters whom the rules have refused are at the front.
@@ -55,21 +57,26 @@ impl<R: Rules> Books<R> {
         if queue.rules.refresh(&mut self.ledger) {
             self.judge_all();
         }
-        for node in arrivals {
-            if node.demand.get() == Demand::Posted {
-                self.posted += i64::from(node.need);
-            }
-            self.place(node);
-        }
+        arrivals.for_each(|node| self.enlist(node));
         // Refusals move demand from one term to the other, and leave this as it is.
         let credit = balance as i64 + self.posted;
 
         let mut progress = self.refuse(queue, gate.is_closed(), wakers);
         if progress == Progress::Done && !gate.is_paused() {
-            progress = self.grant(queue, credit, wakers);
+            progress = self.grant(queue, credit, gate, wakers);
         }
-        queue.rules.publish(self.posted);
+        let posted = usize::try_from(self.posted).unwrap_or(usize::MAX);
+        // Relaxed: giving up the inbox publishes it.
+        queue.posted.store(posted, Ordering::Relaxed);
         progress
+    }
+
+    #[inline]
+    pub(super) fn enlist(&mut self, node: Loose<R::Mark>) {
+        if node.demand.get() == Demand::Posted {
+            self.posted += i64::from(node.need);
+        }
+        self.place(node);
     }
 
     #[inline]
@@ -112,8 +119,18 @@ impl<R: Rules> Books<R> {
 
     /// Credit stays in common until it covers a whole need, so a more urgent arrival can use it.
     #[inline]
-    fn grant(&mut self, queue: &Queue<R>, mut credit: i64, wakers: &mut Wakers) -> Progress {
+    fn grant(
+        &mut self,
+        queue: &Queue<R>,
+        mut credit: i64,
+        gate: Reading,
+        wakers: &mut Wakers,
+    ) -> Progress {
         loop {
+            // The usual way out. With the gate open there is no deferred demand to see to.
+            if credit <= 0 && gate.is_open() {
+                return Progress::Done;
+            }
             let has_waiter = |priority| self.lists[priority as usize].front().is_some();
             let Some(priority) = R::choose(&self.ledger, has_waiter) else {
                 return Progress::Done;

@@ -3,6 +3,7 @@
 //! | value | meaning |
 //! |---|---|
 //! | `FREE` | nobody owns the lists, and every queued node is in one |
+//! | a node, tagged `PARKED` | the same, but for this node, which the next owner will list |
 //! | `OWNED` | somebody does, and nothing has been submitted since they last looked |
 //! | `DIRTY` | somebody does, and must go round again |
 //! | a node | the same, and this is the newest of a stack of nodes to be listed |
@@ -15,11 +16,14 @@ use core::ptr::{self, NonNull};
 use super::node::{Link, Loose, Node};
 use crate::sync::{AtomicPtr, Ordering, Patience, const_fn};
 
+/// Nodes are aligned to at least four, so the two low bits of the word tell its cases apart.
+const TAG: usize = 3;
+const PARKED: usize = 2;
+
 pub(super) struct Inbox<M>(AtomicPtr<Node<M>>);
 
 impl<M> Inbox<M> {
     const FREE: *mut Node<M> = ptr::null_mut();
-    // Nodes are aligned to a pointer, so no node has an odd address.
     const OWNED: *mut Node<M> = ptr::without_provenance_mut(1);
     const DIRTY: *mut Node<M> = ptr::without_provenance_mut(3);
 
@@ -30,45 +34,55 @@ impl<M> Inbox<M> {
     }
 
     fn top_node(word: *mut Node<M>) -> Link<M> {
-        NonNull::new(word).filter(|_| word.addr() & 1 == 0)
+        NonNull::new(word).filter(|_| word.addr() & TAG == 0)
     }
 
-    /// Makes the caller the owner, or returns the word as it was found.
+    /// Makes the caller the owner and returns the parked node, or returns the word as it was found.
     #[inline]
-    fn take_if_free(&self) -> Result<*mut Node<M>, *mut Node<M>> {
-        // Acquire: sees the books as the last owner left them.
-        self.0.compare_exchange(
-            Self::FREE,
-            Self::OWNED,
-            Ordering::Acquire,
-            Ordering::Relaxed,
-        )
+    pub(super) fn try_own(&self) -> Result<Option<Loose<M>>, *mut Node<M>> {
+        let mut seen = self.0.load(Ordering::Relaxed);
+        while seen == Self::FREE || seen.addr() & TAG == PARKED {
+            // Acquire: sees the books as the last owner left them, and the parked node.
+            let owned =
+                self.0
+                    .compare_exchange(seen, Self::OWNED, Ordering::Acquire, Ordering::Relaxed);
+            match owned {
+                // SAFETY: the exchange took the parked node, if there was one, out of the inbox.
+                Ok(_) => return Ok(unsafe { Self::claim(seen) }),
+                Err(now) => seen = now,
+            }
+        }
+        Err(seen)
     }
 
-    /// Whether the caller has become the owner.
+    /// Leaves the node for the next owner, if there is no owner now and no other node is parked.
     #[inline]
-    pub(super) fn try_own(&self) -> bool {
-        self.take_if_free().is_ok()
+    pub(super) fn try_park(&self, node: Loose<M>) -> Result<(), Loose<M>> {
+        let word = Self::expose(&node).map_addr(|address| address | PARKED);
+        // Release: publishes the node. Acquire: sees all that the last pass saw and did.
+        let parked = self
+            .0
+            .compare_exchange(Self::FREE, word, Ordering::AcqRel, Ordering::Relaxed);
+        parked.map(drop).map_err(|_| node)
     }
 
     /// Makes the caller the owner, with its node still to be listed, or else leaves the node and
     /// the need for another round to the present owner.
     #[inline]
     pub(super) fn own_or_submit(&self, node: Option<Loose<M>>) -> Option<Arrivals<M>> {
-        let pointer = node.as_ref().map(Loose::as_raw);
-        // A swap compares addresses. If a node was freed and another pushed in its place, it can
-        // succeed and store the old node's pointer. So `give_up` goes by address alone.
-        let _ = pointer.map(|node| node.as_ptr().expose_provenance());
         loop {
-            let Err(seen) = self.take_if_free() else {
-                return Some(Arrivals::only(node));
+            let seen = match self.try_own() {
+                Ok(parked) => return Some(Arrivals::NONE.after(node).after(parked)),
+                Err(seen) => seen,
             };
-            if let Some(node) = &node {
-                node.next.set(Self::top_node(seen));
-            }
-            let word = pointer
-                .or(Self::top_node(seen))
-                .map_or(Self::DIRTY, NonNull::as_ptr);
+            let top = Self::top_node(seen);
+            let word = match &node {
+                Some(node) => {
+                    node.next.set(top);
+                    Self::expose(node)
+                }
+                None => top.map_or(Self::DIRTY, NonNull::as_ptr),
+            };
             // Release: the owner's next round sees the node, and what made us submit. That is why
             // the word is written even when it does not change.
             let submitted =
@@ -100,17 +114,31 @@ impl<M> Inbox<M> {
             return Ok(());
         }
         // Acquire: pairs with every submission since the last look.
-        let mut stack = Self::top_node(self.0.swap(Self::OWNED, Ordering::Acquire));
-        let mut arrivals = Arrivals::only(None);
-        while let Some(newest) = stack {
-            let newest = ptr::with_exposed_provenance_mut(newest.as_ptr().addr());
-            // SAFETY: the address is not null, and is that of a node that was exposed when pushed.
-            // The inbox was the place of the whole stack, and the swap took it out.
-            let newest = unsafe { Loose::new(NonNull::new_unchecked(newest)) };
-            stack = newest.next.get();
-            arrivals.push_front(newest);
+        let mut stack = self.0.swap(Self::OWNED, Ordering::Acquire);
+        let mut arrivals = Arrivals::NONE;
+        // SAFETY: the inbox was the place of the whole stack, and the swap took it out.
+        while let Some(newest) = unsafe { Self::claim(stack) } {
+            stack = newest.next.get().map_or(ptr::null_mut(), NonNull::as_ptr);
+            arrivals = arrivals.after(Some(newest));
         }
         Err(arrivals)
+    }
+
+    /// An exchange compares addresses. If a node was freed and another came in its place, it can
+    /// succeed with the old node's pointer in hand. So nodes go through the inbox by address alone.
+    #[inline]
+    fn expose(node: &Loose<M>) -> *mut Node<M> {
+        ptr::without_provenance_mut(node.as_raw().as_ptr().expose_provenance())
+    }
+
+    /// # Safety
+    ///
+    /// If `word` names a node, the caller has just taken that node out of the inbox.
+    #[inline]
+    unsafe fn claim(word: *mut Node<M>) -> Option<Loose<M>> {
+        let node = NonNull::new(ptr::with_exposed_provenance_mut(word.addr() & !TAG))?;
+        // SAFETY: the node was exposed on its way in, and the caller holds its only place.
+        Some(unsafe { Loose::new(node) })
     }
 }
 
@@ -118,19 +146,14 @@ impl<M> Inbox<M> {
 pub(super) struct Arrivals<M>(Link<M>);
 
 impl<M> Arrivals<M> {
-    #[inline]
-    pub(super) fn only(node: Option<Loose<M>>) -> Self {
-        let mut arrivals = Self(None);
-        if let Some(node) = node {
-            arrivals.push_front(node);
-        }
-        arrivals
-    }
+    pub(super) const NONE: Self = Self(None);
 
+    /// The same, with `older` in front.
     #[inline]
-    fn push_front(&mut self, node: Loose<M>) {
-        node.next.set(self.0);
-        self.0 = Some(node.into_raw());
+    fn after(self, older: Option<Loose<M>>) -> Self {
+        let Some(older) = older else { return self };
+        older.next.set(self.0);
+        Self(Some(older.into_raw()))
     }
 }
 
@@ -139,7 +162,7 @@ impl<M> Iterator for Arrivals<M> {
 
     #[inline]
     fn next(&mut self) -> Option<Loose<M>> {
-        // SAFETY: `push_front` made this chain the node's place, and the next line unchains it.
+        // SAFETY: `after` made this chain the node's place, and the next line unchains it.
         let oldest = unsafe { Loose::new(self.0?) };
         self.0 = oldest.next.get();
         Some(oldest)

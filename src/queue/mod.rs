@@ -40,11 +40,12 @@ pub use priority::Priority;
 pub(crate) use rules::{Fifo, Rules};
 pub(crate) use waiter::{Host, Request, Waiter};
 
-use crate::sync::{UnsafeCell, const_fn};
+use crate::sync::{AtomicUsize, Ordering, UnsafeCell, const_fn};
 use balance::Balance;
 use books::Books;
 use gate::Gate;
 use inbox::Inbox;
+use node::Loose;
 use pass::Pass;
 
 pub(crate) struct Queue<R: Rules = Fifo> {
@@ -52,6 +53,8 @@ pub(crate) struct Queue<R: Rules = Fifo> {
     gate: Gate,
     inbox: Inbox<R::Mark>,
     books: UnsafeCell<Books<R>>,
+    /// A copy of the books' `posted` as the last round left it, for those who are not the owner.
+    posted: AtomicUsize,
     rules: R,
 }
 
@@ -81,6 +84,7 @@ impl<R: Rules> Queue<R> {
                 gate: Gate::new(),
                 inbox: Inbox::new(),
                 books: UnsafeCell::new(Books::new(ledger)),
+                posted: AtomicUsize::new(0),
                 rules,
             }
         }
@@ -95,6 +99,13 @@ impl<R: Rules> Queue<R> {
     #[inline]
     pub(crate) fn balance(&self) -> isize {
         self.balance.peek()
+    }
+
+    /// Free permits minus demand that is not yet listed. Nothing may be granted on this.
+    #[inline]
+    pub(crate) fn credit(&self) -> isize {
+        self.balance()
+            .saturating_add_unsigned(self.posted.load(Ordering::Relaxed))
     }
 
     /// Takes `need` permits if that overtakes nobody and the queue is neither closed nor paused.
@@ -162,9 +173,33 @@ impl<R: Rules> Queue<R> {
         self.gate.read().is_paused()
     }
 
+    /// Sees to it that a new node is listed before anything is granted.
+    ///
+    /// When no permit is free, a pass would only list it. Then it is *parked* for the next pass,
+    /// which saves owning the lists. The second look is the one that counts: it follows every pass
+    /// that missed the node, and any later pass, or later node, takes the matter over.
+    #[inline]
+    fn admit(&self, node: Loose<R::Mark>) {
+        let need = node.need as isize;
+        let nothing_to_do = || self.credit() <= -need && self.gate.read().is_open();
+        let parked = match R::MAY_PARK && nothing_to_do() {
+            true => self.inbox.try_park(node),
+            false => Err(node),
+        };
+        match parked {
+            Ok(()) if nothing_to_do() => {}
+            parked => self.submit_with(parked.err()),
+        }
+    }
+
     /// Has a pass run that sees all that this thread has written: now, or by the present owner.
-    #[inline(never)]
+    #[inline]
     pub(crate) fn submit(&self) {
-        Pass::run(self, |pass| pass.submit(None));
+        self.submit_with(None);
+    }
+
+    #[inline(never)]
+    fn submit_with(&self, node: Option<Loose<R::Mark>>) {
+        Pass::run(self, |pass| pass.submit(node));
     }
 }

@@ -18,6 +18,7 @@ use crate::sync::{AtomicU8, Cell, Ordering, UnsafeCell};
 
 pub(super) type Link<M> = Option<NonNull<Node<M>>>;
 
+#[repr(align(4))]
 pub(super) struct Node<M> {
     pub(super) next: Cell<Link<M>>,
     pub(super) prev: Cell<Link<M>>,

@@ -55,11 +55,16 @@ impl<'q, R: Rules> Pass<'q, R> {
     #[inline]
     pub(super) fn try_own(&mut self) -> Option<Owner<'_, 'q, R>> {
         let uninterrupted = Uninterrupted::begin();
-        self.queue.inbox.try_own().then(|| Owner {
+        let parked = self.queue.inbox.try_own().ok()?;
+        let mut owner = Owner {
             pass: self,
-            arrivals: Arrivals::only(None),
+            arrivals: Arrivals::NONE,
             _uninterrupted: uninterrupted,
-        })
+        };
+        if let Some(node) = parked {
+            owner.with_books(|books, _| books.enlist(node));
+        }
+        Some(owner)
     }
 
     #[inline]
@@ -120,7 +125,7 @@ impl<R: Rules> Drop for Owner<'_, '_, R> {
     #[inline]
     fn drop(&mut self) {
         let queue = self.pass.queue;
-        let mut arrivals = mem::replace(&mut self.arrivals, Arrivals::only(None));
+        let mut arrivals = mem::replace(&mut self.arrivals, Arrivals::NONE);
         loop {
             self.pass.progress =
                 self.with_books(|books, wakers| books.round(queue, arrivals, wakers));

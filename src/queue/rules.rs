@@ -9,6 +9,9 @@ pub(crate) trait Rules {
     /// The rules' own memory, which only the owner touches.
     type Ledger: Send;
 
+    /// Whether a waiter may stay out of the lists, unjudged and uncounted, while no permit is free.
+    const MAY_PARK: bool = false;
+
     /// Opens a round. Returns whether every listed waiter must be judged again.
     fn refresh(&self, _ledger: &mut Self::Ledger) -> bool {
         false
@@ -38,9 +41,6 @@ pub(crate) trait Rules {
 
     /// A waiter is leaving its list, with or without permits.
     fn leaving(&self) {}
-
-    /// Closes a round, with the demand that the listed waiters have in the balance.
-    fn publish(&self, _posted: i64) {}
 }
 
 /// Strict priorities, and no refusals until the queue is closed.
@@ -49,4 +49,6 @@ pub(crate) struct Fifo;
 impl Rules for Fifo {
     type Mark = ();
     type Ledger = ();
+
+    const MAY_PARK: bool = true;
 }

@@ -1,12 +1,13 @@
 //! One future's place in a queue: the safe face of the node invariant.
 
 use core::{
-    mem,
     panic::{RefUnwindSafe, UnwindSafe},
     pin::Pin,
     ptr::NonNull,
     task::{Context, Poll, Waker},
 };
+
+use scopeguard::ScopeGuard;
 
 use super::{
     Fifo, Priority, Queue, Rules,
@@ -74,7 +75,7 @@ impl<H: Host<R>, R: Rules> Waiter<H, R> {
         }
     }
 
-    /// Panics after `take_host`.
+    /// Panics once `poll_to_end` has been ready.
     #[inline]
     pub(crate) fn host(&self) -> &H {
         self.host.as_ref().expect(FINISHED)
@@ -91,15 +92,6 @@ impl<H: Host<R>, R: Rules> Waiter<H, R> {
         self.node.is_some()
     }
 
-    /// Ends the waiter's use, cancelling any wait.
-    #[inline]
-    pub(crate) fn take_host(mut self: Pin<&mut Self>) -> H {
-        self.as_mut().cancel();
-        // SAFETY: only the node is pinned, and it is gone.
-        let this = unsafe { self.get_unchecked_mut() };
-        this.host.take().expect(FINISHED)
-    }
-
     /// Takes the permits or queues for them. Later calls poll that wait and ignore `request`.
     /// The error is the waiter's mark.
     #[inline]
@@ -108,14 +100,42 @@ impl<H: Host<R>, R: Rules> Waiter<H, R> {
         request: Request<R::Mark>,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), R::Mark>> {
-        if self.is_waiting() {
-            return self.poll_verdict(cx);
-        }
-        let queue = self.host().queue();
-        match queue.balance.post(request.need as usize) {
-            Post::Covered if queue.gate.read().is_open() => Poll::Ready(Ok(())),
-            post => self.start_waiting(request, post, cx),
-        }
+        self.poll_acquire_then(request, cx, |_, outcome| outcome)
+    }
+
+    /// `poll_acquire` for a waiter that is used once. The host comes back with the outcome.
+    #[inline(always)]
+    pub(crate) fn poll_to_end(
+        self: Pin<&mut Self>,
+        request: Request<R::Mark>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<H, R::Mark>> {
+        self.poll_acquire_then(request, cx, |this, outcome| {
+            // SAFETY: only the node is pinned, and after an outcome there is none.
+            let host = unsafe { this.get_unchecked_mut() }.host.take();
+            outcome.map(|()| host.expect(FINISHED))
+        })
+    }
+
+    /// `then` is inlined into each path, so the fast one does not test its own outcome again.
+    #[inline(always)]
+    fn poll_acquire_then<T>(
+        mut self: Pin<&mut Self>,
+        request: Request<R::Mark>,
+        cx: &mut Context<'_>,
+        then: impl FnOnce(Pin<&mut Self>, Result<(), R::Mark>) -> T,
+    ) -> Poll<T> {
+        let outcome = if self.is_waiting() {
+            self.as_mut().poll_verdict(cx)
+        } else {
+            let queue = self.host().queue();
+            let post = queue.balance.post(request.need as usize);
+            if post.is_covered() && queue.gate.read().is_open() {
+                return Poll::Ready(then(self, Ok(())));
+            }
+            self.as_mut().start_waiting(request, post, cx)
+        };
+        outcome.map(|outcome| then(self, outcome))
     }
 
     #[inline(never)]
@@ -127,28 +147,19 @@ impl<H: Host<R>, R: Rules> Waiter<H, R> {
     ) -> Poll<Result<(), R::Mark>> {
         let queue = self.host().queue();
         // Until it is listed, demand is given back just like held permits.
-        let posted = match post {
-            Post::Declined => None,
-            _ => Some(scopeguard::guard((), |()| {
-                queue.release(request.need as usize)
-            })),
-        };
+        let give_back = |()| queue.release(request.need as usize);
+        let posted = post.was_made().then(|| scopeguard::guard((), give_back));
         if queue.is_closed() {
             return Poll::Ready(Err(request.mark));
         }
         if request.need == 0 {
             return Poll::Ready(Ok(()));
         }
-        let (waker, demand) = match post {
-            Post::Covered | Post::Short => {
-                let waker = cx.waker().clone();
-                mem::forget(posted);
-                (waker, Demand::Posted)
-            }
-            Post::TooDeep | Post::Declined => {
-                drop(posted);
-                (cx.waker().clone(), Demand::Deferred)
-            }
+        let posted = posted.filter(|_| post.may_stand());
+        let waker = cx.waker().clone();
+        let demand = match posted.map(ScopeGuard::into_inner) {
+            Some(()) => Demand::Posted,
+            None => Demand::Deferred,
         };
         self.enqueue(request, demand, waker)
     }
@@ -188,8 +199,7 @@ impl<H: Host<R>, R: Rules> Waiter<H, R> {
             queue.gate.add_deferred();
         }
         // SAFETY: the node is new and pinned, and `cancel` runs before it is dropped.
-        let loose = unsafe { Loose::new(NonNull::from(node)) };
-        Pass::run(queue, |pass| pass.submit(Some(loose)));
+        queue.admit(unsafe { Loose::new(NonNull::from(node)) });
         match node.verdict() {
             None => Poll::Pending,
             Some(verdict) => Poll::Ready(self.conclude(verdict)),

@@ -56,20 +56,28 @@ impl Page {
         match (word, self.grain) {
             (UNSTARTED, _) => self.pace.ticks(now) + self.pace.capacity(),
             (_, 0) => self.base + offset,
-            (_, grain) => self.base + (offset << grain),
+            (_, grain) => self.base + coarse(move || offset << grain),
         }
     }
 
     #[inline]
     fn encode(&self, full_at: Ticks, index: u64) -> Option<u64> {
+        let ticks = full_at - self.base;
         let offset = match self.grain {
-            0 => full_at - self.base,
-            grain => -((self.base - full_at) >> grain),
+            0 => ticks,
+            grain => coarse(move || -(-ticks >> grain)),
         };
         (0..=MAX_OFFSET)
             .contains(&offset)
             .then_some((offset as u64) << 1 | index)
     }
+}
+
+/// Keeps 128-bit shifts, which only vast quotas need, off the path of every other check.
+#[cold]
+#[inline(never)]
+fn coarse(shift: impl FnOnce() -> Ticks) -> Ticks {
+    shift()
 }
 
 /// Stores are Release and loads Acquire, so whoever reads any part of a page's next contents also
@@ -163,7 +171,7 @@ impl Bucket {
     }
 
     /// Replaces the moment at which the bucket is full, and returns the new one.
-    #[inline]
+    #[inline(always)]
     pub(super) fn update<E>(
         &self,
         now: Duration,

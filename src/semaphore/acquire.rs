@@ -36,17 +36,16 @@ impl<H: Host + Deref<Target = Semaphore>> Acquiring<H> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn poll(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Result<Held<H>, AcquireError>> {
-        let mut this = self.project();
-        let outcome = ready!(this.waiter.as_mut().poll_acquire(*this.request, cx));
-        let semaphore = this.waiter.take_host();
+        let this = self.project();
         let permits = this.request.need as usize;
+        let outcome = ready!(this.waiter.poll_to_end(*this.request, cx));
         Poll::Ready(match outcome {
-            Ok(()) => Ok(Held { semaphore, permits }),
+            Ok(semaphore) => Ok(Held { semaphore, permits }),
             Err(()) => Err(AcquireError(())),
         })
     }
@@ -101,7 +100,7 @@ impl<'a> Acquire<'a> {
 impl<'a> Future for Acquire<'a> {
     type Output = Result<SemaphorePermit<'a>, AcquireError>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         self.project().inner.poll(cx).map_ok(SemaphorePermit)
     }

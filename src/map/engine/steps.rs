@@ -265,7 +265,7 @@ where
         self.poll_entry(index, cx)
     }
 
-    #[inline]
+    #[inline(always)]
     fn poll_entry(&mut self, index: usize, cx: &mut Context<'_>) -> Step<O> {
         let (entry, waker) = self.slots.as_mut().get(index);
         let cx = &mut Context::from_waker(waker.unwrap_or(cx.waker()));
@@ -297,7 +297,12 @@ where
     #[inline]
     fn finish(&mut self, index: usize, result: Result<O, PoolError>) -> Ended<O> {
         let mut entry = self.slots.as_mut().get(index).0.fields();
-        entry.attempt.as_mut().end(Fate::of(&result));
+        // Whatever ended the job has dropped its future and given its slot back.
+        entry
+            .attempt
+            .as_mut()
+            .tenancy_mut()
+            .end_vacated(Fate::of(&result));
         *entry.stage = Stage::Free;
         if R::RETRIES {
             *entry.spare = None;

@@ -150,7 +150,7 @@ impl<E> Slots<E> for HeapSlots<E> {
 
     #[inline]
     fn begin_poll(mut self: Pin<&mut Self>) {
-        self.may_refill = true;
+        self.may_refill = !self.batch.is_empty() || self.has_woken();
     }
 
     #[inline]
