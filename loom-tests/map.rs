@@ -73,7 +73,7 @@ fn wakes_on_one_page_against_polling() {
 
 #[test]
 fn wakes_on_two_pages_against_polling() {
-    model(2, || finish_from_threads(3, &[&[2, 0], &[1]]));
+    model(3, || finish_from_threads(3, &[&[2, 0], &[1]]));
 }
 
 #[test]

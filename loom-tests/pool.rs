@@ -31,7 +31,7 @@ fn two_jobs_exclude_each_other() {
 
 #[test]
 fn three_jobs_exclude_each_other() {
-    model(2, || jobs_take_turns(3));
+    model(3, || jobs_take_turns(3));
 }
 
 #[test]

@@ -98,6 +98,26 @@ fn cancel_against_release_and_enqueue() {
     });
 }
 
+/// Each newcomer's demand can hide the permit from the pass, and from the other newcomer.
+#[test]
+fn two_enqueues_against_the_only_release() {
+    model(3, || {
+        let semaphore = Arc::new(Semaphore::new(0));
+        let arrive = |semaphore: Arc<Semaphore>| {
+            let mut waiter = Task::new(semaphore.acquire_owned());
+            (waiter.poll(), waiter)
+        };
+        let threads =
+            [semaphore.clone(), semaphore.clone()].map(|it| thread::spawn(move || arrive(it)));
+        semaphore.add_permits(1);
+        let waiters = threads.map(|thread| thread.join().unwrap());
+        let granted = waiters
+            .iter()
+            .filter(|(first, waiter)| first.is_ready() || waiter.is_woken());
+        assert_eq!(granted.count(), 1);
+    });
+}
+
 #[test]
 fn cancel_against_cancel() {
     model(3, || {
@@ -205,32 +225,38 @@ fn nobody_overtakes_a_queued_waiter_of_the_same_priority() {
 }
 
 /// A balance this low takes no more demand, as when heavy waiters pile up on a 32-bit target.
+fn defer_demand(quitters: usize) {
+    let shared = Rc::new((Semaphore::new(0), Data::new()));
+    shared.0.reduce_permits(Semaphore::MAX_PERMITS);
+    let adder = spawn(&shared, |(semaphore, data)| {
+        semaphore.add_permits(Semaphore::MAX_PERMITS);
+        data.touch();
+        semaphore.add_permits(1);
+    });
+    let quit = |(semaphore, data): &(Semaphore, Data)| {
+        if let Poll::Ready(_permit) = Task::new(semaphore.acquire()).poll() {
+            data.touch();
+        }
+    };
+    let quitters: Vec<_> = (0..quitters).map(|_| spawn(&shared, quit)).collect();
+    let permit = block_on(shared.0.acquire()).unwrap();
+    assert!(shared.1.touch() >= 1);
+    drop(permit);
+    adder.join().unwrap();
+    quitters
+        .into_iter()
+        .for_each(|quitter| quitter.join().unwrap());
+    let _permit = shared.0.try_acquire().unwrap();
+    assert_eq!(shared.0.available_permits(), 0);
+}
+
 #[test]
 fn deferred_demand_against_the_release_that_covers_it() {
-    model(3, || {
-        let shared = Rc::new((Semaphore::new(0), Data::new()));
-        shared.0.reduce_permits(Semaphore::MAX_PERMITS);
-        let adder = spawn(&shared, |(semaphore, data)| {
-            semaphore.add_permits(Semaphore::MAX_PERMITS);
-            data.touch();
-            semaphore.add_permits(1);
-        });
-        let quitter = spawn(&shared, |(semaphore, data)| {
-            if let Poll::Ready(_permit) = Task::new(semaphore.acquire()).poll() {
-                data.touch();
-            }
-        });
-        let permit = block_on(shared.0.acquire()).unwrap();
-        assert!(shared.1.touch() >= 1);
-        drop(permit);
-        adder.join().unwrap();
-        quitter.join().unwrap();
-        assert_eq!(
-            shared
-                .0
-                .try_acquire()
-                .map(|_permit| shared.0.available_permits()),
-            Ok(0)
-        );
-    });
+    model(5, || defer_demand(0));
+}
+
+/// A bound of 3 takes more than eight minutes.
+#[test]
+fn deferred_demand_against_a_cancel_and_the_release_that_covers_it() {
+    model(2, || defer_demand(1));
 }

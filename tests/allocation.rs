@@ -5,64 +5,16 @@
 mod support;
 
 use std::{
-    alloc::{GlobalAlloc, Layout, System},
-    cell::Cell,
     future::pending,
     pin::{Pin, pin},
     task::Waker,
 };
 
+use allocation_counter::measure;
 use futures_util::{FutureExt, StreamExt};
 use permit_pool::{KeyedRateLimiter, Pool, Priority, Quota, Semaphore, clock::ManualClock};
 use smol::future::yield_now;
 use support::*;
-
-#[derive(Clone, Copy, Default)]
-struct Usage {
-    allocations: usize,
-    bytes: isize,
-    peak_bytes: isize,
-}
-
-thread_local! {
-    static USAGE: Cell<Usage> = const { Cell::new(Usage { allocations: 0, bytes: 0, peak_bytes: 0 }) };
-}
-
-struct Counting;
-
-fn count(allocations: usize, change: isize) {
-    let usage = USAGE.get();
-    let bytes = usage.bytes + change;
-    USAGE.set(Usage {
-        allocations: usage.allocations + allocations,
-        bytes,
-        peak_bytes: usage.peak_bytes.max(bytes),
-    });
-}
-
-// SAFETY: every call is passed on to `System`.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        count(1, layout.size() as isize);
-        // SAFETY: the caller's contract is the same.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        count(0, -(layout.size() as isize));
-        // SAFETY: the caller's contract is the same.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
-
-fn measure(work: impl FnOnce()) -> Usage {
-    USAGE.set(Usage::default());
-    work();
-    USAGE.get()
-}
 
 fn spin<F: IntoFuture>(future: F) -> F::Output {
     let mut future = pin!(future.into_future());
@@ -71,15 +23,6 @@ fn spin<F: IntoFuture>(future: F) -> F::Output {
             return output;
         }
     }
-}
-
-#[test]
-fn the_counter_counts() {
-    let usage = measure(|| drop(std::hint::black_box(vec![0_u8; 100])));
-    assert_eq!(
-        (usage.allocations, usage.bytes, usage.peak_bytes),
-        (1, 0, 100)
-    );
 }
 
 /// Quadratic work on a million waiters would take hours, and recursion would overflow the stack.
@@ -114,7 +57,7 @@ fn a_million_waiters_queue_and_leave_in_any_way_without_allocating() {
                 }
                 waiters.iter_mut().for_each(|waiter| waiter.set(None));
             });
-            assert_eq!(usage.allocations, 0, "{way}");
+            assert_eq!(usage.count_total, 0, "{way}");
             assert_eq!(
                 semaphore.available_permits(),
                 if way == "drain" { count } else { 0 }
@@ -155,7 +98,7 @@ fn a_pool_and_all_its_steering_allocate_nothing() {
         pool.close();
         assert_eq!(pool.stats().completed, 102);
     });
-    assert_eq!(usage.allocations, 0);
+    assert_eq!(usage.count_total, 0);
 }
 
 #[test]
@@ -173,8 +116,8 @@ fn a_stream_of_more_inputs_allocates_no_more() {
             measure(|| form(many(100_000).max(6_000))),
         );
         assert_eq!(
-            (more.allocations, more.peak_bytes, more.bytes),
-            (few.allocations, few.peak_bytes, 0)
+            (more.count_total, more.bytes_max, more.bytes_current),
+            (few.count_total, few.bytes_max, 0)
         );
     }
 }
@@ -183,7 +126,7 @@ fn a_stream_of_more_inputs_allocates_no_more() {
 fn a_huge_limit_and_window_cost_nothing() {
     let three_jobs = |limit| {
         let pool = Pool::new(limit);
-        measure(|| drop(spin(pool.map(0..3, |_| yield_now()).window(limit)))).peak_bytes
+        measure(|| drop(spin(pool.map(0..3, |_| yield_now()).window(limit)))).bytes_max
     };
     assert_eq!(three_jobs(Pool::MAX_LIMIT), three_jobs(4));
 }
@@ -194,7 +137,7 @@ fn keys_that_pass_through_leave_memory_flat() {
         let clock = ManualClock::new();
         let limiter = KeyedRateLimiter::<usize, _>::new(Quota::per_second(1), clock.clone());
         let pass = |key| _ = (limiter.try_acquire(&key, 1).unwrap(), clock.advance(ms(1)));
-        measure(|| (0..keys).for_each(pass)).peak_bytes
+        measure(|| (0..keys).for_each(pass)).bytes_max
     };
     // The hasher is random, so a shard may come to be one size larger.
     assert!(peak_for(many(300_000)) <= 2 * peak_for(many(10_000)));

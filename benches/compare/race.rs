@@ -80,10 +80,16 @@ pub fn time(operations: usize, work: impl FnOnce()) -> f64 {
 /// Nanoseconds for each call of `operation`, as each of `threads` sees it while all call at once.
 pub fn repeat(threads: usize, calls: usize, operation: impl Fn(usize) + Sync) -> f64 {
     let barrier = std::sync::Barrier::new(threads);
-    let work = || {
+    let work: &(dyn Fn() -> f64 + Sync) = &|| {
         barrier.wait();
-        time(calls, || (0..calls).for_each(&operation))
+        let start = Instant::now();
+        for call in 0..calls {
+            operation(call);
+        }
+        start.elapsed().as_nanos() as f64 / calls as f64
     };
+    // One copy of the loop, with the operation inlined into it.
+    let work = std::hint::black_box(work);
     std::thread::scope(|scope| {
         let others: Vec<_> = (1..threads).map(|_| scope.spawn(work)).collect();
         let own = work();

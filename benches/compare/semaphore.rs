@@ -77,10 +77,17 @@ fn bare_atomics(threads: usize) -> f64 {
 pub fn permits_free<G: Gate>(threads: usize) -> f64 {
     let gate = G::with_permits(PERMITS);
     repeat(threads, 2_000_000 / threads / threads, |_| {
-        // Some peers answer a lost race with `Pending`.
         let mut acquire = pin!(black_box(&gate).take());
-        while poll(acquire.as_mut()).is_pending() {}
+        if poll(acquire.as_mut()).is_pending() {
+            poll_until_ready(acquire);
+        }
     })
+}
+
+/// Some peers answer a lost race with `Pending`.
+#[cold]
+fn poll_until_ready(mut future: Pin<&mut impl Future>) {
+    while poll(future.as_mut()).is_pending() {}
 }
 
 fn queue_with<F: Future>(take: impl Fn() -> F, waiters: usize) -> Vec<Pin<Box<F>>> {

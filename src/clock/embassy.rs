@@ -1,4 +1,9 @@
-use core::time::Duration;
+use core::{
+    fmt,
+    pin::Pin,
+    task::{Context, Poll},
+    time::Duration,
+};
 
 use embassy_time::{Instant, TICK_HZ};
 
@@ -35,11 +40,29 @@ impl Clock for EmbassyClock {
 }
 
 impl Timer for EmbassyClock {
-    type Sleep = embassy_time::Timer;
+    type Sleep = EmbassySleep;
 
-    fn sleep_until(&self, at: Duration) -> embassy_time::Timer {
+    fn sleep_until(&self, at: Duration) -> EmbassySleep {
         let part = (u64::from(at.subsec_nanos()) * TICK_HZ).div_ceil(NANOS_PER_SECOND);
         let ticks = at.as_secs().saturating_mul(TICK_HZ).saturating_add(part);
-        embassy_time::Timer::at(Instant::from_ticks(ticks))
+        EmbassySleep(embassy_time::Timer::at(Instant::from_ticks(ticks)))
+    }
+}
+
+/// The sleep of an [`EmbassyClock`]. Dropping it can leave one spurious wake-up behind.
+#[must_use = "nothing is waited for until this is awaited"]
+pub struct EmbassySleep(embassy_time::Timer);
+
+impl Future for EmbassySleep {
+    type Output = ();
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+        Pin::new(&mut self.0).poll(cx)
+    }
+}
+
+impl fmt::Debug for EmbassySleep {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("EmbassySleep").finish_non_exhaustive()
     }
 }

@@ -30,7 +30,7 @@ pub use self::async_io::{AsyncIoClock, AsyncIoSleep};
 pub use self::tokio::TokioClock;
 pub(crate) use alarm::Alarm;
 #[cfg(feature = "embassy-time")]
-pub use embassy::EmbassyClock;
+pub use embassy::{EmbassyClock, EmbassySleep};
 #[cfg(feature = "std")]
 pub use manual::{ManualClock, ManualSleep};
 #[cfg(feature = "std")]

@@ -48,6 +48,7 @@ pub trait Weigh<T>: Scales<T> {}
 impl<T, G: Scales<T>> Weigh<T> for G {}
 
 pub trait Scales<T> {
+    #[doc(hidden)]
     fn weigh(&mut self, input: &T) -> Option<u32>;
 }
 
@@ -71,11 +72,14 @@ pub trait MapRetry<T, O>: Repeat<T, O> {}
 impl<T, O, R: Repeat<T, O>> MapRetry<T, O> for R {}
 
 pub trait Repeat<T, O> {
+    #[doc(hidden)]
     const RETRIES: bool;
 
     /// A copy of the input for a later attempt.
+    #[doc(hidden)]
     fn spare(input: &T) -> Option<T>;
 
+    #[doc(hidden)]
     fn next_attempt<C: PoolClock>(
         &self,
         pool: &Pool<C>,

@@ -64,6 +64,7 @@ mod sealed {
     use super::{AnyError, Verdict};
 
     pub trait Judge<E> {
+        #[doc(hidden)]
         fn verdict(&self, error: &E) -> Verdict;
     }
 

@@ -81,7 +81,7 @@ impl Health {
         // do not miss one.
         let change = self.controller.try_with(|controller| {
             let limit = pool.limit();
-            let (in_use, _) = pool.queue.rules().load(limit, pool.queue.balance());
+            let (in_use, _) = pool.load(limit);
             let job = Sample {
                 outcome,
                 started,

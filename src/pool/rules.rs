@@ -137,13 +137,8 @@ impl PoolRules {
         }
     }
 
-    /// The weight in use and the number of jobs that use it.
-    pub(super) fn load(&self, limit: usize, free: isize) -> (usize, usize) {
-        let weight = limit.saturating_add_signed(free.saturating_neg());
-        (
-            weight,
-            weight.saturating_sub(self.extra_weight.load(Relaxed)),
-        )
+    pub(super) fn extra_weight(&self) -> usize {
+        self.extra_weight.load(Relaxed)
     }
 }
 

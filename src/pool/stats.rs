@@ -39,6 +39,15 @@ pub struct Stats {
 }
 
 impl<C: PoolClock> Pool<C> {
+    /// The weight in use and the number of jobs that use it.
+    pub(super) fn load(&self, limit: usize) -> (usize, usize) {
+        let weight = limit.saturating_add_signed(self.queue.credit().saturating_neg());
+        (
+            weight,
+            weight.saturating_sub(self.queue.rules().extra_weight()),
+        )
+    }
+
     /// Takes a snapshot. It only reads, and slows no job down.
     ///
     /// ```
@@ -51,7 +60,7 @@ impl<C: PoolClock> Pool<C> {
     #[inline]
     pub fn stats(&self) -> Stats {
         let limit = self.limit();
-        let (in_use, running) = self.queue.rules().load(limit, self.queue.credit());
+        let (in_use, running) = self.load(limit);
         let succeeded = self.tally.recorded(Outcome::Success);
         let failed = self.tally.recorded(Outcome::Failure);
         let overloaded = self.tally.recorded(Outcome::Overload);

@@ -38,8 +38,10 @@ pub trait PoolClock: Timekeeping {
 
 /// It cannot be named outside the crate, which seals [`PoolClock`].
 pub trait Timekeeping {
+    #[doc(hidden)]
     type Presence: Presence;
 
+    #[doc(hidden)]
     fn time(&self) -> Duration;
 }
 

@@ -14,7 +14,7 @@
 use core::ptr::{self, NonNull};
 
 use super::node::{Link, Loose, Node};
-use crate::sync::{AtomicPtr, Ordering, Patience, const_fn};
+use crate::sync::{self, AtomicPtr, Ordering, Patience, const_fn};
 
 /// Nodes are aligned to at least four, so the two low bits of the word tell its cases apart.
 const TAG: usize = 3;
@@ -40,19 +40,21 @@ impl<M> Inbox<M> {
     /// Makes the caller the owner and returns the parked node, or returns the word as it was found.
     #[inline]
     pub(super) fn try_own(&self) -> Result<Option<Loose<M>>, *mut Node<M>> {
-        let mut seen = self.0.load(Ordering::Relaxed);
-        while seen == Self::FREE || seen.addr() & TAG == PARKED {
-            // Acquire: sees the books as the last owner left them, and the parked node.
-            let owned =
-                self.0
-                    .compare_exchange(seen, Self::OWNED, Ordering::Acquire, Ordering::Relaxed);
-            match owned {
-                // SAFETY: the exchange took the parked node, if there was one, out of the inbox.
-                Ok(_) => return Ok(unsafe { Self::claim(seen) }),
-                Err(now) => seen = now,
+        let is_parked = |word: &*mut Node<M>| word.addr() & TAG == PARKED;
+        let guess = sync::hint(|| self.0.load(Ordering::Relaxed)).filter(is_parked);
+        let mut expected = guess.unwrap_or(Self::FREE);
+        // Acquire: sees the books as the last owner left them, and the parked node.
+        while let Err(seen) =
+            self.0
+                .compare_exchange(expected, Self::OWNED, Ordering::Acquire, Ordering::Relaxed)
+        {
+            if seen != Self::FREE && !is_parked(&seen) {
+                return Err(seen);
             }
+            expected = seen;
         }
-        Err(seen)
+        // SAFETY: the exchange took the parked node, if there was one, out of the inbox.
+        Ok(unsafe { Self::claim(expected) })
     }
 
     /// Leaves the node for the next owner, if there is no owner now and no other node is parked.

@@ -25,6 +25,17 @@ use crate::{
 const CATCH_UP: Duration = Duration::from_millis(4);
 
 impl Ask {
+    /// From one who has not waited, and has nobody ahead.
+    #[inline]
+    pub(super) fn new(cost: u32, now: Duration) -> Self {
+        Self {
+            cost,
+            now,
+            backdate_to: now,
+            reserved: 0,
+        }
+    }
+
     /// The same request, from one who has been waiting since `since`.
     pub(super) fn since(self, since: Duration) -> Self {
         let backdate_to = self.now.saturating_sub(CATCH_UP).max(self.now.min(since));
@@ -72,10 +83,8 @@ impl Line {
     #[inline]
     pub(super) fn newcomer(&self, cost: u32, now: Duration) -> Ask {
         Ask {
-            cost,
-            now,
-            backdate_to: now,
             reserved: self.demand(),
+            ..Ask::new(cost, now)
         }
     }
 
@@ -170,13 +179,7 @@ impl<H: Host + AsRef<Line>, S: Future<Output = ()>> Place<H, S> {
         this.waiter.host().as_ref().head.register(cx.waker());
         loop {
             let now = timer.now();
-            let ask = Ask {
-                cost: *this.cost,
-                now,
-                backdate_to: now,
-                reserved: 0,
-            };
-            let Err(refusal) = take(ask.since(*this.since)) else {
+            let Err(refusal) = take(Ask::new(*this.cost, now).since(*this.since)) else {
                 return Poll::Ready(Ok(()));
             };
             this.alarm

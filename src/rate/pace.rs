@@ -82,8 +82,10 @@ impl Pace {
     pub(super) fn take(self, full_at: Ticks, ask: Ask) -> Result<Ticks, Refusal> {
         let Ask { cost, reserved, .. } = ask;
         let after = full_at.max(self.ticks(ask.backdate_to)) + self.worth(cost);
-        let reserved = self.worth(u32::try_from(reserved).unwrap_or(u32::MAX));
-        let missing = after + reserved - self.capacity() - self.ticks(ask.now);
+        let mut missing = after - (self.ticks(ask.now) + self.capacity());
+        if reserved != 0 {
+            missing += self.worth(u32::try_from(reserved).unwrap_or(u32::MAX));
+        }
         if cost > self.burst {
             Err(Refusal::TooCostly {
                 cost,

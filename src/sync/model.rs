@@ -22,6 +22,11 @@ pub(crate) fn between_seq_cst_accesses() {
     loom::sync::atomic::fence(super::Ordering::SeqCst);
 }
 
+/// A guess only saves a failed exchange, and loom would explore each stale value that it could have.
+pub(crate) fn hint<T>(_: impl FnOnce() -> T) -> Option<T> {
+    None
+}
+
 /// loom cannot see inside the atomic-waker crate.
 pub(crate) struct AtomicWaker(loom::future::AtomicWaker);
 

@@ -41,6 +41,12 @@ pub(crate) const PAGE_ENTRIES: usize = usize::BITS as usize;
 #[inline(always)]
 pub(crate) fn between_seq_cst_accesses() {}
 
+/// Reads a first guess for a compare-and-swap loop, which must be right without it.
+#[inline(always)]
+pub(crate) fn hint<T>(read: impl FnOnce() -> T) -> Option<T> {
+    Some(read())
+}
+
 /// `core::cell::UnsafeCell` with loom's interface.
 pub(crate) struct UnsafeCell<T>(core::cell::UnsafeCell<T>);
 

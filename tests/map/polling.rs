@@ -58,12 +58,24 @@ fn jobs_that_wake_themselves_do_not_hold_the_thread_or_starve_each_other() {
         for _ in 0..30 {
             let before: usize = polls.borrow().iter().sum();
             assert!(map.poll().is_pending() && map.is_woken());
-            assert!(polls.borrow().iter().sum::<usize>() - before <= (2 * count).min(128));
+            assert!(polls.borrow().iter().sum::<usize>() - before <= count.min(128));
         }
         assert!(polls.borrow().iter().all(|&polls| polls >= 5));
         done.set(true);
         assert_eq!(map.finish().len(), count);
     }
+}
+
+/// Otherwise quick jobs would run one at a time, each paying for a wake-up of the whole map.
+#[test]
+fn jobs_that_yield_are_all_started_before_any_is_polled_again() {
+    let (pool, started) = (Pool::new(8), &Cell::new(0));
+    let job = |_| async move {
+        started.set(started.get() + 1);
+        smol::future::yield_now().await;
+        started.get()
+    };
+    assert_eq!(Task::waiting(pool.map(0..8, job)).finish(), [Ok(8); 8]);
 }
 
 #[test]

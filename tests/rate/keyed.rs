@@ -176,3 +176,13 @@ async fn waiting_is_send() {
     });
     assert_eq!(task.await.unwrap(), Ok(()));
 }
+
+#[test]
+fn shared_strings_can_be_keys() {
+    let limiter = KeyedRateLimiter::<std::sync::Arc<str>, _>::new(
+        Quota::per_hour(1),
+        permit_pool::clock::ManualClock::new(),
+    );
+    let passes = ["a", "b", "a"].map(|key| limiter.try_acquire(key, 1).is_ok());
+    assert_eq!(passes, [true, true, false]);
+}

@@ -94,7 +94,8 @@ impl World {
 
     fn soak(&self, mut random: fastrand::Rng, operations: usize) {
         let mut tasks = Vec::new();
-        for _ in 0..operations {
+        let mut done = 0;
+        while done < operations {
             let index = random.usize(..tasks.len().max(1));
             match random.u8(..16) {
                 0 | 1 => self.steer(&mut random),
@@ -105,11 +106,11 @@ impl World {
                     }
                 }
                 2 => drop(tasks.swap_remove(index)),
-                _ if tasks[index].is_woken() && tasks[index].poll().is_ready() => {
-                    drop(tasks.swap_remove(index))
-                }
+                _ if !tasks[index].is_woken() => continue,
+                _ if tasks[index].poll().is_ready() => drop(tasks.swap_remove(index)),
                 _ => {}
             }
+            done += 1;
         }
         // From here on nothing is dropped or polled without cause, so a lost wake-up is a hang.
         let gives_up = std::time::Instant::now() + Duration::from_secs(120);
@@ -132,7 +133,7 @@ fn no_limit_is_passed_nothing_hangs_and_every_permit_comes_back() {
     let setting =
         |name, default| std::env::var(name).map_or(default, |text| text.parse().expect(name));
     let (operations, seed) = (
-        setting("SOAK_OPERATIONS", many(900_000)),
+        setting("SOAK_OPERATIONS", many(450_000)),
         setting("SOAK_SEED", 1),
     );
     for threads in [2, 8, 64] {

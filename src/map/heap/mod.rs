@@ -214,6 +214,7 @@ pub trait IsResult {
     type Value;
     type Error;
 
+    #[doc(hidden)]
     fn into_result(self) -> Result<Self::Value, Self::Error>;
 }
 

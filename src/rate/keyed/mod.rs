@@ -92,7 +92,7 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
     pub fn try_acquire<Q>(&self, key: &Q, cost: u32) -> Result<(), Refusal>
     where
         K: Borrow<Q>,
-        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
+        Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
         self.table.with(key, self.clock.now(), |state, now| {
             self.check(state, cost, now)
@@ -101,14 +101,16 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
 
     #[inline]
     fn check(&self, state: &mut KeyState, cost: u32, now: Duration) -> Result<(), Refusal> {
-        let reserved = state.line.as_ref().map_or(0, |line| line.demand());
-        let ask = Ask {
-            cost,
-            now,
-            backdate_to: now,
-            reserved,
+        let ask = Ask::new(cost, now);
+        // A branch of its own lets an ordinary key's arithmetic start before its entry is loaded.
+        let own = match (&state.own_pace, &state.line) {
+            (None, None) => self.table.pace.take(state.full_at, ask),
+            (_, line) => {
+                let ask = line.as_ref().map_or(ask, |line| line.newcomer(cost, now));
+                self.pace(state).take(state.full_at, ask)
+            }
         };
-        match (self.pace(state).take(state.full_at, ask), &self.overall) {
+        match (own, &self.overall) {
             (own, None) => state.full_at = own?,
             (Ok(full_at), Some(overall)) => {
                 overall.check(cost, now)?;
@@ -134,7 +136,7 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
     where
         C: Timer,
         K: Borrow<Q>,
-        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
+        Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
         let (clock, since) = (&self.clock, self.clock.now());
         let line = self.table.with(key, since, |state, now| {

@@ -142,7 +142,7 @@ impl<K: Hash + Eq, S: BuildHasher> Table<K, S> {
     ) -> Result<T, Refusal>
     where
         K: Borrow<Q>,
-        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
+        Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
         let hash = self.hasher.hash_one(key);
         let mut has_made_room = false;
@@ -178,7 +178,7 @@ impl<K: Hash + Eq, S: BuildHasher> Table<K, S> {
     }
 
     #[inline(never)]
-    fn insert<Q: ToOwned<Owned = K> + ?Sized, T>(
+    fn insert<Q: ToOwned<Owned: Into<K>> + ?Sized, T>(
         &self,
         keys: &mut Keys<K>,
         hash: u64,
@@ -191,7 +191,7 @@ impl<K: Hash + Eq, S: BuildHasher> Table<K, S> {
         let result = visit(&mut state, now);
         if state.line.is_some() || state.full_at > self.pace.ticks(now) {
             keys.entries
-                .insert_unique(hash, (key.to_owned(), state), |(key, _)| {
+                .insert_unique(hash, (key.to_owned().into(), state), |(key, _)| {
                     self.hasher.hash_one(key)
                 });
             keys.uses_until_sweep = keys.uses_until_sweep.saturating_sub(USES_PER_INSERT);
