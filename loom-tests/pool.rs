@@ -77,7 +77,10 @@ fn pause_and_a_later_release_against_enqueue() {
     model(4, || {
         let pool = Pool::new(1).shared();
         let (running, other) = (pool.try_reserve().unwrap(), pool.clone());
-        let pauser = thread::spawn(move || _ = (other.pause(), drop(running)));
+        let pauser = thread::spawn(move || {
+            other.pause();
+            drop(running);
+        });
         let job = Task::waiting(pool.reserve());
         pauser.join().unwrap();
         assert!(!job.is_woken());
@@ -93,7 +96,10 @@ fn pause_and_resume_against_release_and_enqueue() {
         let (running, other) = (pool.try_reserve().unwrap(), pool.clone());
         let threads = [
             thread::spawn(|| drop(running)),
-            thread::spawn(move || _ = (other.pause(), other.resume())),
+            thread::spawn(move || {
+                other.pause();
+                other.resume();
+            }),
         ];
         assert!(block_on(pool.reserve()).is_ok());
         threads
@@ -183,8 +189,14 @@ fn drain_against_the_last_two_jobs() {
         // One completes and one is cancelled, so they end in different totals.
         let (slot, job) = (pool.try_reserve().unwrap(), pool.spawn_limited(ready(())));
         let threads = [
-            spawn(&data, |data| _ = (data[0].touch(), drop(slot))),
-            spawn(&data, |data| _ = (data[1].touch(), drop(job))),
+            spawn(&data, |data| {
+                data[0].touch();
+                drop(slot);
+            }),
+            spawn(&data, |data| {
+                data[1].touch();
+                drop(job);
+            }),
         ];
         block_on(pool.drain());
         assert_eq!(data.each_ref().map(Data::touch), [1, 1]);

@@ -45,7 +45,8 @@ fn try_acquire_sees_what_came_before_add_permits() {
     model(3, || {
         let shared = Rc::new((Semaphore::new(0), Data::new()));
         let adder = spawn(&shared, |(semaphore, data)| {
-            _ = (data.touch(), semaphore.add_permits(1))
+            data.touch();
+            semaphore.add_permits(1);
         });
         if shared.0.try_acquire().is_ok() {
             assert_eq!(shared.1.touch(), 1);
@@ -60,7 +61,8 @@ fn a_poll_without_a_wake_up_against_the_grant() {
         let (semaphore, data) = (Arc::new(Semaphore::new(0)), Rc::new(Data::new()));
         let waiter = queued(&semaphore, 1);
         let adder = spawn(&data, move |data| {
-            _ = (data.touch(), semaphore.add_permits(1))
+            data.touch();
+            semaphore.add_permits(1);
         });
         let _permit = waiter.finish().unwrap();
         assert_eq!(data.touch(), 1);

@@ -1,4 +1,39 @@
-#![doc = include_str!("../README.md")]
+//! Limits how much async work runs at once and how often it starts, under any executor, with or
+//! without std.
+//!
+//! ```
+//! use permit_pool::Pool;
+//!
+//! # smol::block_on(async {
+//! let pool = Pool::new(20);
+//! let square = |n: u32| async move { n * n };
+//! assert_eq!(pool.spawn_limited(square(12)).await, Ok(144));
+//! assert_eq!(pool.map(1..=3, square).await, [Ok(1), Ok(4), Ok(9)]);
+//! # });
+//! ```
+//!
+//! | to | use |
+//! |---|---|
+//! | run at most so many jobs at once | [`Pool::spawn_limited`], [`Pool::reserve`] |
+//! | run a job for each of many inputs | [`Pool::map`] |
+//! | give a job a weight, a priority, a timeout or a cancel signal | [`Pool::job`] |
+//! | add a rate, a queue bound, latency figures or an adaptive limit | [`Pool::builder`] |
+//! | try again after a failure | [`Pool::retry`], [`Retry`] |
+//! | hold permits yourself | [`Semaphore`], which says what "lock-free" covers |
+//! | limit a rate alone | [`RateLimiter`], or `KeyedRateLimiter` for each client |
+//!
+//! # Features
+//!
+//! | feature | adds |
+//! |---|---|
+//! | `std` (default) | blocking acquires, `KeyedRateLimiter`, `StdClock` and `ManualClock`; implies `alloc` |
+//! | `alloc` | owned permits, `SharedPool`, `drain`, and the maps other than `inline` |
+//! | `tokio`, `async-io`, `embassy-time` | that runtime's [`clock`], for rates, timeouts and retries |
+//! | `tower` | a layer that puts a service behind a pool |
+//! | `tracing` | events for refusals, retries and changes of limit |
+//! | `critical-section` | use from interrupts, on bare metal |
+//! | `portable-atomic` | chips without compare-and-swap |
+
 #![cfg(not(all(doctest, loom)))]
 #![no_std]
 #![cfg_attr(docsrs, feature(doc_cfg))]
