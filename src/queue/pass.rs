@@ -122,7 +122,9 @@ impl<R: Rules> Owner<'_, '_, R> {
 }
 
 impl<R: Rules> Drop for Owner<'_, '_, R> {
-    #[inline]
+    // A second copy of the round saves 15 instructions, and costs a kilobyte of flash.
+    #[cfg_attr(target_os = "none", inline(never))]
+    #[cfg_attr(not(target_os = "none"), inline)]
     fn drop(&mut self) {
         let queue = self.pass.queue;
         let mut arrivals = mem::replace(&mut self.arrivals, Arrivals::NONE);

@@ -25,7 +25,12 @@ impl<H: Host + Deref<Target = Semaphore>> Acquiring<H> {
     #[inline]
     #[track_caller]
     pub(super) fn new(semaphore: H, need: u32) -> Self {
-        Semaphore::check_count(need as usize);
+        // Not `check_count`, whose const formatting stays in firmware that discards panic messages.
+        let most = Semaphore::MAX_PERMITS;
+        assert!(
+            need as usize <= most,
+            "a number of permits must be from 0 to {most}, but is {need}"
+        );
         Self {
             waiter: Waiter::new(semaphore),
             request: Request {

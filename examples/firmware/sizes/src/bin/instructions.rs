@@ -52,7 +52,9 @@ fn measure_behind<const N: usize>() {
     with_waiters::<N>(|semaphore| {
         let mut waiter = pin!(Some(semaphore.acquire()));
         let queued = waiter.as_mut().as_pin_mut().unwrap();
-        report("  queue", || assert!(!is_ready(queued)));
+        report("  queue, parked", || assert!(!is_ready(queued)));
+        let second = pin!(semaphore.acquire());
+        report("  queue, listed", || assert!(!is_ready(second)));
         report("  cancel", || waiter.set(None));
         report("  grant one", || semaphore.add_permits(1));
     });
