@@ -202,11 +202,8 @@ fn a_frozen_owner_grants_nothing_that_was_reduced_meanwhile() {
         let semaphore = &Semaphore::new(1);
         let too_large = Task::start(semaphore.acquire_many(2));
         let meanwhile = || {
-            (
-                semaphore.reduce_permits(1),
-                Task::start(semaphore.acquire()),
-            )
-                .1
+            semaphore.reduce_permits(1);
+            Task::start(semaphore.acquire())
         };
         let ((), later) = without_waiting(step, || drop(too_large), meanwhile)?;
         assert!(
@@ -234,7 +231,10 @@ fn no_pool_call_waits_for_a_frozen_thread_and_nothing_is_lost() {
                     "cancel" => their_job = None,
                     "grow" => pool.set_limit(5),
                     "shrink" => pool.set_limit(1),
-                    "pause" => _ = (pool.pause(), pool.resume()),
+                    "pause" => {
+                        pool.pause();
+                        pool.resume();
+                    }
                     "clear" => pool.clear(),
                     _ => pool.close(),
                 }
@@ -312,7 +312,10 @@ fn a_frozen_owner_delays_a_queued_drop_a_queue_timeout_and_a_grant() {
 
         let semaphore = &Semaphore::new(0);
         let [mut first, second] = [(); 2].map(|()| Task::start(semaphore.acquire()).unwrap());
-        let meanwhile = || (semaphore.add_permits(1), first.1.0.load(SeqCst)).1;
+        let meanwhile = || {
+            semaphore.add_permits(1);
+            first.1.0.load(SeqCst)
+        };
         delayed[2] |= !without_waiting(step, || drop(second), meanwhile)?.1;
         // The thawed thread does the work that was left for it.
         assert!(first.settle().is_some());

@@ -136,7 +136,10 @@ fn keys_that_pass_through_leave_memory_flat() {
     let peak_for = |keys: usize| {
         let clock = ManualClock::new();
         let limiter = KeyedRateLimiter::<usize, _>::new(Quota::per_second(1), clock.clone());
-        let pass = |key| _ = (limiter.try_acquire(&key, 1).unwrap(), clock.advance(ms(1)));
+        let pass = |key| {
+            limiter.try_acquire(&key, 1).unwrap();
+            clock.advance(ms(1));
+        };
         measure(|| (0..keys).for_each(pass)).bytes_max
     };
     // The hasher is random, so a shard may come to be one size larger.

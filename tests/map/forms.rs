@@ -21,7 +21,8 @@ fn results_come_in_input_order_or_as_they_finish() {
     let (pool, sim) = (Pool::new(2), &sim);
     let map = || {
         pool.map_stream(stream::iter(lengths), |n| async move {
-            (sim.work(n).await, n).1
+            sim.work(n).await;
+            n
         })
     };
     let finished = [500, 1000, 200, 800].map(Ok);
@@ -36,7 +37,10 @@ fn results_come_in_input_order_or_as_they_finish() {
         lengths.map(Ok)
     );
     let mut seen = Vec::new();
-    sim.run(map().for_each(|result| ready(seen.push(result))));
+    sim.run(map().for_each(|result| {
+        seen.push(result);
+        ready(())
+    }));
     assert_eq!(seen, finished);
     assert_eq!(pool.stats().completed, 20);
 }
@@ -63,7 +67,10 @@ fn inputs_are_pulled_one_ahead_and_f_is_called_only_with_a_slot() {
             let (sim, pool, pulled, called) =
                 (Sim::default(), Pool::new(3), Cell::new(0), Cell::new(0));
             let inputs = (0..).inspect(|_| pulled.set(pulled.get() + 1));
-            let job = |_| (called.set(called.get() + 1), sim.work(10)).1;
+            let job = |_| {
+                called.set(called.get() + 1);
+                sim.work(10)
+            };
         },
         results = pool.map(inputs, job),
         {
@@ -102,7 +109,10 @@ fn the_consumer_of_a_stream_may_use_the_pool() {
 #[test]
 fn jobs_keep_running_while_a_body_waits_for_what_they_hold() {
     let (sim, pool, lock) = (&Sim::default(), Pool::new(4), &Semaphore::new(1));
-    let locked = || async { _ = (lock.acquire().await, sim.work(10).await) };
+    let locked = || async {
+        let _permit = lock.acquire().await;
+        sim.work(10).await;
+    };
     sim.run(pool.map(0..4, |_| locked()).for_each(|_| locked()));
     assert_eq!(sim.millis(), 80);
 }
@@ -110,7 +120,10 @@ fn jobs_keep_running_while_a_body_waits_for_what_they_hold() {
 #[test]
 fn a_slow_body_holds_the_jobs_back_at_the_window() {
     let (sim, pool, starts) = (&Sim::default(), Pool::new(8), &RefCell::new(Vec::new()));
-    let job = |_| ready(starts.borrow_mut().push(sim.millis()));
+    let job = |_| {
+        starts.borrow_mut().push(sim.millis());
+        ready(())
+    };
     sim.run(
         pool.map(0..6, job)
             .window(3)

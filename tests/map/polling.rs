@@ -86,13 +86,10 @@ fn endless_ready_inputs_yield_and_do_not_starve_a_woken_job() {
     drop(endless);
 
     let first_yields = |n| async move {
-        (
-            if n == 0 {
-                smol::future::yield_now().await
-            },
-            n,
-        )
-            .1
+        if n == 0 {
+            smol::future::yield_now().await;
+        }
+        n
     };
     let results = now(pool
         .map(0.., first_yields)

@@ -64,7 +64,8 @@ fn each_job_starts_when_an_ideal_scheduler_would_start_it() {
                 RefCell::new(Vec::new()),
             );
             let start = |&(length, _): &(u64, u32)| {
-                (starts.borrow_mut().push(sim.millis()), sim.work(length)).1
+                starts.borrow_mut().push(sim.millis());
+                sim.work(length)
             };
             let map = pool.map(&jobs, start).weight_by(|job| job.1).window(window);
             match form {
@@ -115,7 +116,10 @@ fn the_default_window_is_bounded_for_a_stream_and_not_for_a_vec() {
 #[test]
 fn maps_and_loose_jobs_share_the_limit_and_take_turns() {
     let (sim, pool, gauge) = (&Sim::default(), Pool::new(4), &Gauge::default());
-    let job = |_| async { (gauge.enter(1), sim.work(10).await).1 };
+    let job = |_| async {
+        let _inside = gauge.enter(1);
+        sim.work(10).await
+    };
     let loose = join_all((0..3).map(|n| pool.spawn_limited(job(n))));
     let (first, second, loose) = sim.run(join3(
         pool.map(0..100, job).into_future(),
@@ -167,7 +171,10 @@ fn an_urgent_map_goes_first() {
 fn inputs_that_arrive_late_start_at_once_and_no_slot_is_held_for_them() {
     let (sim, pool) = (Sim::default(), Pool::new(2));
     let arrivals = stream::iter([5, 100]).then(|gap| sim.work(gap));
-    let watch = async { (sim.work(50).await, pool.stats().running).1 };
+    let watch = async {
+        sim.work(50).await;
+        pool.stats().running
+    };
     let map = pool.map_stream(arrivals, |_| sim.work(10));
     assert_eq!(
         sim.run(join(map.into_future(), watch)),
@@ -225,10 +232,11 @@ fn jobs_between_attempts_count_against_the_window() {
     let (sim, started) = (Sim::default(), Cell::new(0));
     let pool = sim.pool(2);
     let retry = Retry::new(Backoff::exponential(ms(25)).jitter(false));
-    let map = || {
-        pool.map(0.., |_| ready(Err::<(), _>(started.set(started.get() + 1))))
-            .retry(retry)
+    let fail = |_| {
+        started.set(started.get() + 1);
+        ready(Err::<(), ()>(()))
     };
+    let map = || pool.map(0.., fail).retry(retry);
     assert!(
         Task::waiting(map().window(7).unordered().next())
             .settle()

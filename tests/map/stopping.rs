@@ -11,7 +11,9 @@ use permit_pool::{
 
 use crate::{for_each_stream, support::*};
 
-const STOPS: [(fn(&Pool), PoolError); 2] = [(Pool::close, Closed), (Pool::clear, Cleared)];
+type Stop = fn(&Pool);
+
+const STOPS: [(Stop, PoolError); 2] = [(Pool::close, Closed), (Pool::clear, Cleared)];
 
 #[test]
 fn the_first_error_drops_the_rest_before_control_returns() {
@@ -47,15 +49,23 @@ fn a_panic_anywhere_gives_every_slot_back_at_once() {
         let (sim, pool) = (&Sim::default(), Pool::new(3));
         let check = move |here, n: u64| assert!((here, n) != (place, 4), "planted");
         let job = |n| {
-            (check("f", n), async move {
-                (sim.work(10 + n).await, check("job", n), n).2
-            })
-                .1
+            check("f", n);
+            async move {
+                sim.work(10 + n).await;
+                check("job", n);
+                n
+            }
         };
         let map = pool
             .map((0..).inspect(|&n| check("inputs", n)), job)
-            .weight_by(|&n| (check("weight", n), 1).1);
-        let mut kept = Box::pin(map.for_each(|n| ready(check("body", n.unwrap()))));
+            .weight_by(|&n| {
+                check("weight", n);
+                1
+            });
+        let mut kept = Box::pin(map.for_each(|n| {
+            check("body", n.unwrap());
+            ready(())
+        }));
         assert_eq!(panic_message(|| sim.run(&mut kept)), "planted");
         assert_idle(&pool);
     }
@@ -126,7 +136,10 @@ fn a_stop_is_no_error_if_every_input_had_started_and_ends_a_wait_for_inputs() {
         let mut seen = Vec::new();
         let mut no_inputs = Task::waiting(
             pool.map_stream(stream::pending(), ready::<()>)
-                .for_each(|r| ready(seen.push(r))),
+                .for_each(|r| {
+                    seen.push(r);
+                    ready(())
+                }),
         );
         stop(&pool);
         sim.0.advance(ms(10));
@@ -199,7 +212,8 @@ fn retries_outlast_close_but_not_clear() {
             } else {
                 pool.clear()
             };
-            (pool.drain().await, sim.millis()).1
+            pool.drain().await;
+            sim.millis()
         };
         assert_eq!(
             sim.run(join(map.into_future(), stop)),

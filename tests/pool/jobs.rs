@@ -70,7 +70,10 @@ fn reserving_holds_producers_back() {
         async move {
             for _ in 0..5000 {
                 let (slot, inside) = (pool.reserve().await.unwrap(), gauge.enter(1));
-                let job = slot.run(async move { _ = (sim.work(1).await, inside) });
+                let job = slot.run(async move {
+                    sim.work(1).await;
+                    drop(inside);
+                });
                 spawn.try_send(job).unwrap();
             }
         }
@@ -85,7 +88,8 @@ fn a_job_is_dropped_before_its_slot_is_free() {
     let (pool, running_at_drop) = (Pool::new(1), Cell::new(None));
     let note = scopeguard::guard((), |()| running_at_drop.set(Some(pool.stats().running)));
     drop(Task::waiting(pool.spawn_limited(async move {
-        _ = (pending::<()>().await, note)
+        pending::<()>().await;
+        drop(note);
     })));
     assert_eq!(running_at_drop.get(), Some(1));
 }

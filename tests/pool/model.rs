@@ -209,7 +209,11 @@ fn new_job<'a>(pool: &'a Pool, state: State, random: &mut fastrand::Rng) -> Job<
             poll_fn(move |_| when(switches.is_cancelled.get()).map(|()| Err(PoolError::Cancelled)));
         Box::pin(async move {
             let run = reserve.await?.run(work);
-            smol::future::or(cancelled, async { Ok(run.await) }).await
+            let ran = async {
+                run.await;
+                Ok(())
+            };
+            smol::future::or(cancelled, ran).await
         })
     };
     Job {
@@ -264,8 +268,14 @@ fn run(seed: u64) {
                 model.limit = random.usize(1..8);
                 pool.set_limit(model.limit);
             }
-            (93, _) => _ = (pool.pause(), model.paused = true),
-            (94..98, _) => _ = (pool.resume(), model.paused = false),
+            (93, _) => {
+                pool.pause();
+                model.paused = true;
+            }
+            (94..98, _) => {
+                pool.resume();
+                model.paused = false;
+            }
             (98, _) => {
                 pool.clear();
                 let queued = model
@@ -274,7 +284,10 @@ fn run(seed: u64) {
                     .filter(|job| job.state == State::Queued);
                 queued.for_each(|job| job.state = State::Refused(Reason::Pool(PoolError::Cleared)));
             }
-            _ if random.u8(..4) == 0 => _ = (pool.close(), model.closed = true),
+            _ if random.u8(..4) == 0 => {
+                pool.close();
+                model.closed = true;
+            }
             _ => {}
         }
         model.schedule();

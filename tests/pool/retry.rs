@@ -135,7 +135,10 @@ fn retries_are_one_job_to_close_and_drain_and_any_other_pool_error_ends_them() {
 
     let accepted = job();
     pool.close();
-    let drained = async { (pool.drain().await, sim.millis()).1 };
+    let drained = async {
+        pool.drain().await;
+        sim.millis()
+    };
     assert_eq!(sim.run(join(drained, accepted)), (400, Ok(Err(400))));
     assert_eq!((pool.stats().completed, pool.stats().refused), (2, 1));
 }

@@ -122,7 +122,10 @@ fn a_paused_pool_starts_nothing() {
 fn a_signal_removes_a_queued_job_and_drops_a_running_one() {
     let (pool, token, gauge) = (Pool::new(1), CancellationToken::new(), Gauge::default());
     let (stop, stopped) = smol::channel::bounded::<()>(1);
-    let work = async { _ = (gauge.enter(1), pending::<()>().await) };
+    let work = async {
+        let _inside = gauge.enter(1);
+        pending::<()>().await;
+    };
     let mut running = Task::waiting(pool.job().cancel_on(token.cancelled()).spawn_limited(work));
     let mut queued = Task::waiting(pool.job().cancel_on(stopped.recv()).reserve());
     drop(stop);

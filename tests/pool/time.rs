@@ -59,7 +59,12 @@ fn nested_jobs_with_a_queue_timeout_fail_and_do_not_hang() {
     let sim = Sim::default();
     let pool = sim.pool(2);
     let inner = || pool.job().queue_timeout(ms(30)).spawn_limited(ready(()));
-    let outer = |()| pool.spawn_limited(async { (sim.work(1).await, inner().await).1 });
+    let outer = |()| {
+        pool.spawn_limited(async {
+            sim.work(1).await;
+            inner().await
+        })
+    };
     let results = sim.run(join_all([(); 2].map(outer)));
     assert_eq!((results[0], sim.millis()), (Ok(Err(QueueTimeout)), 31));
     assert_idle(&pool);

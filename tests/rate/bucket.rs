@@ -39,11 +39,8 @@ fn a_greedy_caller_gets_the_burst_and_the_rate() {
         let dial = Dial::default();
         let limiter = RateLimiter::new(quota, &dial);
         let at = |tick: u64| {
-            (
-                dial.0.set(DAY + ms(100 * tick)),
-                passes(|| limiter.try_acquire(1)),
-            )
-                .1
+            dial.0.set(DAY + ms(100 * tick));
+            passes(|| limiter.try_acquire(1))
         };
         assert_eq!((0..600).map(at).sum::<usize>(), expected);
     }

@@ -121,13 +121,19 @@ fn a_coarse_timer_reaches_a_high_rate_and_a_stall_earns_four_milliseconds() {
                 "many waiters" => drop(join_all((0..200).map(ask_for_ever)).await),
                 "one loop" => ask_for_ever(0).await,
                 _ => {
-                    pool.map(0.., |_| ready(passed.set(passed.get() + 1)))
-                        .for_each(|_| async {})
-                        .await
+                    let pass = |_| {
+                        passed.set(passed.get() + 1);
+                        ready(())
+                    };
+                    pool.map(0.., pass).for_each(|_| async {}).await
                 }
             }
         });
-        let mut tick = |length| (task.settle(), sim.0.advance(length), task.settle());
+        let mut tick = |length| {
+            task.settle();
+            sim.0.advance(length);
+            task.settle();
+        };
         for elapsed in 1..=1000 {
             tick(ms(1));
             assert!(passed.get() <= 1 + 20 * elapsed, "{callers}");

@@ -138,7 +138,11 @@ fn one_pool_serves_three_runtimes_at_once() {
     fn serve<R: Runtime>(pool: &permit_pool::SharedPool, gauge: &Arc<Gauge>) {
         let job = |n: u32| {
             let gauge = gauge.clone();
-            async move { (gauge.enter(1), smol::future::yield_now().await, n).2 }
+            async move {
+                let _inside = gauge.enter(1);
+                smol::future::yield_now().await;
+                n
+            }
         };
         R::block_on(async {
             let results = join_all((0..300).map(|n| R::spawn(pool.spawn_limited(job(n))))).await;

@@ -43,7 +43,10 @@ pub async fn a_semaphore_excludes_and_closes<R: Runtime>() {
             semaphore.clone().acquire_many_owned(2),
             crowd::<R>(gauge.clone(), 3, n),
         );
-        R::spawn(async move { (acquire.await.unwrap(), work.await).1 })
+        R::spawn(async move {
+            let _permit = acquire.await.unwrap();
+            work.await
+        })
     };
     join_all((0..50).map(task)).await;
     assert_eq!((gauge.peak(), semaphore.available_permits()), (3, 6));
@@ -94,7 +97,10 @@ pub async fn every_form_of_a_map_shares_the_limit<R: Runtime>() {
     let job = move |n| crowd::<R>(inner.clone(), 4, n);
     let map = || pool.map(0..400, job.clone());
     let (send, receive) = smol::channel::unbounded();
-    let each = R::spawn(map().for_each(move |square| ready(send.try_send(square).unwrap())));
+    let each = R::spawn(map().for_each(move |square| {
+        send.try_send(square).unwrap();
+        ready(())
+    }));
     let in_order = [
         R::spawn(map().into_future()),
         R::spawn(map().ordered().collect()),
@@ -154,7 +160,11 @@ pub async fn a_full_queue_sheds_and_clear_empties_it<R: Runtime>() {
     let jobs = [(); 9].map(|()| R::spawn(pool.spawn_limited(finish.clone().cancelled_owned())));
     until::<R>(|| pool.stats().refused == 4).await;
     // The three places are taken, but their jobs may still be on their way in.
-    until::<R>(|| (pool.clear(), pool.stats().refused).1 == 7).await;
+    until::<R>(|| {
+        pool.clear();
+        pool.stats().refused == 7
+    })
+    .await;
     finish.cancel();
     let results = join_all(jobs).await;
     let count = |result| results.iter().filter(|&&other| other == result).count();

@@ -27,12 +27,18 @@ fn a_drop_in_any_state_leaves_no_permit_place_or_waker_behind() {
         ("closed", Some(|s| s.close()), 0),
         (
             "partly covered, then closed",
-            Some(|s| _ = (s.add_permits(2), s.close())),
+            Some(|s| {
+                s.add_permits(2);
+                s.close();
+            }),
             2,
         ),
         (
             "granted, then closed",
-            Some(|s| _ = (s.add_permits(4), s.close())),
+            Some(|s| {
+                s.add_permits(4);
+                s.close();
+            }),
             4,
         ),
     ];

@@ -13,7 +13,12 @@ use std::{sync::Barrier, thread};
 fn together<T: Send>(threads: usize, work: impl Fn(usize) -> T + Sync) -> Vec<T> {
     let (barrier, work) = (&Barrier::new(threads), &work);
     thread::scope(|scope| {
-        let spawn = |n| scope.spawn(move || (barrier.wait(), work(n)).1);
+        let spawn = |n| {
+            scope.spawn(move || {
+                barrier.wait();
+                work(n)
+            })
+        };
         let threads: Vec<_> = (0..threads).map(spawn).collect();
         threads
             .into_iter()

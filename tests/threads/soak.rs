@@ -64,11 +64,8 @@ impl World {
             ),
             10 => boxed(self.limiter.acquire(weight)),
             _ => boxed(async move {
-                (
-                    self.semaphore.acquire_many(weight).priority(priority).await,
-                    self.work(2, weight).await,
-                )
-                    .1
+                let _permit = self.semaphore.acquire_many(weight).priority(priority).await;
+                self.work(2, weight).await
             }),
         }
     }
@@ -76,13 +73,14 @@ impl World {
     fn steer(&self, random: &mut fastrand::Rng) {
         match random.u8(..16) {
             0..3 => self.pool.set_limit(random.usize(1..=MOST)),
-            3 => _ = (self.pool.pause(), self.pool.resume()),
+            3 => {
+                self.pool.pause();
+                self.pool.resume();
+            }
             4 => self.pool.clear(),
             5 => {
-                _ = (
-                    self.semaphore.reduce_permits(2),
-                    self.semaphore.add_permits(2),
-                )
+                self.semaphore.reduce_permits(2);
+                self.semaphore.add_permits(2);
             }
             6 => self
                 .limiter
