@@ -215,6 +215,25 @@ fn a_frozen_owner_grants_nothing_that_was_reduced_meanwhile() {
 }
 
 #[test]
+fn a_frozen_owner_lets_nobody_overtake_an_urgent_waiter_whose_demand_was_deferred() {
+    at_every_step(|step| {
+        let semaphore = &Semaphore::new(0);
+        let [mut normal, cancelled] = [(); 2].map(|()| Task::start(semaphore.acquire()).unwrap());
+        let meanwhile = || {
+            semaphore.reduce_permits(Semaphore::MAX_PERMITS);
+            let urgent = Task::start(semaphore.acquire().priority(crate::Priority::High));
+            semaphore.add_permits(Semaphore::MAX_PERMITS);
+            semaphore.add_permits(1);
+            urgent.expect("it has to wait")
+        };
+        let ((), mut urgent) = without_waiting(step, || drop(cancelled), meanwhile)?;
+        let granted = (urgent.settle(), normal.settle());
+        assert!(matches!(granted, (Some(_), None)), "step {step}");
+        Some(())
+    });
+}
+
+#[test]
 fn no_pool_call_waits_for_a_frozen_thread_and_nothing_is_lost() {
     for call in [
         "enqueue", "finish", "cancel", "grow", "shrink", "pause", "clear", "close",

@@ -67,7 +67,7 @@ impl Balance {
         }
     }
 
-    /// For reports. Nothing may be granted on the strength of it.
+    /// For reports, and for deciding to submit. Nothing may be granted on the strength of it.
     #[inline]
     pub(super) fn peek(&self) -> isize {
         self.0.load(Ordering::Relaxed)

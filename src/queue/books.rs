@@ -17,6 +17,8 @@ pub(super) struct Books<R: Rules> {
     lists: [List<R::Mark>; 3],
     /// What the listed waiters have subtracted from the balance.
     posted: i64,
+    /// How many of the deferred waiters that the gate counts are listed.
+    deferred: usize,
     ledger: R::Ledger,
 }
 
@@ -33,6 +35,7 @@ impl<R: Rules> Books<R> {
         Self {
             lists: [const { List::new() }; 3],
             posted: 0,
+            deferred: 0,
             ledger,
         }
     }
@@ -60,9 +63,11 @@ impl<R: Rules> Books<R> {
         arrivals.for_each(|node| self.enlist(node));
         // Refusals move demand from one term to the other, and leave this as it is.
         let credit = balance as i64 + self.posted;
+        // No demand holds permits back for a deferred waiter on its way in. It brings another round.
+        let may_grant = gate.is_open() || !gate.is_paused() && gate.deferred() == self.deferred;
 
         let mut progress = self.refuse(queue, gate.is_closed(), wakers);
-        if progress == Progress::Done && !gate.is_paused() {
+        if progress == Progress::Done && may_grant {
             progress = self.grant(queue, credit, gate, wakers);
         }
         let posted = usize::try_from(self.posted).unwrap_or(usize::MAX);
@@ -75,6 +80,8 @@ impl<R: Rules> Books<R> {
     pub(super) fn enlist(&mut self, node: Loose<R::Mark>) {
         if node.demand.get() == Demand::Posted {
             self.posted += i64::from(node.need);
+        } else {
+            self.deferred += 1;
         }
         self.place(node);
     }
@@ -202,6 +209,7 @@ impl<R: Rules> Books<R> {
             self.posted -= i64::from(node.need);
         }
         if demand != Demand::Posted {
+            self.deferred -= 1;
             queue.gate.remove_deferred();
         }
         queue.rules.leaving();

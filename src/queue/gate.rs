@@ -1,7 +1,8 @@
 //! The reasons for which free permits may not simply be taken.
 //!
-//! The gate is always read *after* the balance, whose Acquire makes a change that came before a
-//! release visible. A change that needs a pass is followed by a submit. So Relaxed mostly suffices.
+//! The gate is always read after an Acquire of the balance or the inbox, which makes visible any
+//! change that came before a release or a pass. A change that needs a pass is followed by a submit.
+//! So Relaxed mostly suffices.
 
 use crate::sync::{AtomicUsize, Ordering, const_fn};
 
@@ -30,6 +31,11 @@ impl Reading {
     #[inline]
     pub(super) fn is_paused(self) -> bool {
         self.0 & PAUSED != 0
+    }
+
+    #[inline]
+    pub(super) fn deferred(self) -> usize {
+        self.0 / ONE_DEFERRED
     }
 }
 

@@ -17,7 +17,8 @@
 //! So the owner can work out what the listed waiters may have, and at worst it finds too little.
 //! Whoever may have changed that (by queueing, or adding to a negative balance) then *submits*:
 //! becomes the owner and runs a [`Pass`], or marks the inbox so that the present owner goes round
-//! again. Nobody waits for the owner, except to take a node out of a list.
+//! again. The one shortcut is [`Queue::admit`]'s, for a node that nothing could be granted to. Nobody
+//! waits for the owner, except to take a node out of a list.
 
 #![allow(unsafe_code)]
 

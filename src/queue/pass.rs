@@ -51,7 +51,7 @@ impl<'q, R: Rules> Pass<'q, R> {
         }
     }
 
-    /// Owns the lists if nobody does. Every queued node is then in one of them.
+    /// Owns the lists if nobody does. Every node that has been admitted is then in one of them.
     #[inline]
     pub(super) fn try_own(&mut self) -> Option<Owner<'_, 'q, R>> {
         let uninterrupted = Uninterrupted::begin();

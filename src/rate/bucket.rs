@@ -2,8 +2,8 @@
 //!
 //! The word holds the moment at which the bucket is full, as an offset, and one bit that says which
 //! of two *pages* explains that offset. To change the quota, or to move the base when time outgrows
-//! the offset, a writer fills in the page that is not in use and then swaps the word. So a check
-//! never waits for a writer, and only writers take the lock.
+//! the offset, a writer fills in the page that is not in use and then swaps the word. So only
+//! writers take the lock. A check is one when it starts an empty bucket or has to move the base.
 //!
 //! A stalled check may read a page that is being written again. It then finds the word changed and
 //! starts over. Each page starts its offsets at a scrambled value, so the odds of meeting the very
