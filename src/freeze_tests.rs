@@ -290,6 +290,29 @@ fn no_pool_call_waits_for_a_frozen_thread_and_nothing_is_lost() {
 }
 
 #[test]
+fn a_close_or_a_clear_finds_a_map_that_is_on_its_way_into_the_queue() {
+    for error in [PoolError::Closed, PoolError::Cleared] {
+        at_every_step(|step| {
+            let pool = &Pool::new(1);
+            let _running = pool.try_reserve();
+            // The input comes after the first poll, because a map ignores earlier clears.
+            let (send, inputs) = smol::channel::bounded(1);
+            let mut map = Task::start(pool.map_stream(inputs, ready).into_future()).unwrap();
+            send.try_send(()).unwrap();
+            drop(send);
+            let stop = || match error {
+                PoolError::Closed => pool.close(),
+                _ => pool.clear(),
+            };
+            let (results, ()) = without_waiting(step, || map.settle(), stop)?;
+            let results = results.or_else(|| map.settle());
+            assert_eq!(results, Some([Err(error)].into()), "step {step}");
+            Some(())
+        });
+    }
+}
+
+#[test]
 fn a_rate_check_does_not_wait_for_a_frozen_change_of_quota() {
     at_every_step(|step| {
         let limiter = &RateLimiter::new(Quota::per_second(1).burst(3), ManualClock::new());
@@ -299,6 +322,18 @@ fn a_rate_check_does_not_wait_for_a_frozen_change_of_quota() {
             Ok(())
         );
         assert_eq!(limiter.available(), 2);
+        Some(())
+    });
+}
+
+#[test]
+fn a_half_written_change_of_quota_shows_no_tokens_that_are_not_there() {
+    at_every_step(|step| {
+        let limiter = &RateLimiter::new(Quota::per_second(1).burst(3), ManualClock::new());
+        limiter.try_acquire(2).unwrap();
+        let change = || limiter.set_quota(Quota::per_second(7).burst(5));
+        let ((), available) = without_waiting(step, change, || limiter.available())?;
+        assert_eq!(available, 1, "step {step}");
         Some(())
     });
 }

@@ -145,3 +145,21 @@ fn keys_that_pass_through_leave_memory_flat() {
     // The hasher is random, so a shard may come to be one size larger.
     assert!(peak_for(many(300_000)) <= 2 * peak_for(many(10_000)));
 }
+
+#[test]
+#[cfg_attr(miri, ignore = "too slow")]
+fn a_crowd_of_keys_that_has_left_gives_its_memory_back() {
+    let clock = ManualClock::new();
+    let limiter = KeyedRateLimiter::new(Quota::per_second(1), clock.clone());
+    let limiter: KeyedRateLimiter<usize, _> = limiter.max_keys(10_000);
+    let memory = measure(|| {
+        (0..10_000).for_each(|key| limiter.try_acquire(&key, 1).unwrap());
+        clock.advance(ms(1000));
+        limiter.try_acquire(&10_000, 1).unwrap();
+    });
+    assert_eq!(limiter.stored_keys(), 1);
+    assert!(
+        memory.bytes_current as u64 * 16 < memory.bytes_max,
+        "{memory:?}"
+    );
+}

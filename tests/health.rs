@@ -347,3 +347,10 @@ fn the_rule_carries_on_from_a_limit_that_was_set_by_hand() {
 fn a_first_limit_outside_the_range_is_refused() {
     Rig::aimd(101);
 }
+
+#[test]
+fn a_job_that_beats_its_timeout_is_a_success() {
+    let rig = Rig::aimd(20);
+    let job = rig.pool.job().timeout(5 * MS).spawn_limited(ready(()));
+    assert_eq!((rig.run(job), rig.outcomes()), (Ok(()), [1, 0, 0]));
+}

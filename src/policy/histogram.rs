@@ -133,7 +133,8 @@ pub struct Percentiles {
     pub max: Duration,
 }
 
-#[cfg(all(test, not(loom)))]
+#[cfg(test)]
+#[cfg(not(loom))]
 mod tests {
     use std::vec::Vec;
 

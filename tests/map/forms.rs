@@ -54,6 +54,7 @@ fn no_inputs_are_ready_at_once_even_in_a_full_pool() {
     assert_eq!(now(map().fail_fast()), Ok(Ok(vec![])));
     now(map().for_each(|_| async { unreachable!() }));
     for_each_stream!({}, results = map(), {
+        assert!(!results.is_terminated());
         assert_eq!(now(results.next()), None);
         assert!(results.is_terminated());
         assert_eq!(now(results.next()), None);

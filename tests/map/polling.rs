@@ -157,3 +157,21 @@ fn an_inline_map_hands_on_the_tasks_own_waker_and_rests_at_any_size() {
     map.assert_waiting();
     assert_eq!((map.wakes.clones(), map.is_woken()), (200, false));
 }
+
+#[test]
+fn inputs_that_are_all_refused_do_not_hold_the_thread() {
+    let pool = Pool::new(1);
+    let map = Task::waiting(pool.job().weight(2).map(0..1000, ready));
+    assert_eq!((pool.stats().refused, map.is_woken()), (128, true));
+}
+
+#[test]
+fn an_inline_map_polls_its_first_job_first() {
+    let (sim, pool) = (&Sim::default(), Pool::new(4));
+    let job = |n| async move {
+        sim.work(10).await;
+        n
+    };
+    let results = pool.map(0..4, job).inline::<4>();
+    assert_eq!(sim.run(results.collect::<Vec<_>>()), [0, 1, 2, 3].map(Ok));
+}

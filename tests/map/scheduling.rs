@@ -247,3 +247,13 @@ fn jobs_between_attempts_count_against_the_window() {
     assert_eq!(started.take(), 1024);
     assert_idle(&pool);
 }
+
+#[test]
+#[cfg_attr(miri, ignore = "too slow")]
+fn a_job_that_is_tried_again_gives_its_room_in_the_window_back() {
+    let sim = Sim::default();
+    let pool = sim.pool(2);
+    let retry = Retry::new(Backoff::exponential(ms(25)).jitter(false)).attempts(2);
+    let map = pool.map(0..2048, |n| ready(Err::<(), _>(n))).retry(retry);
+    assert_eq!((sim.run(map).len(), sim.millis()), (2048, 50));
+}

@@ -102,7 +102,10 @@ fn dropping_a_map_gives_every_slot_and_its_place_back() {
 fn close_and_clear_deliver_what_was_running_and_then_the_error() {
     for (stop, error) in STOPS {
         let (sim, pool) = (Sim::default(), Pool::new(2));
-        let stop_soon = async { (sim.work(5).await, stop(&pool)) };
+        let stop_soon = async {
+            sim.work(5).await;
+            stop(&pool);
+        };
         let (results, _) = sim.run(join(
             pool.map(0..5, |_| sim.work(10)).into_future(),
             stop_soon,
@@ -193,6 +196,13 @@ fn a_signal_cancels_each_job_in_its_place() {
             .collect::<Vec<_>>()),
         [Err(Cancelled)]
     );
+}
+
+#[test]
+fn a_signal_is_no_error_if_there_was_nothing_to_cancel() {
+    let pool = Pool::new(2);
+    let map = pool.job().cancel_on(ready(())).map(0..0, ready);
+    assert_eq!(now(map.unordered().next()), None);
 }
 
 #[test]

@@ -172,3 +172,29 @@ fn debug_shows_the_state() {
         "Slot { weight: 1 } Limited { weight: 1, stage: Entering, .. }"
     );
 }
+
+#[test]
+fn each_future_is_terminated_once_it_has_ended() {
+    #[track_caller]
+    fn check(future: impl FusedFuture) {
+        let mut task = Task::new(future);
+        assert!(!task.future.is_terminated());
+        assert!(task.poll().is_ready() && task.future.is_terminated());
+    }
+    let pool = Sim::default().pool(1);
+    check(pool.reserve());
+    check(pool.try_reserve().unwrap().run(ready(())));
+    let retry = Retry::new(Backoff::exponential(ms(1)));
+    check(pool.retry(retry, || ready(Ok::<(), ()>(()))));
+}
+
+#[test]
+fn a_job_that_is_polled_after_its_end_says_so() {
+    let pool = Pool::new(1);
+    let mut job = Task::new(pool.spawn_limited(ready(())));
+    assert!(job.poll().is_ready());
+    assert_eq!(
+        panic_message(|| job.poll()),
+        "a job was polled after it had ended"
+    );
+}

@@ -59,10 +59,9 @@ fn the_backoff_stops_at_its_cap_after_any_number_of_failures() {
         Backoff::exponential(ms(50)).jitter(false).delay(99),
         ms(60_000)
     );
-    assert_eq!(
-        Backoff::exponential(ms(90_000)).jitter(false).delay(2),
-        ms(90_000)
-    );
+    for base in [ms(60_500), ms(90_000)] {
+        assert_eq!(Backoff::exponential(base).jitter(false).delay(2), base);
+    }
     assert_eq!(backoff.max(Duration::MAX).delay(u32::MAX), Duration::MAX);
 }
 

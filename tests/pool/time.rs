@@ -1,5 +1,6 @@
 use std::{
-    future::{pending, ready},
+    cell::Cell,
+    future::{Ready, pending, ready},
     time::Duration,
 };
 
@@ -8,7 +9,7 @@ use permit_pool::{
     Pool,
     PoolError::*,
     Quota,
-    clock::{Clock, TokioClock},
+    clock::{Clock, StdClock, Timer, TokioClock},
 };
 
 use crate::support::*;
@@ -147,4 +148,55 @@ fn a_queue_timeout_covers_the_wait_for_a_token_and_uses_none() {
         [Ok(0), Err(QueueTimeout), Ok(1000)]
     );
     assert_idle(&pool);
+}
+
+/// A clock that stands still and counts its readings. Its sleeps end at once, and so too early.
+#[derive(Default)]
+struct Stuck(Cell<u32>);
+
+impl Clock for Stuck {
+    fn now(&self) -> Duration {
+        self.0.set(self.0.get() + 1);
+        assert!(self.0.get() < 100, "the clock is read in a loop");
+        Duration::ZERO
+    }
+}
+
+impl Timer for Stuck {
+    type Sleep = Ready<()>;
+
+    fn sleep_until(&self, _: Duration) -> Ready<()> {
+        ready(())
+    }
+}
+
+#[test]
+fn a_sleep_that_ends_early_neither_times_a_job_out_nor_holds_the_thread() {
+    let pool = Pool::builder(1).clock(Stuck::default()).build();
+    let job = Task::waiting(pool.job().timeout(ms(1)).spawn_limited(pending::<()>()));
+    assert!(job.is_woken());
+}
+
+#[test]
+fn a_job_that_needs_no_time_never_reads_the_clock() {
+    let clock = Stuck::default();
+    let pool = Pool::builder(1).clock(&clock).build();
+    let slot = pool.try_reserve().unwrap();
+    let mut queued = Task::waiting(pool.spawn_limited(ready(())));
+    drop(slot);
+    assert_eq!((queued.finish(), clock.0.get()), (Ok(()), 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_tokio_clock_sleeps_for_thirty_years_at_most() {
+    let sleep = TokioClock::new().sleep_until(Duration::MAX);
+    let length = sleep.deadline() - tokio::time::Instant::now();
+    assert_eq!(length.as_secs(), 30 * 365 * 24 * 60 * 60);
+}
+
+#[test]
+fn the_std_clock_keeps_up_with_real_time() {
+    let start = StdClock::new().now();
+    std::thread::sleep(ms(2));
+    assert!(StdClock::new().now() - start >= ms(2));
 }

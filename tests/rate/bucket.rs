@@ -137,3 +137,27 @@ fn bad_quotas_are_refused_by_name() {
         panic_message(|| Quota::new(1, Duration::ZERO)).starts_with("a quota's period must be")
     );
 }
+
+#[test]
+fn an_hour_is_3600_seconds_and_584_years_still_refill() {
+    let wait = |quota: Quota| {
+        let limiter = RateLimiter::new(quota.starting_empty(), Dial::default());
+        limiter.try_acquire(1).unwrap_err().retry_after()
+    };
+    assert_eq!(wait(Quota::per_hour(1)), Some(ms(3_600_000)));
+    assert_eq!(
+        wait(Quota::new(2, Duration::from_nanos(u64::MAX))),
+        Some(Duration::from_nanos(1 << 63))
+    );
+}
+
+#[test]
+fn nothing_is_gained_or_lost_where_time_outgrows_the_word() {
+    const NANO: Duration = Duration::from_nanos(1);
+    for nanos in (1 << 63) - 4..(1 << 63) + 4 {
+        let dial = Dial(Duration::from_nanos(nanos).into());
+        let limiter = RateLimiter::new(Quota::new(1, NANO).burst(2), &dial);
+        limiter.try_acquire(1).unwrap();
+        assert_eq!(limiter.available(), 1, "at {nanos} ns");
+    }
+}

@@ -110,10 +110,9 @@ fn a_key_that_starts_empty_is_kept_until_it_could_use_its_tokens() {
     let clients = Clients::new(Quota::per_second(1).starting_empty(), clock.clone()).max_keys(1);
     assert!(clients.try_acquire("a", 1).is_err());
     clock.advance(ms(1500));
-    assert!(matches!(
-        clients.try_acquire("b", 1),
-        Err(Refusal::TooManyKeys { .. })
-    ));
+    let refusal = clients.try_acquire("b", 1).unwrap_err();
+    assert!(matches!(refusal, Refusal::TooManyKeys { .. }));
+    assert_eq!(refusal.retry_after(), Some(ms(2000)));
     assert_eq!(clients.try_acquire("a", 1), Ok(()));
 }
 
@@ -185,4 +184,32 @@ fn shared_strings_can_be_keys() {
     );
     let passes = ["a", "b", "a"].map(|key| limiter.try_acquire(key, 1).is_ok());
     assert_eq!(passes, [true, true, false]);
+}
+
+#[test]
+fn a_key_that_takes_nothing_is_not_stored() {
+    let clients = Clients::new(Quota::per_second(1), ManualClock::new());
+    clients.try_acquire("free", 0).unwrap();
+    clients.try_acquire("too costly", 2).unwrap_err();
+    assert_eq!(clients.stored_keys(), 0);
+}
+
+#[test]
+fn a_cost_above_both_bursts_is_told_the_keys() {
+    let clients = Clients::new(Quota::per_second(1).burst(2), ManualClock::new())
+        .overall(Quota::per_second(1).burst(5));
+    assert_eq!(
+        clients.try_acquire("a", 6).unwrap_err().to_string(),
+        "a cost of 6 exceeds the quota's burst of 2"
+    );
+}
+
+#[test]
+fn at_the_cap_each_refusal_pays_for_looking_at_sixteen_keys() {
+    let clients = Clients::new(Quota::per_second(1), ManualClock::new()).max_keys(5 * 16);
+    (0..5 * 16).for_each(|n| clients.try_acquire(&n.to_string(), 1).unwrap());
+    clients.try_acquire("new", 1).unwrap_err();
+    clients.refund("0", 1);
+    let admitted = [(); 5].map(|()| clients.try_acquire("new", 1).is_ok());
+    assert_eq!(admitted, [false, false, false, false, true]);
 }

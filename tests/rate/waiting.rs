@@ -1,6 +1,6 @@
 use std::{future::ready, time::Duration};
 
-use futures_util::future::{join, join_all};
+use futures_util::future::{FusedFuture, join, join_all};
 use permit_pool::{Pool, Quota, RateLimiter, Refusal, clock::ManualClock};
 
 use crate::support::*;
@@ -153,4 +153,32 @@ fn one_who_did_not_wait_catches_up_on_nothing() {
     sim.0.advance(ms(10));
     now(limiter.acquire(1)).unwrap();
     Task::waiting(limiter.acquire(1));
+}
+
+#[test]
+fn a_late_waiter_who_has_caught_up_leaves_nothing_to_the_next() {
+    let (sim, limiter) = empty(Quota::per_second(1000));
+    let mut late = Task::waiting(limiter.acquire(1));
+    sim.0.advance(ms(2));
+    late.finish().unwrap();
+    sim.0.advance(ms(3));
+    now(limiter.acquire(1)).unwrap();
+    Task::waiting(limiter.acquire(1));
+}
+
+#[test]
+fn a_cost_above_the_burst_fails_without_joining_the_line() {
+    let (_, limiter) = empty(Quota::per_second(1));
+    let _head = Task::waiting(limiter.acquire(1));
+    assert_eq!(now(limiter.acquire(2)).unwrap_err().retry_after(), None);
+}
+
+#[test]
+fn a_waiter_is_terminated_once_it_has_passed() {
+    let (sim, limiter) = empty(Quota::per_second(1));
+    let mut waiter = Task::waiting(limiter.acquire(1));
+    assert!(!waiter.future.is_terminated());
+    sim.0.advance(ms(1000));
+    waiter.finish().unwrap();
+    assert!(waiter.future.is_terminated());
 }

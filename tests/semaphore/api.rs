@@ -149,6 +149,24 @@ fn permits_of_two_semaphores_do_not_merge_and_are_not_lost() {
 }
 
 #[test]
+fn a_small_permit_can_merge_the_largest() {
+    let (semaphore, large) = (Semaphore::new(MAX), (MAX / 2).min(u32::MAX as usize));
+    let mut permit = semaphore.try_acquire().unwrap();
+    permit.merge(semaphore.try_acquire_many(large as u32).unwrap());
+    permit.merge(semaphore.try_acquire_many(large as u32).unwrap());
+    assert_eq!(permit.num_permits(), 1 + 2 * large);
+}
+
+#[test]
+fn a_borrowing_acquire_is_terminated_once_it_has_its_permit() {
+    let semaphore = Semaphore::new(0);
+    let mut task = Task::waiting(semaphore.acquire());
+    assert!(!task.future.is_terminated());
+    semaphore.add_permits(1);
+    assert!(task.finish().is_ok() && task.future.is_terminated());
+}
+
+#[test]
 fn closed_survives_every_other_call() {
     let calls: [fn(&Semaphore); 7] = [
         |s| s.add_permits(3),

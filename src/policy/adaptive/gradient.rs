@@ -188,3 +188,74 @@ fn scale(limit: usize, numerator: u64, denominator: u64) -> usize {
     let scaled = limit as u128 * u128::from(numerator) / u128::from(denominator);
     usize::try_from(scaled).unwrap_or(usize::MAX)
 }
+
+#[cfg(test)]
+#[cfg(not(loom))]
+mod tests {
+    use super::*;
+
+    fn reading(latency: u64, load: usize) -> Reading {
+        Reading {
+            latency,
+            doubt: 0,
+            load,
+            mean_load: load,
+        }
+    }
+
+    /// The step from a limit of 100, with an unloaded latency of 1000.
+    fn step(reading: Reading) -> Option<usize> {
+        let mut gradient = Gradient::new();
+        gradient.unloaded = Some(1000);
+        gradient.steer(100, reading, false, 100)
+    }
+
+    #[test]
+    fn each_band_of_latency_has_its_own_step() {
+        for (latency, next) in [
+            (749, None),
+            (750, Some(173)),
+            (1100, Some(118)),
+            (1101, Some(109)),
+            (1299, Some(101)),
+            (1300, Some(100)),
+            (1733, Some(87)),
+            (1734, None),
+        ] {
+            assert_eq!(step(reading(latency, 100)), next, "at {latency}");
+        }
+    }
+
+    #[test]
+    fn doubt_counts_in_favour_of_growth() {
+        let rough = Reading {
+            doubt: 300,
+            ..reading(1500, 100)
+        };
+        assert_eq!(step(rough), Some(104));
+    }
+
+    #[test]
+    fn a_probe_goes_on_while_less_load_moves_the_latency() {
+        let probe = Probe {
+            limit_before: 100,
+            before: reading(1000, 100),
+            previous: reading(1000, 100),
+        };
+        for (latency, load, next, goes_on) in [
+            (619, 50, 25, true),
+            (620, 50, 80, false),
+            (1333, 50, 100, false),
+            (1334, 50, 25, true),
+            (619, 100, 80, false),
+        ] {
+            let mut gradient = Gradient::new();
+            let limit = gradient.continue_probe(probe, reading(latency, load));
+            assert_eq!(
+                (limit, gradient.is_probing()),
+                (next, goes_on),
+                "at {latency}"
+            );
+        }
+    }
+}

@@ -261,6 +261,37 @@ fn after_an_overload_the_gradient_climbs_one_at_a_time() {
 }
 
 #[test]
+fn only_an_overload_that_cuts_sets_the_safe_limit() {
+    let (mut state, job) = (Controller::new(), success(MS, 100));
+    assert_eq!((state.cut(100, &job), state.safe_limit), (90, Some(90)));
+    assert_eq!((state.cut(45, &job), state.safe_limit), (45, Some(90)));
+}
+
+#[test]
+fn the_gradient_rises_with_the_safe_limit_only_if_nothing_else_holds_it() {
+    let whole_round = Sample {
+        weight: 20,
+        ..success(MS, 20)
+    };
+    for (limit, is_probing, next) in [(20, false, 21), (10, false, 10), (20, true, 20)] {
+        let mut state = Controller::new();
+        if is_probing {
+            // The first reading starts a probe.
+            (0..24).for_each(|_| _ = state.follow_latency(20, &success(MS, 20)));
+        }
+        state.safe_limit = Some(20);
+        assert_eq!(state.follow_latency(limit, &whole_round), next);
+    }
+}
+
+#[test]
+fn a_window_measures_a_whole_round() {
+    let mut window = Window::new();
+    let jobs = (1..).find(|_| window.add(&success(MS, 100)).is_some());
+    assert_eq!(jobs, Some(100));
+}
+
+#[test]
 fn a_window_measures_for_longer_when_times_vary() {
     let jobs_to_fill = |times: [u32; 2]| {
         let mut window = Window::new();
