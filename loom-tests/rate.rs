@@ -56,6 +56,20 @@ fn a_check_against_two_changes_of_quota() {
     });
 }
 
+/// The page that the check is turned to held a quota with cheaper tokens until just now.
+#[test]
+fn a_check_against_a_slower_quota() {
+    model(4, || {
+        let (_, limiter) = limiter(Quota::per_second(1000).burst(3));
+        let setter = spawn(&limiter, |limiter| {
+            limiter.set_quota(Quota::per_hour(1).burst(3))
+        });
+        assert_eq!(limiter.try_acquire(2), Ok(()));
+        setter.join().unwrap();
+        assert_eq!(limiter.available(), 1);
+    });
+}
+
 #[test]
 fn the_sleeping_head_is_cancelled_against_a_newcomer() {
     model(3, || {

@@ -56,7 +56,7 @@ impl Page {
         match (word, self.grain) {
             (UNSTARTED, _) => self.pace.ticks(now) + self.pace.capacity(),
             (_, 0) => self.base + offset,
-            (_, grain) => self.base + coarse(move || offset << grain),
+            (_, grain) => self.base + (offset << grain),
         }
     }
 
@@ -65,19 +65,12 @@ impl Page {
         let ticks = full_at - self.base;
         let offset = match self.grain {
             0 => ticks,
-            grain => coarse(move || -(-ticks >> grain)),
+            grain => -(-ticks >> grain),
         };
         (0..=MAX_OFFSET)
             .contains(&offset)
             .then_some((offset as u64) << 1 | index)
     }
-}
-
-/// Keeps 128-bit shifts, which only vast quotas need, off the path of every other check.
-#[cold]
-#[inline(never)]
-fn coarse(shift: impl FnOnce() -> Ticks) -> Ticks {
-    shift()
 }
 
 /// Stores are Release and loads Acquire, so whoever reads any part of a page's next contents also
@@ -170,8 +163,40 @@ impl Bucket {
         }
     }
 
-    /// Replaces the moment at which the bucket is full, and returns the new one.
+    /// The commonest `update`, a take that passes with nobody waiting, in 64-bit arithmetic. The
+    /// shorter the time from load to swap, the fewer swaps fail. `None` leaves it to `update`.
+    ///
+    /// The page may be torn, but then the word has changed, and the swap fails.
     #[inline(always)]
+    pub(super) fn take_quickly(&self, cost: u32, now: Duration) -> Option<()> {
+        let nanos = Ticks::from(u64::try_from(now.as_nanos()).ok()?);
+        // Acquire, here and on failure: sees the page that the word was turned to.
+        let mut word = self.word.load(Ordering::Acquire);
+        loop {
+            let Page { pace, base, grain } = self.pages[word as usize & 1].read();
+            let now = u64::try_from(nanos * Ticks::from(pace.per_nano) - base).ok()?;
+            let worth = |tokens: u32| pace.per_token.checked_mul(tokens.into());
+            let full_at = now.max(word >> 1).checked_add(worth(cost)?)?;
+            // `UNSTARTED` is beyond `MAX_OFFSET`, so it does not pass.
+            let latest = now
+                .saturating_add(worth(pace.burst)?)
+                .min(MAX_OFFSET as u64);
+            if grain != 0 || full_at > latest {
+                return None;
+            }
+            let next = full_at << 1 | word & 1;
+            match self
+                .word
+                .compare_exchange(word, next, Ordering::Relaxed, Ordering::Acquire)
+            {
+                Ok(_) => return Some(()),
+                Err(seen) => word = seen,
+            }
+        }
+    }
+
+    /// Replaces the moment at which the bucket is full, and returns the new one.
+    #[inline]
     pub(super) fn update<E>(
         &self,
         now: Duration,

@@ -39,6 +39,14 @@ impl Throttle {
     /// For one who will not wait.
     #[inline]
     pub(super) fn check(&self, cost: u32, now: Duration) -> Result<(), Refusal> {
+        if self.line.demand() == 0 && self.bucket.take_quickly(cost, now).is_some() {
+            return Ok(());
+        }
+        self.check_fully(cost, now)
+    }
+
+    #[inline(never)]
+    fn check_fully(&self, cost: u32, now: Duration) -> Result<(), Refusal> {
         let ask = self.line.newcomer(cost, now);
         self.bucket
             .update(now, |pace, full_at| pace.take(full_at, ask))
