@@ -125,6 +125,7 @@ pub(super) struct Timing {
 
 impl Timing {
     const_fn! {
+        #[cfg_attr(loom, expect(clippy::manual_map, reason = "elsewhere this is a `const fn`"))]
         pub(super) const fn new(options: TimedOptions) -> Self {
             Self {
                 rate: match options.rate {
