@@ -2,8 +2,9 @@
 //!
 //! **The node invariant.** From [`Loose::new`] until it is settled or removed from its list, a
 //! node is *queued*: it does not move and is not freed, and it is in exactly one place, which is
-//! the inbox, a chain of arrivals, a list, or a `Loose`. Only whoever holds that place touches its cells. The one
-//! exception is `waker`, which its waiter may read at any time, and so writes only as the owner.
+//! the inbox, a chain of arrivals, a list, or a `Loose`. Only whoever holds that place touches its
+//! cells. The one exception is `waker`, which its waiter may read at any time, and so writes only
+//! as the owner.
 
 use core::{
     marker::PhantomPinned,
