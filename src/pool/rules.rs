@@ -51,8 +51,8 @@ impl Standing {
 
 pub(crate) struct Ledger {
     shares: Shares,
-    // As read at the start of the round.
-    limit: usize,
+    // As read at the start of the round. The limit saturates, since weights are no wider.
+    limit: u32,
     epoch: u32,
     closed: bool,
     /// No listed waiter is heavier, so most resizes need not look at any.
@@ -149,11 +149,10 @@ impl Rules for PoolRules {
     #[inline]
     fn refresh(&self, ledger: &mut Ledger) -> bool {
         let before = (ledger.epoch, ledger.closed);
-        ledger.limit = self.limit();
+        ledger.limit = u32::try_from(self.limit()).unwrap_or(u32::MAX);
         ledger.epoch = self.epoch();
         ledger.closed = self.closed.load(Relaxed);
-        let stale =
-            before != (ledger.epoch, ledger.closed) || ledger.heaviest as usize > ledger.limit;
+        let stale = before != (ledger.epoch, ledger.closed) || ledger.heaviest > ledger.limit;
         if stale {
             ledger.heaviest = 0;
         }
@@ -169,8 +168,8 @@ impl Rules for PoolRules {
             Standing::Cleared
         } else if ledger.closed && !accepted {
             Standing::Closed
-        } else if weight as usize > ledger.limit {
-            let limit = ledger.limit as u32;
+        } else if weight > ledger.limit {
+            let limit = ledger.limit;
             Standing::TooHeavy { limit }
         } else {
             ledger.heaviest = ledger.heaviest.max(weight);
