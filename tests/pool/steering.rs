@@ -119,6 +119,16 @@ fn a_paused_pool_starts_nothing() {
 }
 
 #[test]
+#[cfg(target_pointer_width = "64")]
+fn no_queued_job_is_too_heavy_for_a_limit_wider_than_a_weight() {
+    let pool = Pool::new(1 << 32);
+    pool.pause();
+    let mut queued = Task::waiting(pool.job().weight(u32::MAX).spawn_limited(ready(1)));
+    pool.resume();
+    assert_eq!(queued.finish(), Ok(1));
+}
+
+#[test]
 fn a_signal_removes_a_queued_job_and_drops_a_running_one() {
     let (pool, token, gauge) = (Pool::new(1), CancellationToken::new(), Gauge::default());
     let (stop, stopped) = smol::channel::bounded::<()>(1);
