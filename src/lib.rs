@@ -1,3 +1,6 @@
+// Doctests cannot run on loom's atomics. This hides only what follows it, so it comes first.
+#![cfg(not(all(doctest, loom)))]
+
 //! Limits how much async work runs at once and how often it starts, under any executor, with or
 //! without std.
 //!
@@ -34,7 +37,6 @@
 //! | `critical-section` | use from interrupts, on bare metal |
 //! | `portable-atomic` | chips without compare-and-swap |
 
-#![cfg(not(all(doctest, loom)))]
 #![no_std]
 #![cfg_attr(docsrs, feature(doc_cfg))]
 #![deny(unsafe_code)]
