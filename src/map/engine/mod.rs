@@ -170,7 +170,12 @@ where
     fn poll_job(self: Pin<&mut Self>, held: usize, cx: &mut Context<'_>) -> Poll<Option<Ended<O>>> {
         // An executor may keep a future that has panicked, so the slots cannot wait for the drop.
         let mut on_panic = scopeguard::guard(self, Self::abort);
-        let ended = on_panic.as_mut().project().advance(held, cx);
+        let this = on_panic.as_mut().project();
+        let ended = if this.books.cancelling.is_some() || this.signal.poll(cx).is_ready() {
+            Poll::Ready(on_panic.as_mut().project().next_cancelled(cx))
+        } else {
+            on_panic.as_mut().project().advance(held, cx)
+        };
         ScopeGuard::into_inner(on_panic);
         ended
     }

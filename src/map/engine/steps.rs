@@ -18,11 +18,15 @@ use crate::{
     pool::{Applicant, Fate, PoolError, PoolHandle, Watch},
 };
 
-enum Step<O> {
+/// It carries no output: each layer that an output passes through costs a copy.
+enum Step {
     /// There was nothing to do.
     Idle,
     Progress,
-    Ended(Ended<O>),
+    /// This entry has just started, or was woken.
+    Poll(usize),
+    /// The job at this position is over without running.
+    Refused(u64, PoolError),
 }
 
 impl<P, I, F, X, W, G, R, T, S, Fut, O> Parts<'_, P, I, F, X, W, G, R, T, S>
@@ -40,9 +44,6 @@ where
     /// Takes the two steps by turns, so that neither endless inputs nor busy jobs starve the other.
     #[inline]
     pub(super) fn advance(&mut self, held: usize, cx: &mut Context<'_>) -> Poll<Option<Ended<O>>> {
-        if self.books.cancelling.is_some() || self.signal.as_mut().poll(cx).is_ready() {
-            return Poll::Ready(self.next_cancelled(cx));
-        }
         let (mut may_start, mut may_be_woken) = (true, true);
         loop {
             if self.books.polls_left == 0 {
@@ -51,7 +52,7 @@ where
                 return Poll::Pending;
             }
             let step = if may_be_woken && (mem::take(&mut self.books.woken_first) || !may_start) {
-                let step = self.poll_woken(cx);
+                let step = self.next_woken();
                 may_be_woken = !matches!(step, Step::Idle);
                 // A job that failed has freed its slot, or one that rested may want one.
                 may_start |= R::RETRIES;
@@ -66,8 +67,14 @@ where
                 }
                 step
             };
-            if let Step::Ended(ended) = step {
-                return Poll::Ready(Some(ended));
+            match step {
+                Step::Idle | Step::Progress => {}
+                Step::Refused(position, error) => return Poll::Ready(Some((position, Err(error)))),
+                Step::Poll(index) => {
+                    if let Some(ended) = self.poll_entry(index, cx) {
+                        return Poll::Ready(Some(ended));
+                    }
+                }
             }
         }
         if self.books.active == 0 && self.books.intake != Intake::Open {
@@ -79,7 +86,7 @@ where
     }
 
     #[inline]
-    fn start_next(&mut self, held: usize, may_queue: bool, cx: &mut Context<'_>) -> Step<O> {
+    fn start_next(&mut self, held: usize, may_queue: bool, cx: &mut Context<'_>) -> Step {
         if let Turn::Nobody = self.turn {
             self.choose_turn(held, cx);
         }
@@ -145,7 +152,7 @@ where
         }
     }
 
-    #[cold]
+    #[inline(always)]
     fn stop(&mut self, error: PoolError) {
         self.books.intake = Intake::Stopped(error);
         self.books.dropped_input = matches!(mem::replace(self.turn, Turn::Nobody), Turn::Input(..));
@@ -153,7 +160,7 @@ where
     }
 
     #[inline]
-    fn start_input(&mut self, may_queue: bool, cx: &mut Context<'_>) -> Step<O> {
+    fn start_input(&mut self, may_queue: bool, cx: &mut Context<'_>) -> Step {
         let entry = match self.reason_to_stop() {
             Some(error) => Poll::Ready(Err(error)),
             None => self.door.as_mut().poll(Applicant::MapInput, may_queue, cx),
@@ -189,10 +196,10 @@ where
                 history,
             });
         }
-        self.launch(index, input, cx)
+        self.launch(index, input)
     }
 
-    #[cold]
+    #[inline(always)]
     fn grow(&mut self) -> usize {
         let index = self.slots.as_mut().len();
         self.slots
@@ -201,8 +208,8 @@ where
         index
     }
 
-    #[cold]
-    fn refuse_input(&mut self, error: PoolError) -> Step<O> {
+    #[inline(always)]
+    fn refuse_input(&mut self, error: PoolError) -> Step {
         self.door.as_mut().count_refusal(error);
         if let PoolError::Closed | PoolError::Cleared = error {
             self.stop(error);
@@ -211,10 +218,10 @@ where
         *self.turn = Turn::Nobody;
         self.books.polls_left -= 1;
         self.books.next_position += 1;
-        Step::Ended((self.books.next_position - 1, Err(error)))
+        Step::Refused(self.books.next_position - 1, error)
     }
 
-    fn start_retry(&mut self, index: usize, may_queue: bool, cx: &mut Context<'_>) -> Step<O> {
+    fn start_retry(&mut self, index: usize, may_queue: bool, cx: &mut Context<'_>) -> Step {
         let was_cleared = self.was_cleared();
         let entry = self.slots.as_mut().get(index).0.fields();
         let spare = entry
@@ -234,14 +241,14 @@ where
         *self.turn = Turn::Nobody;
         self.books.resting -= 1;
         match admitted.map(|()| R::spare(&spare.input).expect("retries can copy an input")) {
-            Ok(input) => self.launch(index, input, cx),
-            Err(error) => Step::Ended(self.finish(index, Err(error))),
+            Ok(input) => self.launch(index, input),
+            Err(error) => Step::Refused(self.finish(index, Fate::of_error(error)), error),
         }
     }
 
     /// Starts an attempt in the slot that the door holds.
     #[inline]
-    fn launch(&mut self, index: usize, input: T, cx: &mut Context<'_>) -> Step<O> {
+    fn launch(&mut self, index: usize, input: T) -> Step {
         let mut entry = self.slots.as_mut().get(index).0.fields();
         *entry.stage = Stage::Running;
         self.door
@@ -253,32 +260,35 @@ where
             .start_timeout(self.door.terms().timeout());
         entry.attempt.set_future((self.f)(input));
         self.books.polls_left -= 1;
-        self.poll_entry(index, cx)
+        Step::Poll(index)
     }
 
     #[inline]
-    fn poll_woken(&mut self, cx: &mut Context<'_>) -> Step<O> {
+    fn next_woken(&mut self) -> Step {
         let Some(index) = self.slots.as_mut().next_woken() else {
             return Step::Idle;
         };
         self.books.polls_left -= u32::from(S::TRACKS_WAKES);
-        self.poll_entry(index, cx)
+        Step::Poll(index)
     }
 
     #[inline(always)]
-    fn poll_entry(&mut self, index: usize, cx: &mut Context<'_>) -> Step<O> {
+    fn poll_entry(&mut self, index: usize, cx: &mut Context<'_>) -> Option<Ended<O>> {
         let (entry, waker) = self.slots.as_mut().get(index);
         let cx = &mut Context::from_waker(waker.unwrap_or(cx.waker()));
         let mut entry = entry.fields();
         if *entry.stage == Stage::Running {
             let Poll::Ready(result) = entry.attempt.as_mut().poll(self.watch, cx) else {
-                return Step::Progress;
+                return None;
             };
             let history = entry.spare.as_mut().map(|spare| &mut spare.history);
             let pool = self.door.pool();
             let Some(due) = history.and_then(|past| self.retry.next_attempt(pool, past, &result))
             else {
-                return Step::Ended(self.finish(index, result));
+                return Some(match result {
+                    Ok(output) => (self.finish(index, Fate::Completed), Ok(output)),
+                    Err(error) => (self.finish(index, Fate::of_error(error)), Err(error)),
+                });
             };
             *entry.stage = Stage::BackingOff;
             self.books.resting += 1;
@@ -291,18 +301,15 @@ where
             *entry.stage = Stage::Due;
             self.books.due.push_back(self.slots.as_mut(), index);
         }
-        Step::Progress
+        None
     }
 
-    #[inline]
-    fn finish(&mut self, index: usize, result: Result<O, PoolError>) -> Ended<O> {
+    /// Frees an entry, and returns its job's position.
+    #[inline(always)]
+    fn finish(&mut self, index: usize, fate: Fate) -> u64 {
         let mut entry = self.slots.as_mut().get(index).0.fields();
         // Whatever ended the job has dropped its future and given its slot back.
-        entry
-            .attempt
-            .as_mut()
-            .tenancy_mut()
-            .end_vacated(Fate::of(&result));
+        entry.attempt.as_mut().tenancy_mut().end_vacated(fate);
         *entry.stage = Stage::Free;
         if R::RETRIES {
             *entry.spare = None;
@@ -310,11 +317,11 @@ where
         let position = *entry.position;
         self.books.active -= 1;
         self.books.free.push_front(entry, index);
-        (position, result)
+        position
     }
 
     #[cold]
-    fn next_cancelled(&mut self, cx: &mut Context<'_>) -> Option<Ended<O>> {
+    pub(super) fn next_cancelled(&mut self, cx: &mut Context<'_>) -> Option<Ended<O>> {
         if self.books.cancelling.is_none() {
             if self.books.intake == Intake::Open {
                 let pulled = matches!(self.turn, Turn::Input(..));
@@ -331,7 +338,10 @@ where
             let index = self.books.cancelling?;
             self.books.cancelling = Some(index + 1);
             if *self.slots.as_mut().get(index).0.fields().stage == Stage::Cancelled {
-                return Some(self.finish(index, Err(PoolError::Cancelled)));
+                return Some((
+                    self.finish(index, Fate::Cancelled),
+                    Err(PoolError::Cancelled),
+                ));
             }
         }
         None
