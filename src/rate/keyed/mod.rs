@@ -1,5 +1,6 @@
 //! A bucket for each key.
 
+mod state;
 mod table;
 
 use core::{
@@ -14,15 +15,15 @@ use core::{
 use std::{borrow::ToOwned, hash::RandomState};
 
 use super::{
-    Line, Place, Quota, Refusal, Throttle,
+    Place, Quota, Refusal, Throttle,
     pace::{Ask, Pace},
 };
 use crate::{
     bounds,
     clock::{Clock, Timer},
-    sync::Arc,
 };
-use table::{KeyState, Table};
+use state::KeyState;
+use table::Table;
 
 const DEFAULT_MAX_KEYS: usize = 1_000_000;
 
@@ -103,12 +104,11 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
     fn check(&self, state: &mut KeyState, cost: u32, now: Duration) -> Result<(), Refusal> {
         let ask = Ask::new(cost, now);
         // A branch of its own lets an ordinary key's arithmetic start before its entry is loaded.
-        let own = match (&state.own_pace, &state.line) {
-            (None, None) => self.table.pace.take(state.full_at, ask),
-            (_, line) => {
-                let ask = line.as_ref().map_or(ask, |line| line.newcomer(cost, now));
-                self.pace(state).take(state.full_at, ask)
-            }
+        let own = if state.is_plain() {
+            self.table.pace.take(state.full_at, ask)
+        } else {
+            let ask = state.line().map_or(ask, |line| line.newcomer(cost, now));
+            self.pace(state).take(state.full_at, ask)
         };
         match (own, &self.overall) {
             (own, None) => state.full_at = own?,
@@ -144,12 +144,7 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
                 Ok(()) => Ok(None),
                 Err(refusal) => {
                     refusal.into_wait()?;
-                    Ok(Some(
-                        state
-                            .line
-                            .get_or_insert_with(|| Arc::new(Line::new()))
-                            .clone(),
-                    ))
+                    Ok(Some(state.open_line()))
                 }
             }
         })?;
@@ -197,7 +192,7 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
     {
         let now = self.clock.now();
         let available = |state: &mut KeyState| {
-            let reserved = state.line.as_ref().map_or(0, |line| line.demand());
+            let reserved = state.line().map_or(0, |line| line.demand());
             self.pace(state).available(state.full_at, now, reserved)
         };
         let own = self.table.with_existing(key, available);
@@ -256,7 +251,7 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
     {
         let changed = self.table.with_existing(key, |state| {
             change(state);
-            state.line.clone()
+            state.line().cloned()
         });
         if let Some(line) = changed.flatten() {
             line.wake_head();
@@ -265,7 +260,7 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
 
     #[inline]
     fn pace(&self, state: &KeyState) -> Pace {
-        *state.own_pace.as_deref().unwrap_or(&self.table.pace)
+        state.own_pace().unwrap_or(self.table.pace)
     }
 }
 

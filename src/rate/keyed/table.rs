@@ -12,11 +12,9 @@ use std::{borrow::ToOwned, boxed::Box, sync::Mutex};
 
 use hashbrown::HashTable;
 
+use super::state::KeyState;
 use crate::{
-    rate::{
-        Line, Quota, Refusal,
-        pace::{Pace, Ticks},
-    },
+    rate::{Line, Quota, Refusal, pace::Pace},
     sync::{Arc, AtomicUsize, Ordering::Relaxed, lock},
 };
 
@@ -32,13 +30,6 @@ const USES_PER_KEY: usize = 32;
 const USES_PER_INSERT: usize = 2 * USES_PER_KEY;
 /// At the cap, a refusal pays for looking at this many keys.
 const KEYS_PER_REFUSAL: usize = 16;
-
-pub(super) struct KeyState {
-    pub(super) full_at: Ticks,
-    /// A key with a pace of its own is never removed, and does not count towards the cap.
-    pub(super) own_pace: Option<Box<Pace>>,
-    pub(super) line: Option<Arc<Line>>,
-}
 
 /// Aligned so that two shards' locks never share a cache line.
 #[repr(align(128))]
@@ -102,11 +93,7 @@ impl<K: Hash + Eq, S: BuildHasher> Table<K, S> {
 
     pub(super) fn fresh(&self, pace: Pace, starts_empty: bool, now: Duration) -> KeyState {
         let debt = if starts_empty { pace.capacity() } else { 0 };
-        KeyState {
-            full_at: pace.ticks(now) + debt,
-            own_pace: None,
-            line: None,
-        }
+        KeyState::new(pace.ticks(now) + debt)
     }
 
     pub(super) fn fresh_default(&self, now: Duration) -> KeyState {
@@ -189,7 +176,7 @@ impl<K: Hash + Eq, S: BuildHasher> Table<K, S> {
         let count_out = scopeguard::guard((), |()| _ = self.counted.fetch_sub(1, Relaxed));
         let mut state = self.fresh_default(now);
         let result = visit(&mut state, now);
-        if state.line.is_some() || state.full_at > self.pace.ticks(now) {
+        if !state.is_plain() || state.full_at > self.pace.ticks(now) {
             keys.entries
                 .insert_unique(hash, (key.to_owned().into(), state), |(key, _)| {
                     self.hasher.hash_one(key)
@@ -209,29 +196,29 @@ impl<K: Hash + Eq, S: BuildHasher> Table<K, S> {
         let state = match keys.entries.find_mut(hash, |(own, _)| *own == key) {
             Some((_, state)) => state,
             None => {
-                fresh.own_pace = Some(Box::new(pace));
+                fresh.replace_own_pace(pace);
                 keys.entries.insert_unique(hash, (key, fresh), rehash);
                 return None;
             }
         };
-        let old = state.own_pace.replace(Box::new(pace));
+        let old = state.replace_own_pace(pace);
         if old.is_none() {
             self.counted.fetch_sub(1, Relaxed);
         }
         // A full bucket is the same as none, so the result must not depend on the last sweep.
         let was_idle = old.is_none() && state.full_at <= self.pace.ticks(now);
-        let old = old.map_or(self.pace, |old| *old);
+        let old = old.unwrap_or(self.pace);
         state.full_at = if was_idle {
             fresh.full_at
         } else {
             old.convert(state.full_at, now, pace)
         };
-        state.line.clone()
+        state.line().cloned()
     }
 
     /// Puts a key back on the common pace, even at the cap, since its bucket may be live.
     pub(super) fn unset_own(&self, state: &mut KeyState, now: Duration) {
-        if let Some(old) = state.own_pace.take() {
+        if let Some(old) = state.take_own_pace() {
             self.counted.fetch_add(1, Relaxed);
             state.full_at = old.convert(state.full_at, now, self.pace);
         }
@@ -248,9 +235,8 @@ impl<K: Hash + Eq, S: BuildHasher> Table<K, S> {
         let idle_if_full_by = self.pace.ticks(now) - self.pace.ticks(linger) - grace;
         keys.swept_at = keys.swept_at.max(now);
         keys.entries.retain(|(_, state)| {
-            state.line.take_if(|line| Arc::strong_count(line) == 1);
-            let stays =
-                state.own_pace.is_some() || state.line.is_some() || state.full_at > idle_if_full_by;
+            state.tidy();
+            let stays = !state.is_plain() || state.full_at > idle_if_full_by;
             if !stays {
                 self.counted.fetch_sub(1, Relaxed);
             }
