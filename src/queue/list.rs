@@ -24,7 +24,7 @@ impl<M> List<M> {
 
     #[inline]
     pub(super) fn push_back(&mut self, node: Loose<M>) -> NonNull<Node<M>> {
-        let back = self.front().and_then(|front| front.prev.get());
+        let back = self.front().map(|front| front.prev.get());
         let node = node.into_raw();
         let front = *self.front.get_or_insert(node);
         // SAFETY: each is `node`, which was ours to place, or is in this list.
@@ -58,10 +58,10 @@ impl<M> List<M> {
     pub(super) unsafe fn remove(&mut self, node: NonNull<Node<M>>) -> Loose<M> {
         // SAFETY: this list was its place, and the rest of this function unlinks it.
         let loose = unsafe { Loose::new(node) };
-        match (loose.prev.get(), loose.next.get()) {
-            (Some(prev), Some(next)) if next != node => {
+        match loose.next.get() {
+            Some(next) if next != node => {
                 // SAFETY: by the list invariant its neighbours are in this list.
-                unsafe { join(prev, next) };
+                unsafe { join(loose.prev.get(), next) };
                 if self.front == Some(node) {
                     self.front = Some(next);
                 }
@@ -80,7 +80,7 @@ unsafe fn join<M>(first: NonNull<Node<M>>, second: NonNull<Node<M>>) {
     // SAFETY: queued nodes are alive.
     unsafe { first.as_ref() }.next.set(Some(second));
     // SAFETY: as above.
-    unsafe { second.as_ref() }.prev.set(Some(first));
+    unsafe { second.as_ref() }.prev.set(first);
 }
 
 #[cfg(all(test, not(loom)))]
@@ -99,7 +99,7 @@ mod tests {
         while let Some(node) = at {
             needs.push_back(node.need);
             let next = find(node.next.get()).unwrap();
-            assert_eq!(next.prev.get(), Some(NonNull::from(node)));
+            assert_eq!(next.prev.get(), NonNull::from(node));
             at = (node.next.get() != list.front).then_some(next);
         }
         needs

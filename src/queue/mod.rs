@@ -109,6 +109,14 @@ impl<R: Rules> Queue<R> {
             .saturating_add_unsigned(self.posted.load(Ordering::Relaxed))
     }
 
+    /// `credit() <= -need`, in fewer instructions than saturating takes.
+    #[inline]
+    fn has_no_credit_besides(&self, need: isize) -> bool {
+        let owed = (-need).checked_sub(self.balance());
+        let posted = self.posted.load(Ordering::Relaxed);
+        owed.is_some_and(|owed| owed >= 0 && posted <= owed as usize)
+    }
+
     /// Takes `need` permits if that overtakes nobody and the queue is neither closed nor paused.
     #[inline]
     pub(crate) fn try_take(&self, need: u32) -> bool {
@@ -176,19 +184,18 @@ impl<R: Rules> Queue<R> {
 
     /// Sees to it that a new node is listed before anything is granted.
     ///
-    /// When no permit is free, a pass would only list it. Then it is *parked* for the next pass,
-    /// which saves owning the lists. The second look is the one that counts: it follows every pass
+    /// Mostly no permit is free, and a pass would only list it. So it is *parked* for the next pass,
+    /// which saves owning the lists. The look at the credit comes after, so it follows every pass
     /// that missed the node, and any later pass, or later node, takes the matter over.
     #[inline]
     fn admit(&self, node: Loose<R::Mark>) {
         let need = node.need as isize;
-        let nothing_to_do = || self.credit() <= -need && self.gate.read().is_open();
-        let parked = match R::MAY_PARK && nothing_to_do() {
+        let parked = match R::MAY_PARK {
             true => self.inbox.try_park(node),
             false => Err(node),
         };
         match parked {
-            Ok(()) if nothing_to_do() => {}
+            Ok(()) if self.has_no_credit_besides(need) && self.gate.read().is_open() => {}
             parked => self.submit_with(parked.err()),
         }
     }
@@ -196,7 +203,12 @@ impl<R: Rules> Queue<R> {
     /// Has a pass run that sees all that this thread has written: now, or by the present owner.
     #[inline]
     pub(crate) fn submit(&self) {
-        self.submit_with(None);
+        if cfg!(target_os = "none") {
+            // Firmware would rather not have the second copy of a round.
+            self.submit_with(None);
+        } else {
+            Pass::hand_over(self);
+        }
     }
 
     #[inline(never)]

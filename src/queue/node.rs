@@ -22,7 +22,8 @@ pub(super) type Link<M> = Option<NonNull<Node<M>>>;
 #[repr(align(4))]
 pub(super) struct Node<M> {
     pub(super) next: Cell<Link<M>>,
-    pub(super) prev: Cell<Link<M>>,
+    /// Meaningful only in a list.
+    pub(super) prev: Cell<NonNull<Node<M>>>,
     pub(super) mark: Cell<M>,
     pub(super) demand: Cell<Demand>,
     pub(super) need: u32,
@@ -61,7 +62,7 @@ impl<M> Node<M> {
     pub(super) fn new(request: Request<M>, demand: Demand, waker: Waker) -> Self {
         Self {
             next: Cell::new(None),
-            prev: Cell::new(None),
+            prev: Cell::new(NonNull::dangling()),
             mark: Cell::new(request.mark),
             demand: Cell::new(demand),
             need: request.need,

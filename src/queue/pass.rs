@@ -3,14 +3,14 @@
 //! Wakers are foreign code: they may panic, block or call back in. So an [`Owner`] only collects
 //! them, and its [`Pass`] wakes them once the lists have been given up.
 
-use core::mem;
+use core::{mem, task::Waker};
 
 use super::{
     Queue, Rules,
     books::{Books, Progress},
     inbox::Arrivals,
     node::Loose,
-    wakers::Wakers,
+    wakers::{Collect, Wakers},
 };
 use crate::sync::{self, Uninterrupted};
 
@@ -36,6 +36,53 @@ impl<'q, R: Rules> Pass<'q, R> {
         // Finished, so there is nothing to drop.
         mem::forget(pass);
         output
+    }
+
+    /// `run` and `submit` for the commonest pass, which is one round that wakes one waiter. Its
+    /// waker stays in registers, and a whole `Pass` is set up only if more turns out to be needed.
+    #[inline(never)]
+    pub(super) fn hand_over(queue: &'q Queue<R>) {
+        let uninterrupted = Uninterrupted::begin();
+        let Some(arrivals) = queue.inbox.own_or_submit(None) else {
+            return;
+        };
+        let mut waker = None;
+        // SAFETY: the inbox has just made this thread the one owner.
+        let progress = queue
+            .books
+            .with_mut(|books| unsafe { &mut *books }.round(queue, arrivals, &mut waker));
+        let given_up = match progress {
+            // SAFETY: this is the owner, until the call succeeds.
+            Progress::Done => unsafe { queue.inbox.give_up() },
+            Progress::Unfinished => Err(Arrivals::NONE),
+        };
+        if let Err(arrivals) = given_up {
+            return Self::take_over(queue, waker, arrivals, uninterrupted);
+        }
+        drop(uninterrupted);
+        if let Some(waker) = waker {
+            waker.wake();
+        }
+    }
+
+    /// Goes on from a `hand_over` that still owns the lists.
+    #[inline(never)]
+    fn take_over(
+        queue: &'q Queue<R>,
+        waker: Option<Waker>,
+        arrivals: Arrivals<R::Mark>,
+        uninterrupted: Uninterrupted,
+    ) {
+        Self::run(queue, |pass| {
+            if let Some(waker) = waker {
+                pass.wakers.push(waker);
+            }
+            drop(Owner {
+                pass,
+                arrivals,
+                _uninterrupted: uninterrupted,
+            });
+        });
     }
 
     /// Has `node` listed and a round run, by this thread or by the present owner.

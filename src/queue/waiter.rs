@@ -147,21 +147,33 @@ impl<H: Host<R>, R: Rules> Waiter<H, R> {
     ) -> Poll<Result<(), R::Mark>> {
         let queue = self.host().queue();
         // Until it is listed, demand is given back just like held permits.
-        let give_back = |()| queue.release(request.need as usize);
-        let posted = post.was_made().then(|| scopeguard::guard((), give_back));
-        if queue.is_closed() {
-            return Poll::Ready(Err(request.mark));
+        let give_back = move |()| queue.release(request.need as usize);
+        if post.may_stand() && request.need != 0 && !queue.is_closed() {
+            let on_panic = scopeguard::guard((), give_back);
+            let waker = cx.waker().clone();
+            ScopeGuard::into_inner(on_panic);
+            return self.enqueue(request, Demand::Posted, waker);
         }
-        if request.need == 0 {
-            return Poll::Ready(Ok(()));
+        if post.was_made() {
+            give_back(());
         }
-        let posted = posted.filter(|_| post.may_stand());
-        let waker = cx.waker().clone();
-        let demand = match posted.map(ScopeGuard::into_inner) {
-            Some(()) => Demand::Posted,
-            None => Demand::Deferred,
-        };
-        self.enqueue(request, demand, waker)
+        self.start_without_demand(request, cx)
+    }
+
+    /// The queue is closed, or nothing is needed, or the demand did not fit.
+    #[cold]
+    fn start_without_demand(
+        self: Pin<&mut Self>,
+        request: Request<R::Mark>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<(), R::Mark>> {
+        if self.host().queue().is_closed() {
+            Poll::Ready(Err(request.mark))
+        } else if request.need == 0 {
+            Poll::Ready(Ok(()))
+        } else {
+            self.enqueue(request, Demand::Deferred, cx.waker().clone())
+        }
     }
 
     /// Queues without trying the fast path, for a caller that has tried `try_take` and has since
@@ -183,7 +195,7 @@ impl<H: Host<R>, R: Rules> Waiter<H, R> {
         self.enqueue(request, demand, waker)
     }
 
-    #[inline]
+    #[inline(always)]
     fn enqueue(
         mut self: Pin<&mut Self>,
         request: Request<R::Mark>,
@@ -207,7 +219,7 @@ impl<H: Host<R>, R: Rules> Waiter<H, R> {
     }
 
     /// Polls a waiter that `is_waiting`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn poll_verdict(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -245,15 +257,17 @@ impl<H: Host<R>, R: Rules> Waiter<H, R> {
     fn conclude(self: Pin<&mut Self>, verdict: Verdict) -> Result<(), R::Mark> {
         // SAFETY: a node with a verdict is no longer queued, so it may move.
         let this = unsafe { self.get_unchecked_mut() };
-        let node = this.node.take().expect(FINISHED);
+        let node = this.node.as_ref().expect(FINISHED);
+        let (need, mark) = (node.need, node.mark.get());
+        this.node = None;
         let queue = this.host().queue();
         // Like tokio's, a closed semaphore hands nothing out, even if it was granted in time.
         match (verdict, queue.is_closed()) {
             (Verdict::Granted, false) => return Ok(()),
-            (Verdict::Granted, true) => queue.release(node.need as usize),
+            (Verdict::Granted, true) => queue.release(need as usize),
             (Verdict::Refused, _) => {}
         }
-        Err(node.mark.get())
+        Err(mark)
     }
 
     /// Leaves the queue. Permits that were granted and not collected are released.
