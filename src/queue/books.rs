@@ -8,7 +8,7 @@ use super::{
     inbox::Arrivals,
     list::List,
     node::{Demand, Loose, Node, Verdict},
-    wakers::Collect,
+    wakers::Wakers,
 };
 use crate::sync::Ordering;
 
@@ -50,7 +50,7 @@ impl<R: Rules> Books<R> {
         &mut self,
         queue: &Queue<R>,
         arrivals: Arrivals<R::Mark>,
-        wakers: &mut impl Collect,
+        wakers: &mut Wakers,
     ) -> Progress {
         // The order matters. The balance is read after the arrivals were taken, so it shows their
         // demand. The gate and the rules are read after the balance, so permits released after a
@@ -109,7 +109,7 @@ impl<R: Rules> Books<R> {
     }
 
     #[inline]
-    fn refuse(&mut self, queue: &Queue<R>, closed: bool, wakers: &mut impl Collect) -> Progress {
+    fn refuse(&mut self, queue: &Queue<R>, closed: bool, wakers: &mut Wakers) -> Progress {
         let is_refused = |node: &Node<R::Mark>| closed || R::is_refusal(node.mark.get());
         for priority in Priority::URGENT_FIRST {
             while let Some(node) = self.list(priority).pop_front_if(is_refused) {
@@ -131,7 +131,7 @@ impl<R: Rules> Books<R> {
         queue: &Queue<R>,
         mut credit: i64,
         gate: Reading,
-        wakers: &mut impl Collect,
+        wakers: &mut Wakers,
     ) -> Progress {
         loop {
             // The usual way out. With the gate open there is no deferred demand to see to.

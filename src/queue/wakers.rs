@@ -4,45 +4,12 @@ use core::{mem::MaybeUninit, task::Waker};
 
 use crate::sync::WAKE_BATCH;
 
-/// Where a round leaves the wakers of those whom it settles.
-pub(super) trait Collect {
-    fn is_full(&self) -> bool;
-
-    /// For one that is not full.
-    fn push(&mut self, waker: Waker);
-}
-
-impl Collect for Option<Waker> {
-    #[inline]
-    fn is_full(&self) -> bool {
-        self.is_some()
-    }
-
-    #[inline]
-    fn push(&mut self, waker: Waker) {
-        *self = Some(waker);
-    }
-}
-
 /// Not an array of `Option`s, because most passes wake one task or none and would pay for all.
 pub(super) struct Wakers {
     /// **Invariant:** exactly `slots[woken..len]` are initialised.
     slots: [MaybeUninit<Waker>; WAKE_BATCH],
     woken: usize,
     len: usize,
-}
-
-impl Collect for Wakers {
-    #[inline]
-    fn is_full(&self) -> bool {
-        self.len >= WAKE_BATCH
-    }
-
-    #[inline]
-    fn push(&mut self, waker: Waker) {
-        self.slots[self.len].write(waker);
-        self.len += 1;
-    }
 }
 
 impl Wakers {
@@ -56,8 +23,19 @@ impl Wakers {
     }
 
     #[inline]
+    pub(super) fn is_full(&self) -> bool {
+        self.len >= WAKE_BATCH
+    }
+
+    #[inline]
     pub(super) fn is_empty(&self) -> bool {
         self.len == 0
+    }
+
+    #[inline]
+    pub(super) fn push(&mut self, waker: Waker) {
+        self.slots[self.len].write(waker);
+        self.len += 1;
     }
 
     /// If a waker panics, the later ones are still here for another call.

@@ -187,6 +187,20 @@ fn shared_strings_can_be_keys() {
 }
 
 #[test]
+fn a_key_that_once_had_a_waiter_or_a_tier_leaves_like_any_other() {
+    let clock = ManualClock::new();
+    let clients = Clients::new(Quota::per_second(1), clock.clone()).max_keys(2);
+    clients.try_acquire("waited", 1).unwrap();
+    drop(Task::waiting(clients.acquire("waited", 1)));
+    clients.set_key_quota("demoted".into(), Quota::per_second(5));
+    clients.remove_key_quota("demoted");
+    assert_eq!(clients.stored_keys(), 2);
+    clock.advance(ms(1000));
+    assert_eq!(clients.try_acquire("new", 1), Ok(()));
+    assert_eq!(clients.stored_keys(), 1);
+}
+
+#[test]
 fn a_key_that_takes_nothing_is_not_stored() {
     let clients = Clients::new(Quota::per_second(1), ManualClock::new());
     clients.try_acquire("free", 0).unwrap();
