@@ -70,10 +70,38 @@ impl<R: Rules> Books<R> {
         if progress == Progress::Done && may_grant {
             progress = self.grant(queue, credit, gate, wakers);
         }
-        let posted = usize::try_from(self.posted).unwrap_or(usize::MAX);
+        self.publish_posted(queue);
+        progress
+    }
+
+    #[inline]
+    fn publish_posted(&self, queue: &Queue<R>) {
+        let posted = usize::try_from(self.posted as u64).unwrap_or(usize::MAX);
         // Relaxed: giving up the inbox publishes it.
         queue.posted.store(posted, Ordering::Relaxed);
-        progress
+    }
+
+    /// The commonest round, for plain rules: the credit is just what the next waiter needs. On
+    /// `None` nothing has changed, and a `round` must follow.
+    #[inline]
+    pub(super) fn grant_exactly_one(&mut self, queue: &Queue<R>) -> Option<Waker> {
+        // In the order of `round`. An open gate means that nobody is deferred or to be refused.
+        let credit = queue.balance.read() as i64 + self.posted;
+        if !queue.gate.read().is_open() {
+            return None;
+        }
+        let takes_it_all = |next: &Node<R::Mark>| i64::from(next.need) == credit;
+        let priority = self.next_priority()?;
+        let node = self.list(priority).pop_front_if(takes_it_all)?;
+        self.posted -= credit;
+        self.publish_posted(queue);
+        Some(node.settle(Verdict::Granted))
+    }
+
+    #[inline]
+    fn next_priority(&self) -> Option<Priority> {
+        let has_waiter = |priority| self.lists[priority as usize].front().is_some();
+        R::choose(&self.ledger, has_waiter)
     }
 
     #[inline]
@@ -138,8 +166,7 @@ impl<R: Rules> Books<R> {
             if credit <= 0 && gate.is_open() {
                 return Progress::Done;
             }
-            let has_waiter = |priority| self.lists[priority as usize].front().is_some();
-            let Some(priority) = R::choose(&self.ledger, has_waiter) else {
+            let Some(priority) = self.next_priority() else {
                 return Progress::Done;
             };
             let grantable = |next: &Node<R::Mark>| {

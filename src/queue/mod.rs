@@ -190,7 +190,7 @@ impl<R: Rules> Queue<R> {
     #[inline]
     fn admit(&self, node: Loose<R::Mark>) {
         let need = node.need as isize;
-        let parked = match R::MAY_PARK {
+        let parked = match R::IS_PLAIN {
             true => self.inbox.try_park(node),
             false => Err(node),
         };
@@ -203,11 +203,11 @@ impl<R: Rules> Queue<R> {
     /// Has a pass run that sees all that this thread has written: now, or by the present owner.
     #[inline]
     pub(crate) fn submit(&self) {
-        if cfg!(target_os = "none") {
-            // Firmware would rather not have the second copy of a round.
-            self.submit_with(None);
-        } else {
+        // Firmware would rather have the flash than the shortcut.
+        if R::IS_PLAIN && cfg!(not(target_os = "none")) {
             Pass::hand_over(self);
+        } else {
+            self.submit_with(None);
         }
     }
 

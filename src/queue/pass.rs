@@ -10,7 +10,7 @@ use super::{
     books::{Books, Progress},
     inbox::Arrivals,
     node::Loose,
-    wakers::{Collect, Wakers},
+    wakers::Wakers,
 };
 use crate::sync::{self, Uninterrupted};
 
@@ -38,31 +38,32 @@ impl<'q, R: Rules> Pass<'q, R> {
         output
     }
 
-    /// `run` and `submit` for the commonest pass, which is one round that wakes one waiter. Its
+    /// `run` and `submit` for the commonest pass under plain rules, which wakes one waiter. Its
     /// waker stays in registers, and a whole `Pass` is set up only if more turns out to be needed.
     #[inline(never)]
     pub(super) fn hand_over(queue: &'q Queue<R>) {
         let uninterrupted = Uninterrupted::begin();
-        let Some(arrivals) = queue.inbox.own_or_submit(None) else {
-            return;
+        let Ok(parked) = queue.inbox.try_own() else {
+            drop(uninterrupted);
+            return queue.submit_with(None);
         };
-        let mut waker = None;
-        // SAFETY: the inbox has just made this thread the one owner.
-        let progress = queue
-            .books
-            .with_mut(|books| unsafe { &mut *books }.round(queue, arrivals, &mut waker));
-        let given_up = match progress {
-            // SAFETY: this is the owner, until the call succeeds.
-            Progress::Done => unsafe { queue.inbox.give_up() },
-            Progress::Unfinished => Err(Arrivals::NONE),
+        let waker = queue.books.with_mut(|books| {
+            // SAFETY: the inbox has just made this thread the one owner.
+            let books = unsafe { &mut *books };
+            if let Some(node) = parked {
+                books.enlist(node);
+            }
+            books.grant_exactly_one(queue)
+        });
+        let Some(waker) = waker else {
+            return Self::take_over(queue, None, Arrivals::NONE, uninterrupted);
         };
-        if let Err(arrivals) = given_up {
-            return Self::take_over(queue, waker, arrivals, uninterrupted);
+        // SAFETY: this is the owner, until the call succeeds.
+        if let Err(arrivals) = unsafe { queue.inbox.give_up() } {
+            return Self::take_over(queue, Some(waker), arrivals, uninterrupted);
         }
         drop(uninterrupted);
-        if let Some(waker) = waker {
-            waker.wake();
-        }
+        waker.wake();
     }
 
     /// Goes on from a `hand_over` that still owns the lists.

@@ -9,8 +9,9 @@ pub(crate) trait Rules {
     /// The rules' own memory, which only the owner touches.
     type Ledger: Send;
 
-    /// Whether a waiter may stay out of the lists, unjudged and uncounted, while no permit is free.
-    const MAY_PARK: bool = false;
+    /// Whether these rules judge and count nobody. Then a waiter may stay out of the lists while no
+    /// permit is free, and may be granted without a whole round.
+    const IS_PLAIN: bool = false;
 
     /// Opens a round. Returns whether every listed waiter must be judged again.
     fn refresh(&self, _ledger: &mut Self::Ledger) -> bool {
@@ -50,5 +51,5 @@ impl Rules for Fifo {
     type Mark = ();
     type Ledger = ();
 
-    const MAY_PARK: bool = true;
+    const IS_PLAIN: bool = true;
 }
