@@ -17,7 +17,7 @@
 //! So the owner can work out what the listed waiters may have, and at worst it finds too little.
 //! Whoever may have changed that (by queueing, or adding to a negative balance) then *submits*:
 //! becomes the owner and runs a [`Pass`], or marks the inbox so that the present owner goes round
-//! again. The one shortcut is [`Queue::admit`]'s, for a node that nothing could be granted to. Nobody
+//! again. Only [`Queue::admit`] skips that, for a node that nothing could be granted to. Nobody
 //! waits for the owner, except to take a node out of a list.
 
 #![allow(unsafe_code)]
@@ -54,14 +54,14 @@ pub(crate) struct Queue<R: Rules = Fifo> {
     gate: Gate,
     inbox: Inbox<R::Mark>,
     books: UnsafeCell<Books<R>>,
-    /// A copy of the books' `posted` as the last round left it, for those who are not the owner.
+    /// A copy of the books' `posted` as the last owner left it, for everyone else.
     posted: AtomicUsize,
     rules: R,
 }
 
 // SAFETY: the lists point to nodes, which are `Sync`, and nothing in them is tied to a thread.
 unsafe impl<R: Rules + Send> Send for Queue<R> {}
-// SAFETY: `books` is reached only through an `Owner`, of which the inbox allows one at a time.
+// SAFETY: only the owner of the lists reaches `books`, and the inbox allows one at a time.
 unsafe impl<R: Rules + Sync> Sync for Queue<R> {}
 
 // No foreign code runs while the books are open, so no panic can leave them half changed.

@@ -162,7 +162,7 @@ impl<R: Rules> Owner<'_, '_, R> {
         work: impl FnOnce(&mut Books<R>, &mut Wakers) -> T,
     ) -> T {
         let Pass { queue, wakers, .. } = self.pass;
-        // SAFETY: a queue has one `Owner` at a time, and this one is borrowed mutably.
+        // SAFETY: this thread owns the lists, and its `Owner` is borrowed mutably.
         queue
             .books
             .with_mut(|books| work(unsafe { &mut *books }, wakers))

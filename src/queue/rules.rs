@@ -9,8 +9,8 @@ pub(crate) trait Rules {
     /// The rules' own memory, which only the owner touches.
     type Ledger: Send;
 
-    /// Whether these rules judge and count nobody. Then a waiter may stay out of the lists while no
-    /// permit is free, and may be granted without a whole round.
+    /// Whether these rules judge and count nobody. Then a waiter may be parked outside the lists,
+    /// and may be granted without a whole round.
     const IS_PLAIN: bool = false;
 
     /// Opens a round. Returns whether every listed waiter must be judged again.

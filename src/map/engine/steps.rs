@@ -1,4 +1,6 @@
 //! The engine's loop, and its two steps: start a job, and poll one that was woken.
+//!
+//! Even rare steps are inlined, since one call that took `Parts` would keep all of it in memory.
 
 use core::{
     mem,
