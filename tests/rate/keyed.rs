@@ -196,8 +196,8 @@ fn a_key_that_once_had_a_waiter_or_a_tier_leaves_like_any_other() {
     clients.remove_key_quota("demoted");
     assert_eq!(clients.stored_keys(), 2);
     clock.advance(ms(1000));
-    assert_eq!(clients.try_acquire("new", 1), Ok(()));
-    assert_eq!(clients.stored_keys(), 1);
+    let newcomers = ["a", "b"].map(|key| clients.try_acquire(key, 1));
+    assert_eq!((newcomers, clients.stored_keys()), ([Ok(()), Ok(())], 2));
 }
 
 #[test]
