@@ -60,6 +60,8 @@ pub mod clock;
 
 mod rate;
 
+mod metrics;
+
 mod policy;
 
 mod pool;
@@ -76,10 +78,8 @@ mod freeze_tests;
 mod manual;
 
 pub use map::Map;
-pub use policy::{
-    Adaptive, Backoff, Latency, LatencyCheckpoint, LatencyHistograms, Outcome, Percentiles, Retry,
-    Verdict,
-};
+pub use metrics::{Latency, LatencyCheckpoint, LatencyHistograms, Percentiles};
+pub use policy::{Adaptive, Backoff, Outcome, Retry, Verdict};
 #[cfg(all(feature = "alloc", target_has_atomic = "ptr"))]
 pub use pool::SharedPool;
 pub use pool::{Job, NoClock, Pool, PoolBuilder, PoolClock, PoolError, Slot, Stats};

@@ -2,16 +2,12 @@
 
 mod adaptive;
 mod backoff;
-mod histogram;
-mod latency;
 mod outcome;
 mod retry;
 
 pub use adaptive::Adaptive;
 pub(crate) use adaptive::{Controller, Sample};
 pub use backoff::Backoff;
-pub use histogram::Percentiles;
-pub use latency::{Latency, LatencyCheckpoint, LatencyHistograms};
 pub use outcome::Outcome;
 pub(crate) use retry::History;
 pub use retry::{AnyError, Retry, RetryWhen, Verdict};

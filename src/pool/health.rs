@@ -5,9 +5,8 @@ use core::time::Duration;
 use super::{Pool, PoolBuilder, PoolClock};
 use crate::{
     clock::Timer,
-    policy::{
-        Adaptive, Controller, Latency, LatencyCheckpoint, LatencyHistograms, Outcome, Sample,
-    },
+    metrics::{Latency, LatencyCheckpoint, LatencyHistograms},
+    policy::{Adaptive, Controller, Outcome, Sample},
     sync::{TryLock, const_fn},
 };
 
