@@ -1,11 +1,95 @@
-//! The panic for a number out of range, usable in `const fn`, where `panic!` cannot format one.
+//! A number out of range, as an error and as a panic. Both work in a `const fn`, where `panic!`
+//! cannot format a number.
 
-/// Panics unless `min <= value <= max`, naming all three and `what` the value is.
+use core::fmt;
+
+/// A setting is outside its range. The message names the setting, the range and the value.
+///
+/// The `try_` forms of constructors return it, for numbers that come from a file or a user.
+///
+/// ```
+/// use permit_pool::RetryBudget;
+///
+/// let error = RetryBudget::try_new(0, 10).unwrap_err();
+/// assert_eq!(error.to_string(), "a retry budget's percentage must be from 1 to 1000, but is 0");
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct InvalidSetting {
+    what: &'static str,
+    value: usize,
+    min: usize,
+    max: usize,
+}
+
+impl InvalidSetting {
+    /// Panics with the message that `Display` gives.
+    #[inline(always)]
+    #[track_caller]
+    pub(crate) const fn panic(self) -> ! {
+        out_of_range(self.what, self.value, self.min, self.max)
+    }
+}
+
+impl fmt::Display for InvalidSetting {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{} must be from {} to {}, but is {}",
+            self.what, self.min, self.max, self.value
+        )
+    }
+}
+
+impl core::error::Error for InvalidSetting {}
+
+/// Fails unless `min <= value <= max`. `what` names the value, as in "a pool's limit".
+// Always inlined, so that `check` builds no error in memory even when optimised for size.
+#[inline(always)]
+pub(crate) const fn try_check(
+    what: &'static str,
+    value: usize,
+    min: usize,
+    max: usize,
+) -> Result<(), InvalidSetting> {
+    if value < min || value > max {
+        return Err(InvalidSetting {
+            what,
+            value,
+            min,
+            max,
+        });
+    }
+    Ok(())
+}
+
+/// Panics where [`try_check`] fails.
 #[inline]
 #[track_caller]
-pub(crate) const fn check(what: &str, value: usize, min: usize, max: usize) {
-    if value < min || value > max {
-        out_of_range(what, value, min, max);
+pub(crate) const fn check(what: &'static str, value: usize, min: usize, max: usize) {
+    if let Err(invalid) = try_check(what, value, min, max) {
+        invalid.panic();
+    }
+}
+
+/// `?` for a `const fn`, which cannot use the operator.
+macro_rules! const_try {
+    ($result:expr) => {
+        match $result {
+            Ok(value) => value,
+            Err(invalid) => return Err(invalid),
+        }
+    };
+}
+pub(crate) use const_try;
+
+/// The value of a `try_` form, or a panic with its error's message.
+#[inline]
+#[track_caller]
+pub(crate) const fn or_panic<T: Copy>(result: Result<T, InvalidSetting>) -> T {
+    match result {
+        Ok(value) => value,
+        Err(invalid) => invalid.panic(),
     }
 }
 

@@ -77,9 +77,10 @@ mod freeze_tests;
 #[cfg(doctest)]
 mod manual;
 
+pub use bounds::InvalidSetting;
 pub use map::Map;
 pub use metrics::{Latency, LatencyCheckpoint, LatencyHistograms, Percentiles};
-pub use policy::{Adaptive, Backoff, Outcome, Retry, Verdict};
+pub use policy::{Adaptive, Backoff, Outcome, Retry, RetryBudget, Verdict};
 #[cfg(all(feature = "alloc", target_has_atomic = "ptr"))]
 pub use pool::SharedPool;
 pub use pool::{Job, NoClock, Pool, PoolBuilder, PoolClock, PoolError, Slot, Stats};

@@ -2,12 +2,14 @@
 
 mod adaptive;
 mod backoff;
+mod budget;
 mod outcome;
 mod retry;
 
 pub use adaptive::Adaptive;
 pub(crate) use adaptive::{Controller, Sample};
 pub use backoff::Backoff;
+pub use budget::RetryBudget;
 pub use outcome::Outcome;
 pub(crate) use retry::History;
 pub use retry::{AnyError, Retry, RetryWhen, Verdict};

@@ -10,7 +10,10 @@ mod window;
 use core::{fmt, ops::RangeInclusive, time::Duration};
 
 use super::Outcome;
-use crate::{bounds, queue::MAX_PERMITS};
+use crate::{
+    bounds::{self, InvalidSetting, const_try},
+    queue::MAX_PERMITS,
+};
 use aimd::Aimd;
 use gradient::Gradient;
 
@@ -61,6 +64,19 @@ impl Adaptive {
     /// If `limits` is empty, starts at 0, or ends above the largest limit that a pool can have.
     #[track_caller]
     pub const fn aimd(limits: RangeInclusive<usize>) -> Self {
+        bounds::or_panic(Self::try_aimd(limits))
+    }
+
+    /// Like [`aimd`](Self::aimd), but returns an error where that panics.
+    ///
+    /// ```
+    /// use permit_pool::Adaptive;
+    ///
+    /// assert!(Adaptive::try_aimd(2..=200).is_ok());
+    /// let error = Adaptive::try_aimd(0..=200).unwrap_err();
+    /// assert!(error.to_string().starts_with("an adaptive limit's floor must be from 1"));
+    /// ```
+    pub const fn try_aimd(limits: RangeInclusive<usize>) -> Result<Self, InvalidSetting> {
         Self::new("aimd", limits, Controller::add_one_a_round)
     }
 
@@ -77,35 +93,72 @@ impl Adaptive {
     /// As for [`aimd`](Self::aimd).
     #[track_caller]
     pub const fn gradient(limits: RangeInclusive<usize>) -> Self {
+        bounds::or_panic(Self::try_gradient(limits))
+    }
+
+    /// Like [`gradient`](Self::gradient), but returns an error where that panics.
+    ///
+    /// ```
+    /// use permit_pool::Adaptive;
+    ///
+    /// let (floor, ceiling) = (50, 20);
+    /// let error = Adaptive::try_gradient(floor..=ceiling).unwrap_err();
+    /// assert!(error.to_string().starts_with("an adaptive limit's ceiling must be from 50"));
+    /// ```
+    pub const fn try_gradient(limits: RangeInclusive<usize>) -> Result<Self, InvalidSetting> {
         Self::new("gradient", limits, Controller::follow_latency)
     }
 
-    #[track_caller]
     const fn new(
         name: &'static str,
         limits: RangeInclusive<usize>,
         succeeded: fn(&mut Controller, usize, &Sample) -> usize,
-    ) -> Self {
+    ) -> Result<Self, InvalidSetting> {
         let (floor, ceiling) = (*limits.start(), *limits.end());
-        bounds::check("an adaptive limit's floor", floor, 1, MAX_PERMITS);
-        bounds::check("an adaptive limit's ceiling", ceiling, floor, MAX_PERMITS);
-        Self {
+        const_try!(bounds::try_check(
+            "an adaptive limit's floor",
+            floor,
+            1,
+            MAX_PERMITS
+        ));
+        const_try!(bounds::try_check(
+            "an adaptive limit's ceiling",
+            ceiling,
+            floor,
+            MAX_PERMITS
+        ));
+        Ok(Self {
             name,
             floor,
             ceiling,
             succeeded,
-        }
+        })
+    }
+
+    /// The lowest limit that the rule sets.
+    pub(crate) const fn floor(&self) -> usize {
+        self.floor
+    }
+
+    /// The highest limit that the rule sets.
+    pub(crate) const fn ceiling(&self) -> usize {
+        self.ceiling
+    }
+
+    /// Fails unless a pool may start from `limit`.
+    pub(crate) const fn try_check_start(&self, limit: usize) -> Result<(), InvalidSetting> {
+        bounds::try_check(
+            "an adaptive pool's first limit",
+            limit,
+            self.floor(),
+            self.ceiling(),
+        )
     }
 
     /// Panics unless a pool may start from `limit`.
     #[track_caller]
     pub(crate) const fn check_start(&self, limit: usize) {
-        bounds::check(
-            "an adaptive pool's first limit",
-            limit,
-            self.floor,
-            self.ceiling,
-        );
+        bounds::or_panic(self.try_check_start(limit));
     }
 
     /// Returns the limit that should follow `limit`, now that `job` has ended.
