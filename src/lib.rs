@@ -88,7 +88,9 @@ pub use queue::Priority;
 #[cfg(feature = "std")]
 pub use rate::KeyedRateLimiter;
 pub use rate::{AcquireTokens, Quota, RateLimiter, Refusal};
-pub use semaphore::*;
+pub use semaphore::{Acquire, AcquireError, Semaphore, SemaphorePermit, TryAcquireError};
+#[cfg(all(feature = "alloc", target_has_atomic = "ptr"))]
+pub use semaphore::{AcquireOwned, OwnedSemaphorePermit};
 
 /// The futures of a pool's jobs, and the markers and sealed traits in their types. You need these
 /// only to store a future in a field, or to be generic over one.
