@@ -13,7 +13,7 @@ use core::time::Duration;
 
 use super::{
     Quota,
-    pace::{Pace, Ticks},
+    gcra::{Gcra, Ticks},
 };
 use crate::sync::{AtomicU32, AtomicU64, Ordering, TryLock, const_fn};
 
@@ -33,7 +33,7 @@ pub(super) struct Bucket {
 
 #[derive(Clone, Copy)]
 struct Page {
-    pace: Pace,
+    gcra: Gcra,
     base: Ticks,
     /// An offset counts 2^grain ticks. It is 0, and the bucket exact, unless the capacity is over
     /// 2^61 ticks. Then each take is rounded against the caller, by under 2^-28 of a token.
@@ -41,10 +41,10 @@ struct Page {
 }
 
 impl Page {
-    const fn new(pace: Pace, base: Ticks) -> Self {
-        let bits = Ticks::BITS - pace.capacity().leading_zeros();
+    const fn new(gcra: Gcra, base: Ticks) -> Self {
+        let bits = Ticks::BITS - gcra.capacity().leading_zeros();
         Self {
-            pace,
+            gcra,
             base,
             grain: bits.saturating_sub(SPAN_BITS),
         }
@@ -54,7 +54,7 @@ impl Page {
     fn decode(&self, word: u64, now: Duration) -> Ticks {
         let offset = Ticks::from(word >> 1);
         match (word, self.grain) {
-            (UNSTARTED, _) => self.pace.ticks(now) + self.pace.capacity(),
+            (UNSTARTED, _) => self.gcra.ticks(now) + self.gcra.capacity(),
             (_, 0) => self.base + offset,
             (_, grain) => self.base + (offset << grain),
         }
@@ -85,13 +85,13 @@ struct SharedPage {
 
 impl SharedPage {
     const_fn! {
-        const fn first(pace: Pace) -> Self {
+        const fn first(gcra: Gcra) -> Self {
             Self {
                 base: [AtomicU64::new(0), AtomicU64::new(0)],
-                per_token: AtomicU64::new(pace.per_token),
-                per_nano: AtomicU32::new(pace.per_nano),
-                burst: AtomicU32::new(pace.burst),
-                grain: AtomicU32::new(Page::new(pace, 0).grain),
+                per_token: AtomicU64::new(gcra.per_token),
+                per_nano: AtomicU32::new(gcra.per_nano),
+                burst: AtomicU32::new(gcra.burst),
+                grain: AtomicU32::new(Page::new(gcra, 0).grain),
             }
         }
     }
@@ -101,7 +101,7 @@ impl SharedPage {
         let order = Ordering::Acquire;
         let (high, low) = (self.base[0].load(order), self.base[1].load(order));
         Page {
-            pace: Pace {
+            gcra: Gcra {
                 per_nano: self.per_nano.load(order),
                 per_token: self.per_token.load(order),
                 burst: self.burst.load(order),
@@ -115,9 +115,9 @@ impl SharedPage {
         let order = Ordering::Release;
         self.base[0].store((page.base >> 64) as u64, order);
         self.base[1].store(page.base as u64, order);
-        self.per_nano.store(page.pace.per_nano, order);
-        self.per_token.store(page.pace.per_token, order);
-        self.burst.store(page.pace.burst, order);
+        self.per_nano.store(page.gcra.per_nano, order);
+        self.per_token.store(page.gcra.per_token, order);
+        self.burst.store(page.gcra.burst, order);
         self.grain.store(page.grain, order);
     }
 }
@@ -125,10 +125,10 @@ impl SharedPage {
 impl Bucket {
     const_fn! {
         pub(super) const fn new(quota: Quota) -> Self {
-            let pace = Pace::of(quota);
+            let gcra = Gcra::of(quota);
             Self {
                 word: AtomicU64::new(if quota.starts_empty { UNSTARTED } else { 0 }),
-                pages: [SharedPage::first(pace), SharedPage::first(pace)],
+                pages: [SharedPage::first(gcra), SharedPage::first(gcra)],
                 writer: TryLock::new(()),
             }
         }
@@ -148,9 +148,9 @@ impl Bucket {
     }
 
     #[inline]
-    pub(super) fn read(&self, now: Duration) -> (Pace, Ticks) {
+    pub(super) fn read(&self, now: Duration) -> (Gcra, Ticks) {
         let (_, page, full_at) = self.started(now);
-        (page.pace, full_at)
+        (page.gcra, full_at)
     }
 
     #[inline]
@@ -173,13 +173,13 @@ impl Bucket {
         // Acquire, here and on failure: sees the page that the word was turned to.
         let mut word = self.word.load(Ordering::Acquire);
         loop {
-            let Page { pace, base, grain } = self.pages[word as usize & 1].read();
-            let now = u64::try_from(nanos * Ticks::from(pace.per_nano) - base).ok()?;
-            let worth = |tokens: u32| pace.per_token.checked_mul(tokens.into());
+            let Page { gcra, base, grain } = self.pages[word as usize & 1].read();
+            let now = u64::try_from(nanos * Ticks::from(gcra.per_nano) - base).ok()?;
+            let worth = |tokens: u32| gcra.per_token.checked_mul(tokens.into());
             let full_at = now.max(word >> 1).checked_add(worth(cost)?)?;
             // `UNSTARTED` is beyond `MAX_OFFSET`, so it does not pass.
             let latest = now
-                .saturating_add(worth(pace.burst)?)
+                .saturating_add(worth(gcra.burst)?)
                 .min(MAX_OFFSET as u64);
             if grain != 0 || full_at > latest {
                 return None;
@@ -200,11 +200,11 @@ impl Bucket {
     pub(super) fn update<E>(
         &self,
         now: Duration,
-        change: impl Fn(Pace, Ticks) -> Result<Ticks, E>,
-    ) -> Result<(Pace, Ticks), E> {
+        change: impl Fn(Gcra, Ticks) -> Result<Ticks, E>,
+    ) -> Result<(Gcra, Ticks), E> {
         loop {
             let (word, page, full_at) = self.started(now);
-            let full_at = change(page.pace, full_at)?;
+            let full_at = change(page.gcra, full_at)?;
             let Some(next) = page.encode(full_at, word & 1) else {
                 self.turn_page(now, None);
                 continue;
@@ -214,26 +214,26 @@ impl Bucket {
                 self.word
                     .compare_exchange(word, next, Ordering::Relaxed, Ordering::Relaxed);
             if swapped.is_ok() {
-                return Ok((page.pace, full_at));
+                return Ok((page.gcra, full_at));
             }
         }
     }
 
-    /// Carries the bucket's tokens over to a page that is based at `now`, with a new pace or not.
+    /// Carries the bucket's tokens over to a page that is based at `now`, with a new quota or not.
     #[cold]
-    pub(super) fn turn_page(&self, now: Duration, pace: Option<Pace>) {
+    pub(super) fn turn_page(&self, now: Duration, gcra: Option<Gcra>) {
         self.writer
-            .wait_with(|()| while !self.try_turn_page(now, pace) {});
+            .wait_with(|()| while !self.try_turn_page(now, gcra) {});
     }
 
-    fn try_turn_page(&self, now: Duration, pace: Option<Pace>) -> bool {
+    fn try_turn_page(&self, now: Duration, gcra: Option<Gcra>) -> bool {
         let (word, old) = self.snapshot();
-        let mut page = Page::new(pace.unwrap_or(old.pace), 0);
+        let mut page = Page::new(gcra.unwrap_or(old.gcra), 0);
         let start = word.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SPAN_BITS);
-        let full_at = old.pace.convert(old.decode(word, now), now, page.pace);
+        let full_at = old.gcra.convert(old.decode(word, now), now, page.gcra);
         // A clock that stepped back can leave a debt too deep for the offset. Then the base is later.
         let earliest = full_at - (1 << (SPAN_BITS + page.grain));
-        page.base = page.pace.ticks(now).max(earliest) - (Ticks::from(start) << page.grain);
+        page.base = page.gcra.ticks(now).max(earliest) - (Ticks::from(start) << page.grain);
         let index = !word & 1;
         let next = page
             .encode(full_at, index)

@@ -143,7 +143,7 @@ impl<C: Timer> Future for AcquireTokens<'_, C> {
         let RateLimiter { throttle, clock } = this.limiter.expect("polled after it had finished");
         let result = loop {
             if let Some(place) = this.place.as_mut().as_pin_mut() {
-                break ready!(place.poll(clock, cx, |ask| throttle.take(ask)));
+                break ready!(place.poll(clock, cx, |request| throttle.take(request)));
             }
             let now = clock.now();
             match throttle.arrive(*this.cost, now) {

@@ -13,7 +13,7 @@ use pin_project_lite::pin_project;
 
 use super::{
     Refusal,
-    pace::{Ask, Pace, Ticks},
+    gcra::{Gcra, Ticks, TokenRequest},
 };
 use crate::{
     clock::{Alarm, Timer},
@@ -24,7 +24,7 @@ use crate::{
 /// How much of a late wake-up is made good.
 const CATCH_UP: Duration = Duration::from_millis(4);
 
-impl Ask {
+impl TokenRequest {
     /// From one who has not waited, and has nobody ahead.
     #[inline]
     pub(super) fn new(cost: u32, now: Duration) -> Self {
@@ -81,27 +81,32 @@ impl Line {
 
     /// What somebody who is not in the line may ask.
     #[inline]
-    pub(super) fn newcomer(&self, cost: u32, now: Duration) -> Ask {
-        Ask {
+    pub(super) fn newcomer(&self, cost: u32, now: Duration) -> TokenRequest {
+        TokenRequest {
             reserved: self.demand(),
-            ..Ask::new(cost, now)
+            ..TokenRequest::new(cost, now)
         }
     }
 
     /// Lets a newcomer go on with the catching up of the waiter just before it. A task that asks in
     /// a loop is never queued twice over, and would otherwise get two tokens for each timer tick.
     #[inline]
-    pub(super) fn follow_on(&self, mut ask: Ask, pace: Pace, full_at: Ticks) -> Ask {
-        let earliest = ask.now.saturating_sub(CATCH_UP);
-        if ask.reserved == 0 && self.behind.load(Relaxed) && full_at >= pace.ticks(earliest) {
-            ask.backdate_to = earliest;
+    pub(super) fn follow_on(
+        &self,
+        mut request: TokenRequest,
+        gcra: Gcra,
+        full_at: Ticks,
+    ) -> TokenRequest {
+        let earliest = request.now.saturating_sub(CATCH_UP);
+        if request.reserved == 0 && self.behind.load(Relaxed) && full_at >= gcra.ticks(earliest) {
+            request.backdate_to = earliest;
         }
-        ask
+        request
     }
 
     #[inline]
-    pub(super) fn note_pass(&self, now: Duration, pace: Pace, full_at: Ticks) {
-        let behind = full_at < pace.ticks(now);
+    pub(super) fn note_pass(&self, now: Duration, gcra: Gcra, full_at: Ticks) {
+        let behind = full_at < gcra.ticks(now);
         if self.behind.load(Relaxed) != behind {
             self.behind.store(behind, Relaxed);
         }
@@ -163,7 +168,7 @@ impl<H: Host + AsRef<Line>, S: Future<Output = ()>> Place<H, S> {
         self: Pin<&mut Self>,
         timer: &impl Timer<Sleep = S>,
         cx: &mut Context<'_>,
-        mut take: impl FnMut(Ask) -> Result<(), Refusal>,
+        mut take: impl FnMut(TokenRequest) -> Result<(), Refusal>,
     ) -> Poll<Result<(), Refusal>> {
         let mut this = self.project();
         if !*this.is_head {
@@ -179,7 +184,7 @@ impl<H: Host + AsRef<Line>, S: Future<Output = ()>> Place<H, S> {
         this.waiter.host().as_ref().head.register(cx.waker());
         loop {
             let now = timer.now();
-            let Err(refusal) = take(Ask::new(*this.cost, now).since(*this.since)) else {
+            let Err(refusal) = take(TokenRequest::new(*this.cost, now).since(*this.since)) else {
                 return Poll::Ready(Ok(()));
             };
             this.alarm

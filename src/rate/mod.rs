@@ -1,15 +1,15 @@
 //! Rate limits. `docs/time.md` tells the whole story.
 //!
-//! `Pace` is the arithmetic of a token bucket, as pure functions. `Bucket` keeps one bucket in an
+//! `Gcra` is the arithmetic of a token bucket, as pure functions. `Bucket` keeps one bucket in an
 //! atomic word, and `Line` is the queue of those who wait for it. A `Throttle` is the two together,
 //! behind both [`RateLimiter`] and a pool's rate.
 
 mod bucket;
+mod gcra;
 #[cfg(feature = "std")]
 mod keyed;
 mod limiter;
 mod line;
-mod pace;
 mod quota;
 mod refusal;
 mod throttle;

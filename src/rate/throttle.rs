@@ -5,7 +5,7 @@ use core::{convert::Infallible, time::Duration};
 use super::{
     Line, Quota, Refusal,
     bucket::Bucket,
-    pace::{Ask, Pace},
+    gcra::{Gcra, TokenRequest},
 };
 use crate::{
     queue::{Host, Queue},
@@ -47,9 +47,9 @@ impl Throttle {
 
     #[inline(never)]
     fn check_fully(&self, cost: u32, now: Duration) -> Result<(), Refusal> {
-        let ask = self.line.newcomer(cost, now);
+        let request = self.line.newcomer(cost, now);
         self.bucket
-            .update(now, |pace, full_at| pace.take(full_at, ask))
+            .update(now, |gcra, full_at| gcra.take(full_at, request))
             .map(drop)
     }
 
@@ -61,34 +61,34 @@ impl Throttle {
 
     /// For the head of the line.
     #[inline]
-    pub(crate) fn take(&self, ask: Ask) -> Result<(), Refusal> {
+    pub(crate) fn take(&self, request: TokenRequest) -> Result<(), Refusal> {
         let take =
-            |pace: Pace, full_at| pace.take(full_at, self.line.follow_on(ask, pace, full_at));
-        let (pace, full_at) = self.bucket.update(ask.now, take)?;
-        self.line.note_pass(ask.now, pace, full_at);
+            |gcra: Gcra, full_at| gcra.take(full_at, self.line.follow_on(request, gcra, full_at));
+        let (gcra, full_at) = self.bucket.update(request.now, take)?;
+        self.line.note_pass(request.now, gcra, full_at);
         Ok(())
     }
 
     /// What `check` would say, without taking anything.
     #[cfg(feature = "std")]
     pub(super) fn peek(&self, cost: u32, now: Duration) -> Result<(), Refusal> {
-        let (pace, full_at) = self.bucket.read(now);
-        pace.take(full_at, self.line.newcomer(cost, now)).map(drop)
+        let (gcra, full_at) = self.bucket.read(now);
+        gcra.take(full_at, self.line.newcomer(cost, now)).map(drop)
     }
 
     pub(super) fn available(&self, now: Duration) -> u32 {
-        let (pace, full_at) = self.bucket.read(now);
-        pace.available(full_at, now, self.line.demand())
+        let (gcra, full_at) = self.bucket.read(now);
+        gcra.available(full_at, now, self.line.demand())
     }
 
     pub(super) fn refund(&self, tokens: u32, now: Duration) {
-        let refund = |pace: Pace, full_at| Ok::<_, Infallible>(pace.refund(full_at, now, tokens));
+        let refund = |gcra: Gcra, full_at| Ok::<_, Infallible>(gcra.refund(full_at, now, tokens));
         let Ok(_) = self.bucket.update(now, refund);
         self.line.wake_head();
     }
 
     pub(super) fn set_quota(&self, quota: Quota, now: Duration) {
-        self.bucket.turn_page(now, Some(Pace::of(quota)));
+        self.bucket.turn_page(now, Some(Gcra::of(quota)));
         self.line.wake_head();
     }
 }

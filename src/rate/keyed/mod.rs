@@ -16,7 +16,7 @@ use std::{borrow::ToOwned, hash::RandomState};
 
 use super::{
     Place, Quota, Refusal, Throttle,
-    pace::{Ask, Pace},
+    gcra::{Gcra, TokenRequest},
 };
 use crate::{
     bounds,
@@ -102,13 +102,15 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
 
     #[inline]
     fn check(&self, state: &mut KeyState, cost: u32, now: Duration) -> Result<(), Refusal> {
-        let ask = Ask::new(cost, now);
+        let request = TokenRequest::new(cost, now);
         // A branch of its own lets an ordinary key's arithmetic start before its entry is loaded.
         let own = if state.is_plain() {
-            self.table.pace.take(state.full_at, ask)
+            self.table.gcra.take(state.full_at, request)
         } else {
-            let ask = state.line().map_or(ask, |line| line.newcomer(cost, now));
-            self.pace(state).take(state.full_at, ask)
+            let request = state
+                .line()
+                .map_or(request, |line| line.newcomer(cost, now));
+            self.gcra(state).take(state.full_at, request)
         };
         match (own, &self.overall) {
             (own, None) => state.full_at = own?,
@@ -151,9 +153,9 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
         let Some(line) = line else { return Ok(()) };
 
         // The key stays in the table while its line is held, so `with` finds it.
-        let take = |ask: Ask, also: &dyn Fn() -> Result<bool, Refusal>| {
-            self.table.with(key, ask.now, |state, _| {
-                let full_at = self.pace(state).take(state.full_at, ask)?;
+        let take = |request: TokenRequest, also: &dyn Fn() -> Result<bool, Refusal>| {
+            self.table.with(key, request.now, |state, _| {
+                let full_at = self.gcra(state).take(state.full_at, request)?;
                 if also()? {
                     state.full_at = full_at;
                 }
@@ -165,7 +167,7 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
         poll_fn(|cx| {
             own_place
                 .as_mut()
-                .poll(clock, cx, |ask| take(ask, &is_last_stage))
+                .poll(clock, cx, |request| take(request, &is_last_stage))
         })
         .await?;
 
@@ -178,7 +180,11 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
         let mut waiting_since = since;
         poll_fn(|cx| {
             let since = mem::replace(&mut waiting_since, Duration::MAX);
-            let take_both = |ask: Ask| take(ask.since(since), &|| overall.take(ask).map(|()| true));
+            let take_both = |request: TokenRequest| {
+                take(request.since(since), &|| {
+                    overall.take(request).map(|()| true)
+                })
+            };
             place.as_mut().poll(clock, cx, take_both)
         })
         .await
@@ -193,7 +199,7 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
         let now = self.clock.now();
         let available = |state: &mut KeyState| {
             let reserved = state.line().map_or(0, |line| line.demand());
-            self.pace(state).available(state.full_at, now, reserved)
+            self.gcra(state).available(state.full_at, now, reserved)
         };
         let own = self.table.with_existing(key, available);
         let own = own.unwrap_or_else(|| available(&mut self.table.fresh_default(now)));
@@ -213,7 +219,7 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
     {
         let now = self.clock.now();
         self.change(key, |state| {
-            state.full_at = self.pace(state).refund(state.full_at, now, tokens)
+            state.full_at = self.gcra(state).refund(state.full_at, now, tokens)
         });
         if let Some(overall) = &self.overall {
             overall.refund(tokens, now);
@@ -259,8 +265,8 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
     }
 
     #[inline]
-    fn pace(&self, state: &KeyState) -> Pace {
-        state.own_pace().unwrap_or(self.table.pace)
+    fn gcra(&self, state: &KeyState) -> Gcra {
+        state.own_gcra().unwrap_or(self.table.gcra)
     }
 }
 

@@ -5,7 +5,7 @@ use std::boxed::Box;
 use crate::{
     rate::{
         Line,
-        pace::{Pace, Ticks},
+        gcra::{Gcra, Ticks},
     },
     sync::Arc,
 };
@@ -20,8 +20,8 @@ pub(super) struct KeyState {
 /// What few keys have.
 #[derive(Default)]
 struct Extras {
-    /// A key with a pace of its own is never removed, and does not count towards the cap.
-    own_pace: Option<Pace>,
+    /// A key with a quota of its own is never removed, and does not count towards the cap.
+    own_gcra: Option<Gcra>,
     line: Option<Arc<Line>>,
 }
 
@@ -31,23 +31,23 @@ impl KeyState {
         Self { full_at, extras }
     }
 
-    /// If so, it has neither a pace of its own nor a line. The reverse holds after `tidy`.
+    /// If so, it has neither a quota of its own nor a line. The reverse holds after `tidy`.
     #[inline]
     pub(super) fn is_plain(&self) -> bool {
         self.extras.is_none()
     }
 
     #[inline]
-    pub(super) fn own_pace(&self) -> Option<Pace> {
-        self.extras.as_ref()?.own_pace
+    pub(super) fn own_gcra(&self) -> Option<Gcra> {
+        self.extras.as_ref()?.own_gcra
     }
 
-    pub(super) fn replace_own_pace(&mut self, pace: Pace) -> Option<Pace> {
-        self.extras.get_or_insert_default().own_pace.replace(pace)
+    pub(super) fn replace_own_gcra(&mut self, gcra: Gcra) -> Option<Gcra> {
+        self.extras.get_or_insert_default().own_gcra.replace(gcra)
     }
 
-    pub(super) fn take_own_pace(&mut self) -> Option<Pace> {
-        self.extras.as_mut()?.own_pace.take()
+    pub(super) fn take_own_gcra(&mut self) -> Option<Gcra> {
+        self.extras.as_mut()?.own_gcra.take()
     }
 
     #[inline]
@@ -65,7 +65,7 @@ impl KeyState {
     pub(super) fn tidy(&mut self) {
         self.extras.take_if(|extras| {
             extras.line.take_if(|line| Arc::strong_count(line) == 1);
-            extras.own_pace.is_none() && extras.line.is_none()
+            extras.own_gcra.is_none() && extras.line.is_none()
         });
     }
 }

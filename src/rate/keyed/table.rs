@@ -14,7 +14,7 @@ use hashbrown::HashTable;
 
 use super::state::KeyState;
 use crate::{
-    rate::{Line, Quota, Refusal, pace::Pace},
+    rate::{Line, Quota, Refusal, gcra::Gcra},
     sync::{Arc, AtomicUsize, Ordering::Relaxed, lock},
 };
 
@@ -52,10 +52,10 @@ struct CapSweeps {
 pub(super) struct Table<K, S> {
     shards: Box<[Shard<K>]>,
     hasher: S,
-    pub(super) pace: Pace,
+    pub(super) gcra: Gcra,
     starts_empty: bool,
     pub(super) max_keys: usize,
-    /// The keys without a pace of their own. Relaxed: it guards no data.
+    /// The keys without a quota of their own. Relaxed: it guards no data.
     counted: AtomicUsize,
     cap_sweeps: Mutex<CapSweeps>,
 }
@@ -70,7 +70,7 @@ impl<K: Hash + Eq, S: BuildHasher> Table<K, S> {
         Self {
             shards: (0..SHARDS).map(|_| Shard(Mutex::new(keys()))).collect(),
             hasher,
-            pace: Pace::of(quota),
+            gcra: Gcra::of(quota),
             starts_empty: quota.starts_empty,
             max_keys,
             counted: AtomicUsize::new(0),
@@ -91,13 +91,13 @@ impl<K: Hash + Eq, S: BuildHasher> Table<K, S> {
         &self.shards[(hash >> 21) as usize % SHARDS].0
     }
 
-    pub(super) fn fresh(&self, pace: Pace, starts_empty: bool, now: Duration) -> KeyState {
-        let debt = if starts_empty { pace.capacity() } else { 0 };
-        KeyState::new(pace.ticks(now) + debt)
+    pub(super) fn fresh(&self, gcra: Gcra, starts_empty: bool, now: Duration) -> KeyState {
+        let debt = if starts_empty { gcra.capacity() } else { 0 };
+        KeyState::new(gcra.ticks(now) + debt)
     }
 
     pub(super) fn fresh_default(&self, now: Duration) -> KeyState {
-        self.fresh(self.pace, self.starts_empty, now)
+        self.fresh(self.gcra, self.starts_empty, now)
     }
 
     /// Runs `visit` on the key's state, if it has any.
@@ -176,7 +176,7 @@ impl<K: Hash + Eq, S: BuildHasher> Table<K, S> {
         let count_out = scopeguard::guard((), |()| _ = self.counted.fetch_sub(1, Relaxed));
         let mut state = self.fresh_default(now);
         let result = visit(&mut state, now);
-        if !state.is_plain() || state.full_at > self.pace.ticks(now) {
+        if !state.is_plain() || state.full_at > self.gcra.ticks(now) {
             keys.entries
                 .insert_unique(hash, (key.to_owned().into(), state), |(key, _)| {
                     self.hasher.hash_one(key)
@@ -187,40 +187,40 @@ impl<K: Hash + Eq, S: BuildHasher> Table<K, S> {
         result
     }
 
-    /// Gives the key a pace of its own, and returns its line.
+    /// Gives the key a quota of its own, and returns its line.
     pub(super) fn set_own(&self, key: K, quota: Quota, now: Duration) -> Option<Arc<Line>> {
-        let (hash, pace) = (self.hasher.hash_one(&key), Pace::of(quota));
+        let (hash, gcra) = (self.hasher.hash_one(&key), Gcra::of(quota));
         let mut keys = lock(self.shard(hash));
         let rehash = |(key, _): &(K, _)| self.hasher.hash_one(key);
-        let mut fresh = self.fresh(pace, quota.starts_empty, now);
+        let mut fresh = self.fresh(gcra, quota.starts_empty, now);
         let state = match keys.entries.find_mut(hash, |(own, _)| *own == key) {
             Some((_, state)) => state,
             None => {
-                fresh.replace_own_pace(pace);
+                fresh.replace_own_gcra(gcra);
                 keys.entries.insert_unique(hash, (key, fresh), rehash);
                 return None;
             }
         };
-        let old = state.replace_own_pace(pace);
+        let old = state.replace_own_gcra(gcra);
         if old.is_none() {
             self.counted.fetch_sub(1, Relaxed);
         }
         // A full bucket is the same as none, so the result must not depend on the last sweep.
-        let was_idle = old.is_none() && state.full_at <= self.pace.ticks(now);
-        let old = old.unwrap_or(self.pace);
+        let was_idle = old.is_none() && state.full_at <= self.gcra.ticks(now);
+        let old = old.unwrap_or(self.gcra);
         state.full_at = if was_idle {
             fresh.full_at
         } else {
-            old.convert(state.full_at, now, pace)
+            old.convert(state.full_at, now, gcra)
         };
         state.line().cloned()
     }
 
-    /// Puts a key back on the common pace, even at the cap, since its bucket may be live.
+    /// Puts a key back on the common quota, even at the cap, since its bucket may be live.
     pub(super) fn unset_own(&self, state: &mut KeyState, now: Duration) {
-        if let Some(old) = state.take_own_pace() {
+        if let Some(old) = state.take_own_gcra() {
             self.counted.fetch_add(1, Relaxed);
-            state.full_at = old.convert(state.full_at, now, self.pace);
+            state.full_at = old.convert(state.full_at, now, self.gcra);
         }
     }
 
@@ -228,11 +228,11 @@ impl<K: Hash + Eq, S: BuildHasher> Table<K, S> {
     fn sweep(&self, keys: &mut Keys<K>, now: Duration, linger: Duration) {
         // A key that starts empty would lose its tokens, so it gets as long again to use them.
         let grace = if self.starts_empty {
-            self.pace.capacity()
+            self.gcra.capacity()
         } else {
             0
         };
-        let idle_if_full_by = self.pace.ticks(now) - self.pace.ticks(linger) - grace;
+        let idle_if_full_by = self.gcra.ticks(now) - self.gcra.ticks(linger) - grace;
         keys.swept_at = keys.swept_at.max(now);
         keys.entries.retain(|(_, state)| {
             state.tidy();
@@ -260,10 +260,10 @@ impl<K: Hash + Eq, S: BuildHasher> Table<K, S> {
                 for shard in &self.shards {
                     self.sweep(&mut lock(&shard.0), now, Duration::ZERO);
                 }
-                let stay = self.pace.capacity() << u8::from(self.starts_empty);
+                let stay = self.gcra.capacity() << u8::from(self.starts_empty);
                 *sweeps = CapSweeps {
                     refusals: 0,
-                    due: now.saturating_add(self.pace.duration(stay)),
+                    due: now.saturating_add(self.gcra.duration(stay)),
                 };
             }
         }

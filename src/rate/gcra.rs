@@ -12,7 +12,7 @@ pub(super) type Ticks = i128;
 
 /// A quota in ticks.
 #[derive(Clone, Copy)]
-pub(super) struct Pace {
+pub(super) struct Gcra {
     /// Zero if the bucket never refills.
     pub(super) per_nano: u32,
     pub(super) per_token: u64,
@@ -21,7 +21,7 @@ pub(super) struct Pace {
 
 /// A request for tokens.
 #[derive(Clone, Copy)]
-pub(crate) struct Ask {
+pub(crate) struct TokenRequest {
     pub(super) cost: u32,
     pub(super) now: Duration,
     /// The earliest moment at which the tokens may count as taken: `now`, but for a late waiter.
@@ -30,7 +30,7 @@ pub(crate) struct Ask {
     pub(super) reserved: u64,
 }
 
-impl Pace {
+impl Gcra {
     pub(super) const fn of(quota: Quota) -> Self {
         let Quota { tokens, burst, .. } = quota;
         if quota.period.as_nanos() > u64::MAX as u128 {
@@ -79,10 +79,10 @@ impl Pace {
 
     /// When the bucket will be full if it gives the tokens.
     #[inline]
-    pub(super) fn take(self, full_at: Ticks, ask: Ask) -> Result<Ticks, Refusal> {
-        let Ask { cost, reserved, .. } = ask;
-        let after = full_at.max(self.ticks(ask.backdate_to)) + self.worth(cost);
-        let mut missing = after - (self.ticks(ask.now) + self.capacity());
+    pub(super) fn take(self, full_at: Ticks, request: TokenRequest) -> Result<Ticks, Refusal> {
+        let TokenRequest { cost, reserved, .. } = request;
+        let after = full_at.max(self.ticks(request.backdate_to)) + self.worth(cost);
+        let mut missing = after - (self.ticks(request.now) + self.capacity());
         if reserved != 0 {
             missing += self.worth(u32::try_from(reserved).unwrap_or(u32::MAX));
         }
@@ -117,11 +117,11 @@ impl Pace {
         (tokens - Ticks::from(reserved)).max(0) as u32
     }
 
-    /// The same tokens in a bucket of the `new` pace, as far as they fit.
+    /// The same tokens in a bucket of the `new` quota, as far as they fit.
     pub(super) fn convert(self, full_at: Ticks, now: Duration, new: Self) -> Ticks {
         let level = self.level(full_at, now);
         if level < 0 {
-            // `now` is stale. The bucket was empty at a later moment, which holds at any pace.
+            // `now` is stale. The bucket was empty at a later moment, which holds at any quota.
             let late = if self.per_nano == 0 {
                 Duration::ZERO
             } else {
