@@ -39,6 +39,10 @@ impl Timer for AsyncIoClock {
         let at = ORIGIN.checked_add(at);
         AsyncIoSleep(at.map_or_else(async_io::Timer::never, async_io::Timer::at))
     }
+
+    fn tick(&self) -> Duration {
+        super::SYSTEM_TICK
+    }
 }
 
 /// The sleep of an [`AsyncIoClock`]. Dropping it cancels the wake-up.

@@ -47,6 +47,10 @@ impl Timer for EmbassyClock {
         let ticks = at.as_secs().saturating_mul(TICK_HZ).saturating_add(part);
         EmbassySleep(embassy_time::Timer::at(Instant::from_ticks(ticks)))
     }
+
+    fn tick(&self) -> Duration {
+        Duration::from_nanos(NANOS_PER_SECOND.div_ceil(TICK_HZ))
+    }
 }
 
 /// The sleep of an [`EmbassyClock`]. Dropping it can leave one spurious wake-up behind.

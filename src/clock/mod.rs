@@ -36,6 +36,16 @@ pub use manual::{ManualClock, ManualSleep};
 #[cfg(feature = "std")]
 pub use system::StdClock;
 
+const DEFAULT_TICK: Duration = Duration::from_millis(1);
+
+/// The tick of a timer that sleeps in the operating system. Windows wakes 64 times a second.
+#[cfg(any(feature = "tokio", feature = "async-io"))]
+const SYSTEM_TICK: Duration = if cfg!(windows) {
+    Duration::from_micros(15_625)
+} else {
+    DEFAULT_TICK
+};
+
 /// Tells monotonic time.
 ///
 /// ```
@@ -69,6 +79,23 @@ pub trait Timer: Clock {
     /// Ends once [`now`](Clock::now) has reached `at`. To end early is harmless, since the crate
     /// reads the clock again. It must not panic, however far off `at` is.
     fn sleep_until(&self, at: Duration) -> Self::Sleep;
+
+    /// The step in which sleeps end, which is how late one can be on an idle machine. The default
+    /// is 1 ms.
+    ///
+    /// A rate's waiters may make good two ticks of lateness, and at least 4 ms. So a coarser timer
+    /// must state its tick, or rates above its own cannot be reached.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// use permit_pool::clock::{ManualClock, Timer};
+    ///
+    /// assert_eq!(ManualClock::new().tick(), Duration::from_millis(1));
+    /// ```
+    fn tick(&self) -> Duration {
+        DEFAULT_TICK
+    }
 }
 
 impl<C: Clock + ?Sized> Clock for &C {
@@ -84,5 +111,9 @@ impl<T: Timer + ?Sized> Timer for &T {
 
     fn sleep_until(&self, at: Duration) -> T::Sleep {
         T::sleep_until(self, at)
+    }
+
+    fn tick(&self) -> Duration {
+        T::tick(self)
     }
 }

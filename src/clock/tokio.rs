@@ -55,4 +55,8 @@ impl Timer for TokioClock {
         let now = Instant::now();
         tokio::time::sleep_until(now + at.saturating_sub(reading(now)).min(FAR))
     }
+
+    fn tick(&self) -> Duration {
+        super::SYSTEM_TICK
+    }
 }

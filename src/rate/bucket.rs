@@ -9,7 +9,7 @@
 //! starts over. Each page starts its offsets at a scrambled value, so the odds of meeting the very
 //! same word under another page are one in 2^61.
 
-use core::time::Duration;
+use core::{convert::Infallible, time::Duration};
 
 use super::{
     Quota,
@@ -25,10 +25,12 @@ const MAX_OFFSET: Ticks = (1 << 63) - 2;
 /// A bucket that starts empty and has not been told the time. It is beyond `MAX_OFFSET`, on page 0.
 const UNSTARTED: u64 = u64::MAX - 1;
 
-pub(super) struct Bucket {
+pub(crate) struct Bucket {
     word: AtomicU64,
     pages: [SharedPage; 2],
     writer: TryLock<()>,
+    /// The most tokens that were ever owed. It lets a change of quota tell a debt from a stale time.
+    max_debt: AtomicU32,
 }
 
 #[derive(Clone, Copy)]
@@ -124,12 +126,13 @@ impl SharedPage {
 
 impl Bucket {
     const_fn! {
-        pub(super) const fn new(quota: Quota) -> Self {
+        pub(crate) const fn new(quota: Quota) -> Self {
             let gcra = Gcra::of(quota);
             Self {
                 word: AtomicU64::new(if quota.starts_empty { UNSTARTED } else { 0 }),
                 pages: [SharedPage::first(gcra), SharedPage::first(gcra)],
                 writer: TryLock::new(()),
+                max_debt: AtomicU32::new(0),
             }
         }
     }
@@ -148,7 +151,7 @@ impl Bucket {
     }
 
     #[inline]
-    pub(super) fn read(&self, now: Duration) -> (Gcra, Ticks) {
+    pub(crate) fn read(&self, now: Duration) -> (Gcra, Ticks) {
         let (_, page, full_at) = self.started(now);
         (page.gcra, full_at)
     }
@@ -168,7 +171,7 @@ impl Bucket {
     ///
     /// The page may be torn, but then the word has changed, and the swap fails.
     #[inline(always)]
-    pub(super) fn take_quickly(&self, cost: u32, now: Duration) -> Option<()> {
+    pub(crate) fn take_quickly(&self, cost: u32, now: Duration) -> Option<()> {
         let nanos = Ticks::from(u64::try_from(now.as_nanos()).ok()?);
         // Acquire, here and on failure: sees the page that the word was turned to.
         let mut word = self.word.load(Ordering::Acquire);
@@ -195,45 +198,85 @@ impl Bucket {
         }
     }
 
-    /// Replaces the moment at which the bucket is full, and returns the new one.
+    /// Replaces the moment at which the bucket is full, and returns the new one. `change` may run
+    /// more than once, and under the writers' lock, so it must be plain arithmetic.
     #[inline]
-    pub(super) fn update<E>(
+    pub(crate) fn update<E>(
         &self,
         now: Duration,
         change: impl Fn(Gcra, Ticks) -> Result<Ticks, E>,
     ) -> Result<(Gcra, Ticks), E> {
+        let change = |gcra: Gcra, before| {
+            let after = change(gcra, before)?;
+            if after > before {
+                self.note_debt(gcra.debt(after, now));
+            }
+            Ok((gcra, after))
+        };
         loop {
             let (word, page, full_at) = self.started(now);
-            let full_at = change(page.gcra, full_at)?;
+            let (gcra, full_at) = change(page.gcra, full_at)?;
             let Some(next) = page.encode(full_at, word & 1) else {
-                self.turn_page(now, None);
-                continue;
+                // No one page need hold both the old moment and the new, so this is a single step.
+                return self.rewrite(now, &change);
             };
-            // Relaxed: tokens carry no data, and this continues the writer's release sequence.
+            // Release: whoever sees a debt in the word sees it in `max_debt`.
             let swapped =
                 self.word
-                    .compare_exchange(word, next, Ordering::Relaxed, Ordering::Relaxed);
+                    .compare_exchange(word, next, Ordering::Release, Ordering::Relaxed);
             if swapped.is_ok() {
-                return Ok((page.gcra, full_at));
+                return Ok((gcra, full_at));
             }
         }
     }
 
-    /// Carries the bucket's tokens over to a page that is based at `now`, with a new quota or not.
-    #[cold]
-    pub(super) fn turn_page(&self, now: Duration, gcra: Option<Gcra>) {
-        self.writer
-            .wait_with(|()| while !self.try_turn_page(now, gcra) {});
+    #[inline]
+    fn note_debt(&self, debt: u32) {
+        if debt != 0 {
+            self.max_debt.fetch_max(debt, Ordering::Relaxed);
+        }
     }
 
-    fn try_turn_page(&self, now: Duration, gcra: Option<Gcra>) -> bool {
-        let (word, old) = self.snapshot();
-        let mut page = Page::new(gcra.unwrap_or(old.gcra), 0);
+    /// Carries the bucket's tokens, or its debt, over to a page that is based at `now`, with a new
+    /// quota or not.
+    #[cold]
+    pub(crate) fn turn_page(&self, now: Duration, new: Option<Gcra>) {
+        let Ok(_) = self.rewrite::<Infallible>(now, &|old, full_at| {
+            let Some(new) = new else {
+                return Ok((old, full_at));
+            };
+            let max_debt = self.max_debt.load(Ordering::Relaxed);
+            Ok((new, old.convert_owing(full_at, now, new, max_debt)))
+        });
+    }
+
+    /// Makes a change by writing its result on the other page.
+    #[cold]
+    fn rewrite<E>(
+        &self,
+        now: Duration,
+        change: &impl Fn(Gcra, Ticks) -> Result<(Gcra, Ticks), E>,
+    ) -> Result<(Gcra, Ticks), E> {
+        let mut result = None;
+        self.writer.wait_with(|()| {
+            result = Some(loop {
+                let (word, old) = self.snapshot();
+                match change(old.gcra, old.decode(word, now)) {
+                    Ok((gcra, full_at)) if !self.try_turn_page(word, now, gcra, full_at) => {}
+                    decided => break decided,
+                }
+            });
+        });
+        result.expect("`wait_with` runs its closure")
+    }
+
+    /// For the holder of the writers' lock. It fails if a check has changed `word`.
+    fn try_turn_page(&self, word: u64, now: Duration, gcra: Gcra, full_at: Ticks) -> bool {
+        let mut page = Page::new(gcra, 0);
         let start = word.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SPAN_BITS);
-        let full_at = old.gcra.convert(old.decode(word, now), now, page.gcra);
-        // A clock that stepped back can leave a debt too deep for the offset. Then the base is later.
+        // A debt, or a clock that stepped back, can be too deep for the offset. Then the base is later.
         let earliest = full_at - (1 << (SPAN_BITS + page.grain));
-        page.base = page.gcra.ticks(now).max(earliest) - (Ticks::from(start) << page.grain);
+        page.base = gcra.ticks(now).max(earliest).min(full_at) - (Ticks::from(start) << page.grain);
         let index = !word & 1;
         let next = page
             .encode(full_at, index)

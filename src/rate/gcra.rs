@@ -1,37 +1,75 @@
-//! A token bucket as pure functions of one number: the moment at which it is full.
+//! The generic cell rate algorithm: a token bucket as pure functions of one number, the moment at
+//! which it is full.
 //!
 //! Time is counted in *ticks*, sized so that a nanosecond and a token are both whole numbers of
 //! them. So nothing is rounded. A `Duration` is under 2^94 ns and a nanosecond is under 2^32 ticks,
-//! and a token is under 2^64 ticks, so no sum here can leave an `i128`.
+//! a token is under 2^64 ticks, and debts and reservations stop at 2^120. So no sum here can leave
+//! an `i128`.
 
 use core::time::Duration;
 
 use super::{Quota, Refusal};
 
-pub(super) type Ticks = i128;
+pub(crate) type Ticks = i128;
+
+/// The deepest debt. It is over 2^56 tokens, and takes billions of years to pay.
+const MAX_DEBT: Ticks = 1 << 120;
+
+/// How much of a late wake-up is made good, on a timer with this [tick](crate::clock::Timer::tick).
+/// A sleep ends up to one tick late, and the rest is for the executor.
+pub(crate) const fn catch_up(tick: Duration) -> Duration {
+    const LEAST: Duration = Duration::from_millis(4);
+    let two_ticks = tick.saturating_mul(2);
+    match two_ticks.checked_sub(LEAST) {
+        Some(_) => two_ticks,
+        None => LEAST,
+    }
+}
 
 /// A quota in ticks.
 #[derive(Clone, Copy)]
-pub(super) struct Gcra {
+pub(crate) struct Gcra {
     /// Zero if the bucket never refills.
-    pub(super) per_nano: u32,
-    pub(super) per_token: u64,
-    pub(super) burst: u32,
+    pub(crate) per_nano: u32,
+    pub(crate) per_token: u64,
+    pub(crate) burst: u32,
 }
 
 /// A request for tokens.
 #[derive(Clone, Copy)]
 pub(crate) struct TokenRequest {
-    pub(super) cost: u32,
-    pub(super) now: Duration,
+    pub(crate) cost: u32,
+    pub(crate) now: Duration,
     /// The earliest moment at which the tokens may count as taken: `now`, but for a late waiter.
-    pub(super) backdate_to: Duration,
+    pub(crate) backdate_to: Duration,
     /// Tokens that must be left for those who came first.
-    pub(super) reserved: u64,
+    pub(crate) reserved: u64,
+}
+
+impl TokenRequest {
+    /// From one who has not waited, and has nobody ahead.
+    #[inline]
+    pub(crate) fn new(cost: u32, now: Duration) -> Self {
+        Self {
+            cost,
+            now,
+            backdate_to: now,
+            reserved: 0,
+        }
+    }
+
+    /// The same request, from one who has waited since `since` and may make good `catch_up` of that.
+    pub(crate) fn since(self, since: Duration, catch_up: Duration) -> Self {
+        let backdate_to = self.now.saturating_sub(catch_up).max(self.now.min(since));
+        Self {
+            backdate_to,
+            ..self
+        }
+    }
 }
 
 impl Gcra {
-    pub(super) const fn of(quota: Quota) -> Self {
+    pub(crate) const fn of(quota: Quota) -> Self {
         let Quota { tokens, burst, .. } = quota;
         if quota.period.as_nanos() > u64::MAX as u128 {
             return Self {
@@ -53,7 +91,7 @@ impl Gcra {
     }
 
     #[inline]
-    pub(super) fn ticks(self, time: Duration) -> Ticks {
+    pub(crate) fn ticks(self, time: Duration) -> Ticks {
         time.as_nanos() as Ticks * Ticks::from(self.per_nano)
     }
 
@@ -62,13 +100,18 @@ impl Gcra {
         self.per_token as Ticks * tokens as Ticks
     }
 
+    /// Like `worth`, for any number of tokens. It stops at `MAX_DEBT`.
+    fn saturating_worth(self, tokens: u64) -> Ticks {
+        (u128::from(self.per_token) * u128::from(tokens)).min(MAX_DEBT as u128) as Ticks
+    }
+
     #[inline]
-    pub(super) const fn capacity(self) -> Ticks {
+    pub(crate) const fn capacity(self) -> Ticks {
         self.worth(self.burst)
     }
 
     /// Rounded up. `Duration::MAX` if it is longer than 584 years, or time adds no ticks.
-    pub(super) fn duration(self, ticks: Ticks) -> Duration {
+    pub(crate) fn duration(self, ticks: Ticks) -> Duration {
         let nanos = match self.per_nano {
             0 => return Duration::MAX,
             1 => ticks as u128,
@@ -79,12 +122,12 @@ impl Gcra {
 
     /// When the bucket will be full if it gives the tokens.
     #[inline]
-    pub(super) fn take(self, full_at: Ticks, request: TokenRequest) -> Result<Ticks, Refusal> {
+    pub(crate) fn take(self, full_at: Ticks, request: TokenRequest) -> Result<Ticks, Refusal> {
         let TokenRequest { cost, reserved, .. } = request;
         let after = full_at.max(self.ticks(request.backdate_to)) + self.worth(cost);
         let mut missing = after - (self.ticks(request.now) + self.capacity());
         if reserved != 0 {
-            missing += self.worth(u32::try_from(reserved).unwrap_or(u32::MAX));
+            missing += self.saturating_worth(reserved);
         }
         if cost > self.burst {
             Err(Refusal::TooCostly {
@@ -103,36 +146,89 @@ impl Gcra {
         }
     }
 
-    pub(super) fn refund(self, full_at: Ticks, now: Duration, tokens: u32) -> Ticks {
+    pub(crate) fn refund(self, full_at: Ticks, now: Duration, tokens: u32) -> Ticks {
         (full_at - self.worth(tokens)).max(self.ticks(now).min(full_at))
     }
 
-    /// What the bucket holds. It is negative if `now` is before the last take.
+    /// Takes the tokens whether or not they are there. Later takes wait until the debt is paid.
+    pub(crate) fn charge(self, full_at: Ticks, now: Duration, tokens: u32) -> Ticks {
+        let now = self.ticks(now);
+        let deepest = now + self.capacity() + MAX_DEBT;
+        (full_at.max(now) + self.worth(tokens))
+            .min(deepest)
+            .max(full_at)
+    }
+
+    /// Leaves at most `remaining` tokens in the bucket. It never adds any.
+    pub(crate) fn lower_to(self, full_at: Ticks, now: Duration, remaining: u32) -> Ticks {
+        match self.burst.saturating_sub(remaining) {
+            0 => full_at,
+            missing => full_at.max(self.ticks(now) + self.worth(missing)),
+        }
+    }
+
+    /// The tokens that are owed, rounded up. `u32::MAX` is that many or more.
+    #[inline]
+    pub(crate) fn debt(self, full_at: Ticks, now: Duration) -> u32 {
+        match -self.level(full_at, now) {
+            ..=0 => 0,
+            owed => {
+                u32::try_from((owed as u128).div_ceil(self.per_token.into())).unwrap_or(u32::MAX)
+            }
+        }
+    }
+
+    /// What the bucket holds. It is negative in debt, or if `now` is before the last take.
     fn level(self, full_at: Ticks, now: Duration) -> Ticks {
         self.capacity() - (full_at - self.ticks(now)).max(0)
     }
 
-    pub(super) fn available(self, full_at: Ticks, now: Duration, reserved: u64) -> u32 {
+    pub(crate) fn available(self, full_at: Ticks, now: Duration, reserved: u64) -> u32 {
         let tokens = self.level(full_at, now) / Ticks::from(self.per_token);
         (tokens - Ticks::from(reserved)).max(0) as u32
     }
 
-    /// The same tokens in a bucket of the `new` quota, as far as they fit.
-    pub(super) fn convert(self, full_at: Ticks, now: Duration, new: Self) -> Ticks {
+    /// The same tokens in a bucket of the `new` quota, as far as they fit, or the same debt.
+    ///
+    /// A `now` from before the last take never gains tokens, but looks like a debt, which a slower
+    /// quota takes longer to pay. A caller that knows its deepest debt avoids that with
+    /// [`convert_owing`](Self::convert_owing).
+    pub(crate) fn convert(self, full_at: Ticks, now: Duration, new: Self) -> Ticks {
+        self.convert_owing(full_at, now, new, u32::MAX)
+    }
+
+    /// Like `convert`, for a bucket whose [`debt`](Self::debt) was never above `max_debt`. Whatever
+    /// more it seems to owe shows that `now` is stale, and is carried over as time.
+    pub(crate) fn convert_owing(
+        self,
+        full_at: Ticks,
+        now: Duration,
+        new: Self,
+        max_debt: u32,
+    ) -> Ticks {
         let level = self.level(full_at, now);
-        if level < 0 {
-            // `now` is stale. The bucket was empty at a later moment, which holds at any quota.
-            let late = if self.per_nano == 0 {
-                Duration::ZERO
-            } else {
-                self.duration(-level)
-            };
-            return new.ticks(now.saturating_add(late)) + new.capacity();
+        if level >= 0 {
+            return new.ticks(now) + (new.capacity() - self.rescale(level, new)).max(0);
         }
-        let whole = level / Ticks::from(self.per_token);
-        let part = (level % Ticks::from(self.per_token)) as u128;
+        let debt = match max_debt {
+            u32::MAX => -level,
+            _ => self.worth(max_debt).min(-level),
+        };
+        let stale_by = match self.per_nano {
+            0 => Duration::ZERO,
+            _ => self.duration(-level - debt),
+        };
+        new.ticks(now.saturating_add(stale_by)) + new.capacity() - self.rescale(-debt, new)
+    }
+
+    /// The same level in the ticks of `new`, rounded down.
+    fn rescale(self, level: Ticks, new: Self) -> Ticks {
+        let per_token = Ticks::from(self.per_token);
+        let (whole, part) = (
+            level.div_euclid(per_token),
+            level.rem_euclid(per_token) as u128,
+        );
         let part = part * u128::from(new.per_token) / u128::from(self.per_token);
-        let level = whole * Ticks::from(new.per_token) + part as Ticks;
-        new.ticks(now) + (new.capacity() - level).max(0)
+        (whole.saturating_mul(new.per_token.into()) + part as Ticks).max(-MAX_DEBT)
     }
 }

@@ -13,38 +13,13 @@ use pin_project_lite::pin_project;
 
 use super::{
     Refusal,
-    gcra::{Gcra, Ticks, TokenRequest},
+    gcra::{Gcra, Ticks, TokenRequest, catch_up},
 };
 use crate::{
     clock::{Alarm, Timer},
     queue::{Host, Priority, Queue, Request, Waiter},
     sync::{AtomicBool, AtomicU64, AtomicWaker, Ordering::Relaxed, const_fn},
 };
-
-/// How much of a late wake-up is made good.
-const CATCH_UP: Duration = Duration::from_millis(4);
-
-impl TokenRequest {
-    /// From one who has not waited, and has nobody ahead.
-    #[inline]
-    pub(super) fn new(cost: u32, now: Duration) -> Self {
-        Self {
-            cost,
-            now,
-            backdate_to: now,
-            reserved: 0,
-        }
-    }
-
-    /// The same request, from one who has been waiting since `since`.
-    pub(super) fn since(self, since: Duration) -> Self {
-        let backdate_to = self.now.saturating_sub(CATCH_UP).max(self.now.min(since));
-        Self {
-            backdate_to,
-            ..self
-        }
-    }
-}
 
 /// Its atomics are Relaxed. They only decide who is told to wait, and the bucket has the last word.
 pub(crate) struct Line {
@@ -97,7 +72,7 @@ impl Line {
         gcra: Gcra,
         full_at: Ticks,
     ) -> TokenRequest {
-        let earliest = request.now.saturating_sub(CATCH_UP);
+        let earliest = request.now.saturating_sub(catch_up(Duration::ZERO));
         if request.reserved == 0 && self.behind.load(Relaxed) && full_at >= gcra.ticks(earliest) {
             request.backdate_to = earliest;
         }
@@ -184,7 +159,9 @@ impl<H: Host + AsRef<Line>, S: Future<Output = ()>> Place<H, S> {
         this.waiter.host().as_ref().head.register(cx.waker());
         loop {
             let now = timer.now();
-            let Err(refusal) = take(TokenRequest::new(*this.cost, now).since(*this.since)) else {
+            let Err(refusal) =
+                take(TokenRequest::new(*this.cost, now).since(*this.since, catch_up(timer.tick())))
+            else {
                 return Poll::Ready(Ok(()));
             };
             this.alarm

@@ -5,6 +5,7 @@
 //! behind both [`RateLimiter`] and a pool's rate.
 
 mod bucket;
+#[allow(dead_code)]
 mod gcra;
 #[cfg(feature = "std")]
 mod keyed;
@@ -21,3 +22,8 @@ pub(crate) use line::{Line, Place};
 pub use quota::Quota;
 pub use refusal::Refusal;
 pub(crate) use throttle::Throttle;
+#[allow(unused_imports)]
+pub(crate) use {
+    bucket::Bucket,
+    gcra::{Gcra, Ticks, TokenRequest, catch_up},
+};

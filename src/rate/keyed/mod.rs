@@ -181,7 +181,7 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
         poll_fn(|cx| {
             let since = mem::replace(&mut waiting_since, Duration::MAX);
             let take_both = |request: TokenRequest| {
-                take(request.since(since), &|| {
+                take(request.since(since, super::catch_up(clock.tick())), &|| {
                     overall.take(request).map(|()| true)
                 })
             };
