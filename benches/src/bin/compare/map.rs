@@ -1,37 +1,24 @@
-//! `spawn_limited` and maps, beside what people glue together today.
+//! Maps, beside the last release and beside what people glue together today.
 
-use std::{hint::black_box, pin::pin, time::Duration};
+use std::time::Duration;
 
 use futures_buffered::BufferedStreamExt;
 use futures_util::{Stream, StreamExt, stream};
-use permit_pool::Pool;
 use smol::future::{block_on, yield_now};
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    peers::{Tokio, ready},
-    race::{Track, repeat, time},
-    semaphore::permits_free,
+    peers::Tokio,
+    race::{RELEASE, Track, time},
+    release, tree,
 };
 
-const JOBS: usize = 200_000;
-const LIMIT: usize = 256;
+pub const JOBS: usize = 200_000;
+pub const LIMIT: usize = 256;
+pub const SUM: usize = JOBS * (JOBS - 1) / 2;
 
 pub fn run(track: &mut Track) {
-    let (pool, semaphore) = (Pool::new(LIMIT), Tokio::new(LIMIT));
-    let spawn_limited = |n| {
-        let job = black_box(&pool).spawn_limited(std::future::ready(n));
-        assert_eq!(ready(pin!(job)), Ok(n));
-    };
-    track.race(
-        "spawn_limited of a ready future",
-        1,
-        &[
-            ("permit-pool", &|| repeat(1, 2_000_000, spawn_limited)),
-            ("tokio's acquire and release", &|| permits_free::<Tokio>(1)),
-        ],
-    );
-
+    let semaphore = Tokio::new(LIMIT);
     let inputs = || stream::iter(0..JOBS);
     let behind_semaphore = async |n| {
         let _permit = semaphore.acquire().await;
@@ -41,9 +28,7 @@ pub fn run(track: &mut Track) {
         "map, unordered",
         2,
         &[
-            ("permit-pool", &|| {
-                sum(pool.map(0..JOBS, job).unordered().map(Result::unwrap))
-            }),
+            ("permit-pool", &tree::unordered),
             ("futures-buffered", &|| {
                 sum(inputs().map(job).buffered_unordered(LIMIT))
             }),
@@ -53,38 +38,45 @@ pub fn run(track: &mut Track) {
             ("buffer_unordered with tokio's semaphore", &|| {
                 sum(inputs().map(&behind_semaphore).buffer_unordered(LIMIT))
             }),
+            (RELEASE, &release::unordered),
         ],
     );
     track.race(
         "map, ordered",
         2,
         &[
-            ("permit-pool", &|| {
-                sum(pool.map(0..JOBS, job).ordered().map(Result::unwrap))
-            }),
+            ("permit-pool", &tree::ordered),
             ("futures-buffered", &|| {
                 sum(inputs().map(job).buffered_ordered(LIMIT))
             }),
             ("buffered", &|| sum(inputs().map(job).buffered(LIMIT))),
+            (RELEASE, &release::ordered),
         ],
     );
+    let mut beside_release = |workload, ours: fn() -> f64, released: fn() -> f64| {
+        track.race(workload, 0, &[("permit-pool", &ours), (RELEASE, &released)]);
+    };
+    beside_release("map, inline", tree::inline, release::inline);
+    beside_release("map, awaited", tree::awaited, release::awaited);
+    beside_release("map, fail_fast", tree::fail_fast, release::fail_fast);
+    beside_release("map, for_each", tree::for_each, release::for_each);
 
-    let workload = "1% of jobs 100 times slower, in order, on virtual time";
+    let workload = "map, 1% of jobs 100 times slower, in order, on virtual time";
     if track.wants(workload) {
         println!("\n{workload}");
         with_slow_jobs();
     }
 }
 
-async fn job(n: usize) -> usize {
+pub async fn job(n: usize) -> usize {
     yield_now().await;
     n
 }
 
-fn sum(outputs: impl Stream<Item = usize>) -> f64 {
+pub fn sum(outputs: impl Stream<Item = usize>) -> f64 {
     time(JOBS, || {
         let sum = block_on(outputs.fold(0, |sum, n| std::future::ready(sum + n)));
-        assert_eq!(sum, JOBS * (JOBS - 1) / 2);
+        assert_eq!(sum, SUM);
     })
 }
 
@@ -95,19 +87,11 @@ async fn with_slow_jobs() {
     let millis = |_| Duration::from_millis(if random.u8(..100) == 0 { 1000 } else { 10 });
     let durations: Vec<_> = (0..10_000).map(millis).collect();
 
-    let start = Instant::now();
-    Pool::new(SLOTS)
-        .map(durations.clone(), sleep)
-        .ordered()
-        .count()
-        .await;
-    let ours = start.elapsed();
-    stream::iter(durations.clone())
-        .map(sleep)
-        .buffered(SLOTS)
-        .count()
-        .await;
-    let buffered = start.elapsed() - ours;
+    let sleeps = || stream::iter(durations.iter().copied()).map(sleep);
+    let ours = elapsed(tree::sleep_in_order(&durations, SLOTS)).await;
+    let released = elapsed(release::sleep_in_order(&durations, SLOTS)).await;
+    let buffered_ordered = elapsed(sleeps().buffered_ordered(SLOTS).count()).await;
+    let buffered = elapsed(sleeps().buffered(SLOTS).count()).await;
     let mut free_at = [Duration::ZERO; SLOTS];
     for duration in durations {
         *free_at.iter_mut().min().unwrap() += duration;
@@ -116,7 +100,9 @@ async fn with_slow_jobs() {
 
     for (name, took) in [
         ("permit-pool", ours),
+        ("futures-buffered", buffered_ordered),
         ("buffered", buffered),
+        (RELEASE, released),
         ("no slot ever idle", ideal),
     ] {
         println!(
@@ -125,4 +111,10 @@ async fn with_slow_jobs() {
             took.div_duration_f64(ours)
         );
     }
+}
+
+async fn elapsed(work: impl Future) -> Duration {
+    let start = Instant::now();
+    work.await;
+    start.elapsed()
 }

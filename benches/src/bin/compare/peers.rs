@@ -32,6 +32,7 @@ macro_rules! gate {
 
 gate! {
     Ours = permit_pool::Semaphore, |n| Self::new(n), |gate| gate.acquire();
+    Released = released::Semaphore, |n| Self::new(n), |gate| gate.acquire();
     Tokio = tokio::sync::Semaphore, |n| Self::new(n), |gate| gate.acquire();
     AsyncLock = async_lock::Semaphore, |n| Self::new(n), |gate| gate.acquire();
     Asyncband = asyncband::semaphore::Semaphore, |n| Self::new(n), |gate| gate.acquire(1);
@@ -43,8 +44,8 @@ gate! {
     };
 }
 
-/// Entrants that run `workload::<Gate>(arguments)`: ours, the four fair peers, async-lock, and any
-/// that follow.
+/// Entrants that run `workload::<Gate>(arguments)`: ours, the four fair peers, async-lock, any
+/// that follow, and the last release.
 macro_rules! each_gate {
     ($workload:ident $arguments:tt $(, $more:expr)*) => {
         &[
@@ -54,7 +55,8 @@ macro_rules! each_gate {
             ("futures-intrusive", &|| $workload::<$crate::peers::Intrusive> $arguments),
             ("maitake-sync", &|| $workload::<$crate::peers::Maitake> $arguments),
             ("async-lock", &|| $workload::<$crate::peers::AsyncLock> $arguments),
-            $($more),*
+            $($more,)*
+            ($crate::race::RELEASE, &|| $workload::<$crate::peers::Released> $arguments),
         ]
     };
 }

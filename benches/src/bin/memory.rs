@@ -1,10 +1,10 @@
-//! Peak heap as the work grows: `cargo bench --bench memory`. It is a program of its own, so that
+//! Peak heap as the work grows: `benches/run memory`. It is a program of its own, so that
 //! counting allocations slows no peer in the races.
 
 use std::time::Duration;
 
 use futures_util::{Stream, StreamExt};
-use permit_pool::{KeyedRateLimiter, Pool, Quota, Semaphore, clock::ManualClock};
+use permit_pool::{KeyedRateLimiter, Pool, Quota, clock::ManualClock};
 use smol::future::{block_on, yield_now};
 
 fn main() {
@@ -19,6 +19,13 @@ fn main() {
     report("inputs, ordered", |inputs| {
         consume(pool.map(0..inputs, |_| yield_now()).ordered())
     });
+    let old = released::Pool::new(256);
+    report("unordered, the last release", |inputs| {
+        consume(old.map(0..inputs, |_| yield_now()).unordered())
+    });
+    report("ordered, the last release", |inputs| {
+        consume(old.map(0..inputs, |_| yield_now()).ordered())
+    });
     report("keys, a new one each ms", |keys| {
         let clock = ManualClock::new();
         let limiter = KeyedRateLimiter::<usize, _>::new(Quota::per_second(1), clock.clone());
@@ -28,18 +35,26 @@ fn main() {
         }
     });
 
-    let semaphore = Semaphore::new(1);
-    println!("\nsize, bytes");
-    for (name, bytes) in [
-        ("Semaphore", size_of_val(&semaphore)),
-        ("its acquire future", size_of_val(&semaphore.acquire())),
-        ("Pool", size_of_val(&pool)),
-        (
-            "spawn_limited of a 1-byte job",
-            size_of_val(&pool.spawn_limited(async {})),
-        ),
-    ] {
-        println!("{name:<32}{bytes:>8}");
+    macro_rules! sizes {
+        ($version:ident) => {{
+            let (semaphore, pool) = ($version::Semaphore::new(1), $version::Pool::new(1));
+            [
+                ("Semaphore", size_of_val(&semaphore)),
+                ("its acquire future", size_of_val(&semaphore.acquire())),
+                ("Pool", size_of_val(&pool)),
+                (
+                    "spawn_limited of a 1-byte job",
+                    size_of_val(&pool.spawn_limited(async {})),
+                ),
+            ]
+        }};
+    }
+    println!(
+        "\n{:<32}{:>8}{:>20}",
+        "size, bytes", "now", "the last release"
+    );
+    for ((name, now), (_, released)) in sizes!(permit_pool).into_iter().zip(sizes!(released)) {
+        println!("{name:<32}{now:>8}{released:>20}");
     }
 }
 

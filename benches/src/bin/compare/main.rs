@@ -1,12 +1,15 @@
-//! Speed beside other crates: `cargo bench --bench compare`, with `-- WORD` for some workloads.
+//! Speed beside other crates and the last release: `benches/run`, with a word for some workloads.
 
 mod chart;
 mod crowd;
-mod jobs;
+mod map;
 mod peers;
+mod pool;
 mod race;
 mod rate;
+mod release;
 mod semaphore;
+mod tree;
 
 use std::path::PathBuf;
 
@@ -23,19 +26,22 @@ struct Options {
     /// Draws the ratios to this SVG file.
     #[arg(long)]
     chart: Option<PathBuf>,
-    /// cargo passes this.
-    #[arg(long, hide = true)]
-    bench: bool,
 }
 
 fn main() -> anyhow::Result<()> {
     let options = Options::parse();
-    let mut track = race::Track::new(options.only, options.rounds.get());
+    let mut track = race::Track::new(options.only.clone(), options.rounds.get());
     semaphore::run(&mut track);
     crowd::run(&mut track);
-    jobs::run(&mut track);
+    pool::run(&mut track);
+    map::run(&mut track);
     rate::run(&mut track);
     semaphore::run_at_scale(&mut track);
+    anyhow::ensure!(
+        track.has_run(),
+        "no workload has {:?} in its name",
+        options.only
+    );
     options
         .chart
         .map_or(Ok(()), |path| chart::draw(&path, track.headlines()))

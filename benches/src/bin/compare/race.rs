@@ -2,6 +2,9 @@
 
 use std::time::Instant;
 
+/// The entrant that is the commit in `.ci/baseline`. It is never the peer of a headline.
+pub const RELEASE: &str = "the last release";
+
 /// A name, and a run that returns its nanoseconds for one operation.
 pub type Entrant<'a> = (&'static str, &'a dyn Fn() -> f64);
 
@@ -15,6 +18,7 @@ pub struct Headline {
 pub struct Track {
     only: String,
     pub rounds: usize,
+    has_run: bool,
     headlines: Vec<Headline>,
 }
 
@@ -24,12 +28,19 @@ impl Track {
         Self {
             only,
             rounds,
+            has_run: false,
             headlines,
         }
     }
 
-    pub fn wants(&self, workload: &str) -> bool {
-        workload.contains(&self.only)
+    pub fn wants(&mut self, workload: &str) -> bool {
+        let is_wanted = workload.contains(&self.only);
+        self.has_run |= is_wanted;
+        is_wanted
+    }
+
+    pub fn has_run(&self) -> bool {
+        self.has_run
     }
 
     /// The first entrant is ours, and the next `peers` are those that the headline compares it to.
