@@ -54,7 +54,7 @@ pub struct Map<P: PoolHandle, I, F, X = NoSignal, W = Unwatched, G = Unweighted,
     pub(super) job: Job<P, X, W>,
     pub(super) inputs: I,
     pub(super) f: F,
-    pub(super) scales: G,
+    pub(super) weigher: G,
     pub(super) retry: R,
     pub(super) window: Option<usize>,
 }
@@ -81,7 +81,7 @@ impl<P: PoolHandle, X: Future, W> Job<P, X, W> {
             job: self,
             inputs,
             f,
-            scales: Unweighted,
+            weigher: Unweighted,
             retry: NoRetry,
             window: None,
         }
@@ -171,7 +171,7 @@ impl<P: PoolHandle, I: Stream, F, X, W, G, R> Map<P, I, F, X, W, G, R> {
             job,
             inputs,
             f,
-            scales: weigh,
+            weigher: weigh,
             retry,
             window,
         }
@@ -191,7 +191,7 @@ impl<P: PoolHandle, I: Stream, F, X, W, G, R> Map<P, I, F, X, W, G, R> {
             job,
             inputs,
             f,
-            scales,
+            weigher,
             window,
             ..
         } = self;
@@ -199,7 +199,7 @@ impl<P: PoolHandle, I: Stream, F, X, W, G, R> Map<P, I, F, X, W, G, R> {
             job,
             inputs,
             f,
-            scales,
+            weigher,
             retry,
             window,
         }

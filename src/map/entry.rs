@@ -4,10 +4,10 @@ use core::pin::Pin;
 
 use pin_project_lite::pin_project;
 
-use super::slots::Slots;
+use super::entries::Entries;
 use crate::{
     policy::History,
-    pool::{Attempt, PoolHandle, Tenancy},
+    pool::{Attempt, JobGuard, PoolHandle},
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -15,14 +15,14 @@ pub(super) enum Stage {
     Free,
     Running,
     BackingOff,
-    /// Its backoff is over, and it is waiting for the door.
+    /// Its backoff is over, and it is waiting for the admitter.
     Due,
     /// Its job was dropped, and that has yet to be reported.
     Cancelled,
 }
 
 /// What another attempt needs.
-pub(super) struct Spare<T> {
+pub(super) struct RetryState<T> {
     pub(super) input: T,
     pub(super) weight: u32,
     pub(super) history: History,
@@ -36,7 +36,7 @@ pin_project! {
         pub(super) stage: Stage,
         // The input's place among the inputs.
         pub(super) position: u64,
-        pub(super) spare: Option<Spare<T>>,
+        pub(super) retry_state: Option<RetryState<T>>,
         next: usize,
     }
 }
@@ -44,10 +44,10 @@ pin_project! {
 impl<P: PoolHandle, T, Fut> Entry<P, T, Fut> {
     pub(super) fn new(handle: P) -> Self {
         Self {
-            attempt: Attempt::new(Tenancy::new(handle), None),
+            attempt: Attempt::new(JobGuard::new(handle), None),
             stage: Stage::Free,
             position: 0,
-            spare: None,
+            retry_state: None,
             next: END,
         }
     }
@@ -84,13 +84,13 @@ impl Chain {
 
     pub(super) fn push_back<P: PoolHandle, T, Fut>(
         &mut self,
-        mut slots: Pin<&mut impl Slots<Entry<P, T, Fut>>>,
+        mut entries: Pin<&mut impl Entries<Entry<P, T, Fut>>>,
         index: usize,
     ) {
-        *slots.as_mut().get(index).0.project().next = END;
+        *entries.as_mut().get(index).0.project().next = END;
         match self.first {
             END => self.first = index,
-            _ => *slots.get(self.last).0.project().next = index,
+            _ => *entries.get(self.last).0.project().next = index,
         }
         self.last = index;
     }
@@ -98,10 +98,10 @@ impl Chain {
     #[inline]
     pub(super) fn pop_front<P: PoolHandle, T, Fut>(
         &mut self,
-        slots: Pin<&mut impl Slots<Entry<P, T, Fut>>>,
+        entries: Pin<&mut impl Entries<Entry<P, T, Fut>>>,
     ) -> Option<usize> {
         let index = Some(self.first).filter(|&first| first != END)?;
-        self.first = slots.get(index).0.next;
+        self.first = entries.get(index).0.next;
         Some(index)
     }
 }

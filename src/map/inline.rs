@@ -6,7 +6,7 @@ use core::{pin::Pin, task::Waker};
 
 use futures_core::{FusedStream, Stream};
 
-use super::{Map, MapRetry, Weigh, engine::Engine, slots::Slots, unordered::Unordered};
+use super::{Map, MapRetry, Weigh, engine::Engine, entries::Entries, unordered::Unordered};
 use crate::pool::{PoolError, PoolHandle, Watch};
 
 impl<P, I, F, X, W, G, R, T, Fut, O> Map<P, I, F, X, W, G, R>
@@ -42,19 +42,19 @@ where
     #[must_use = "a stream does nothing until it is polled"]
     pub fn inline<const N: usize>(self) -> impl FusedStream<Item = Result<O, PoolError>> {
         const { assert!(N > 0, "an inline map's N must be at least 1, but is 0") };
-        let slots = InlineSlots {
+        let entries = InlineEntries {
             entries: [const { None }; N],
             len: 0,
             next: N - 1,
             unvisited: 0,
         };
-        Unordered::new(Engine::new(self, slots))
+        Unordered::new(Engine::new(self, entries))
     }
 }
 
 /// Pinning is structural for the entries: none is moved or replaced once it is `Some`, and the
 /// type has no `Drop` or `Unpin` of its own.
-struct InlineSlots<E, const N: usize> {
+struct InlineEntries<E, const N: usize> {
     entries: [Option<E>; N],
     len: usize,
     /// Goes round, so that an entry that is always ready cannot starve the rest.
@@ -62,7 +62,7 @@ struct InlineSlots<E, const N: usize> {
     unvisited: usize,
 }
 
-impl<E, const N: usize> InlineSlots<E, N> {
+impl<E, const N: usize> InlineEntries<E, N> {
     fn entry(self: Pin<&mut Self>, index: usize) -> Pin<&mut Option<E>> {
         // SAFETY: pinning is structural for the entries.
         unsafe { self.map_unchecked_mut(|this| &mut this.entries[index]) }
@@ -75,7 +75,7 @@ impl<E, const N: usize> InlineSlots<E, N> {
     }
 }
 
-impl<E, const N: usize> Slots<E> for InlineSlots<E, N> {
+impl<E, const N: usize> Entries<E> for InlineEntries<E, N> {
     const TRACKS_WAKES: bool = false;
     const CAPACITY: usize = N;
 

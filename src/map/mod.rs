@@ -1,20 +1,20 @@
 //! Many inputs through one pool: see [`Map`].
 
-// One `Engine` starts jobs and reports them as they end, and keeps them in `Slots`, on the heap or
+// One `Engine` starts jobs and reports them as they end, and keeps them in `Entries`, on the heap or
 // inline. Each form is a thin consumer of that.
 //
 // Every type here takes the item, the future and its output as parameters of their own. With
 // projections such as `I::Item` in a field, a task whose closures borrow cannot be proved `Send`.
 
+mod admitter;
 mod builder;
-mod door;
 mod engine;
+mod entries;
 mod entry;
 #[cfg(all(feature = "alloc", target_has_atomic = "ptr"))]
 mod heap;
 mod inline;
 mod options;
-mod slots;
 mod unordered;
 
 pub use builder::Map;

@@ -43,23 +43,23 @@ pub struct Unweighted;
 pub struct NoRetry;
 
 /// [`Unweighted`], or any `FnMut(&T) -> u32`. Sealed.
-pub trait Weigh<T>: Scales<T> {}
+pub trait Weigh<T>: Weigher<T> {}
 
-impl<T, G: Scales<T>> Weigh<T> for G {}
+impl<T, G: Weigher<T>> Weigh<T> for G {}
 
-pub trait Scales<T> {
+pub trait Weigher<T> {
     #[doc(hidden)]
     fn weigh(&mut self, input: &T) -> Option<u32>;
 }
 
-impl<T> Scales<T> for Unweighted {
+impl<T> Weigher<T> for Unweighted {
     #[inline]
     fn weigh(&mut self, _: &T) -> Option<u32> {
         None
     }
 }
 
-impl<T, G: FnMut(&T) -> u32> Scales<T> for G {
+impl<T, G: FnMut(&T) -> u32> Weigher<T> for G {
     #[inline]
     fn weigh(&mut self, input: &T) -> Option<u32> {
         Some(self(input))
@@ -77,7 +77,7 @@ pub trait Repeat<T, O> {
 
     /// A copy of the input for a later attempt.
     #[doc(hidden)]
-    fn spare(input: &T) -> Option<T>;
+    fn copy_input(input: &T) -> Option<T>;
 
     #[doc(hidden)]
     fn next_attempt<C: PoolClock>(
@@ -92,7 +92,7 @@ impl<T, O> Repeat<T, O> for NoRetry {
     const RETRIES: bool = false;
 
     #[inline]
-    fn spare(_: &T) -> Option<T> {
+    fn copy_input(_: &T) -> Option<T> {
         None
     }
 
@@ -110,7 +110,7 @@ impl<T, O> Repeat<T, O> for NoRetry {
 impl<T: Clone, U, E, V: RetryWhen<E>> Repeat<T, Result<U, E>> for Retry<V> {
     const RETRIES: bool = true;
 
-    fn spare(input: &T) -> Option<T> {
+    fn copy_input(input: &T) -> Option<T> {
         Some(input.clone())
     }
 

@@ -13,10 +13,10 @@ use pin_project_lite::pin_project;
 
 use super::{
     Pool, PoolClock, PoolError, PoolHandle,
+    guard::JobGuard,
     handle::{SleepOf, ToSlots},
-    job::Terms,
-    rules::{PoolRules, Standing},
-    tenancy::Tenancy,
+    job::JobOptions,
+    rules::{PoolRules, WaiterStatus},
     timing::IfTimed,
 };
 use crate::{
@@ -42,12 +42,12 @@ pin_project! {
         #[pin]
         waiter: Option<Waiter<ToSlots<P>, PoolRules>>,
         #[pin]
-        timed: IfTimed<P::Clock, Timed<P>>,
+        timed: IfTimed<P::Clock, WaitTimers<P>>,
     }
 }
 
 pin_project! {
-    struct Timed<P: PoolHandle> {
+    struct WaitTimers<P: PoolHandle> {
         // When the applicant was first turned down, if the pool wants to know.
         since: Option<Duration>,
         #[pin]
@@ -57,7 +57,7 @@ pin_project! {
     }
 }
 
-impl<P: PoolHandle> Timed<P> {
+impl<P: PoolHandle> WaitTimers<P> {
     #[inline]
     fn new() -> Self {
         Self {
@@ -73,7 +73,7 @@ impl<P: PoolHandle> Admission<P> {
     pub(crate) fn new() -> Self {
         Self {
             waiter: None,
-            timed: IfTimed::<P::Clock, _>::new(Timed::new),
+            timed: IfTimed::<P::Clock, _>::new(WaitTimers::new),
         }
     }
 
@@ -85,97 +85,95 @@ impl<P: PoolHandle> Admission<P> {
 
     /// Admits the applicant only if that takes no waiting. For one who is not `is_waiting`.
     #[inline]
-    pub(crate) fn try_enter(self: Pin<&mut Self>, tenancy: &mut Tenancy<P>, weight: u32) -> bool {
-        if !take_slot(tenancy, weight) {
+    pub(crate) fn try_enter(self: Pin<&mut Self>, guard: &mut JobGuard<P>, weight: u32) -> bool {
+        if !take_slot(guard, weight) {
             return false;
         }
-        if !take_token(tenancy.handle.pool()) {
-            tenancy.vacate(None);
+        if !take_token(guard.handle.pool()) {
+            guard.vacate(None);
             return false;
         }
-        self.admitted(tenancy);
+        self.admitted(guard);
         true
     }
 
-    /// On `Ready(Ok)`, `tenancy` holds a slot and the job may start.
+    /// On `Ready(Ok)`, `guard` holds a slot and the job may start.
     #[inline]
     pub(crate) fn poll(
         mut self: Pin<&mut Self>,
-        tenancy: &mut Tenancy<P>,
-        terms: &Terms<P::Clock>,
+        guard: &mut JobGuard<P>,
+        options: &JobOptions<P::Clock>,
         applicant: Applicant,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), PoolError>> {
-        if !self.is_waiting()
-            && take_slot(tenancy, terms.weight)
-            && take_token(tenancy.handle.pool())
+        if !self.is_waiting() && take_slot(guard, options.weight) && take_token(guard.handle.pool())
         {
-            self.admitted(tenancy);
+            self.admitted(guard);
             return Poll::Ready(Ok(()));
         }
-        self.as_mut().poll_waiting(tenancy, terms, applicant, cx)
+        self.as_mut().poll_waiting(guard, options, applicant, cx)
     }
 
     #[inline(never)]
     fn poll_waiting(
         mut self: Pin<&mut Self>,
-        tenancy: &mut Tenancy<P>,
-        terms: &Terms<P::Clock>,
+        guard: &mut JobGuard<P>,
+        options: &JobOptions<P::Clock>,
         applicant: Applicant,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), PoolError>> {
-        self.as_mut().start_clocks(tenancy.handle.pool(), terms);
-        let entry = match self.as_mut().poll_slot(tenancy, terms, applicant, cx) {
-            Poll::Ready(Ok(())) => self.as_mut().poll_token(&tenancy.handle, cx).map(Ok),
+        self.as_mut().start_clocks(guard.handle.pool(), options);
+        let entry = match self.as_mut().poll_slot(guard, options, applicant, cx) {
+            Poll::Ready(Ok(())) => self.as_mut().poll_token(&guard.handle, cx).map(Ok),
             other => other,
         };
         let error = match entry {
             Poll::Ready(Ok(())) => {
-                self.admitted(tenancy);
+                self.admitted(guard);
                 return Poll::Ready(Ok(()));
             }
             Poll::Ready(Err(error)) => error,
             Poll::Pending => {
-                ready!(self.as_mut().poll_deadline(tenancy.handle.pool(), cx));
+                ready!(self.as_mut().poll_deadline(guard.handle.pool(), cx));
                 PoolError::QueueTimeout
             }
         };
         self.reset();
-        tenancy.vacate(None);
+        guard.vacate(None);
         Poll::Ready(Err(error))
     }
 
-    fn start_clocks(self: Pin<&mut Self>, pool: &Pool<P::Clock>, terms: &Terms<P::Clock>) {
+    fn start_clocks(self: Pin<&mut Self>, pool: &Pool<P::Clock>, options: &JobOptions<P::Clock>) {
         let Some(timed) = self.project().timed.get_pinned() else {
             return;
         };
         let mut timed = timed.project();
-        if timed.since.is_none() && pool.is_watching() {
+        if timed.since.is_none() && pool.measures_time() {
             *timed.since = Some(pool.now());
         }
         if !timed.deadline.is_set() {
             timed
                 .deadline
-                .set(Alarm::after(terms.queue_timeout(), &pool.timer()));
+                .set(Alarm::after(options.queue_timeout(), &pool.timer()));
         }
     }
 
     fn poll_slot(
         self: Pin<&mut Self>,
-        tenancy: &mut Tenancy<P>,
-        terms: &Terms<P::Clock>,
+        guard: &mut JobGuard<P>,
+        options: &JobOptions<P::Clock>,
         applicant: Applicant,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), PoolError>> {
-        if tenancy.has_slot() {
+        if guard.has_slot() {
             return Poll::Ready(Ok(()));
         }
         let mut waiter = self.project().waiter;
-        let weight = terms.weight;
-        let verdict = if let Some(waiter) = waiter.as_mut().as_pin_mut() {
-            ready!(waiter.poll_verdict(cx))
+        let weight = options.weight;
+        let decision = if let Some(waiter) = waiter.as_mut().as_pin_mut() {
+            ready!(waiter.poll_decision(cx))
         } else {
-            let pool = tenancy.handle.pool();
+            let pool = guard.handle.pool();
             pool.check_weight(weight)?;
             // Before taking a place, because a clone may panic.
             let waker = cx.waker().clone();
@@ -185,19 +183,19 @@ impl<P: PoolHandle> Admission<P> {
             }
             let request = Request {
                 need: weight,
-                priority: terms.priority,
-                mark: Standing::Queued {
+                priority: options.priority,
+                mark: WaiterStatus::Queued {
                     epoch: rules.epoch(),
                     accepted: applicant != Applicant::MapInput,
                 },
             };
-            waiter.set(Some(Waiter::new(ToSlots(tenancy.handle.clone()))));
+            waiter.set(Some(Waiter::new(ToSlots(guard.handle.clone()))));
             let joining = waiter.as_mut().as_pin_mut().expect("it was just set");
             ready!(joining.join(request, waker))
         };
         waiter.set(None);
-        verdict.map_err(|standing| standing.into_error(weight))?;
-        tenancy.occupy(weight);
+        decision.map_err(|status| status.into_error(weight))?;
+        guard.occupy(weight);
         Poll::Ready(Ok(()))
     }
 
@@ -233,24 +231,24 @@ impl<P: PoolHandle> Admission<P> {
     }
 
     #[inline]
-    fn admitted(self: Pin<&mut Self>, tenancy: &mut Tenancy<P>) {
+    fn admitted(self: Pin<&mut Self>, guard: &mut JobGuard<P>) {
         let Some(mut timed) = self.project().timed.get_pinned() else {
             return;
         };
         let since = timed.since;
-        timed.set(Timed::new());
-        let pool = tenancy.handle.pool();
-        if let Some(timing) = pool.timing.get().filter(|_| pool.is_watching()) {
+        timed.set(WaitTimers::new());
+        let pool = guard.handle.pool();
+        if let Some(timing) = pool.timing.get().filter(|_| pool.measures_time()) {
             let now = pool.now();
             timing
                 .health
                 .started(now.saturating_sub(since.unwrap_or(now)));
-            tenancy.set_started(now);
+            guard.set_started(now);
         }
     }
 
     /// Leaves the queues, but keeps the deadline for when the same applicant asks again. The
-    /// caller vacates its tenancy, which may hold a slot that was waiting for a token.
+    /// caller vacates its guard, which may hold a slot that was waiting for a token.
     #[inline]
     pub(crate) fn step_aside(self: Pin<&mut Self>) {
         let mut this = self.project();
@@ -268,12 +266,12 @@ impl<P: PoolHandle> Admission<P> {
 }
 
 #[inline]
-fn take_slot<P: PoolHandle>(tenancy: &mut Tenancy<P>, weight: u32) -> bool {
-    let queue = &tenancy.handle.pool().queue;
+fn take_slot<P: PoolHandle>(guard: &mut JobGuard<P>, weight: u32) -> bool {
+    let queue = &guard.handle.pool().queue;
     let taken = weight as usize <= Pool::MAX_LIMIT && queue.try_take(weight);
     if taken {
         queue.rules().occupy(weight);
-        tenancy.occupy(weight);
+        guard.occupy(weight);
     }
     taken
 }

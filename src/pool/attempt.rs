@@ -9,7 +9,8 @@ use core::{
 use pin_project_lite::pin_project;
 
 use super::{
-    PoolError, PoolHandle, Watch, handle::SleepOf, tally::Fate, tenancy::Tenancy, timing::IfTimed,
+    PoolError, PoolHandle, Watch, counters::EndReason, guard::JobGuard, handle::SleepOf,
+    timing::IfTimed,
 };
 use crate::{clock::Alarm, policy::Outcome};
 
@@ -21,23 +22,23 @@ pin_project! {
         // The timeout while the future runs, and the backoff after it.
         #[pin]
         alarm: IfTimed<P::Clock, Alarm<SleepOf<P>>>,
-        tenancy: Tenancy<P>,
+        guard: JobGuard<P>,
     }
 }
 
 impl<P: PoolHandle, F> Attempt<P, F> {
     #[inline]
-    pub(crate) fn new(tenancy: Tenancy<P>, future: Option<F>) -> Self {
+    pub(crate) fn new(guard: JobGuard<P>, future: Option<F>) -> Self {
         Self {
             future,
             alarm: IfTimed::<P::Clock, _>::new(Alarm::unset),
-            tenancy,
+            guard,
         }
     }
 
     #[inline]
-    pub(crate) fn tenancy_mut(self: Pin<&mut Self>) -> &mut Tenancy<P> {
-        self.project().tenancy
+    pub(crate) fn guard_mut(self: Pin<&mut Self>) -> &mut JobGuard<P> {
+        self.project().guard
     }
 
     #[inline]
@@ -49,7 +50,7 @@ impl<P: PoolHandle, F> Attempt<P, F> {
     pub(crate) fn start_timeout(self: Pin<&mut Self>, timeout: Duration) {
         let this = self.project();
         if let Some(mut alarm) = this.alarm.get_pinned() {
-            alarm.set(Alarm::after(timeout, &this.tenancy.handle.pool().timer()));
+            alarm.set(Alarm::after(timeout, &this.guard.handle.pool().timer()));
         }
     }
 
@@ -63,7 +64,7 @@ impl<P: PoolHandle, F> Attempt<P, F> {
     pub(crate) fn poll_alarm(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
         let this = self.project();
         match this.alarm.get_pinned() {
-            Some(alarm) => alarm.poll(&this.tenancy.handle.pool().timer(), cx),
+            Some(alarm) => alarm.poll(&this.guard.handle.pool().timer(), cx),
             None => Poll::Pending,
         }
     }
@@ -79,8 +80,8 @@ impl<P: PoolHandle, F> Attempt<P, F> {
 
     /// Drops the future, gives the slot back and counts the job out.
     #[inline]
-    pub(crate) fn end(self: Pin<&mut Self>, fate: Fate) {
-        let mut this = scopeguard::guard(self, |this| this.tenancy_mut().end(fate));
+    pub(crate) fn end(self: Pin<&mut Self>, reason: EndReason) {
+        let mut this = scopeguard::guard(self, |this| this.guard_mut().end(reason));
         this.as_mut().clear();
     }
 }
@@ -106,11 +107,11 @@ impl<P: PoolHandle, F: Future> Attempt<P, F> {
             }
         };
         self.as_mut().clear();
-        let tenancy = self.tenancy_mut();
+        let guard = self.guard_mut();
         if let Some(outcome) = outcome {
-            tenancy.handle.pool().tally.record(outcome);
+            guard.handle.pool().counters.record(outcome);
         }
-        tenancy.vacate(outcome.or(Some(Outcome::Success)));
+        guard.vacate(outcome.or(Some(Outcome::Success)));
         Poll::Ready(result)
     }
 }

@@ -2,10 +2,10 @@ use core::{fmt, mem::ManuallyDrop};
 
 use super::{
     Drains, NoClock, Pool, PoolClock,
-    rules::{Ledger, PoolRules},
+    counters::Counters,
+    rules::{PoolRules, RulesState},
     shares::Shares,
-    tally::Tally,
-    timing::{IfTimed, TimedOptions, Timing},
+    timing::{ClockedOptions, ClockedState, IfTimed},
 };
 use crate::{
     bounds,
@@ -34,9 +34,9 @@ pub struct PoolBuilder<C: PoolClock = NoClock> {
     pub(super) limit: usize,
     max_queued: usize,
     shares: Shares,
-    pub(super) timed: TimedOptions,
+    pub(super) timed: ClockedOptions,
     clock: ManuallyDrop<C>,
-    timing: ManuallyDrop<IfTimed<C, Timing>>,
+    timing: ManuallyDrop<IfTimed<C, ClockedState>>,
 }
 
 impl PoolBuilder {
@@ -47,7 +47,7 @@ impl PoolBuilder {
             limit,
             max_queued: usize::MAX,
             shares: Shares::STRICT,
-            timed: TimedOptions::NONE,
+            timed: ClockedOptions::NONE,
             clock: ManuallyDrop::new(NoClock),
             timing: ManuallyDrop::new(Maybe::absent()),
         }
@@ -63,7 +63,7 @@ impl PoolBuilder {
                 shares: self.shares,
                 timed: self.timed,
                 clock: ManuallyDrop::new(clock),
-                timing: ManuallyDrop::new(Maybe::present(Timing::new(self.timed))),
+                timing: ManuallyDrop::new(Maybe::present(ClockedState::new(self.timed))),
             }
         }
     }
@@ -91,7 +91,7 @@ impl<C: Timer> PoolBuilder<C> {
         /// Made here and not in `build`, which cannot branch on the clock's type in a `const fn`.
         /// The old value has allocated nothing, so to forget it leaks nothing.
         pub(super) const fn retimed(mut self) -> Self {
-            self.timing = ManuallyDrop::new(Maybe::present(Timing::new(self.timed)));
+            self.timing = ManuallyDrop::new(Maybe::present(ClockedState::new(self.timed)));
             self
         }
     }
@@ -141,8 +141,8 @@ impl<C: PoolClock> PoolBuilder<C> {
         pub const fn build(self) -> Pool<C> {
             let rules = PoolRules::new(self.limit, self.max_queued);
             Pool {
-                queue: Queue::with_rules(self.limit, rules, Ledger::new(self.shares)),
-                tally: Tally::new(),
+                queue: Queue::with_rules(self.limit, rules, RulesState::new(self.shares)),
+                counters: Counters::new(),
                 drains: Drains::new(),
                 clock: ManuallyDrop::into_inner(self.clock),
                 timing: ManuallyDrop::into_inner(self.timing),

@@ -1,6 +1,6 @@
 //! Waiting for a pool to be idle.
 //!
-//! A drain announces itself and then reads the tally; a job ends in the tally and then looks for
+//! A drain announces itself and then reads the counters; a job ends in the counters and then looks for
 //! drains. That is a store-load handshake, so both sides are SeqCst and at least one sees the other.
 //! The event, which locks and allocates, is touched only while somebody waits.
 
@@ -12,7 +12,7 @@ use core::{
 
 use event_listener::{Event, EventListener};
 
-use super::{Pool, PoolClock, PoolHandle, tally::Tally};
+use super::{Pool, PoolClock, PoolHandle, counters::Counters};
 use crate::sync::{self, AtomicUsize, Ordering, const_fn};
 
 pub(super) struct Drains {
@@ -28,16 +28,16 @@ impl Drains {
     }
 
     #[inline]
-    pub(super) fn job_ended(&self, tally: &Tally) {
+    pub(super) fn job_ended(&self, counters: &Counters) {
         sync::between_seq_cst_accesses();
         if self.waiting.load(Ordering::SeqCst) != 0 {
-            self.wake_if_idle(tally);
+            self.wake_if_idle(counters);
         }
     }
 
     #[cold]
-    fn wake_if_idle(&self, tally: &Tally) {
-        if tally.is_idle() {
+    fn wake_if_idle(&self, counters: &Counters) {
+        if counters.is_idle() {
             self.idle.notify(usize::MAX);
         }
     }
@@ -100,8 +100,10 @@ impl<P: PoolHandle> Future for Drain<P> {
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
         let this = self.get_mut();
-        let Pool { tally, drains, .. } = this.pool.pool();
-        while !tally.is_idle() {
+        let Pool {
+            counters, drains, ..
+        } = this.pool.pool();
+        while !counters.is_idle() {
             if let Some(listener) = &mut this.listener {
                 ready!(Pin::new(listener).poll(cx));
                 this.listener = None;

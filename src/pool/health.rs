@@ -11,7 +11,7 @@ use crate::{
 };
 
 pub(super) struct Health {
-    latency: Option<Lender>,
+    latency: Option<HistogramStorage>,
     /// Made at the first use, so that the builder stays `const`.
     #[cfg(feature = "std")]
     own_histograms: std::sync::OnceLock<std::boxed::Box<LatencyHistograms>>,
@@ -21,7 +21,7 @@ pub(super) struct Health {
 
 /// Who provides the room for latency figures.
 #[derive(Clone, Copy)]
-pub(super) enum Lender {
+pub(super) enum HistogramStorage {
     Caller(&'static LatencyHistograms),
     #[cfg(feature = "std")]
     Heap,
@@ -29,7 +29,7 @@ pub(super) enum Lender {
 
 impl Health {
     const_fn! {
-        pub(super) const fn new(latency: Option<Lender>, adaptive: Option<Adaptive>) -> Self {
+        pub(super) const fn new(latency: Option<HistogramStorage>, adaptive: Option<Adaptive>) -> Self {
             Self {
                 latency,
                 #[cfg(feature = "std")]
@@ -42,15 +42,15 @@ impl Health {
 
     /// Whether jobs should read the clock and call the hooks below.
     #[inline]
-    pub(super) fn is_watching(&self) -> bool {
+    pub(super) fn measures_time(&self) -> bool {
         self.latency.is_some() || self.adaptive.is_some()
     }
 
     fn histograms(&self) -> Option<&LatencyHistograms> {
         Some(match self.latency? {
-            Lender::Caller(lent) => lent,
+            HistogramStorage::Caller(lent) => lent,
             #[cfg(feature = "std")]
-            Lender::Heap => self.own_histograms.get_or_init(Default::default),
+            HistogramStorage::Heap => self.own_histograms.get_or_init(Default::default),
         })
     }
 
@@ -124,7 +124,7 @@ impl<C: PoolClock> PoolBuilder<C> {
         where
             C: Timer,
         {
-            self.timed.latency = Some(Lender::Heap);
+            self.timed.latency = Some(HistogramStorage::Heap);
             self.retimed()
         }
     }
@@ -135,7 +135,7 @@ impl<C: PoolClock> PoolBuilder<C> {
         where
             C: Timer,
         {
-            self.timed.latency = Some(Lender::Caller(histograms));
+            self.timed.latency = Some(HistogramStorage::Caller(histograms));
             self.retimed()
         }
     }

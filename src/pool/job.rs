@@ -6,7 +6,7 @@ use super::{NoSignal, PoolClock, PoolHandle, Unwatched, Watchable, Watched, timi
 use crate::{clock::Timer, policy::Outcome, queue::Priority};
 
 /// The options that are plain values.
-pub(crate) struct Terms<C: PoolClock> {
+pub(crate) struct JobOptions<C: PoolClock> {
     /// Never 0.
     pub(crate) weight: u32,
     pub(super) priority: Priority,
@@ -19,7 +19,7 @@ struct Timeouts {
     run: Duration,
 }
 
-impl<C: PoolClock> Terms<C> {
+impl<C: PoolClock> JobOptions<C> {
     #[inline]
     pub(crate) fn set_weight(&mut self, weight: u32) {
         self.weight = weight.max(1);
@@ -36,7 +36,7 @@ impl<C: PoolClock> Terms<C> {
     }
 }
 
-impl<C: PoolClock> Clone for Terms<C> {
+impl<C: PoolClock> Clone for JobOptions<C> {
     fn clone(&self) -> Self {
         let timeouts = self.timeouts.clone();
         Self { timeouts, ..*self }
@@ -61,7 +61,7 @@ impl<C: PoolClock> Clone for Terms<C> {
 #[must_use = "these are only options; follow them with `spawn_limited`, `reserve`, `map` or `retry`"]
 pub struct Job<P: PoolHandle, X = NoSignal, W = Unwatched> {
     pub(crate) handle: P,
-    pub(crate) terms: Terms<P::Clock>,
+    pub(crate) options: JobOptions<P::Clock>,
     pub(crate) signal: X,
     pub(crate) watch: W,
 }
@@ -75,7 +75,7 @@ impl<P: PoolHandle> Job<P> {
         };
         Self {
             handle,
-            terms: Terms {
+            options: JobOptions {
                 weight: 1,
                 priority: Priority::Normal,
                 timeouts: IfTimed::<P::Clock, _>::new(never),
@@ -116,7 +116,7 @@ impl<P: PoolHandle, W> Job<P, NoSignal, W> {
     pub fn cancel_on<X: IntoFuture>(self, signal: X) -> Job<P, X::IntoFuture, W> {
         Job {
             handle: self.handle,
-            terms: self.terms,
+            options: self.options,
             signal: signal.into_future(),
             watch: self.watch,
         }
@@ -131,14 +131,14 @@ impl<P: PoolHandle, X, W> Job<P, X, W> {
     /// [`TooHeavy`](super::PoolError::TooHeavy).
     #[inline]
     pub fn weight(mut self, weight: u32) -> Self {
-        self.terms.set_weight(weight);
+        self.options.set_weight(weight);
         self
     }
 
     /// How urgent the job is. It decides the order of slots, and not of a rate's tokens.
     #[inline]
     pub fn priority(mut self, priority: Priority) -> Self {
-        self.terms.priority = priority;
+        self.options.priority = priority;
         self
     }
 
@@ -149,7 +149,7 @@ impl<P: PoolHandle, X, W> Job<P, X, W> {
     where
         P::Clock: Timer,
     {
-        if let Some(timeouts) = self.terms.timeouts.get_mut() {
+        if let Some(timeouts) = self.options.timeouts.get_mut() {
             timeouts.queue = timeout;
         }
         self
@@ -173,7 +173,7 @@ impl<P: PoolHandle, X, W> Job<P, X, W> {
         P::Clock: Timer,
         W: Watchable,
     {
-        if let Some(timeouts) = self.terms.timeouts.get_mut() {
+        if let Some(timeouts) = self.options.timeouts.get_mut() {
             timeouts.run = timeout;
         }
         self.map_watch(W::watched)
@@ -203,7 +203,7 @@ impl<P: PoolHandle, X, W> Job<P, X, W> {
     fn map_watch<V>(self, change: impl FnOnce(W) -> V) -> Job<P, X, V> {
         Job {
             handle: self.handle,
-            terms: self.terms,
+            options: self.options,
             signal: self.signal,
             watch: change(self.watch),
         }
@@ -213,8 +213,8 @@ impl<P: PoolHandle, X, W> Job<P, X, W> {
 impl<P: PoolHandle, X, W> fmt::Debug for Job<P, X, W> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Job")
-            .field("weight", &self.terms.weight)
-            .field("priority", &self.terms.priority)
+            .field("weight", &self.options.weight)
+            .field("priority", &self.options.priority)
             .finish_non_exhaustive()
     }
 }

@@ -9,7 +9,7 @@ use pin_project_lite::pin_project;
 
 use super::{
     Job, NoSignal, PoolError, PoolHandle, Unwatched, Watch,
-    errand::{Errand, Once},
+    lifecycle::{JobFuture, Once},
 };
 
 impl<P: PoolHandle, X: Future, W> Job<P, X, W> {
@@ -20,8 +20,8 @@ impl<P: PoolHandle, X: Future, W> Job<P, X, W> {
         F: Future,
         W: Watch<F::Output>,
     {
-        let errand = Errand::accept(self, Some(future));
-        Limited { errand }
+        let job = JobFuture::accept(self, Some(future));
+        Limited { job }
     }
 }
 
@@ -34,7 +34,7 @@ pin_project! {
     #[must_use = "`spawn_limited` starts nothing by itself: `.await` this, or pass it to your runtime's `spawn`"]
     pub struct Limited<P: PoolHandle, F, X = NoSignal, W = Unwatched> {
         #[pin]
-        pub(super) errand: Errand<P, F, X, W>,
+        pub(super) job: JobFuture<P, F, X, W>,
     }
 }
 
@@ -43,18 +43,18 @@ impl<P: PoolHandle, F: Future, X: Future, W: Watch<F::Output>> Future for Limite
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        self.project().errand.poll(&mut Once, cx)
+        self.project().job.poll(&mut Once, cx)
     }
 }
 
 impl<P: PoolHandle, F: Future, X: Future, W: Watch<F::Output>> FusedFuture for Limited<P, F, X, W> {
     fn is_terminated(&self) -> bool {
-        self.errand.has_ended()
+        self.job.has_ended()
     }
 }
 
 impl<P: PoolHandle, F, X, W> fmt::Debug for Limited<P, F, X, W> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.errand.describe("Limited", f)
+        self.job.describe("Limited", f)
     }
 }

@@ -1,20 +1,22 @@
 //! [`Pool`]: jobs, their options and their counts, directly on the queue.
 //!
-//! A job is accepted into a `Tenancy`, gets its slot from an `Admission`, and runs as an `Attempt`.
-//! An `Errand` strings those together for one job, and a map does so for many.
+//! A job is accepted into a `JobGuard`, gets its slot from an `Admission`, and runs as an `Attempt`.
+//! A `JobFuture` strings those together for one job, and a map does so for many.
 
 mod admission;
 mod attempt;
 mod builder;
+mod counters;
 #[cfg_attr(not(feature = "alloc"), path = "no_drain.rs")]
 mod drain;
-mod errand;
 mod error;
 #[cfg_attr(not(feature = "tracing"), path = "no_events.rs")]
 mod events;
+mod guard;
 mod handle;
 mod health;
 mod job;
+mod lifecycle;
 mod limited;
 mod reserve;
 mod retrying;
@@ -25,8 +27,6 @@ mod shares;
 mod slot;
 mod stats;
 mod steering;
-mod tally;
-mod tenancy;
 mod timing;
 mod watch;
 
@@ -35,12 +35,14 @@ use core::{fmt, time::Duration};
 pub(crate) use admission::{Admission, Applicant};
 pub(crate) use attempt::Attempt;
 pub use builder::PoolBuilder;
+pub(crate) use counters::EndReason;
 #[cfg(feature = "alloc")]
 pub use drain::Drain;
 pub use error::PoolError;
+pub(crate) use guard::JobGuard;
 pub use handle::PoolHandle;
 pub use job::Job;
-pub(crate) use job::Terms;
+pub(crate) use job::JobOptions;
 pub use limited::Limited;
 pub use reserve::Reserve;
 pub use retrying::Retrying;
@@ -48,8 +50,6 @@ pub use retrying::Retrying;
 pub use shared::SharedPool;
 pub use slot::{Run, Slot};
 pub use stats::Stats;
-pub(crate) use tally::Fate;
-pub(crate) use tenancy::Tenancy;
 pub use timing::{NoClock, PoolClock};
 pub use watch::{AnyOutput, NoSignal, Unwatched, Watch, Watchable, Watched};
 
@@ -61,10 +61,10 @@ use crate::{
     rate::Throttle,
     sync::const_fn,
 };
+use counters::Counters;
 use drain::Drains;
 use rules::PoolRules;
-use tally::Tally;
-use timing::{AsTimer, IfTimed, Timing};
+use timing::{AsTimer, ClockedState, IfTimed};
 
 /// Limits how many jobs run at once, and with a clock, how often they start.
 ///
@@ -86,10 +86,10 @@ use timing::{AsTimer, IfTimed, Timing};
 /// that is doing so. Use two pools, or give the inner job a [`queue_timeout`](Job::queue_timeout).
 pub struct Pool<C: PoolClock = NoClock> {
     queue: Queue<PoolRules>,
-    tally: Tally,
+    counters: Counters,
     drains: Drains,
     clock: C,
-    timing: IfTimed<C, Timing>,
+    timing: IfTimed<C, ClockedState>,
 }
 
 impl Pool {
@@ -234,10 +234,10 @@ impl<C: PoolClock> Pool<C> {
     }
 
     #[inline]
-    fn is_watching(&self) -> bool {
+    fn measures_time(&self) -> bool {
         self.timing
             .get()
-            .is_some_and(|timing| timing.health.is_watching())
+            .is_some_and(|timing| timing.health.measures_time())
     }
 
     fn check_weight(&self, weight: u32) -> Result<(), PoolError> {

@@ -1,6 +1,6 @@
 //! Stands in for `drain.rs` where there is no allocator, and so nobody can be waiting.
 
-use super::tally::Tally;
+use super::counters::Counters;
 
 pub(super) struct Drains;
 
@@ -10,5 +10,5 @@ impl Drains {
     }
 
     #[inline]
-    pub(super) fn job_ended(&self, _: &Tally) {}
+    pub(super) fn job_ended(&self, _: &Counters) {}
 }

@@ -12,9 +12,9 @@ use pin_project_lite::pin_project;
 use super::{
     Job, NoSignal, PoolError, PoolHandle, Slot, Unwatched,
     admission::{Admission, Applicant},
+    counters::EndReason,
+    guard::JobGuard,
     slot::Booking,
-    tally::Fate,
-    tenancy::Tenancy,
 };
 
 impl<P: PoolHandle, X: Future, W> Job<P, X, W> {
@@ -31,10 +31,10 @@ impl<P: PoolHandle, X: Future, W> Job<P, X, W> {
 
     #[inline]
     fn book(self) -> (Result<Booking<P, W>, PoolError>, X) {
-        let mut tenancy = Tenancy::new(self.handle);
-        let booking = tenancy.accept().map(|()| Booking {
-            tenancy,
-            terms: self.terms,
+        let mut guard = JobGuard::new(self.handle);
+        let booking = guard.accept().map(|()| Booking {
+            guard,
+            options: self.options,
             watch: self.watch,
         });
         (booking, self.signal)
@@ -47,13 +47,13 @@ impl<P: PoolHandle, W> Job<P, NoSignal, W> {
     #[inline]
     pub fn try_reserve(self) -> Result<Slot<P, W>, PoolError> {
         let mut booking = self.book().0?;
-        let Booking { tenancy, terms, .. } = &mut booking;
-        if pin!(Admission::new()).try_enter(tenancy, terms.weight) {
+        let Booking { guard, options, .. } = &mut booking;
+        if pin!(Admission::new()).try_enter(guard, options.weight) {
             return Ok(Slot::new(booking));
         }
-        let too_heavy = tenancy.handle.pool().check_weight(terms.weight).err();
+        let too_heavy = guard.handle.pool().check_weight(options.weight).err();
         let error = too_heavy.unwrap_or(PoolError::QueueFull);
-        tenancy.end(Fate::Refused(error));
+        guard.end(EndReason::Refused(error));
         Err(error)
     }
 }
@@ -76,7 +76,7 @@ impl<P: PoolHandle, X: Future, W> Future for Reserve<P, X, W> {
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
         let mut entry = Ok(());
-        if let Some(Ok(Booking { tenancy, terms, .. })) = this.booking {
+        if let Some(Ok(Booking { guard, options, .. })) = this.booking {
             entry = if this.signal.poll(cx).is_ready() {
                 this.admission.step_aside();
                 Err(PoolError::Cancelled)
@@ -84,11 +84,11 @@ impl<P: PoolHandle, X: Future, W> Future for Reserve<P, X, W> {
                 ready!(
                     this.admission
                         .as_mut()
-                        .poll(tenancy, terms, Applicant::Job, cx)
+                        .poll(guard, options, Applicant::Job, cx)
                 )
             };
             if entry.is_err() {
-                tenancy.end(Fate::of(&entry));
+                guard.end(EndReason::of(&entry));
             }
         }
         let booking = this

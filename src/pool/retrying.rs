@@ -9,9 +9,8 @@ use futures_core::FusedFuture;
 use pin_project_lite::pin_project;
 
 use super::{
-    Job, NoSignal, Pool, PoolClock, PoolError, PoolHandle, Unwatched, Watch,
-    errand::{Errand, Next, Plan},
-    events,
+    Job, NoSignal, Pool, PoolClock, PoolError, PoolHandle, Unwatched, Watch, events,
+    lifecycle::{JobFuture, Next, Plan},
 };
 use crate::{
     clock::Timer,
@@ -31,7 +30,7 @@ impl<P: PoolHandle, X: Future, W> Job<P, X, W> {
         let handle = self.handle.clone();
         let salt = handle.pool().retry_salt();
         Retrying {
-            errand: Errand::accept(self, None),
+            job: JobFuture::accept(self, None),
             plan: Attempts {
                 handle,
                 make,
@@ -102,7 +101,7 @@ pin_project! {
     #[must_use = "`retry` starts nothing by itself: `.await` this, or pass it to your runtime's `spawn`"]
     pub struct Retrying<P: PoolHandle, M, F, V = AnyError, X = NoSignal, W = Unwatched> {
         #[pin]
-        errand: Errand<P, F, X, W>,
+        job: JobFuture<P, F, X, W>,
         plan: Attempts<P, M, V>,
     }
 }
@@ -127,7 +126,7 @@ where
             ..
         } = &mut *this.plan;
         history.get_or_insert_with(|| History::new(handle.pool().now(), *salt));
-        this.errand.poll(this.plan, cx)
+        this.job.poll(this.plan, cx)
     }
 }
 
@@ -136,12 +135,12 @@ where
     Self: Future,
 {
     fn is_terminated(&self) -> bool {
-        self.errand.has_ended()
+        self.job.has_ended()
     }
 }
 
 impl<P: PoolHandle, M, F, V, X, W> fmt::Debug for Retrying<P, M, F, V, X, W> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.errand.describe("Retrying", f)
+        self.job.describe("Retrying", f)
     }
 }

@@ -23,7 +23,7 @@ pub(crate) struct PoolRules {
 
 /// Whether a waiter is still in the running, or why not.
 #[derive(Clone, Copy)]
-pub(crate) enum Standing {
+pub(crate) enum WaiterStatus {
     /// An accepted job outlasts `close`. A map that waits to start its next input does not.
     Queued {
         epoch: u32,
@@ -36,7 +36,7 @@ pub(crate) enum Standing {
     },
 }
 
-impl Standing {
+impl WaiterStatus {
     pub(super) fn into_error(self, weight: u32) -> PoolError {
         match self {
             Self::Cleared => PoolError::Cleared,
@@ -49,7 +49,7 @@ impl Standing {
     }
 }
 
-pub(crate) struct Ledger {
+pub(crate) struct RulesState {
     shares: Shares,
     // As read at the start of the round. The limit saturates, since weights are no wider.
     limit: u32,
@@ -59,7 +59,7 @@ pub(crate) struct Ledger {
     heaviest: u32,
 }
 
-impl Ledger {
+impl RulesState {
     pub(super) const fn new(shares: Shares) -> Self {
         Self {
             shares,
@@ -143,53 +143,53 @@ impl PoolRules {
 }
 
 impl Rules for PoolRules {
-    type Mark = Standing;
-    type Ledger = Ledger;
+    type Mark = WaiterStatus;
+    type State = RulesState;
 
     #[inline]
-    fn refresh(&self, ledger: &mut Ledger) -> bool {
-        let before = (ledger.epoch, ledger.closed);
-        ledger.limit = u32::try_from(self.limit()).unwrap_or(u32::MAX);
-        ledger.epoch = self.epoch();
-        ledger.closed = self.closed.load(Relaxed);
-        let stale = before != (ledger.epoch, ledger.closed) || ledger.heaviest > ledger.limit;
+    fn refresh(&self, state: &mut RulesState) -> bool {
+        let before = (state.epoch, state.closed);
+        state.limit = u32::try_from(self.limit()).unwrap_or(u32::MAX);
+        state.epoch = self.epoch();
+        state.closed = self.closed.load(Relaxed);
+        let stale = before != (state.epoch, state.closed) || state.heaviest > state.limit;
         if stale {
-            ledger.heaviest = 0;
+            state.heaviest = 0;
         }
         stale
     }
 
     #[inline]
-    fn judge(ledger: &mut Ledger, weight: u32, standing: Standing) -> Standing {
-        let Standing::Queued { epoch, accepted } = standing else {
-            return standing;
+    fn judge(state: &mut RulesState, weight: u32, status: WaiterStatus) -> WaiterStatus {
+        let WaiterStatus::Queued { epoch, accepted } = status else {
+            return status;
         };
-        if epoch != ledger.epoch {
-            Standing::Cleared
-        } else if ledger.closed && !accepted {
-            Standing::Closed
-        } else if weight > ledger.limit {
-            let limit = ledger.limit;
-            Standing::TooHeavy { limit }
+        if epoch != state.epoch {
+            WaiterStatus::Cleared
+        } else if state.closed && !accepted {
+            WaiterStatus::Closed
+        } else if weight > state.limit {
+            let limit = state.limit;
+            WaiterStatus::TooHeavy { limit }
         } else {
-            ledger.heaviest = ledger.heaviest.max(weight);
-            standing
+            state.heaviest = state.heaviest.max(weight);
+            status
         }
     }
 
     #[inline]
-    fn is_refusal(standing: Standing) -> bool {
-        !matches!(standing, Standing::Queued { .. })
+    fn is_refusal(status: WaiterStatus) -> bool {
+        !matches!(status, WaiterStatus::Queued { .. })
     }
 
     #[inline]
-    fn choose(ledger: &Ledger, has_waiter: impl Fn(Priority) -> bool) -> Option<Priority> {
-        ledger.shares.next(has_waiter)
+    fn choose(state: &RulesState, has_waiter: impl Fn(Priority) -> bool) -> Option<Priority> {
+        state.shares.next(has_waiter)
     }
 
     #[inline]
-    fn granting(&self, ledger: &mut Ledger, priority: Priority, weight: u32) {
-        ledger.shares.charge(priority, weight);
+    fn granting(&self, state: &mut RulesState, priority: Priority, weight: u32) {
+        state.shares.charge(priority, weight);
         self.occupy(weight);
     }
 

@@ -10,14 +10,14 @@ use futures_core::FusedFuture;
 use pin_project_lite::pin_project;
 
 use super::{
-    Limited, NoSignal, PoolHandle, Unwatched, Watch, Watched, errand::Errand, job::Terms,
-    tally::Fate, tenancy::Tenancy,
+    Limited, NoSignal, PoolHandle, Unwatched, Watch, Watched, counters::EndReason, guard::JobGuard,
+    job::JobOptions, lifecycle::JobFuture,
 };
 
 /// An accepted job that has no future yet.
 pub(super) struct Booking<P: PoolHandle, W> {
-    pub(super) tenancy: Tenancy<P>,
-    pub(super) terms: Terms<P::Clock>,
+    pub(super) guard: JobGuard<P>,
+    pub(super) options: JobOptions<P::Clock>,
     pub(super) watch: W,
 }
 
@@ -39,14 +39,14 @@ impl<P: PoolHandle, W> Slot<P, W> {
     #[inline]
     fn into_job<F>(mut self, future: F) -> Limited<P, F, NoSignal, W> {
         let booking = self.0.take().expect("a slot has its booking until now");
-        let errand = Errand::entered(
-            booking.tenancy,
-            booking.terms,
+        let job = JobFuture::entered(
+            booking.guard,
+            booking.options,
             future,
             NoSignal,
             booking.watch,
         );
-        Limited { errand }
+        Limited { job }
     }
 }
 
@@ -76,14 +76,14 @@ impl<P: PoolHandle, W> Drop for Slot<P, W> {
     #[inline]
     fn drop(&mut self) {
         if let Some(booking) = &mut self.0 {
-            booking.tenancy.end(Fate::Completed);
+            booking.guard.end(EndReason::Completed);
         }
     }
 }
 
 impl<P: PoolHandle, W> fmt::Debug for Slot<P, W> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let weight = self.0.as_ref().map_or(0, |booking| booking.terms.weight);
+        let weight = self.0.as_ref().map_or(0, |booking| booking.options.weight);
         f.debug_struct("Slot").field("weight", &weight).finish()
     }
 }
@@ -117,6 +117,6 @@ impl<P: PoolHandle, F: Future> FusedFuture for Run<P, F> {
 
 impl<P: PoolHandle, F> fmt::Debug for Run<P, F> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.job.errand.describe("Run", f)
+        self.job.job.describe("Run", f)
     }
 }

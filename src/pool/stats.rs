@@ -61,10 +61,10 @@ impl<C: PoolClock> Pool<C> {
     pub fn stats(&self) -> Stats {
         let limit = self.limit();
         let (in_use, running) = self.load(limit);
-        let succeeded = self.tally.recorded(Outcome::Success);
-        let failed = self.tally.recorded(Outcome::Failure);
-        let overloaded = self.tally.recorded(Outcome::Overload);
-        let [completed, refused, cancelled] = self.tally.ended();
+        let succeeded = self.counters.recorded(Outcome::Success);
+        let failed = self.counters.recorded(Outcome::Failure);
+        let overloaded = self.counters.recorded(Outcome::Overload);
+        let [completed, refused, cancelled] = self.counters.ended();
         let errors = failed + overloaded;
         Stats {
             limit,

@@ -32,7 +32,7 @@ impl<C: PoolClock> Pool<C> {
         while !self.replace_limit(self.limit(), limit, "set_limit") {}
     }
 
-    /// Slots are removed before the limit falls and added after it rises. So however setters
+    /// Entries are removed before the limit falls and added after it rises. So however setters
     /// interleave, there are never more slots than the limit that is stored.
     pub(super) fn replace_limit(&self, old: usize, new: usize, by: &'static str) -> bool {
         if old == new {
@@ -102,7 +102,7 @@ impl<C: PoolClock> Pool<C> {
     /// assert_eq!(smol::block_on(pool.spawn_limited(async { 2 })), Err(PoolError::Closed));
     /// ```
     pub fn close(&self) {
-        self.tally.close();
+        self.counters.close();
         self.queue.rules().close();
         self.queue.submit();
     }
@@ -110,6 +110,6 @@ impl<C: PoolClock> Pool<C> {
     /// Whether the pool is [closed](Self::close).
     #[inline]
     pub fn is_closed(&self) -> bool {
-        self.tally.is_closed()
+        self.counters.is_closed()
     }
 }

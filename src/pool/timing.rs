@@ -2,7 +2,7 @@
 
 use core::time::Duration;
 
-use super::health::{Health, Lender};
+use super::health::{Health, HistogramStorage};
 use crate::{
     clock::{Clock, Timer},
     policy::Adaptive,
@@ -28,7 +28,7 @@ pub struct NoClock;
 ///     smol::spawn(pool.spawn_limited(async { /* ... */ })).detach();
 /// }
 /// ```
-pub trait PoolClock: Timekeeping {
+pub trait PoolClock: SealedClock {
     /// What a waiting job holds, and so must be `Send` for the job to be.
     type Sleep: Future<Output = ()>;
 
@@ -37,7 +37,7 @@ pub trait PoolClock: Timekeeping {
 }
 
 /// It cannot be named outside the crate, which seals [`PoolClock`].
-pub trait Timekeeping {
+pub trait SealedClock {
     #[doc(hidden)]
     type Presence: Presence;
 
@@ -46,9 +46,9 @@ pub trait Timekeeping {
 }
 
 /// Takes no space in a pool without a clock, or in its jobs.
-pub(crate) type IfTimed<C, T> = Maybe<<C as Timekeeping>::Presence, T>;
+pub(crate) type IfTimed<C, T> = Maybe<<C as SealedClock>::Presence, T>;
 
-impl<T: Timer> Timekeeping for T {
+impl<T: Timer> SealedClock for T {
     type Presence = Present;
 
     #[inline]
@@ -66,7 +66,7 @@ impl<T: Timer> PoolClock for T {
 }
 
 // Whatever would call these methods sits in an `IfTimed`, and is compiled away.
-impl Timekeeping for NoClock {
+impl SealedClock for NoClock {
     type Presence = Absent;
 
     fn time(&self) -> Duration {
@@ -101,13 +101,13 @@ impl<C: PoolClock> Timer for AsTimer<'_, C> {
 
 /// What only the builder of a pool with a clock can be told.
 #[derive(Clone, Copy)]
-pub(super) struct TimedOptions {
+pub(super) struct ClockedOptions {
     pub(super) rate: Option<Quota>,
-    pub(super) latency: Option<Lender>,
+    pub(super) latency: Option<HistogramStorage>,
     pub(super) adaptive: Option<Adaptive>,
 }
 
-impl TimedOptions {
+impl ClockedOptions {
     pub(super) const NONE: Self = Self {
         rate: None,
         latency: None,
@@ -116,17 +116,17 @@ impl TimedOptions {
 }
 
 /// What only a pool with a clock has.
-pub(super) struct Timing {
+pub(super) struct ClockedState {
     pub(super) rate: Option<Throttle>,
     pub(super) health: Health,
     /// How many jobs have been given a salt for their jitter. Relaxed: any order will do.
     salts: AtomicUsize,
 }
 
-impl Timing {
+impl ClockedState {
     const_fn! {
         #[cfg_attr(loom, expect(clippy::manual_map, reason = "elsewhere this is a `const fn`"))]
-        pub(super) const fn new(options: TimedOptions) -> Self {
+        pub(super) const fn new(options: ClockedOptions) -> Self {
             Self {
                 rate: match options.rate {
                     Some(quota) => Some(Throttle::new(quota)),

@@ -14,7 +14,7 @@
 use core::ptr::{self, NonNull};
 
 use super::node::{Link, Loose, Node};
-use crate::sync::{self, AtomicPtr, Ordering, Patience, const_fn};
+use crate::sync::{self, AtomicPtr, Ordering, SpinWait, const_fn};
 
 /// Nodes are aligned to at least four, so the two low bits of the word tell its cases apart.
 const TAG: usize = 3;
@@ -43,7 +43,7 @@ impl<M> Inbox<M> {
         let is_parked = |word: &*mut Node<M>| word.addr() & TAG == PARKED;
         let guess = sync::hint(|| self.0.load(Ordering::Relaxed)).filter(is_parked);
         let mut expected = guess.unwrap_or(Self::FREE);
-        // Acquire: sees the books as the last owner left them, and the parked node.
+        // Acquire: sees the lists as the last owner left them, and the parked node.
         while let Err(seen) =
             self.0
                 .compare_exchange(expected, Self::OWNED, Ordering::Acquire, Ordering::Relaxed)
@@ -104,7 +104,7 @@ impl<M> Inbox<M> {
     /// The caller is the owner.
     #[inline]
     pub(super) unsafe fn give_up(&self) -> Result<(), Arrivals<M>> {
-        // Release: publishes the books to the next owner.
+        // Release: publishes the lists to the next owner.
         let given_up = self.0.compare_exchange(
             Self::OWNED,
             Self::FREE,
@@ -112,7 +112,7 @@ impl<M> Inbox<M> {
             Ordering::Relaxed,
         );
         if given_up.is_ok() {
-            Patience::relieve();
+            SpinWait::relieve();
             return Ok(());
         }
         // Acquire: pairs with every submission since the last look.

@@ -5,7 +5,7 @@
 //! | [`Balance`] | free permits minus the demand of waiters | anyone |
 //! | [`Gate`] | reasons to keep newcomers off the fast path | anyone |
 //! | [`Inbox`] | whether the lists are owned, and work left for the owner | anyone |
-//! | [`Books`] | one list of waiters for each priority, and `posted`, their demand | the owner |
+//! | [`Lists`] | one list of waiters for each priority, and `posted`, their demand | the owner |
 //!
 //! To acquire is to subtract from the balance, and to release is to add. If the balance did not
 //! cover the subtraction, it stands as *posted* demand and the caller queues a node. The invariant:
@@ -23,10 +23,10 @@
 #![allow(unsafe_code)]
 
 mod balance;
-mod books;
 mod gate;
 mod inbox;
 mod list;
+mod lists;
 mod node;
 mod pass;
 mod priority;
@@ -43,9 +43,9 @@ pub(crate) use waiter::{Host, Request, Waiter};
 
 use crate::sync::{AtomicUsize, Ordering, UnsafeCell, const_fn};
 use balance::Balance;
-use books::Books;
 use gate::Gate;
 use inbox::Inbox;
+use lists::Lists;
 use node::Loose;
 use pass::Pass;
 
@@ -53,18 +53,18 @@ pub(crate) struct Queue<R: Rules = Fifo> {
     balance: Balance,
     gate: Gate,
     inbox: Inbox<R::Mark>,
-    books: UnsafeCell<Books<R>>,
-    /// A copy of the books' `posted` as the last owner left it, for everyone else.
+    lists: UnsafeCell<Lists<R>>,
+    /// A copy of the lists' `posted` as the last owner left it, for everyone else.
     posted: AtomicUsize,
     rules: R,
 }
 
 // SAFETY: the lists point to nodes, which are `Sync`, and nothing in them is tied to a thread.
 unsafe impl<R: Rules + Send> Send for Queue<R> {}
-// SAFETY: only the owner of the lists reaches `books`, and the inbox allows one at a time.
+// SAFETY: only the owner of the lists reaches `lists`, and the inbox allows one at a time.
 unsafe impl<R: Rules + Sync> Sync for Queue<R> {}
 
-// No foreign code runs while the books are open, so no panic can leave them half changed.
+// No foreign code runs while the lists are open, so no panic can leave them half changed.
 impl<R: Rules> UnwindSafe for Queue<R> {}
 impl<R: Rules> RefUnwindSafe for Queue<R> {}
 
@@ -79,12 +79,12 @@ impl Queue {
 impl<R: Rules> Queue<R> {
     const_fn! {
         /// `permits` is at most `MAX_PERMITS`, as is every count that is passed to a queue.
-        pub(crate) const fn with_rules(permits: usize, rules: R, ledger: R::Ledger) -> Self {
+        pub(crate) const fn with_rules(permits: usize, rules: R, state: R::State) -> Self {
             Self {
                 balance: Balance::new(permits),
                 gate: Gate::new(),
                 inbox: Inbox::new(),
-                books: UnsafeCell::new(Books::new(ledger)),
+                lists: UnsafeCell::new(Lists::new(state)),
                 posted: AtomicUsize::new(0),
                 rules,
             }

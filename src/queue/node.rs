@@ -30,7 +30,7 @@ pub(super) struct Node<M> {
     pub(super) priority: Priority,
     /// Moved out, by a read that leaves the bits in place, when the node stops being queued.
     waker: UnsafeCell<ManuallyDrop<Waker>>,
-    verdict: AtomicU8,
+    decision: AtomicU8,
     /// Other threads use the node while its future is borrowed mutably. `!Unpin` is what stops
     /// the compiler from taking that borrow to be unique.
     _aliased: PhantomPinned,
@@ -52,7 +52,7 @@ pub(super) enum Demand {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Verdict {
+pub(super) enum Decision {
     Granted = 1,
     Refused = 2,
 }
@@ -68,19 +68,19 @@ impl<M> Node<M> {
             need: request.need,
             priority: request.priority,
             waker: UnsafeCell::new(ManuallyDrop::new(waker)),
-            verdict: AtomicU8::new(0),
+            decision: AtomicU8::new(0),
             _aliased: PhantomPinned,
         }
     }
 
     /// Once this is `Some`, the node belongs to its waiter alone again.
     #[inline]
-    pub(super) fn verdict(&self) -> Option<Verdict> {
+    pub(super) fn decision(&self) -> Option<Decision> {
         // Acquire: pairs with `settle`, after the owner's last use of the node.
-        match self.verdict.load(Ordering::Acquire) {
+        match self.decision.load(Ordering::Acquire) {
             0 => None,
-            1 => Some(Verdict::Granted),
-            _ => Some(Verdict::Refused),
+            1 => Some(Decision::Granted),
+            _ => Some(Decision::Refused),
         }
     }
 
@@ -126,7 +126,7 @@ impl<M> Loose<M> {
         self.0
     }
 
-    /// Ends the node's time in the queue without a verdict, for a waiter that is cancelling.
+    /// Ends the node's time in the queue without a decision, for a waiter that is cancelling.
     #[inline]
     pub(super) fn into_waker(self) -> Waker {
         // SAFETY: a node stops being queued once, so the waker is moved out once. It is not being
@@ -136,14 +136,14 @@ impl<M> Loose<M> {
 
     /// Hands the node back to its waiter, who may free it at once.
     #[inline]
-    pub(super) fn settle(self, verdict: Verdict) -> Waker {
+    pub(super) fn settle(self, decision: Decision) -> Waker {
         let node = self.0.as_ptr();
         let waker = self.into_waker();
         // SAFETY: the node is alive until this store lands, and nothing but the atomic is
         // borrowed across it.
-        let word = unsafe { &(*node).verdict };
+        let word = unsafe { &(*node).decision };
         // Release: publishes the permits' past, and orders our use of the node before its end.
-        word.store(verdict as u8, Ordering::Release);
+        word.store(decision as u8, Ordering::Release);
         waker
     }
 }

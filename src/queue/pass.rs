@@ -7,8 +7,8 @@ use core::{mem, task::Waker};
 
 use super::{
     Queue, Rules,
-    books::{Books, Progress},
     inbox::Arrivals,
+    lists::{Lists, Progress},
     node::Loose,
     wakers::Wakers,
 };
@@ -47,13 +47,13 @@ impl<'q, R: Rules> Pass<'q, R> {
             drop(uninterrupted);
             return queue.submit_with(None);
         };
-        let waker = queue.books.with_mut(|books| {
+        let waker = queue.lists.with_mut(|lists| {
             // SAFETY: the inbox has just made this thread the one owner.
-            let books = unsafe { &mut *books };
+            let lists = unsafe { &mut *lists };
             if let Some(node) = parked {
-                books.enlist(node);
+                lists.enlist(node);
             }
-            books.grant_exactly_one(queue)
+            lists.grant_exactly_one(queue)
         });
         let Some(waker) = waker else {
             return Self::take_over(queue, None, Arrivals::NONE, uninterrupted);
@@ -110,7 +110,7 @@ impl<'q, R: Rules> Pass<'q, R> {
             _uninterrupted: uninterrupted,
         };
         if let Some(node) = parked {
-            owner.with_books(|books, _| books.enlist(node));
+            owner.with_lists(|lists, _| lists.enlist(node));
         }
         Some(owner)
     }
@@ -157,15 +157,15 @@ pub(super) struct Owner<'p, 'q, R: Rules> {
 
 impl<R: Rules> Owner<'_, '_, R> {
     #[inline]
-    pub(super) fn with_books<T>(
+    pub(super) fn with_lists<T>(
         &mut self,
-        work: impl FnOnce(&mut Books<R>, &mut Wakers) -> T,
+        work: impl FnOnce(&mut Lists<R>, &mut Wakers) -> T,
     ) -> T {
         let Pass { queue, wakers, .. } = self.pass;
         // SAFETY: this thread owns the lists, and its `Owner` is borrowed mutably.
         queue
-            .books
-            .with_mut(|books| work(unsafe { &mut *books }, wakers))
+            .lists
+            .with_mut(|lists| work(unsafe { &mut *lists }, wakers))
     }
 }
 
@@ -178,7 +178,7 @@ impl<R: Rules> Drop for Owner<'_, '_, R> {
         let mut arrivals = mem::replace(&mut self.arrivals, Arrivals::NONE);
         loop {
             self.pass.progress =
-                self.with_books(|books, wakers| books.round(queue, arrivals, wakers));
+                self.with_lists(|lists, wakers| lists.round(queue, arrivals, wakers));
             // SAFETY: this is the owner, until the call succeeds.
             match unsafe { queue.inbox.give_up() } {
                 Ok(()) => return,

@@ -12,11 +12,11 @@ use scopeguard::ScopeGuard;
 use super::{
     Fifo, Priority, Queue, Rules,
     balance::Post,
-    books::Books,
-    node::{Demand, Loose, Node, Verdict},
+    lists::Lists,
+    node::{Decision, Demand, Loose, Node},
     pass::Pass,
 };
-use crate::sync::Patience;
+use crate::sync::SpinWait;
 
 /// A handle that leads to a queue, such as a reference or an `Arc`.
 ///
@@ -53,7 +53,7 @@ pub(crate) struct Request<M = ()> {
 /// caller, who must release them. Until then, dropping the waiter leaves nothing behind.
 ///
 /// It upholds the node invariant thus: the node is queued only through a `Pin`, and is cleared or
-/// dropped only after a verdict or a cancellation. The host keeps the queue alive until then.
+/// dropped only after a decision or a cancellation. The host keeps the queue alive until then.
 pub(crate) struct Waiter<H: Host<R>, R: Rules = Fifo> {
     host: Option<H>,
     /// Built only when it is needed, which keeps it out of the fast path.
@@ -126,7 +126,7 @@ impl<H: Host<R>, R: Rules> Waiter<H, R> {
         then: impl FnOnce(Pin<&mut Self>, Result<(), R::Mark>) -> T,
     ) -> Poll<T> {
         let outcome = if self.is_waiting() {
-            self.as_mut().poll_verdict(cx)
+            self.as_mut().poll_decision(cx)
         } else {
             let queue = self.host().queue();
             let post = queue.balance.post(request.need as usize);
@@ -212,21 +212,21 @@ impl<H: Host<R>, R: Rules> Waiter<H, R> {
         }
         // SAFETY: the node is new and pinned, and `cancel` runs before it is dropped.
         queue.admit(unsafe { Loose::new(NonNull::from(node)) });
-        match node.verdict() {
+        match node.decision() {
             None => Poll::Pending,
-            Some(verdict) => Poll::Ready(self.conclude(verdict)),
+            Some(decision) => Poll::Ready(self.conclude(decision)),
         }
     }
 
     /// Polls a waiter that `is_waiting`.
     #[inline(always)]
-    pub(crate) fn poll_verdict(
+    pub(crate) fn poll_decision(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), R::Mark>> {
         let node = self.node.as_ref().expect(FINISHED);
-        if let Some(verdict) = node.verdict() {
-            return Poll::Ready(self.conclude(verdict));
+        if let Some(decision) = node.decision() {
+            return Poll::Ready(self.conclude(decision));
         }
         if !node.will_wake(cx.waker()) {
             Self::replace_waker(self.host().queue(), node, cx.waker());
@@ -239,9 +239,9 @@ impl<H: Host<R>, R: Rules> Waiter<H, R> {
         let mut waker = new.clone();
         let replaced = Pass::run(queue, |pass| {
             let owner = pass.try_own();
-            let listed = owner.is_some() && node.verdict().is_none();
+            let listed = owner.is_some() && node.decision().is_none();
             if listed {
-                // SAFETY: this is the node's waiter and the owner, and with no verdict the node
+                // SAFETY: this is the node's waiter and the owner, and with no decision the node
                 // is in a list.
                 unsafe { node.swap_waker(&mut waker) };
             }
@@ -254,18 +254,18 @@ impl<H: Host<R>, R: Rules> Waiter<H, R> {
     }
 
     #[inline]
-    fn conclude(self: Pin<&mut Self>, verdict: Verdict) -> Result<(), R::Mark> {
-        // SAFETY: a node with a verdict is no longer queued, so it may move.
+    fn conclude(self: Pin<&mut Self>, decision: Decision) -> Result<(), R::Mark> {
+        // SAFETY: a node with a decision is no longer queued, so it may move.
         let this = unsafe { self.get_unchecked_mut() };
         let node = this.node.as_ref().expect(FINISHED);
         let (need, mark) = (node.need, node.mark.get());
         this.node = None;
         let queue = this.host().queue();
         // Like tokio's, a closed semaphore hands nothing out, even if it was granted in time.
-        match (verdict, queue.is_closed()) {
-            (Verdict::Granted, false) => return Ok(()),
-            (Verdict::Granted, true) => queue.release(need as usize),
-            (Verdict::Refused, _) => {}
+        match (decision, queue.is_closed()) {
+            (Decision::Granted, false) => return Ok(()),
+            (Decision::Granted, true) => queue.release(need as usize),
+            (Decision::Refused, _) => {}
         }
         Err(mark)
     }
@@ -284,12 +284,12 @@ impl<H: Host<R>, R: Rules> Waiter<H, R> {
         let this = unsafe { self.get_unchecked_mut() };
         let Some(host) = &this.host else { return };
         let queue = host.queue();
-        let mut patience = Patience::new();
+        let mut spin_wait = SpinWait::new();
         while let Some(node) = &this.node {
-            if let Some(verdict) = node.verdict() {
+            if let Some(decision) = node.decision() {
                 let need = node.need;
                 this.node = None;
-                if verdict == Verdict::Granted {
+                if decision == Decision::Granted {
                     queue.rules.forgoing(need);
                     queue.release(need as usize);
                 }
@@ -300,14 +300,14 @@ impl<H: Host<R>, R: Rules> Waiter<H, R> {
             let owned = Pass::run(queue, |pass| {
                 let mut owner = pass.try_own()?;
                 let node = this.node.as_ref()?;
-                let (need, verdict) = (node.need, node.verdict());
-                // SAFETY: with no verdict the node is queued, so `try_own` found it in a list.
-                let unlink = |books: &mut Books<R>| unsafe { books.cancel(queue, node) };
-                let waker = verdict
+                let (need, decision) = (node.need, node.decision());
+                // SAFETY: with no decision the node is queued, so `try_own` found it in a list.
+                let unlink = |lists: &mut Lists<R>| unsafe { lists.cancel(queue, node) };
+                let waker = decision
                     .is_none()
-                    .then(|| owner.with_books(|books, _| unlink(books)));
+                    .then(|| owner.with_lists(|lists, _| unlink(lists)));
                 this.node = None;
-                if verdict == Some(Verdict::Granted) {
+                if decision == Some(Decision::Granted) {
                     queue.rules.forgoing(need);
                     // The owner's round follows, so there is no need to submit.
                     let _ = queue.balance.give_back(need as usize);
@@ -315,7 +315,7 @@ impl<H: Host<R>, R: Rules> Waiter<H, R> {
                 Some(waker)
             });
             if owned.is_none() {
-                patience.wait();
+                spin_wait.wait();
             }
         }
     }

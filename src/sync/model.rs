@@ -55,9 +55,9 @@ std::thread_local! {
 }
 
 /// Parks instead of spinning, because a model with two spinning threads never ends.
-pub(crate) struct Patience;
+pub(crate) struct SpinWait;
 
-impl Patience {
+impl SpinWait {
     pub(crate) fn new() -> Self {
         Self
     }

@@ -67,11 +67,11 @@ impl<T> UnsafeCell<T> {
 }
 
 /// Paces a thread that waits for another to give up the waiter list.
-pub(crate) struct Patience {
+pub(crate) struct SpinWait {
     tries: u32,
 }
 
-impl Patience {
+impl SpinWait {
     pub(crate) fn new() -> Self {
         Self { tries: 0 }
     }

@@ -1,6 +1,6 @@
 //! Exclusive access for rare and short changes, with no help from an operating system.
 
-use super::{AtomicBool, Ordering, Patience, Uninterrupted, UnsafeCell, const_fn};
+use super::{AtomicBool, Ordering, SpinWait, Uninterrupted, UnsafeCell, const_fn};
 
 pub(crate) struct TryLock<T> {
     taken: AtomicBool,
@@ -27,7 +27,7 @@ impl<T> TryLock<T> {
             fn drop(&mut self) {
                 // Release: publishes the change to the next caller.
                 self.0.store(false, Ordering::Release);
-                Patience::relieve();
+                SpinWait::relieve();
             }
         }
 
@@ -42,14 +42,14 @@ impl<T> TryLock<T> {
 
     /// Runs `change` on the value, once no other caller is doing so.
     pub(crate) fn wait_with(&self, mut change: impl FnMut(&mut T)) {
-        let mut patience = Patience::new();
+        let mut spin_wait = SpinWait::new();
         loop {
             let uninterrupted = Uninterrupted::begin();
             if self.try_with(&mut change).is_some() {
                 return;
             }
             drop(uninterrupted);
-            patience.wait();
+            spin_wait.wait();
         }
     }
 }

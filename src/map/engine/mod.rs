@@ -13,9 +13,9 @@ use scopeguard::ScopeGuard;
 
 use super::{
     Map, MapRetry, Weigh,
-    door::Door,
+    admitter::Admitter,
+    entries::Entries,
     entry::{Chain, Entry},
-    slots::Slots,
 };
 use crate::{
     policy::History,
@@ -57,7 +57,7 @@ pub(super) trait Drive<O> {
 
 pub(super) type Ended<O> = (u64, Result<O, PoolError>);
 
-/// Who is at the door.
+/// Who is at the admitter.
 enum Turn<T> {
     Nobody,
     Input(T, Option<History>),
@@ -72,7 +72,7 @@ enum Intake {
     Over,
 }
 
-struct Books {
+struct MapState {
     free: Chain,
     due: Chain,
     /// Entries that are not free, and those of them that are between attempts.
@@ -93,42 +93,42 @@ struct Books {
 pin_project! {
     #[project = Parts]
     pub(super) struct Engine<P: PoolHandle, I, F, X, W, G, R, T, S> {
-        // Before `slots`, so that a dropped map is not granted the slots of its own jobs.
+        // Before `entries`, so that a dropped map is not granted the slots of its own jobs.
         #[pin]
-        door: Door<P>,
+        admitter: Admitter<P>,
         #[pin]
-        slots: S,
+        entries: S,
         #[pin]
         inputs: I,
         #[pin]
         signal: X,
         f: F,
         watch: W,
-        scales: G,
+        weigher: G,
         retry: R,
         window: Option<usize>,
         turn: Turn<T>,
-        books: Books,
+        state: MapState,
     }
 }
 
 impl<P: PoolHandle, I, F, X, W, G, R, T, S> Engine<P, I, F, X, W, G, R, T, S> {
-    pub(super) fn new(map: Map<P, I, F, X, W, G, R>, slots: S) -> Self
+    pub(super) fn new(map: Map<P, I, F, X, W, G, R>, entries: S) -> Self
     where
         I: Stream<Item = T>,
     {
         Self {
-            door: Door::new(map.job.handle, map.job.terms),
-            slots,
+            admitter: Admitter::new(map.job.handle, map.job.options),
+            entries,
             inputs: map.inputs,
             signal: map.job.signal,
             f: map.f,
             watch: map.job.watch,
-            scales: map.scales,
+            weigher: map.weigher,
             retry: map.retry,
             window: map.window,
             turn: Turn::Nobody,
-            books: Books {
+            state: MapState {
                 free: Chain::EMPTY,
                 due: Chain::EMPTY,
                 active: 0,
@@ -155,15 +155,15 @@ where
     W: Watch<O>,
     G: Weigh<T>,
     R: MapRetry<T, O>,
-    S: Slots<Entry<P, T, Fut>>,
+    S: Entries<Entry<P, T, Fut>>,
 {
     #[inline]
     fn begin_poll(self: Pin<&mut Self>) {
         let this = self.project();
-        this.books
+        this.state
             .epoch
-            .get_or_insert_with(|| this.door.pool().epoch());
-        this.slots.begin_poll();
+            .get_or_insert_with(|| this.admitter.pool().epoch());
+        this.entries.begin_poll();
     }
 
     #[inline]
@@ -171,7 +171,7 @@ where
         // An executor may keep a future that has panicked, so the slots cannot wait for the drop.
         let mut on_panic = scopeguard::guard(self, Self::abort);
         let this = on_panic.as_mut().project();
-        let ended = if this.books.cancelling.is_some() || this.signal.poll(cx).is_ready() {
+        let ended = if this.state.cancelling.is_some() || this.signal.poll(cx).is_ready() {
             Poll::Ready(on_panic.as_mut().project().next_cancelled(cx))
         } else {
             on_panic.as_mut().project().advance(held, cx)
@@ -181,7 +181,7 @@ where
     }
 
     fn take_stop(self: Pin<&mut Self>) -> Option<PoolError> {
-        match core::mem::replace(&mut self.project().books.intake, Intake::Over) {
+        match core::mem::replace(&mut self.project().state.intake, Intake::Over) {
             Intake::Stopped(error) => Some(error),
             Intake::Open | Intake::Over => None,
         }
@@ -189,7 +189,7 @@ where
 
     fn poll_skip_input(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<bool> {
         let this = self.project();
-        if core::mem::take(&mut this.books.dropped_input) {
+        if core::mem::take(&mut this.state.dropped_input) {
             return Poll::Ready(true);
         }
         this.inputs.poll_next(cx).map(|input| input.is_some())
@@ -197,13 +197,13 @@ where
 
     #[inline]
     fn step_aside(self: Pin<&mut Self>) {
-        self.project().door.step_aside();
+        self.project().admitter.step_aside();
     }
 
     #[cold]
     fn abort(self: Pin<&mut Self>) {
         let mut parts = self.project();
-        (parts.books.intake, parts.books.active) = (Intake::Over, 0);
+        (parts.state.intake, parts.state.active) = (Intake::Over, 0);
         parts.cancel_all();
     }
 
@@ -212,8 +212,8 @@ where
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {
-        let active = self.books.active;
-        let (least, most) = match self.books.intake {
+        let active = self.state.active;
+        let (least, most) = match self.state.intake {
             Intake::Over => (0, Some(0)),
             Intake::Stopped(_) => (1, Some(1)),
             Intake::Open => {

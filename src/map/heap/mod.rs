@@ -21,10 +21,10 @@ use crate::pool::{PoolClock, PoolError, PoolHandle, SharedPool, Watch};
 use collect::Collecting;
 use for_each::ForEach;
 use ordered::Ordered;
-use woken::HeapSlots;
+use woken::HeapEntries;
 
 type HeapEngine<P, I, F, X, W, G, R, T, Fut> =
-    Engine<P, I, F, X, W, G, R, T, HeapSlots<Entry<P, T, Fut>>>;
+    Engine<P, I, F, X, W, G, R, T, HeapEntries<Entry<P, T, Fut>>>;
 
 impl<C: PoolClock> SharedPool<C> {
     /// [`Pool::map`](crate::Pool::map), holding a clone of this handle.
@@ -60,7 +60,7 @@ where
     R: MapRetry<T, O>,
 {
     fn engine(self) -> HeapEngine<P, I, F, X, W, G, R, T, Fut> {
-        Engine::new(self, HeapSlots::new())
+        Engine::new(self, HeapEntries::new())
     }
 
     /// All the values in input order, or else the first error to happen, which drops the other jobs.

@@ -10,7 +10,7 @@ use alloc::{boxed::Box, task::Wake, vec::Vec};
 use core::{mem, pin::Pin, task::Waker};
 
 use crate::{
-    map::slots::Slots,
+    map::entries::Entries,
     sync::{Arc, AtomicUsize, AtomicWaker, Ordering, PAGE_ENTRIES},
 };
 
@@ -68,7 +68,7 @@ impl Wake for EntryWaker {
     }
 }
 
-pub(super) struct HeapSlots<E> {
+pub(super) struct HeapEntries<E> {
     entries: Vec<(Pin<Box<E>>, Waker)>,
     pages: Vec<Arc<Page>>,
     hub: Arc<Hub>,
@@ -78,7 +78,7 @@ pub(super) struct HeapSlots<E> {
     may_refill: bool,
 }
 
-impl<E> HeapSlots<E> {
+impl<E> HeapEntries<E> {
     pub(super) fn new() -> Self {
         let hub = Hub {
             top: AtomicUsize::new(NO_PAGE),
@@ -112,7 +112,7 @@ impl<E> HeapSlots<E> {
     }
 }
 
-impl<E> Slots<E> for HeapSlots<E> {
+impl<E> Entries<E> for HeapEntries<E> {
     const TRACKS_WAKES: bool = true;
     const CAPACITY: usize = usize::MAX;
 
@@ -178,7 +178,7 @@ impl<E> Slots<E> for HeapSlots<E> {
 }
 
 /// A job's waker may outlive the map, and must not keep the map's task alive.
-impl<E> Drop for HeapSlots<E> {
+impl<E> Drop for HeapEntries<E> {
     fn drop(&mut self) {
         drop(self.hub.map.take());
     }

@@ -12,7 +12,7 @@ use crate::{
 const CLOSED: usize = 1;
 const ONE_JOB: usize = 2;
 
-pub(super) struct Tally {
+pub(super) struct Counters {
     /// Counts modulo the word, which is enough to compare. It holds `CLOSED` too, so a job is
     /// either refused by `close` or seen by the `drain` that follows it.
     arrived: AtomicUsize,
@@ -22,13 +22,13 @@ pub(super) struct Tally {
 
 /// How a job ended.
 #[derive(Clone, Copy)]
-pub(crate) enum Fate {
+pub(crate) enum EndReason {
     Completed,
     Refused(PoolError),
     Cancelled,
 }
 
-impl Fate {
+impl EndReason {
     #[inline]
     pub(crate) fn of<T>(result: &Result<T, PoolError>) -> Self {
         result
@@ -45,7 +45,7 @@ impl Fate {
     }
 }
 
-impl Tally {
+impl Counters {
     const_fn! {
         pub(super) const fn new() -> Self {
             Self {
@@ -73,12 +73,12 @@ impl Tally {
     }
 
     #[inline]
-    pub(super) fn end(&self, fate: Fate) {
+    pub(super) fn end(&self, reason: EndReason) {
         let [completed, refused, cancelled] = &self.ended;
-        let total = match fate {
-            Fate::Completed => completed,
-            Fate::Refused(_) => refused,
-            Fate::Cancelled => cancelled,
+        let total = match reason {
+            EndReason::Completed => completed,
+            EndReason::Refused(_) => refused,
+            EndReason::Cancelled => cancelled,
         };
         // SeqCst: one side of the handshake in `drain`. It also publishes the job's work.
         total.increment(Ordering::SeqCst);

@@ -1,13 +1,13 @@
-//! What a job owes its pool. Dropping a `Tenancy` pays it, so no path out of a job can leak.
+//! What a job owes its pool. Dropping a `JobGuard` pays it, so no path out of a job can leak.
 
 use core::{mem, time::Duration};
 
 use scopeguard::defer;
 
-use super::{Pool, PoolClock, PoolError, PoolHandle, events, tally::Fate, timing::IfTimed};
+use super::{Pool, PoolClock, PoolError, PoolHandle, counters::EndReason, events, timing::IfTimed};
 use crate::policy::Outcome;
 
-pub(crate) struct Tenancy<P: PoolHandle> {
+pub(crate) struct JobGuard<P: PoolHandle> {
     pub(crate) handle: P,
     /// The weight of the slot that is held, or 0.
     weight: u32,
@@ -17,7 +17,7 @@ pub(crate) struct Tenancy<P: PoolHandle> {
     started: IfTimed<P::Clock, Option<Duration>>,
 }
 
-impl<P: PoolHandle> Tenancy<P> {
+impl<P: PoolHandle> JobGuard<P> {
     #[inline]
     pub(crate) fn new(handle: P) -> Self {
         Self {
@@ -62,7 +62,7 @@ impl<P: PoolHandle> Tenancy<P> {
         }
     }
 
-    /// Takes over the slot of `other`, a tenancy of the same pool.
+    /// Takes over the slot of `other`, a guard of the same pool.
     #[inline]
     pub(crate) fn take_slot_from(&mut self, other: &mut Self) {
         mem::swap(&mut self.weight, &mut other.weight);
@@ -93,45 +93,45 @@ impl<P: PoolHandle> Tenancy<P> {
 
     /// Gives the slot back and then counts the job out, so that `drain` finds the pool empty.
     #[inline]
-    pub(crate) fn end(&mut self, fate: Fate) {
-        scopeguard::guard(self, |this| this.end_vacated(fate)).vacate(None);
+    pub(crate) fn end(&mut self, reason: EndReason) {
+        scopeguard::guard(self, |this| this.end_vacated(reason)).vacate(None);
     }
 
     /// All that is left of `end` when the slot has been given back.
     #[inline(always)]
-    pub(crate) fn end_vacated(&mut self, fate: Fate) {
+    pub(crate) fn end_vacated(&mut self, reason: EndReason) {
         if mem::take(&mut self.accepted) {
-            self.handle.pool().count_out(fate);
+            self.handle.pool().count_out(reason);
         }
     }
 
     #[cold]
     fn abandon(&mut self) {
-        self.end(Fate::Cancelled);
+        self.end(EndReason::Cancelled);
     }
 }
 
 impl<C: PoolClock> Pool<C> {
     #[inline]
     fn count_in(&self) -> bool {
-        let is_open = self.tally.arrive();
+        let is_open = self.counters.arrive();
         if !is_open {
-            self.count_out(Fate::Refused(PoolError::Closed));
+            self.count_out(EndReason::Refused(PoolError::Closed));
         }
         is_open
     }
 
     #[inline(always)]
-    fn count_out(&self, fate: Fate) {
-        self.tally.end(fate);
-        self.drains.job_ended(&self.tally);
-        if let Fate::Refused(error) = fate {
+    fn count_out(&self, reason: EndReason) {
+        self.counters.end(reason);
+        self.drains.job_ended(&self.counters);
+        if let EndReason::Refused(error) = reason {
             events::refused(error);
         }
     }
 }
 
-impl<P: PoolHandle> Drop for Tenancy<P> {
+impl<P: PoolHandle> Drop for JobGuard<P> {
     #[inline]
     fn drop(&mut self) {
         if self.accepted || self.has_slot() {

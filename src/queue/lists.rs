@@ -7,19 +7,19 @@ use super::{
     gate::Reading,
     inbox::Arrivals,
     list::List,
-    node::{Demand, Loose, Node, Verdict},
+    node::{Decision, Demand, Loose, Node},
     wakers::Wakers,
 };
 use crate::sync::Ordering;
 
-pub(super) struct Books<R: Rules> {
+pub(super) struct Lists<R: Rules> {
     /// By priority. Waiters whom the rules have refused are at the front.
-    lists: [List<R::Mark>; 3],
+    by_priority: [List<R::Mark>; 3],
     /// What the listed waiters have subtracted from the balance.
     posted: i64,
     /// How many of the deferred waiters that the gate counts are listed.
     deferred: usize,
-    ledger: R::Ledger,
+    state: R::State,
 }
 
 /// Whether a round did all that could be done.
@@ -30,19 +30,19 @@ pub(super) enum Progress {
     Unfinished,
 }
 
-impl<R: Rules> Books<R> {
-    pub(super) const fn new(ledger: R::Ledger) -> Self {
+impl<R: Rules> Lists<R> {
+    pub(super) const fn new(state: R::State) -> Self {
         Self {
-            lists: [const { List::new() }; 3],
+            by_priority: [const { List::new() }; 3],
             posted: 0,
             deferred: 0,
-            ledger,
+            state,
         }
     }
 
     #[inline]
     fn list(&mut self, priority: Priority) -> &mut List<R::Mark> {
-        &mut self.lists[priority as usize]
+        &mut self.by_priority[priority as usize]
     }
 
     #[inline]
@@ -57,7 +57,7 @@ impl<R: Rules> Books<R> {
         // close, pause or clear are not seen without it.
         let balance = queue.balance.read();
         let gate = queue.gate.read();
-        if queue.rules.refresh(&mut self.ledger) {
+        if queue.rules.refresh(&mut self.state) {
             self.judge_all();
         }
         arrivals.for_each(|node| self.enlist(node));
@@ -95,13 +95,13 @@ impl<R: Rules> Books<R> {
         let node = self.list(priority).pop_front_if(takes_it_all)?;
         self.posted -= credit;
         self.publish_posted(queue);
-        Some(node.settle(Verdict::Granted))
+        Some(node.settle(Decision::Granted))
     }
 
     #[inline]
     fn next_priority(&self) -> Option<Priority> {
-        let has_waiter = |priority| self.lists[priority as usize].front().is_some();
-        R::choose(&self.ledger, has_waiter)
+        let has_waiter = |priority| self.by_priority[priority as usize].front().is_some();
+        R::choose(&self.state, has_waiter)
     }
 
     #[inline]
@@ -116,7 +116,7 @@ impl<R: Rules> Books<R> {
 
     #[inline]
     fn place(&mut self, node: Loose<R::Mark>) {
-        let mark = R::judge(&mut self.ledger, node.need, node.mark.get());
+        let mark = R::judge(&mut self.state, node.need, node.mark.get());
         node.mark.set(mark);
         let list = self.list(node.priority);
         if R::is_refusal(mark) {
@@ -146,7 +146,7 @@ impl<R: Rules> Books<R> {
                     return Progress::Unfinished;
                 }
                 self.leave_empty_handed(queue, &node);
-                wakers.push(node.settle(Verdict::Refused));
+                wakers.push(node.settle(Decision::Refused));
             }
         }
         Progress::Done
@@ -178,16 +178,16 @@ impl<R: Rules> Books<R> {
                 return self.stop_at(queue, priority, credit);
             };
             credit -= i64::from(node.need);
-            queue.rules.granting(&mut self.ledger, priority, node.need);
+            queue.rules.granting(&mut self.state, priority, node.need);
             self.leave(queue, &node);
-            wakers.push(node.settle(Verdict::Granted));
+            wakers.push(node.settle(Decision::Granted));
         }
     }
 
     /// Decides what follows when the next waiter cannot be granted in this round.
     #[inline]
     fn stop_at(&mut self, queue: &Queue<R>, priority: Priority, credit: i64) -> Progress {
-        let Some(next) = self.lists[priority as usize].front() else {
+        let Some(next) = self.by_priority[priority as usize].front() else {
             return Progress::Done;
         };
         let covered = i64::from(next.need) <= credit;
@@ -208,7 +208,7 @@ impl<R: Rules> Books<R> {
         Progress::Done
     }
 
-    /// Takes a waiter out of the queue without a verdict.
+    /// Takes a waiter out of the queue without a decision.
     ///
     /// # Safety
     ///

@@ -13,9 +13,9 @@ use super::{
     Job, PoolError, PoolHandle, Watch,
     admission::{Admission, Applicant},
     attempt::Attempt,
-    job::Terms,
-    tally::Fate,
-    tenancy::Tenancy,
+    counters::EndReason,
+    guard::JobGuard,
+    job::JobOptions,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -59,7 +59,7 @@ impl<F: Future> Plan<F> for Once {
 }
 
 pin_project! {
-    pub(super) struct Errand<P: PoolHandle, F, X, W> {
+    pub(super) struct JobFuture<P: PoolHandle, F, X, W> {
         // Before `attempt`, so that a dropped job leaves the queue before it is counted out.
         #[pin]
         admission: Admission<P>,
@@ -68,15 +68,15 @@ pin_project! {
         #[pin]
         signal: X,
         watch: W,
-        terms: Terms<P::Clock>,
+        options: JobOptions<P::Clock>,
         stage: Stage,
     }
 }
 
-impl<P: PoolHandle, F, X, W> Errand<P, F, X, W> {
+impl<P: PoolHandle, F, X, W> JobFuture<P, F, X, W> {
     #[inline]
     pub(super) fn accept(job: Job<P, X, W>, future: Option<F>) -> Self {
-        let (tenancy, accepted) = Tenancy::apply(job.handle);
+        let (guard, accepted) = JobGuard::apply(job.handle);
         let stage = if accepted {
             Stage::Entering
         } else {
@@ -84,29 +84,29 @@ impl<P: PoolHandle, F, X, W> Errand<P, F, X, W> {
         };
         Self {
             admission: Admission::new(),
-            attempt: Attempt::new(tenancy, future),
+            attempt: Attempt::new(guard, future),
             signal: job.signal,
             watch: job.watch,
-            terms: job.terms,
+            options: job.options,
             stage,
         }
     }
 
-    /// For a job whose `tenancy` holds its slot already.
+    /// For a job whose `guard` holds its slot already.
     #[inline]
     pub(super) fn entered(
-        tenancy: Tenancy<P>,
-        terms: Terms<P::Clock>,
+        guard: JobGuard<P>,
+        options: JobOptions<P::Clock>,
         future: F,
         signal: X,
         watch: W,
     ) -> Self {
         Self {
             admission: Admission::new(),
-            attempt: Attempt::new(tenancy, Some(future)),
+            attempt: Attempt::new(guard, Some(future)),
             signal,
             watch,
-            terms,
+            options,
             stage: Stage::Entered,
         }
     }
@@ -120,26 +120,26 @@ impl<P: PoolHandle, F, X, W> Errand<P, F, X, W> {
     fn complete(self: Pin<&mut Self>) {
         let this = self.project();
         *this.stage = Stage::Ended;
-        this.attempt.tenancy_mut().end_vacated(Fate::Completed);
+        this.attempt.guard_mut().end_vacated(EndReason::Completed);
     }
 
     #[cold]
-    fn end(self: Pin<&mut Self>, fate: Fate) {
+    fn end(self: Pin<&mut Self>, reason: EndReason) {
         let this = self.project();
         *this.stage = Stage::Ended;
-        let _last = scopeguard::guard(this.attempt, |attempt| attempt.end(fate));
+        let _last = scopeguard::guard(this.attempt, |attempt| attempt.end(reason));
         this.admission.step_aside();
     }
 
     pub(super) fn describe(&self, name: &str, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct(name)
-            .field("weight", &self.terms.weight)
+            .field("weight", &self.options.weight)
             .field("stage", &self.stage)
             .finish_non_exhaustive()
     }
 }
 
-impl<P: PoolHandle, F: Future, X: Future, W: Watch<F::Output>> Errand<P, F, X, W> {
+impl<P: PoolHandle, F: Future, X: Future, W: Watch<F::Output>> JobFuture<P, F, X, W> {
     #[inline]
     pub(super) fn poll(
         self: Pin<&mut Self>,
@@ -147,7 +147,7 @@ impl<P: PoolHandle, F: Future, X: Future, W: Watch<F::Output>> Errand<P, F, X, W
         cx: &mut Context<'_>,
     ) -> Poll<Result<F::Output, PoolError>> {
         // An executor may keep a future that has panicked, so the slot cannot wait for the drop.
-        let mut on_panic = scopeguard::guard(self, |this| this.end(Fate::Cancelled));
+        let mut on_panic = scopeguard::guard(self, |this| this.end(EndReason::Cancelled));
         let progress = on_panic.as_mut().advance(plan, cx);
         let this = scopeguard::ScopeGuard::into_inner(on_panic);
         Poll::Ready(match ready!(progress) {
@@ -156,7 +156,7 @@ impl<P: PoolHandle, F: Future, X: Future, W: Watch<F::Output>> Errand<P, F, X, W
                 Ok(output)
             }
             Err(error) => {
-                this.end(Fate::of_error(error));
+                this.end(EndReason::of_error(error));
                 Err(error)
             }
         })
@@ -180,11 +180,11 @@ impl<P: PoolHandle, F: Future, X: Future, W: Watch<F::Output>> Errand<P, F, X, W
             *this.stage = Stage::Entering;
         }
         if *this.stage == Stage::Entering {
-            let tenancy = this.attempt.as_mut().tenancy_mut();
-            ready!(this.admission.poll(tenancy, this.terms, Applicant::Job, cx))?;
+            let guard = this.attempt.as_mut().guard_mut();
+            ready!(this.admission.poll(guard, this.options, Applicant::Job, cx))?;
         }
         if *this.stage != Stage::Running {
-            this.attempt.as_mut().start_timeout(this.terms.timeout());
+            this.attempt.as_mut().start_timeout(this.options.timeout());
             if let Some(future) = plan.make() {
                 this.attempt.as_mut().set_future(future);
             }

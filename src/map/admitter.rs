@@ -8,30 +8,32 @@ use core::{
 
 use pin_project_lite::pin_project;
 
-use crate::pool::{Admission, Applicant, Fate, Pool, PoolError, PoolHandle, Tenancy, Terms};
+use crate::pool::{
+    Admission, Applicant, EndReason, JobGuard, JobOptions, Pool, PoolError, PoolHandle,
+};
 
 pin_project! {
-    pub(super) struct Door<P: PoolHandle> {
+    pub(super) struct Admitter<P: PoolHandle> {
         #[pin]
         admission: Admission<P>,
         // Holds a slot from when it is granted until its job starts.
-        tenancy: Tenancy<P>,
-        terms: Terms<P::Clock>,
+        guard: JobGuard<P>,
+        options: JobOptions<P::Clock>,
     }
 }
 
-impl<P: PoolHandle> Door<P> {
-    pub(super) fn new(handle: P, terms: Terms<P::Clock>) -> Self {
+impl<P: PoolHandle> Admitter<P> {
+    pub(super) fn new(handle: P, options: JobOptions<P::Clock>) -> Self {
         Self {
             admission: Admission::new(),
-            tenancy: Tenancy::new(handle),
-            terms,
+            guard: JobGuard::new(handle),
+            options,
         }
     }
 
     #[inline]
     pub(super) fn handle(&self) -> &P {
-        &self.tenancy.handle
+        &self.guard.handle
     }
 
     #[inline]
@@ -40,13 +42,13 @@ impl<P: PoolHandle> Door<P> {
     }
 
     #[inline]
-    pub(super) fn terms(&self) -> &Terms<P::Clock> {
-        &self.terms
+    pub(super) fn options(&self) -> &JobOptions<P::Clock> {
+        &self.options
     }
 
     #[inline]
     pub(super) fn set_weight(self: Pin<&mut Self>, weight: u32) {
-        self.project().terms.set_weight(weight);
+        self.project().options.set_weight(weight);
     }
 
     /// Joins the queue only if `may_queue`. A place costs far more than a try, and a map that has
@@ -60,8 +62,8 @@ impl<P: PoolHandle> Door<P> {
     ) -> Poll<Result<(), PoolError>> {
         let this = self.project();
         if may_queue || this.admission.is_waiting() {
-            this.admission.poll(this.tenancy, this.terms, applicant, cx)
-        } else if this.admission.try_enter(this.tenancy, this.terms.weight) {
+            this.admission.poll(this.guard, this.options, applicant, cx)
+        } else if this.admission.try_enter(this.guard, this.options.weight) {
             Poll::Ready(Ok(()))
         } else {
             Poll::Pending
@@ -69,16 +71,16 @@ impl<P: PoolHandle> Door<P> {
     }
 
     #[inline]
-    pub(super) fn hand_slot_to(self: Pin<&mut Self>, job: &mut Tenancy<P>) {
-        job.take_slot_from(self.project().tenancy);
+    pub(super) fn hand_slot_to(self: Pin<&mut Self>, job: &mut JobGuard<P>) {
+        job.take_slot_from(self.project().guard);
     }
 
     /// Counts an input that never started.
     #[cold]
     pub(super) fn count_refusal(self: Pin<&mut Self>, error: PoolError) {
-        let tenancy = self.project().tenancy;
-        if tenancy.accept().is_ok() {
-            tenancy.end(Fate::of_error(error));
+        let guard = self.project().guard;
+        if guard.accept().is_ok() {
+            guard.end(EndReason::of_error(error));
         }
     }
 
@@ -88,13 +90,13 @@ impl<P: PoolHandle> Door<P> {
         if self.admission.is_waiting() {
             let this = self.project();
             this.admission.step_aside();
-            this.tenancy.vacate(None);
+            this.guard.vacate(None);
         }
     }
 
     pub(super) fn reset(self: Pin<&mut Self>) {
         let this = self.project();
         this.admission.reset();
-        this.tenancy.vacate(None);
+        this.guard.vacate(None);
     }
 }
