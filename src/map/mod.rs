@@ -1,6 +1,6 @@
 //! Many inputs through one pool: see [`Map`].
 
-// One `Engine` starts jobs and reports them as they end, and keeps them in `Entries`, on the heap or
+// One `Runner` starts jobs and reports them as they end, and keeps them in `Entries`, on the heap or
 // inline. Each form is a thin consumer of that.
 //
 // Every type here takes the item, the future and its output as parameters of their own. With
@@ -8,14 +8,10 @@
 
 mod admitter;
 mod builder;
-mod engine;
 mod entries;
-mod entry;
-#[cfg(all(feature = "alloc", target_has_atomic = "ptr"))]
-mod heap;
-mod inline;
+mod forms;
 mod options;
-mod unordered;
+mod runner;
 
 pub use builder::Map;
 pub use options::{Iter, MapRetry, NoRetry, Unweighted, Weigh};

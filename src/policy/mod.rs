@@ -5,6 +5,7 @@ mod backoff;
 mod budget;
 mod outcome;
 mod retry;
+mod shares;
 
 pub use adaptive::Adaptive;
 pub(crate) use adaptive::{Controller, Sample};
@@ -13,3 +14,4 @@ pub use budget::RetryBudget;
 pub use outcome::Outcome;
 pub(crate) use retry::History;
 pub use retry::{AnyError, Retry, RetryWhen, Verdict};
+pub(crate) use shares::Shares;

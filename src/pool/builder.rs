@@ -2,14 +2,15 @@ use core::{fmt, mem::ManuallyDrop};
 
 use super::{
     Drains, NoClock, Pool, PoolClock,
+    admit::rules::{PoolRules, RulesState},
+    clocked::{ClockedOptions, ClockedState, IfTimed},
     counters::Counters,
-    rules::{PoolRules, RulesState},
-    shares::Shares,
-    timing::{ClockedOptions, ClockedState, IfTimed},
+    health::HistogramStorage,
 };
 use crate::{
-    bounds,
+    LatencyHistograms, bounds,
     clock::Timer,
+    policy::{Adaptive, Shares},
     queue::Queue,
     rate::Quota,
     sync::{Maybe, const_fn},
@@ -36,7 +37,7 @@ pub struct PoolBuilder<C: PoolClock = NoClock> {
     shares: Shares,
     pub(super) timed: ClockedOptions,
     clock: ManuallyDrop<C>,
-    timing: ManuallyDrop<IfTimed<C, ClockedState>>,
+    clocked: ManuallyDrop<IfTimed<C, ClockedState>>,
 }
 
 impl PoolBuilder {
@@ -49,7 +50,7 @@ impl PoolBuilder {
             shares: Shares::STRICT,
             timed: ClockedOptions::NONE,
             clock: ManuallyDrop::new(NoClock),
-            timing: ManuallyDrop::new(Maybe::absent()),
+            clocked: ManuallyDrop::new(Maybe::absent()),
         }
     }
 
@@ -63,7 +64,7 @@ impl PoolBuilder {
                 shares: self.shares,
                 timed: self.timed,
                 clock: ManuallyDrop::new(clock),
-                timing: ManuallyDrop::new(Maybe::present(ClockedState::new(self.timed))),
+                clocked: ManuallyDrop::new(Maybe::present(ClockedState::new(self.timed))),
             }
         }
     }
@@ -86,12 +87,56 @@ impl<C: PoolClock> PoolBuilder<C> {
     }
 }
 
+impl<C: PoolClock> PoolBuilder<C> {
+    const_fn! {
+        /// Lets the pool move its own limit, starting from the one that it was given. A job
+        /// without an [`outcome`](super::Job::outcome) counts as a success unless it times out.
+        ///
+        /// # Panics
+        ///
+        /// If the pool's limit is outside the rule's range.
+        #[track_caller]
+        pub const fn adaptive(mut self, rule: Adaptive) -> Self
+        where
+            C: Timer,
+        {
+            rule.check_start(self.limit);
+            self.timed.adaptive = Some(rule);
+            self.retimed()
+        }
+    }
+
+    const_fn! {
+        /// Measures how long jobs wait and run, for [`Pool::latency`]. That costs each job two
+        /// readings of the clock, and the pool one allocation.
+        #[cfg(feature = "std")]
+        pub const fn latency(mut self) -> Self
+        where
+            C: Timer,
+        {
+            self.timed.latency = Some(HistogramStorage::Heap);
+            self.retimed()
+        }
+    }
+
+    const_fn! {
+        /// Measures how long jobs wait and run, for [`Pool::latency`], with no allocator.
+        pub const fn latency_in(mut self, histograms: &'static LatencyHistograms) -> Self
+        where
+            C: Timer,
+        {
+            self.timed.latency = Some(HistogramStorage::Caller(histograms));
+            self.retimed()
+        }
+    }
+}
+
 impl<C: Timer> PoolBuilder<C> {
     const_fn! {
         /// Made here and not in `build`, which cannot branch on the clock's type in a `const fn`.
         /// The old value has allocated nothing, so to forget it leaks nothing.
         pub(super) const fn retimed(mut self) -> Self {
-            self.timing = ManuallyDrop::new(Maybe::present(ClockedState::new(self.timed)));
+            self.clocked = ManuallyDrop::new(Maybe::present(ClockedState::new(self.timed)));
             self
         }
     }
@@ -145,7 +190,7 @@ impl<C: PoolClock> PoolBuilder<C> {
                 counters: Counters::new(),
                 drains: Drains::new(),
                 clock: ManuallyDrop::into_inner(self.clock),
-                timing: ManuallyDrop::into_inner(self.timing),
+                clocked: ManuallyDrop::into_inner(self.clocked),
             }
         }
     }

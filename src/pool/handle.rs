@@ -1,6 +1,6 @@
 //! One implementation serves borrowed and shared pools, by being generic over the handle.
 
-use super::{Pool, PoolClock, rules::PoolRules};
+use super::{Pool, PoolClock, admit::rules::PoolRules};
 use crate::queue::{Host, Queue};
 
 /// How a job holds on to its pool: `&Pool<C>` or `SharedPool<C>`. Sealed.

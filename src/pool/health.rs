@@ -2,7 +2,7 @@
 
 use core::time::Duration;
 
-use super::{Pool, PoolBuilder, PoolClock};
+use super::{Pool, PoolClock};
 use crate::{
     clock::Timer,
     metrics::{Latency, LatencyCheckpoint, LatencyHistograms},
@@ -97,50 +97,6 @@ impl Health {
     }
 }
 
-impl<C: PoolClock> PoolBuilder<C> {
-    const_fn! {
-        /// Lets the pool move its own limit, starting from the one that it was given. A job
-        /// without an [`outcome`](super::Job::outcome) counts as a success unless it times out.
-        ///
-        /// # Panics
-        ///
-        /// If the pool's limit is outside the rule's range.
-        #[track_caller]
-        pub const fn adaptive(mut self, rule: Adaptive) -> Self
-        where
-            C: Timer,
-        {
-            rule.check_start(self.limit);
-            self.timed.adaptive = Some(rule);
-            self.retimed()
-        }
-    }
-
-    const_fn! {
-        /// Measures how long jobs wait and run, for [`Pool::latency`]. That costs each job two
-        /// readings of the clock, and the pool one allocation.
-        #[cfg(feature = "std")]
-        pub const fn latency(mut self) -> Self
-        where
-            C: Timer,
-        {
-            self.timed.latency = Some(HistogramStorage::Heap);
-            self.retimed()
-        }
-    }
-
-    const_fn! {
-        /// Measures how long jobs wait and run, for [`Pool::latency`], with no allocator.
-        pub const fn latency_in(mut self, histograms: &'static LatencyHistograms) -> Self
-        where
-            C: Timer,
-        {
-            self.timed.latency = Some(HistogramStorage::Caller(histograms));
-            self.retimed()
-        }
-    }
-}
-
 impl<C: Timer> Pool<C> {
     /// How long all jobs so far waited and ran, or `None` if the builder did not ask for that.
     ///
@@ -157,12 +113,12 @@ impl<C: Timer> Pool<C> {
     /// # Ok::<(), permit_pool::PoolError>(())
     /// ```
     pub fn latency(&self) -> Option<Latency> {
-        Some(self.timing.get()?.health.histograms()?.total())
+        Some(self.clocked.get()?.health.histograms()?.total())
     }
 
     /// Like [`latency`](Self::latency), for the interval since `checkpoint` was last passed in. Each
     /// reader keeps its own, so readers do not disturb each other.
     pub fn latency_since(&self, checkpoint: &mut LatencyCheckpoint) -> Option<Latency> {
-        Some(self.timing.get()?.health.histograms()?.since(checkpoint))
+        Some(self.clocked.get()?.health.histograms()?.since(checkpoint))
     }
 }

@@ -3,55 +3,46 @@
 //! A job is accepted into a `JobGuard`, gets its slot from an `Admission`, and runs as an `Attempt`.
 //! A `JobFuture` strings those together for one job, and a map does so for many.
 
-mod admission;
-mod attempt;
+mod admit;
 mod builder;
+mod clocked;
 mod counters;
 #[cfg_attr(not(feature = "alloc"), path = "no_drain.rs")]
 mod drain;
 mod error;
 #[cfg_attr(not(feature = "tracing"), path = "no_events.rs")]
 mod events;
-mod guard;
 mod handle;
 mod health;
 mod job;
-mod lifecycle;
-mod limited;
-mod reserve;
-mod retrying;
-mod rules;
+mod run;
 #[cfg(all(feature = "alloc", target_has_atomic = "ptr"))]
 mod shared;
-mod shares;
-mod slot;
 mod stats;
 mod steering;
-mod timing;
-mod watch;
 
 use core::{fmt, time::Duration};
 
-pub(crate) use admission::{Admission, Applicant};
-pub(crate) use attempt::Attempt;
+pub(crate) use admit::{Admission, Applicant};
 pub use builder::PoolBuilder;
+pub use clocked::{NoClock, PoolClock};
 pub(crate) use counters::EndReason;
 #[cfg(feature = "alloc")]
 pub use drain::Drain;
 pub use error::PoolError;
-pub(crate) use guard::JobGuard;
 pub use handle::PoolHandle;
 pub use job::Job;
 pub(crate) use job::JobOptions;
-pub use limited::Limited;
-pub use reserve::Reserve;
-pub use retrying::Retrying;
+pub use job::limited::Limited;
+pub use job::reserve::Reserve;
+pub use job::retrying::Retrying;
+pub use job::slot::{Run, Slot};
+pub use job::watch::{AnyOutput, NoSignal, Unwatched, Watch, Watchable, Watched};
+pub(crate) use run::attempt::Attempt;
+pub(crate) use run::guard::JobGuard;
 #[cfg(all(feature = "alloc", target_has_atomic = "ptr"))]
 pub use shared::SharedPool;
-pub use slot::{Run, Slot};
 pub use stats::Stats;
-pub use timing::{NoClock, PoolClock};
-pub use watch::{AnyOutput, NoSignal, Unwatched, Watch, Watchable, Watched};
 
 use crate::{
     bounds,
@@ -61,10 +52,10 @@ use crate::{
     rate::Throttle,
     sync::const_fn,
 };
+use admit::rules::PoolRules;
+use clocked::{AsTimer, ClockedState, IfTimed};
 use counters::Counters;
 use drain::Drains;
-use rules::PoolRules;
-use timing::{AsTimer, ClockedState, IfTimed};
 
 /// Limits how many jobs run at once, and with a clock, how often they start.
 ///
@@ -89,7 +80,7 @@ pub struct Pool<C: PoolClock = NoClock> {
     counters: Counters,
     drains: Drains,
     clock: C,
-    timing: IfTimed<C, ClockedState>,
+    clocked: IfTimed<C, ClockedState>,
 }
 
 impl Pool {
@@ -230,14 +221,14 @@ impl<C: PoolClock> Pool<C> {
 
     #[inline]
     fn rate(&self) -> Option<&Throttle> {
-        self.timing.get()?.rate.as_ref()
+        self.clocked.get()?.rate.as_ref()
     }
 
     #[inline]
     fn measures_time(&self) -> bool {
-        self.timing
+        self.clocked
             .get()
-            .is_some_and(|timing| timing.health.measures_time())
+            .is_some_and(|clocked| clocked.health.measures_time())
     }
 
     fn check_weight(&self, weight: u32) -> Result<(), PoolError> {

@@ -8,7 +8,7 @@ use core::{
 
 use crate::policy::Outcome;
 
-/// The signal of a job without [`cancel_on`](super::Job::cancel_on). It never comes.
+/// The signal of a job without [`cancel_on`](crate::Job::cancel_on). It never comes.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct NoSignal;
@@ -22,16 +22,16 @@ impl Future for NoSignal {
     }
 }
 
-/// Marks a job with neither a [`timeout`](super::Job::timeout) nor an
-/// [`outcome`](super::Job::outcome).
+/// Marks a job with neither a [`timeout`](crate::Job::timeout) nor an
+/// [`outcome`](crate::Job::outcome).
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Unwatched;
 
-/// Marks a job with a [`timeout`](super::Job::timeout) or an [`outcome`](super::Job::outcome).
+/// Marks a job with a [`timeout`](crate::Job::timeout) or an [`outcome`](crate::Job::outcome).
 /// `J` is the closure that reads its output.
 #[derive(Clone, Copy)]
-pub struct Watched<J = AnyOutput>(pub(super) J);
+pub struct Watched<J = AnyOutput>(pub(crate) J);
 
 impl<J> fmt::Debug for Watched<J> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -6,7 +6,9 @@ use core::{pin::Pin, task::Waker};
 
 use futures_core::{FusedStream, Stream};
 
-use super::{Map, MapRetry, Weigh, engine::Engine, entries::Entries, unordered::Unordered};
+use crate::map::{
+    Map, MapRetry, Weigh, entries::Entries, forms::unordered::Unordered, runner::Runner,
+};
 use crate::pool::{PoolError, PoolHandle, Watch};
 
 impl<P, I, F, X, W, G, R, T, Fut, O> Map<P, I, F, X, W, G, R>
@@ -48,7 +50,7 @@ where
             next: N - 1,
             unvisited: 0,
         };
-        Unordered::new(Engine::new(self, entries))
+        Unordered::new(Runner::new(self, entries))
     }
 }
 

@@ -7,23 +7,23 @@ use core::{
 use futures_core::{FusedStream, Stream};
 use pin_project_lite::pin_project;
 
-use super::engine::Drive;
+use crate::map::runner::Drive;
 use crate::pool::PoolError;
 
 pin_project! {
     /// Yields each job's result as it ends.
-    pub(super) struct Unordered<D, O> {
+    pub(in crate::map) struct Unordered<D, O> {
         #[pin]
-        engine: D,
+        runner: D,
         has_ended: bool,
         output: PhantomData<fn() -> O>,
     }
 }
 
 impl<D: Drive<O>, O> Unordered<D, O> {
-    pub(super) fn new(engine: D) -> Self {
+    pub(in crate::map) fn new(runner: D) -> Self {
         Self {
-            engine,
+            runner,
             has_ended: false,
             output: PhantomData,
         }
@@ -36,18 +36,18 @@ impl<D: Drive<O>, O> Stream for Unordered<D, O> {
     #[inline]
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         let mut this = self.project();
-        this.engine.as_mut().begin_poll();
-        if let Some((_, result)) = ready!(this.engine.as_mut().poll_job(0, cx)) {
-            this.engine.step_aside();
+        this.runner.as_mut().begin_poll();
+        if let Some((_, result)) = ready!(this.runner.as_mut().poll_job(0, cx)) {
+            this.runner.step_aside();
             return Poll::Ready(Some(result));
         }
-        let stop = this.engine.take_stop();
+        let stop = this.runner.take_stop();
         *this.has_ended = stop.is_none();
         Poll::Ready(stop.map(Err))
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {
-        self.engine.size_hint()
+        self.runner.size_hint()
     }
 }
 

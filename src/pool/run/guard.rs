@@ -4,8 +4,10 @@ use core::{mem, time::Duration};
 
 use scopeguard::defer;
 
-use super::{Pool, PoolClock, PoolError, PoolHandle, counters::EndReason, events, timing::IfTimed};
 use crate::policy::Outcome;
+use crate::pool::{
+    Pool, PoolClock, PoolError, PoolHandle, clocked::IfTimed, counters::EndReason, events,
+};
 
 pub(crate) struct JobGuard<P: PoolHandle> {
     pub(crate) handle: P,
@@ -37,7 +39,7 @@ impl<P: PoolHandle> JobGuard<P> {
 
     /// `new` and `accept` in one, which spares the caller a copy through memory.
     #[inline]
-    pub(super) fn apply(handle: P) -> (Self, bool) {
+    pub(crate) fn apply(handle: P) -> (Self, bool) {
         let accepted = handle.pool().count_in();
         let mut this = Self::new(handle);
         this.accepted = accepted;
@@ -45,18 +47,18 @@ impl<P: PoolHandle> JobGuard<P> {
     }
 
     #[inline]
-    pub(super) fn has_slot(&self) -> bool {
+    pub(crate) fn has_slot(&self) -> bool {
         self.weight != 0
     }
 
     /// Takes charge of a slot that the queue has handed out.
     #[inline]
-    pub(super) fn occupy(&mut self, weight: u32) {
+    pub(crate) fn occupy(&mut self, weight: u32) {
         self.weight = weight;
     }
 
     #[inline]
-    pub(super) fn set_started(&mut self, now: Duration) {
+    pub(crate) fn set_started(&mut self, now: Duration) {
         if let Some(started) = self.started.get_mut() {
             *started = Some(now);
         }
@@ -82,13 +84,13 @@ impl<P: PoolHandle> JobGuard<P> {
             pool.queue.release(weight as usize);
         };
         let started = self.started.get_mut().and_then(Option::take);
-        let (Some(timing), Some(started)) = (pool.timing.get(), started) else {
+        let (Some(clocked), Some(started)) = (pool.clocked.get(), started) else {
             return give_back();
         };
         // Last, so that a limit that this outcome lowers holds for the next job. Deferred, because
         // the clock and the wakers that a resize wakes are foreign code.
         defer!(give_back());
-        timing.health.ended(pool, started, weight, outcome);
+        clocked.health.ended(pool, started, weight, outcome);
     }
 
     /// Gives the slot back and then counts the job out, so that `drain` finds the pool empty.

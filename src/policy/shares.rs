@@ -7,7 +7,7 @@
 use crate::queue::Priority;
 
 #[derive(Clone, Copy)]
-pub(super) struct Shares {
+pub(crate) struct Shares {
     /// Debt for one unit of weight: the product of the other two shares, which avoids fractions.
     price: [u32; 3],
     debt: [u64; 3],
@@ -15,12 +15,12 @@ pub(super) struct Shares {
 
 impl Shares {
     /// Nothing costs anything, so urgency always breaks the tie.
-    pub(super) const STRICT: Self = Self {
+    pub(crate) const STRICT: Self = Self {
         price: [0; 3],
         debt: [0; 3],
     };
 
-    pub(super) const fn new(high: u16, normal: u16, low: u16) -> Self {
+    pub(crate) const fn new(high: u16, normal: u16, low: u16) -> Self {
         let (high, normal, low) = (high as u32, normal as u32, low as u32);
         let mut shares = Self::STRICT;
         shares.price[Priority::High as usize] = normal * low;
@@ -30,7 +30,7 @@ impl Shares {
     }
 
     #[inline]
-    pub(super) fn next(&self, has_waiter: impl Fn(Priority) -> bool) -> Option<Priority> {
+    pub(crate) fn next(&self, has_waiter: impl Fn(Priority) -> bool) -> Option<Priority> {
         Priority::URGENT_FIRST
             .into_iter()
             .filter(|&priority| has_waiter(priority))
@@ -38,7 +38,7 @@ impl Shares {
     }
 
     #[inline]
-    pub(super) fn charge(&mut self, priority: Priority, weight: u32) {
+    pub(crate) fn charge(&mut self, priority: Priority, weight: u32) {
         let forgiven = self.debt[priority as usize];
         for debt in &mut self.debt {
             *debt = debt.saturating_sub(forgiven);

@@ -8,9 +8,9 @@ use core::{
 use futures_core::FusedFuture;
 use pin_project_lite::pin_project;
 
-use super::{
+use crate::pool::{
     Job, NoSignal, Pool, PoolClock, PoolError, PoolHandle, Unwatched, Watch, events,
-    lifecycle::{JobFuture, Next, Plan},
+    run::lifecycle::{JobFuture, Next, Plan},
 };
 use crate::{
     clock::Timer,
@@ -45,7 +45,7 @@ impl<P: PoolHandle, X: Future, W> Job<P, X, W> {
 impl<C: PoolClock> Pool<C> {
     /// Differs between the jobs of a pool, and repeats from run to run.
     pub(crate) fn retry_salt(&self) -> u64 {
-        self.timing.get().map_or(0, |timing| timing.next_salt())
+        self.clocked.get().map_or(0, |clocked| clocked.next_salt())
     }
 
     /// When to try again after an attempt that ended in `result`, if at all.

@@ -4,20 +4,20 @@ use core::task::{Context, Poll};
 use scopeguard::ScopeGuard;
 
 use super::Boxed;
-use crate::{map::engine::Drive, pool::PoolError};
+use crate::{map::runner::Drive, pool::PoolError};
 
 /// Polls the jobs and a body side by side.
 pub(super) struct ForEach<D, O, BodyFut> {
-    engine: Boxed<D>,
+    runner: Boxed<D>,
     /// Results that the body has yet to take.
     backlog: VecDeque<Result<O, PoolError>>,
     body: Boxed<Option<BodyFut>>,
 }
 
 impl<D: Drive<O>, O, BodyFut: Future> ForEach<D, O, BodyFut> {
-    pub(super) fn new(engine: Boxed<D>) -> Self {
+    pub(super) fn new(runner: Boxed<D>) -> Self {
         Self {
-            engine,
+            runner,
             backlog: VecDeque::new(),
             body: Box::pin(None),
         }
@@ -30,13 +30,13 @@ impl<D: Drive<O>, O, BodyFut: Future> ForEach<D, O, BodyFut> {
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), E>> {
         let Self {
-            engine,
+            runner,
             backlog,
             body,
         } = self;
         // An error or a panic in the body drops the jobs.
-        let mut engine = scopeguard::guard(engine.as_mut(), D::abort);
-        engine.as_mut().begin_poll();
+        let mut runner = scopeguard::guard(runner.as_mut(), D::abort);
+        runner.as_mut().begin_poll();
         // The body has registered the waker once it is pending, and is not polled again here.
         let mut is_body_pending = false;
         loop {
@@ -54,9 +54,9 @@ impl<D: Drive<O>, O, BodyFut: Future> ForEach<D, O, BodyFut> {
                 };
                 body.set(Some(start_body(result)));
             }
-            match engine.as_mut().poll_job(backlog.len(), cx) {
+            match runner.as_mut().poll_job(backlog.len(), cx) {
                 Poll::Ready(Some((_, result))) => backlog.push_back(result),
-                Poll::Ready(None) => match engine.as_mut().take_stop() {
+                Poll::Ready(None) => match runner.as_mut().take_stop() {
                     Some(error) => backlog.push_back(Err(error)),
                     None if is_body_pending => break,
                     None => return Poll::Ready(Ok(())),
@@ -64,7 +64,7 @@ impl<D: Drive<O>, O, BodyFut: Future> ForEach<D, O, BodyFut> {
                 Poll::Pending => break,
             }
         }
-        ScopeGuard::into_inner(engine);
+        ScopeGuard::into_inner(runner);
         Poll::Pending
     }
 }

@@ -7,7 +7,7 @@ use core::{
 use futures_core::{FusedStream, Stream};
 
 use super::Boxed;
-use crate::{map::engine::Drive, pool::PoolError};
+use crate::{map::runner::Drive, pool::PoolError};
 
 /// Puts values back in the order of their positions.
 pub(super) struct Reorder<V> {
@@ -60,7 +60,7 @@ impl<V> Reorder<V> {
 
 /// Yields results in input order.
 pub(super) struct Ordered<D, O> {
-    engine: Boxed<D>,
+    runner: Boxed<D>,
     results: Reorder<Result<O, PoolError>>,
     has_ended: bool,
 }
@@ -68,9 +68,9 @@ pub(super) struct Ordered<D, O> {
 impl<D, O> Unpin for Ordered<D, O> {}
 
 impl<D: Drive<O>, O> Ordered<D, O> {
-    pub(super) fn new(engine: Boxed<D>) -> Self {
+    pub(super) fn new(runner: Boxed<D>) -> Self {
         Self {
-            engine,
+            runner,
             results: Reorder::new(),
             has_ended: false,
         }
@@ -83,7 +83,7 @@ impl<D: Drive<O>, O> Stream for Ordered<D, O> {
     #[inline]
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         let Self {
-            engine,
+            runner,
             results,
             has_ended,
         } = self.get_mut();
@@ -91,20 +91,20 @@ impl<D: Drive<O>, O> Stream for Ordered<D, O> {
         if let Some(result) = results.pop() {
             return Poll::Ready(Some(result));
         }
-        engine.as_mut().begin_poll();
-        while let Some((position, result)) = ready!(engine.as_mut().poll_job(results.held(), cx)) {
+        runner.as_mut().begin_poll();
+        while let Some((position, result)) = ready!(runner.as_mut().poll_job(results.held(), cx)) {
             if let Some(result) = results.insert(position, result) {
-                engine.as_mut().step_aside();
+                runner.as_mut().step_aside();
                 return Poll::Ready(Some(result));
             }
         }
-        let stop = engine.as_mut().take_stop();
+        let stop = runner.as_mut().take_stop();
         *has_ended = stop.is_none();
         Poll::Ready(stop.map(Err))
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {
-        let ((least, most), held) = (self.engine.size_hint(), self.results.held());
+        let ((least, most), held) = (self.runner.size_hint(), self.results.held());
         (least + held, most.and_then(|most| most.checked_add(held)))
     }
 }

@@ -1,9 +1,8 @@
-//! The forms that allocate. Each boxes its engine, so none needs pinning.
+//! The forms that allocate. Each boxes its runner, so none needs pinning.
 
 mod collect;
 mod for_each;
 mod ordered;
-mod woken;
 
 use alloc::{boxed::Box, vec::Vec};
 use core::{
@@ -16,15 +15,17 @@ use core::{
 
 use futures_core::{FusedStream, Stream};
 
-use super::{Iter, Map, MapRetry, Weigh, engine::Engine, entry::Entry, unordered::Unordered};
+use crate::map::entries::heap::HeapEntries;
+use crate::map::{
+    Iter, Map, MapRetry, Weigh, entries::entry::Entry, forms::unordered::Unordered, runner::Runner,
+};
 use crate::pool::{PoolClock, PoolError, PoolHandle, SharedPool, Watch};
 use collect::Collecting;
 use for_each::ForEach;
 use ordered::Ordered;
-use woken::HeapEntries;
 
-type HeapEngine<P, I, F, X, W, G, R, T, Fut> =
-    Engine<P, I, F, X, W, G, R, T, HeapEntries<Entry<P, T, Fut>>>;
+type HeapRunner<P, I, F, X, W, G, R, T, Fut> =
+    Runner<P, I, F, X, W, G, R, T, HeapEntries<Entry<P, T, Fut>>>;
 
 impl<C: PoolClock> SharedPool<C> {
     /// [`Pool::map`](crate::Pool::map), holding a clone of this handle.
@@ -59,8 +60,8 @@ where
     G: Weigh<T>,
     R: MapRetry<T, O>,
 {
-    fn engine(self) -> HeapEngine<P, I, F, X, W, G, R, T, Fut> {
-        Engine::new(self, HeapEntries::new())
+    fn runner(self) -> HeapRunner<P, I, F, X, W, G, R, T, Fut> {
+        Runner::new(self, HeapEntries::new())
     }
 
     /// All the values in input order, or else the first error to happen, which drops the other jobs.
@@ -78,7 +79,7 @@ where
     where
         O: IsResult<Value = U, Error = E>,
     {
-        collect::fail_fast(Box::pin(self.engine()), O::into_result)
+        collect::fail_fast(Box::pin(self.runner()), O::into_result)
     }
 
     /// A stream of results in input order. A slow job holds back later results, but idles no slot
@@ -96,7 +97,7 @@ where
     /// ```
     #[must_use = "a stream does nothing until it is polled"]
     pub fn ordered(self) -> impl FusedStream<Item = Result<O, PoolError>> + Unpin {
-        Ordered::new(Box::pin(self.engine()))
+        Ordered::new(Box::pin(self.runner()))
     }
 
     /// A stream of results as they finish.
@@ -117,7 +118,7 @@ where
     /// ```
     #[must_use = "a stream does nothing until it is polled"]
     pub fn unordered(self) -> impl FusedStream<Item = Result<O, PoolError>> + Unpin {
-        Box::pin(Unordered::new(self.engine()))
+        Box::pin(Unordered::new(self.runner()))
     }
 
     /// Passes each result to `body`, one at a time and as they finish. Jobs keep running while the
@@ -135,7 +136,7 @@ where
         B: FnMut(Result<O, PoolError>) -> BodyFut,
         BodyFut: Future<Output = ()>,
     {
-        let mut state = ForEach::new(Box::pin(self.engine()));
+        let mut state = ForEach::new(Box::pin(self.runner()));
         poll_fn(move |cx| state.poll(&mut body, Ok::<(), Infallible>, cx).map(drop))
     }
 
@@ -145,7 +146,7 @@ where
         B: FnMut(Result<O, PoolError>) -> BodyFut,
         BodyFut: Future<Output = Result<(), E>>,
     {
-        let mut state = ForEach::new(Box::pin(self.engine()));
+        let mut state = ForEach::new(Box::pin(self.runner()));
         poll_fn(move |cx| state.poll(&mut body, identity, cx))
     }
 }
@@ -166,7 +167,7 @@ where
     type IntoFuture = Collect<P, I, F, X, W, G, R, T, Fut, O>;
 
     fn into_future(self) -> Self::IntoFuture {
-        Collect(Collecting::new(Box::pin(self.engine())))
+        Collect(Collecting::new(Box::pin(self.runner())))
     }
 }
 
@@ -177,7 +178,7 @@ where
     reason = "each parameter must stay a parameter"
 )]
 pub struct Collect<P: PoolHandle, I, F, X, W, G, R, T, Fut, O>(
-    Collecting<HeapEngine<P, I, F, X, W, G, R, T, Fut>, O>,
+    Collecting<HeapRunner<P, I, F, X, W, G, R, T, Fut>, O>,
 );
 
 impl<P, I, F, X, W, G, R, T, Fut, O> Future for Collect<P, I, F, X, W, G, R, T, Fut, O>

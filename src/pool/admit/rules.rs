@@ -3,8 +3,9 @@
 //! Everything here is Relaxed. A change that the owner must act on is followed by a submit, which
 //! publishes it, and the counts are exact because each change is one read-modify-write.
 
-use super::{PoolError, shares::Shares};
+use crate::pool::PoolError;
 use crate::{
+    policy::Shares,
     queue::{Priority, Rules},
     sync::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed, const_fn},
 };
@@ -37,7 +38,7 @@ pub(crate) enum WaiterStatus {
 }
 
 impl WaiterStatus {
-    pub(super) fn into_error(self, weight: u32) -> PoolError {
+    pub(crate) fn into_error(self, weight: u32) -> PoolError {
         match self {
             Self::Cleared => PoolError::Cleared,
             Self::TooHeavy { limit } => PoolError::TooHeavy {
@@ -60,7 +61,7 @@ pub(crate) struct RulesState {
 }
 
 impl RulesState {
-    pub(super) const fn new(shares: Shares) -> Self {
+    pub(crate) const fn new(shares: Shares) -> Self {
         Self {
             shares,
             limit: 0,
@@ -73,7 +74,7 @@ impl RulesState {
 
 impl PoolRules {
     const_fn! {
-        pub(super) const fn new(limit: usize, max_queued: usize) -> Self {
+        pub(crate) const fn new(limit: usize, max_queued: usize) -> Self {
             Self {
                 limit: AtomicUsize::new(limit),
                 epoch: AtomicU32::new(0),
@@ -86,11 +87,11 @@ impl PoolRules {
     }
 
     #[inline]
-    pub(super) fn limit(&self) -> usize {
+    pub(crate) fn limit(&self) -> usize {
         self.limit.load(Relaxed)
     }
 
-    pub(super) fn replace_limit(&self, old: usize, new: usize) -> bool {
+    pub(crate) fn replace_limit(&self, old: usize, new: usize) -> bool {
         self.limit
             .compare_exchange(old, new, Relaxed, Relaxed)
             .is_ok()
@@ -101,16 +102,16 @@ impl PoolRules {
         self.epoch.load(Relaxed)
     }
 
-    pub(super) fn clear(&self) {
+    pub(crate) fn clear(&self) {
         self.epoch.fetch_add(1, Relaxed);
     }
 
-    pub(super) fn close(&self) {
+    pub(crate) fn close(&self) {
         self.closed.store(true, Relaxed);
     }
 
     /// Counts a waiter in, unless the bound applies to it and has been reached.
-    pub(super) fn take_place(&self, bounded: bool) -> bool {
+    pub(crate) fn take_place(&self, bounded: bool) -> bool {
         let has_room = |queued| !bounded || queued < self.max_queued;
         self.queued
             .fetch_update(Relaxed, Relaxed, |queued| {
@@ -119,25 +120,25 @@ impl PoolRules {
             .is_ok()
     }
 
-    pub(super) fn queued(&self) -> usize {
+    pub(crate) fn queued(&self) -> usize {
         self.queued.load(Relaxed)
     }
 
     #[inline]
-    pub(super) fn occupy(&self, weight: u32) {
+    pub(crate) fn occupy(&self, weight: u32) {
         if weight > 1 {
             self.extra_weight.fetch_add(weight as usize - 1, Relaxed);
         }
     }
 
     #[inline]
-    pub(super) fn vacate(&self, weight: u32) {
+    pub(crate) fn vacate(&self, weight: u32) {
         if weight > 1 {
             self.extra_weight.fetch_sub(weight as usize - 1, Relaxed);
         }
     }
 
-    pub(super) fn extra_weight(&self) -> usize {
+    pub(crate) fn extra_weight(&self) -> usize {
         self.extra_weight.load(Relaxed)
     }
 }

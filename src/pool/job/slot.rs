@@ -9,19 +9,19 @@ use core::{
 use futures_core::FusedFuture;
 use pin_project_lite::pin_project;
 
-use super::{
-    Limited, NoSignal, PoolHandle, Unwatched, Watch, Watched, counters::EndReason, guard::JobGuard,
-    job::JobOptions, lifecycle::JobFuture,
+use crate::pool::{
+    Limited, NoSignal, PoolHandle, Unwatched, Watch, Watched, counters::EndReason, job::JobOptions,
+    run::guard::JobGuard, run::lifecycle::JobFuture,
 };
 
 /// An accepted job that has no future yet.
-pub(super) struct Booking<P: PoolHandle, W> {
-    pub(super) guard: JobGuard<P>,
-    pub(super) options: JobOptions<P::Clock>,
-    pub(super) watch: W,
+pub(crate) struct Booking<P: PoolHandle, W> {
+    pub(crate) guard: JobGuard<P>,
+    pub(crate) options: JobOptions<P::Clock>,
+    pub(crate) watch: W,
 }
 
-/// A share of a pool's limit, from [`Pool::reserve`](super::Pool::reserve): a `Slot<&Pool>` or a
+/// A share of a pool's limit, from [`Pool::reserve`](crate::Pool::reserve): a `Slot<&Pool>` or a
 /// `Slot<SharedPool>`.
 ///
 /// [`run`](Self::run) a future in it, or hold it as a guard. Dropping it gives it back, and counts
@@ -32,7 +32,7 @@ pub struct Slot<P: PoolHandle, W = Unwatched>(Option<Booking<P, W>>);
 
 impl<P: PoolHandle, W> Slot<P, W> {
     #[inline]
-    pub(super) fn new(booking: Booking<P, W>) -> Self {
+    pub(crate) fn new(booking: Booking<P, W>) -> Self {
         Self(Some(booking))
     }
 
@@ -60,8 +60,8 @@ impl<P: PoolHandle> Slot<P> {
 }
 
 impl<P: PoolHandle, J> Slot<P, Watched<J>> {
-    /// Wraps `future` under the job's [`timeout`](super::Job::timeout) and
-    /// [`outcome`](super::Job::outcome), so here the output is a `Result`.
+    /// Wraps `future` under the job's [`timeout`](crate::Job::timeout) and
+    /// [`outcome`](crate::Job::outcome), so here the output is a `Result`.
     #[inline]
     pub fn run<F>(self, future: F) -> Limited<P, F, NoSignal, Watched<J>>
     where

@@ -7,13 +7,13 @@ use core::{
 use futures_core::FusedFuture;
 use pin_project_lite::pin_project;
 
-use super::{
+use crate::pool::{
     Job, NoSignal, PoolError, PoolHandle, Unwatched, Watch,
-    lifecycle::{JobFuture, Once},
+    run::lifecycle::{JobFuture, Once},
 };
 
 impl<P: PoolHandle, X: Future, W> Job<P, X, W> {
-    /// [`Pool::spawn_limited`](super::Pool::spawn_limited), with these options.
+    /// [`Pool::spawn_limited`](crate::Pool::spawn_limited), with these options.
     #[inline]
     pub fn spawn_limited<F>(self, future: F) -> Limited<P, F, X, W>
     where
@@ -26,7 +26,7 @@ impl<P: PoolHandle, X: Future, W> Job<P, X, W> {
 }
 
 pin_project! {
-    /// The future of [`Pool::spawn_limited`](super::Pool::spawn_limited). It holds the job's
+    /// The future of [`Pool::spawn_limited`](crate::Pool::spawn_limited). It holds the job's
     /// future once, unboxed.
     ///
     /// Dropping it cancels the job: it leaves the queue, or its future is dropped and its slot is
@@ -34,7 +34,7 @@ pin_project! {
     #[must_use = "`spawn_limited` starts nothing by itself: `.await` this, or pass it to your runtime's `spawn`"]
     pub struct Limited<P: PoolHandle, F, X = NoSignal, W = Unwatched> {
         #[pin]
-        pub(super) job: JobFuture<P, F, X, W>,
+        pub(crate) job: JobFuture<P, F, X, W>,
     }
 }
 

@@ -1,15 +1,21 @@
 //! A job's options.
 
+pub(super) mod limited;
+pub(super) mod reserve;
+pub(super) mod retrying;
+pub(super) mod slot;
+pub(super) mod watch;
+
 use core::{fmt, time::Duration};
 
-use super::{NoSignal, PoolClock, PoolHandle, Unwatched, Watchable, Watched, timing::IfTimed};
+use super::{NoSignal, PoolClock, PoolHandle, Unwatched, Watchable, Watched, clocked::IfTimed};
 use crate::{clock::Timer, policy::Outcome, queue::Priority};
 
 /// The options that are plain values.
 pub(crate) struct JobOptions<C: PoolClock> {
     /// Never 0.
     pub(crate) weight: u32,
-    pub(super) priority: Priority,
+    pub(crate) priority: Priority,
     timeouts: IfTimed<C, Timeouts>,
 }
 
@@ -26,7 +32,7 @@ impl<C: PoolClock> JobOptions<C> {
     }
 
     #[inline]
-    pub(super) fn queue_timeout(&self) -> Duration {
+    pub(crate) fn queue_timeout(&self) -> Duration {
         self.timeouts.get().map_or(Duration::MAX, |t| t.queue)
     }
 
@@ -68,7 +74,7 @@ pub struct Job<P: PoolHandle, X = NoSignal, W = Unwatched> {
 
 impl<P: PoolHandle> Job<P> {
     #[inline]
-    pub(super) fn new(handle: P) -> Self {
+    pub(crate) fn new(handle: P) -> Self {
         let never = || Timeouts {
             queue: Duration::MAX,
             run: Duration::MAX,

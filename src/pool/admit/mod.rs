@@ -3,6 +3,8 @@
 //! In that order, the rate holds for the moments at which jobs really start. Tokens taken first
 //! would pile up behind a full pool, and their jobs would all start together.
 
+pub(super) mod rules;
+
 use core::{
     pin::Pin,
     task::{Context, Poll, ready},
@@ -13,11 +15,11 @@ use pin_project_lite::pin_project;
 
 use super::{
     Pool, PoolClock, PoolError, PoolHandle,
-    guard::JobGuard,
+    admit::rules::{PoolRules, WaiterStatus},
+    clocked::IfTimed,
     handle::{SleepOf, ToSlots},
     job::JobOptions,
-    rules::{PoolRules, WaiterStatus},
-    timing::IfTimed,
+    run::guard::JobGuard,
 };
 use crate::{
     clock::Alarm,
@@ -238,9 +240,9 @@ impl<P: PoolHandle> Admission<P> {
         let since = timed.since;
         timed.set(WaitTimers::new());
         let pool = guard.handle.pool();
-        if let Some(timing) = pool.timing.get().filter(|_| pool.measures_time()) {
+        if let Some(clocked) = pool.clocked.get().filter(|_| pool.measures_time()) {
             let now = pool.now();
-            timing
+            clocked
                 .health
                 .started(now.saturating_sub(since.unwrap_or(now)));
             guard.set_started(now);

@@ -1,7 +1,14 @@
+//! Where a map keeps its jobs.
+
+pub(super) mod entry;
+#[cfg(all(feature = "alloc", target_has_atomic = "ptr"))]
+pub(super) mod heap;
+mod inline;
+
 use core::{pin::Pin, task::Waker};
 
 /// Where a map's entries live, and how it learns which of them to poll. Entries never move.
-pub(super) trait Entries<E> {
+pub(in crate::map) trait Entries<E> {
     /// Whether `next_woken` names only entries that were woken. If not, it names each one once for
     /// each `begin_poll`, and a round must not be cut short.
     const TRACKS_WAKES: bool;

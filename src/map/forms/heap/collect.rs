@@ -8,7 +8,7 @@ use core::{
 };
 
 use super::{Boxed, ordered::Reorder};
-use crate::{map::engine::Drive, pool::PoolError};
+use crate::{map::runner::Drive, pool::PoolError};
 
 /// A `Vec` that is filled in any order.
 struct Gather<V> {
@@ -48,7 +48,7 @@ impl<V> Gather<V> {
 
 /// Gathers every result.
 pub(super) struct Collecting<D, O> {
-    engine: Boxed<D>,
+    runner: Boxed<D>,
     results: Gather<Result<O, PoolError>>,
     stop: Option<PoolError>,
 }
@@ -56,10 +56,10 @@ pub(super) struct Collecting<D, O> {
 impl<D, O> Unpin for Collecting<D, O> {}
 
 impl<D: Drive<O>, O> Collecting<D, O> {
-    pub(super) fn new(engine: Boxed<D>) -> Self {
-        let results = Gather::new(engine.has_window());
+    pub(super) fn new(runner: Boxed<D>) -> Self {
+        let results = Gather::new(runner.has_window());
         Self {
-            engine,
+            runner,
             results,
             stop: None,
         }
@@ -67,23 +67,23 @@ impl<D: Drive<O>, O> Collecting<D, O> {
 
     pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Vec<Result<O, PoolError>>> {
         let Self {
-            engine,
+            runner,
             results,
             stop,
         } = self;
         if stop.is_none() {
-            engine.as_mut().begin_poll();
+            runner.as_mut().begin_poll();
             loop {
                 let held = results.held();
-                let Some((position, result)) = ready!(engine.as_mut().poll_job(held, cx)) else {
+                let Some((position, result)) = ready!(runner.as_mut().poll_job(held, cx)) else {
                     break;
                 };
                 results.insert(position, result);
             }
-            *stop = engine.as_mut().take_stop();
+            *stop = runner.as_mut().take_stop();
         }
         if let Some(error) = *stop {
-            while ready!(engine.as_mut().poll_skip_input(cx)) {
+            while ready!(runner.as_mut().poll_skip_input(cx)) {
                 results.in_order.push(Err(error));
             }
         }
@@ -92,16 +92,16 @@ impl<D: Drive<O>, O> Collecting<D, O> {
 }
 
 pub(super) fn fail_fast<D: Drive<O>, O, U, E>(
-    mut engine: Boxed<D>,
+    mut runner: Boxed<D>,
     split: fn(O) -> Result<U, E>,
 ) -> impl Future<Output = Result<Result<Vec<U>, E>, PoolError>> {
-    let mut values = Gather::new(engine.has_window());
+    let mut values = Gather::new(runner.has_window());
     poll_fn(move |cx| {
-        engine.as_mut().begin_poll();
+        runner.as_mut().begin_poll();
         let outcome = loop {
             let held = values.held();
-            let Some((position, result)) = ready!(engine.as_mut().poll_job(held, cx)) else {
-                let stop = engine.as_mut().take_stop();
+            let Some((position, result)) = ready!(runner.as_mut().poll_job(held, cx)) else {
+                let stop = runner.as_mut().take_stop();
                 break stop.map_or_else(|| Ok(Ok(mem::take(&mut values.in_order))), Err);
             };
             match result.map(split) {
@@ -110,7 +110,7 @@ pub(super) fn fail_fast<D: Drive<O>, O, U, E>(
                 Err(error) => break Err(error),
             }
         };
-        engine.as_mut().abort();
+        runner.as_mut().abort();
         Poll::Ready(outcome)
     })
 }

@@ -68,7 +68,7 @@ impl Wake for EntryWaker {
     }
 }
 
-pub(super) struct HeapEntries<E> {
+pub(in crate::map) struct HeapEntries<E> {
     entries: Vec<(Pin<Box<E>>, Waker)>,
     pages: Vec<Arc<Page>>,
     hub: Arc<Hub>,
@@ -79,7 +79,7 @@ pub(super) struct HeapEntries<E> {
 }
 
 impl<E> HeapEntries<E> {
-    pub(super) fn new() -> Self {
+    pub(in crate::map) fn new() -> Self {
         let hub = Hub {
             top: AtomicUsize::new(NO_PAGE),
             map: AtomicWaker::new(),
