@@ -61,6 +61,8 @@ const SYSTEM_TICK: Duration = if cfg!(windows) {
 /// ```
 pub trait Clock {
     /// The time since any fixed origin. A clock that steps back causes delays, and nothing worse.
+    /// But a 32-bit counter that wraps never gets back to where it was, and stops a limiter for
+    /// good, so widen it first.
     fn now(&self) -> Duration;
 }
 

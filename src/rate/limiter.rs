@@ -7,7 +7,7 @@ use core::{
 use futures_core::FusedFuture;
 use pin_project_lite::pin_project;
 
-use super::{Place, Quota, Refusal, Throttle};
+use super::{Place, Quota, Refusal, Throttle, line::leave_or_refund};
 use crate::{
     clock::{Clock, Timer},
     sync::const_fn,
@@ -140,7 +140,8 @@ impl<C: Timer> Future for AcquireTokens<'_, C> {
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
-        let RateLimiter { throttle, clock } = this.limiter.expect("polled after it had finished");
+        let limiter = this.limiter.expect("polled after it had finished");
+        let RateLimiter { throttle, clock } = limiter;
         let result = loop {
             if let Some(place) = this.place.as_mut().as_pin_mut() {
                 break ready!(place.poll(clock, cx, |request| throttle.take(request)));
@@ -154,7 +155,8 @@ impl<C: Timer> Future for AcquireTokens<'_, C> {
             }
         };
         *this.limiter = None;
-        this.place.set(None);
+        let taken = result.map_or(0, |()| *this.cost);
+        leave_or_refund(|| this.place.set(None), || limiter.refund(taken));
         Poll::Ready(result)
     }
 }

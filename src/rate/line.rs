@@ -4,8 +4,9 @@
 //! are taken only at the moment of passing, so a waiter that is dropped has used up nothing.
 
 use core::{
+    mem,
     pin::Pin,
-    task::{Context, Poll, ready},
+    task::{Context, Poll, Waker, ready},
     time::Duration,
 };
 
@@ -18,17 +19,31 @@ use super::{
 use crate::{
     clock::{Alarm, Timer},
     queue::{Host, Priority, Queue, Request, Waiter},
-    sync::{AtomicBool, AtomicU64, AtomicWaker, Ordering::Relaxed, const_fn},
+    sync::{
+        AtomicBool, AtomicU32, AtomicU64,
+        Ordering::{AcqRel, Relaxed},
+        SpinWait, TryLock, Uninterrupted, const_fn, during_unwind,
+    },
 };
 
-/// Its atomics are Relaxed. They only decide who is told to wait, and the bucket has the last word.
+/// How often one poll looks at the bucket. If the clock says each time that the wait is already
+/// over, others are taking the tokens or the clock is faulty, and the head yields.
+const TRIES_PER_POLL: usize = 4;
+
+/// Its figures are Relaxed. They only decide who is told to wait, and the bucket has the last word.
 pub(crate) struct Line {
     turn: Queue,
-    head: AtomicWaker,
+    /// Not an `AtomicWaker`, which clones and drops wakers while it is locked, so that a panic leaves
+    /// it locked for good. A waker is only moved under this lock, and nobody waits for it.
+    head: TryLock<Option<Waker>>,
+    /// Its value means nothing. See `meet`.
+    rendezvous: AtomicBool,
     /// The sum of the waiters' costs. Overflowing it would take 2^32 waiters.
     demand: AtomicU64,
-    /// Whether the last to pass was late, and left some catching up to do.
+    /// Whether the last head may have left some catching up to do: it passed late, or gave up.
     behind: AtomicBool,
+    /// The [`catch_up`] of the heads' timer, in microseconds.
+    catch_up: AtomicU32,
 }
 
 impl Host for Line {
@@ -42,9 +57,11 @@ impl Line {
         pub(super) const fn new() -> Self {
             Self {
                 turn: Queue::new(1),
-                head: AtomicWaker::new(),
+                head: TryLock::new(None),
+                rendezvous: AtomicBool::new(false),
                 demand: AtomicU64::new(0),
                 behind: AtomicBool::new(false),
+                catch_up: AtomicU32::new(0),
             }
         }
     }
@@ -63,8 +80,10 @@ impl Line {
         }
     }
 
-    /// Lets a newcomer go on with the catching up of the waiter just before it. A task that asks in
-    /// a loop is never queued twice over, and would otherwise get two tokens for each timer tick.
+    /// Lets a request share in the catching up of those who wait, or of the one just before it.
+    ///
+    /// A take that is dated `now` wipes out what there is to catch up on. A task that asks in a loop
+    /// would do that after each wake-up, and get little more than the burst for each timer tick.
     #[inline]
     pub(super) fn follow_on(
         &self,
@@ -72,24 +91,70 @@ impl Line {
         gcra: Gcra,
         full_at: Ticks,
     ) -> TokenRequest {
-        let earliest = request.now.saturating_sub(catch_up(Duration::ZERO));
-        if request.reserved == 0 && self.behind.load(Relaxed) && full_at >= gcra.ticks(earliest) {
-            request.backdate_to = earliest;
+        let has_waiters = request.reserved != 0;
+        if has_waiters || self.is_behind() {
+            let catch_up = Duration::from_micros(self.catch_up.load(Relaxed).into());
+            let earliest = request.now.saturating_sub(catch_up);
+            if has_waiters || full_at >= gcra.ticks(earliest) {
+                request.backdate_to = request.backdate_to.min(earliest);
+            }
         }
         request
     }
 
     #[inline]
+    pub(super) fn is_behind(&self) -> bool {
+        self.behind.load(Relaxed)
+    }
+
+    #[inline]
     pub(super) fn note_pass(&self, now: Duration, gcra: Gcra, full_at: Ticks) {
         let behind = full_at < gcra.ticks(now);
-        if self.behind.load(Relaxed) != behind {
+        if self.is_behind() != behind {
             self.behind.store(behind, Relaxed);
         }
     }
 
     /// Has the head look at the bucket again.
     pub(super) fn wake_head(&self) {
-        self.head.wake();
+        self.meet();
+        // If it is locked, the holder is about to wake the head, or is the head and has yet to `meet`.
+        if let Some(waker) = self.take_waker() {
+            waker.wake();
+        }
+    }
+
+    /// A change that is followed by `wake_head` is either seen after this call, or wakes `waker`.
+    fn register(&self, waker: &Waker) {
+        let is_same =
+            |head: &mut Option<Waker>| head.as_ref().is_some_and(|old| old.will_wake(waker));
+        let mut spare = None;
+        if self.with_head(is_same) != Some(true) {
+            spare = Some(waker.clone());
+            if self.with_head(|head| mem::swap(head, &mut spare)).is_none() {
+                // Another thread is part way through `wake_head`. Pause once, and ask for another poll.
+                SpinWait::new().wait();
+                waker.wake_by_ref();
+            }
+        }
+        self.meet();
+        drop(spare);
+    }
+
+    /// AcqRel: if `wake_head` comes here first, the head sees the change to the bucket. If `register`
+    /// does, `wake_head` sees the waker stored and the lock given up.
+    fn meet(&self) {
+        self.rendezvous.swap(true, AcqRel);
+    }
+
+    fn take_waker(&self) -> Option<Waker> {
+        self.with_head(Option::take).flatten()
+    }
+
+    fn with_head<R>(&self, change: impl FnOnce(&mut Option<Waker>) -> R) -> Option<R> {
+        // A task in an interrupt that found the lock taken would be polled again for ever.
+        let _uninterrupted = Uninterrupted::begin();
+        self.head.try_with(change)
     }
 }
 
@@ -107,6 +172,8 @@ pin_project! {
         cost: u32,
         since: Duration,
         is_head: bool,
+        // Whether it was last told to wait for tokens.
+        is_refused: bool,
     }
 
     impl<H, S> PinnedDrop for Place<H, S>
@@ -117,9 +184,13 @@ pin_project! {
         fn drop(this: Pin<&mut Self>) {
             let line = this.waiter.host().as_ref();
             line.demand.fetch_sub(this.cost.into(), Relaxed);
+            if this.is_refused {
+                // A `select!` in a loop drops its waiter and makes a new one, perhaps when it is late.
+                line.behind.store(true, Relaxed);
+            }
             if this.is_head {
                 // Taken before the next head can register, and dropped after, since it may panic.
-                let _waker = line.head.take();
+                let _waker = line.take_waker();
                 line.turn.release(1);
             }
         }
@@ -135,6 +206,7 @@ impl<H: Host + AsRef<Line>, S: Future<Output = ()>> Place<H, S> {
             cost,
             since,
             is_head: false,
+            is_refused: false,
         }
     }
 
@@ -155,13 +227,16 @@ impl<H: Host + AsRef<Line>, S: Future<Output = ()>> Place<H, S> {
             // A line is never closed.
             *this.is_head = ready!(this.waiter.as_mut().poll_acquire(request, cx)).is_ok();
         }
+        let (line, catch_up) = (this.waiter.host().as_ref(), catch_up(timer.tick()));
+        let micros = u32::try_from(catch_up.as_micros()).unwrap_or(u32::MAX);
+        line.catch_up.store(micros, Relaxed);
         // Before looking at the bucket, so that a refund or a new quota cannot slip between.
-        this.waiter.host().as_ref().head.register(cx.waker());
-        loop {
+        line.register(cx.waker());
+        for _ in 0..TRIES_PER_POLL {
             let now = timer.now();
-            let Err(refusal) =
-                take(TokenRequest::new(*this.cost, now).since(*this.since, catch_up(timer.tick())))
-            else {
+            let result = take(TokenRequest::new(*this.cost, now).since(*this.since, catch_up));
+            *this.is_refused = result.is_err();
+            let Err(refusal) = result else {
                 return Poll::Ready(Ok(()));
             };
             this.alarm
@@ -169,5 +244,15 @@ impl<H: Host + AsRef<Line>, S: Future<Output = ()>> Place<H, S> {
                 .move_to(now.saturating_add(refusal.into_wait()?));
             ready!(this.alarm.as_mut().poll(timer, cx));
         }
+        cx.waker().wake_by_ref();
+        Poll::Pending
     }
+}
+
+/// Runs `leave`, which gives up a waiter's places and so runs wakers and a timer's code. If that
+/// panics, the caller never learns that it has passed, so `refund` runs.
+pub(super) fn leave_or_refund(leave: impl FnOnce(), refund: impl FnOnce()) {
+    let on_panic = scopeguard::guard(refund, during_unwind);
+    leave();
+    drop(scopeguard::ScopeGuard::into_inner(on_panic));
 }
