@@ -58,6 +58,9 @@ mod semaphore;
 
 pub mod clock;
 
+#[cfg(feature = "std")]
+mod keys;
+
 mod rate;
 
 mod metrics;

@@ -7,6 +7,8 @@
 
 mod interrupts;
 mod maybe;
+#[cfg(feature = "std")]
+mod mutex;
 #[cfg_attr(loom, path = "model.rs")]
 #[cfg_attr(not(loom), path = "native.rs")]
 mod platform;
@@ -23,6 +25,8 @@ pub(crate) use core::sync::atomic::Ordering;
 
 pub(crate) use interrupts::Uninterrupted;
 pub(crate) use maybe::{Absent, Maybe, Presence, Present};
+#[cfg(feature = "std")]
+pub(crate) use mutex::{KEY_SHARDS, Mutex, MutexGuard};
 pub(crate) use platform::*;
 pub(crate) use total::Total;
 pub(crate) use try_lock::TryLock;

@@ -1,0 +1,221 @@
+//! A value for each key, for keys that outsiders choose: shards, a cap, and eviction.
+//!
+//! The table knows nothing of time. Whoever uses it passes `may_leave`, a test of whether a value is
+//! idle. That runs under a shard's lock, and only in a sweep, so it is the place to read a clock.
+//!
+//! No call does work that grows with the table. Each use of a shard pays a little towards a short
+//! sweep of it, which goes on from where the last one stopped. A new key that meets the cap pays for
+//! a short sweep of whichever shards are next.
+//!
+//! Hashing, comparing, cloning and dropping a key are foreign code, and run under the lock. If one
+//! panics, no entry is lost and the count stays right.
+
+mod segments;
+mod shard;
+#[cfg(all(test, not(loom)))]
+mod tests;
+
+use core::{
+    borrow::Borrow,
+    hash::{BuildHasher, Hash},
+};
+use std::{borrow::ToOwned, boxed::Box};
+
+use crate::sync::{AtomicUsize, KEY_SHARDS, Mutex, Ordering::Relaxed};
+use segments::Budget;
+pub(crate) use shard::KeyGuard;
+use shard::Shard;
+
+pub(crate) const DEFAULT_MAX_KEYS: usize = 1_000_000;
+
+/// How many keys `get_or_insert` looks at before it refuses a new one.
+const LOOKS_AT_CAP: usize = 64;
+
+/// The most keys that `make_room` looks at, however many of them leave.
+const LIMIT_AT_CAP: usize = 16_384;
+
+/// The key is new, and the table holds as many as it may.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct AtCap {
+    pub(crate) max_keys: usize,
+}
+
+/// What `make_room` did.
+pub(crate) struct Swept {
+    pub(crate) removed: usize,
+    /// Whether it looked at every key.
+    pub(crate) is_complete: bool,
+}
+
+/// So that two shards' locks never share a cache line.
+#[repr(align(128))]
+struct Padded<T>(T);
+
+pub(crate) struct KeyTable<K, V, S> {
+    shards: Box<[Padded<Mutex<Shard<K, V>>>]>,
+    hasher: S,
+    /// The cap on keys that are not pinned.
+    pub(crate) max_keys: usize,
+    /// The keys that are not pinned. Relaxed, like the next: it guards no data.
+    counted: AtomicUsize,
+    /// Where `make_room` starts.
+    next_shard: AtomicUsize,
+}
+
+impl<K, V, S> KeyTable<K, V, S> {
+    pub(crate) fn new(max_keys: usize, hasher: S) -> Self {
+        Self {
+            shards: (0..KEY_SHARDS)
+                .map(|_| Padded(Mutex::new(Shard::new())))
+                .collect(),
+            hasher,
+            max_keys,
+            counted: AtomicUsize::new(0),
+            next_shard: AtomicUsize::new(0),
+        }
+    }
+
+    /// With the pinned keys, and the idle ones that have yet to leave.
+    pub(crate) fn len(&self) -> usize {
+        self.shards.iter().map(|shard| shard.0.lock().len()).sum()
+    }
+
+    fn count_in(&self) -> Result<(), AtCap> {
+        let max_keys = self.max_keys;
+        let one_more = |keys| (keys < max_keys).then(|| keys + 1);
+        match self.counted.fetch_update(Relaxed, Relaxed, one_more) {
+            Ok(_) => Ok(()),
+            Err(_) => Err(AtCap { max_keys }),
+        }
+    }
+
+    fn count_out(&self) {
+        self.counted.fetch_sub(1, Relaxed);
+    }
+}
+
+impl<K: Hash, V, S: BuildHasher> KeyTable<K, V, S> {
+    fn rehash(&self) -> impl Fn(&K) -> u64 {
+        |key| self.hasher.hash_one(key)
+    }
+
+    /// Locks the key's shard, to find, insert, pin or unpin it.
+    #[inline]
+    pub(crate) fn lock<Q: Hash + ?Sized>(&self, key: &Q) -> KeyGuard<'_, K, V, S>
+    where
+        K: Borrow<Q>,
+    {
+        let hash = self.hasher.hash_one(key);
+        // A segment uses the lowest bits and the highest seven, of 32 or of 64.
+        let shard = self.shards[(hash >> 21) as usize % KEY_SHARDS].0.lock();
+        KeyGuard {
+            table: self,
+            shard,
+            hash,
+        }
+    }
+
+    /// Looks at the next `looks` keys, and at more while they prove idle. Hold no guard meanwhile.
+    #[cold]
+    pub(crate) fn make_room(
+        &self,
+        looks: usize,
+        mut may_leave: impl FnMut(&mut V) -> bool,
+    ) -> Swept {
+        let budget = &mut Budget::new(looks, LIMIT_AT_CAP);
+        let keys = self.counted.load(Relaxed);
+        let (mut looked, mut removed) = (0, 0);
+        let first = self.next_shard.load(Relaxed);
+        for index in (first..first + KEY_SHARDS).map(|index| index % KEY_SHARDS) {
+            if budget.is_spent() {
+                break;
+            }
+            self.next_shard.store((index + 1) % KEY_SHARDS, Relaxed);
+            let swept = self.shards[index]
+                .0
+                .lock()
+                .sweep(self, budget, &mut may_leave);
+            (looked, removed) = (looked + swept.0, removed + swept.1);
+        }
+        Swept {
+            removed,
+            is_complete: looked >= keys,
+        }
+    }
+}
+
+/// For values that are handles, such as an `Arc`. The clone is made under the lock, so `may_leave`
+/// can tell from a value's count whether anyone holds it.
+#[allow(dead_code)]
+impl<K: Hash + Eq, V: Clone, S: BuildHasher> KeyTable<K, V, S> {
+    pub(crate) fn get<Q: Hash + Eq + ?Sized>(&self, key: &Q) -> Option<V>
+    where
+        K: Borrow<Q>,
+    {
+        self.lock(key).find(key).cloned()
+    }
+
+    /// `make` runs at most once, under the lock.
+    #[inline]
+    pub(crate) fn get_or_insert<Q>(
+        &self,
+        key: &Q,
+        make: impl FnMut() -> V,
+        may_leave: impl FnMut(&mut V) -> bool,
+    ) -> Result<V, AtCap>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
+    {
+        self.get_or_insert_as(
+            key,
+            |key| *key,
+            |key| key.to_owned().into(),
+            make,
+            may_leave,
+        )
+    }
+
+    /// Like `get_or_insert`, for a key that need not be cloned.
+    #[inline]
+    pub(crate) fn get_or_insert_owned(
+        &self,
+        key: K,
+        make: impl FnMut() -> V,
+        may_leave: impl FnMut(&mut V) -> bool,
+    ) -> Result<V, AtCap> {
+        self.get_or_insert_as::<K, K>(key, |key| key, |key| key, make, may_leave)
+    }
+
+    #[inline]
+    fn get_or_insert_as<T, Q: Hash + Eq + ?Sized>(
+        &self,
+        key: T,
+        borrow: impl Fn(&T) -> &Q,
+        into_owned: impl Fn(T) -> K,
+        mut make: impl FnMut() -> V,
+        mut may_leave: impl FnMut(&mut V) -> bool,
+    ) -> Result<V, AtCap>
+    where
+        K: Borrow<Q>,
+    {
+        const KEPT: &str = "the key is taken only by an insertion, which succeeds";
+        let mut key = Some(key);
+        let mut has_made_room = false;
+        loop {
+            let borrowed = borrow(key.as_ref().expect(KEPT));
+            let mut guard = self.lock(borrowed);
+            guard.count_use(&mut may_leave);
+            if let Some(value) = guard.find(borrowed) {
+                return Ok(value.clone());
+            }
+            match guard.insert(|| into_owned(key.take().expect(KEPT)), || Some(make())) {
+                Ok(value) => return Ok(value.expect("a value was given").clone()),
+                Err(at_cap) if has_made_room => return Err(at_cap),
+                Err(_) => drop(guard),
+            }
+            self.make_room(LOOKS_AT_CAP, &mut may_leave);
+            has_made_room = true;
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! What is under one of a table's locks, and what the holder of that lock can do.
+
+use core::{
+    borrow::Borrow,
+    hash::{BuildHasher, Hash},
+};
+
+use scopeguard::ScopeGuard;
+
+use super::{
+    AtCap, KeyTable,
+    segments::{Budget, Segments},
+};
+use crate::sync::{MutexGuard, Ordering::Relaxed};
+
+/// This many uses pay for looking at one key.
+const USES_PER_LOOK: usize = 32;
+/// A new key pays for looking at two, so a shard grows by at most half in one round of sweeps.
+const USES_PER_INSERT: usize = 2 * USES_PER_LOOK;
+/// A routine sweep looks at this many keys, and goes on while it finds idle ones, up to the limit.
+const ROUTINE_LOOKS: usize = 64;
+const ROUTINE_LIMIT: usize = 1024;
+/// A shard with few keys is swept no more often than one with this many.
+const FEWEST_LOOKS: usize = 8;
+
+pub(super) struct Shard<K, V> {
+    counted: Segments<K, V>,
+    /// Apart, so that no sweep spends its budget on them.
+    pinned: Segments<K, V>,
+    uses_until_sweep: usize,
+}
+
+impl<K, V> Shard<K, V> {
+    pub(super) fn new() -> Self {
+        Self {
+            counted: Segments::new(),
+            pinned: Segments::new(),
+            uses_until_sweep: 0,
+        }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.counted.len() + self.pinned.len()
+    }
+
+    /// Returns how many keys it looked at, and how many of them left.
+    pub(super) fn sweep<S: BuildHasher>(
+        &mut self,
+        table: &KeyTable<K, V, S>,
+        budget: &mut Budget,
+        may_leave: &mut impl FnMut(&mut V) -> bool,
+    ) -> (usize, usize)
+    where
+        K: Hash,
+    {
+        let before = self.counted.len();
+        let looked = self
+            .counted
+            .sweep(budget, &table.rehash(), may_leave, || table.count_out());
+        (looked, before - self.counted.len())
+    }
+}
+
+/// The lock on the shard of one key. Every method must be given that same key.
+pub(crate) struct KeyGuard<'a, K, V, S> {
+    pub(super) table: &'a KeyTable<K, V, S>,
+    pub(super) shard: MutexGuard<'a, Shard<K, V>>,
+    pub(super) hash: u64,
+}
+
+impl<K: Hash + Eq, V, S: BuildHasher> KeyGuard<'_, K, V, S> {
+    #[inline]
+    pub(crate) fn find<Q: Eq + ?Sized>(&mut self, key: &Q) -> Option<&mut V>
+    where
+        K: Borrow<Q>,
+    {
+        let Shard {
+            counted, pinned, ..
+        } = &mut *self.shard;
+        counted
+            .find(self.hash, key)
+            .or_else(|| pinned.find(self.hash, key))
+    }
+
+    /// Counts one use of the shard, and sweeps a little of it once that is paid for. The key itself
+    /// may leave, so this comes before `find`.
+    #[inline]
+    pub(crate) fn count_use(&mut self, may_leave: impl FnMut(&mut V) -> bool) {
+        match self.shard.uses_until_sweep.checked_sub(1) {
+            Some(uses) => self.shard.uses_until_sweep = uses,
+            None => self.sweep(may_leave),
+        }
+    }
+
+    #[cold]
+    fn sweep(&mut self, mut may_leave: impl FnMut(&mut V) -> bool) {
+        let budget = &mut Budget::new(ROUTINE_LOOKS, ROUTINE_LIMIT);
+        let (looked, _) = self.shard.sweep(self.table, budget, &mut may_leave);
+        self.shard.uses_until_sweep = looked.clamp(FEWEST_LOOKS, ROUTINE_LOOKS) * USES_PER_LOOK;
+    }
+
+    /// Stores a key that `find` did not, unless the table is at its cap or `value` gives none.
+    /// Once `value` has given one, nothing can panic.
+    #[inline(never)]
+    pub(crate) fn insert(
+        &mut self,
+        key: impl FnOnce() -> K,
+        value: impl FnOnce() -> Option<V>,
+    ) -> Result<Option<&mut V>, AtCap> {
+        let Self { table, shard, hash } = self;
+        table.count_in()?;
+        let count_out = scopeguard::guard((), |()| table.count_out());
+        let key = key();
+        shard.counted.reserve(*hash, &table.rehash());
+        let Some(value) = value() else {
+            return Ok(None);
+        };
+        ScopeGuard::into_inner(count_out);
+        shard.uses_until_sweep = shard.uses_until_sweep.saturating_sub(USES_PER_INSERT);
+        Ok(Some(shard.counted.insert(*hash, key, value)))
+    }
+
+    /// Stores a key that `find` did not, as pinned.
+    pub(crate) fn insert_pinned(&mut self, key: K, value: V) -> &mut V {
+        self.shard.pinned.reserve(self.hash, &self.table.rehash());
+        self.shard.pinned.insert(self.hash, key, value)
+    }
+
+    /// From now on the key never leaves, and is outside the cap. `None` if it is not stored.
+    pub(crate) fn pin<Q: Eq + ?Sized>(&mut self, key: &Q) -> Option<&mut V>
+    where
+        K: Borrow<Q>,
+    {
+        let Shard {
+            counted, pinned, ..
+        } = &mut *self.shard;
+        if counted.find(self.hash, key).is_none() {
+            return pinned.find(self.hash, key);
+        }
+        let value = transfer(counted, pinned, self.hash, key, &self.table.rehash())?;
+        self.table.count_out();
+        Some(value)
+    }
+
+    /// Makes a pinned key an ordinary one, even at the cap. `None` if it is not pinned.
+    pub(crate) fn unpin<Q: Eq + ?Sized>(&mut self, key: &Q) -> Option<&mut V>
+    where
+        K: Borrow<Q>,
+    {
+        let Shard {
+            counted, pinned, ..
+        } = &mut *self.shard;
+        pinned.find(self.hash, key)?;
+        let value = transfer(pinned, counted, self.hash, key, &self.table.rehash())?;
+        self.table.counted.fetch_add(1, Relaxed);
+        Some(value)
+    }
+}
+
+/// All that can panic comes before the entry is taken out.
+fn transfer<'a, K: Borrow<Q>, V, Q: Eq + ?Sized>(
+    from: &mut Segments<K, V>,
+    to: &'a mut Segments<K, V>,
+    hash: u64,
+    key: &Q,
+    hasher: &impl Fn(&K) -> u64,
+) -> Option<&'a mut V> {
+    from.shrink_around(hash, hasher);
+    to.reserve(hash, hasher);
+    let (key, value) = from.remove(hash, key)?;
+    Some(to.insert(hash, key, value))
+}
