@@ -52,6 +52,15 @@ impl Page {
         }
     }
 
+    const fn bytes(&self) -> u32 {
+        u32::from_le_bytes([
+            self.grain as u8,
+            self.gcra.starts_empty as u8,
+            self.gcra.is_windowed as u8,
+            0,
+        ])
+    }
+
     #[inline]
     fn decode(&self, word: u64, now: Duration) -> Ticks {
         let offset = Ticks::from(word >> 1);
@@ -82,7 +91,9 @@ struct SharedPage {
     per_token: AtomicU64,
     per_nano: AtomicU32,
     burst: AtomicU32,
-    grain: AtomicU32,
+    scale: AtomicU32,
+    /// The grain and the quota's two flags, a byte each.
+    bytes: AtomicU32,
 }
 
 impl SharedPage {
@@ -93,7 +104,8 @@ impl SharedPage {
                 per_token: AtomicU64::new(gcra.per_token),
                 per_nano: AtomicU32::new(gcra.per_nano),
                 burst: AtomicU32::new(gcra.burst),
-                grain: AtomicU32::new(Page::new(gcra, 0).grain),
+                scale: AtomicU32::new(gcra.scale),
+                bytes: AtomicU32::new(Page::new(gcra, 0).bytes()),
             }
         }
     }
@@ -102,14 +114,18 @@ impl SharedPage {
     fn read(&self) -> Page {
         let order = Ordering::Acquire;
         let (high, low) = (self.base[0].load(order), self.base[1].load(order));
+        let [grain, starts_empty, is_windowed, _] = self.bytes.load(order).to_le_bytes();
         Page {
             gcra: Gcra {
                 per_nano: self.per_nano.load(order),
                 per_token: self.per_token.load(order),
                 burst: self.burst.load(order),
+                scale: self.scale.load(order),
+                starts_empty: starts_empty != 0,
+                is_windowed: is_windowed != 0,
             },
             base: Ticks::from(high as i64) << 64 | Ticks::from(low),
-            grain: self.grain.load(order),
+            grain: grain.into(),
         }
     }
 
@@ -120,7 +136,8 @@ impl SharedPage {
         self.per_nano.store(page.gcra.per_nano, order);
         self.per_token.store(page.gcra.per_token, order);
         self.burst.store(page.gcra.burst, order);
-        self.grain.store(page.grain, order);
+        self.scale.store(page.gcra.scale, order);
+        self.bytes.store(page.bytes(), order);
     }
 }
 
@@ -148,6 +165,11 @@ impl Bucket {
                 return (word, page);
             }
         }
+    }
+
+    /// Unlike `read`, it does not start a bucket that starts empty.
+    pub(crate) fn quota(&self) -> Quota {
+        self.snapshot().1.gcra.quota()
     }
 
     #[inline]

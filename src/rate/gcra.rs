@@ -33,6 +33,11 @@ pub(crate) struct Gcra {
     pub(crate) per_nano: u32,
     pub(crate) per_token: u64,
     pub(crate) burst: u32,
+    /// What the rate's fraction was reduced by, so that the quota can be read back.
+    pub(super) scale: u32,
+    pub(super) starts_empty: bool,
+    /// Whether no take may be backdated, because the quota must hold in every window.
+    pub(super) is_windowed: bool,
 }
 
 /// A request for tokens.
@@ -70,23 +75,46 @@ impl TokenRequest {
 
 impl Gcra {
     pub(crate) const fn of(quota: Quota) -> Self {
-        let Quota { tokens, burst, .. } = quota;
-        if quota.period.as_nanos() > u64::MAX as u128 {
-            return Self {
-                per_nano: 0,
-                per_token: 1,
-                burst,
-            };
-        }
-        let nanos = quota.period.as_nanos() as u64;
-        let (mut divisor, mut rest) = (nanos, tokens as u64);
-        while rest != 0 {
-            (divisor, rest) = (rest, divisor % rest);
-        }
+        let tokens = quota.refill();
+        let (per_nano, per_token, scale) = if quota.period.as_nanos() > u64::MAX as u128 {
+            (0, 1, tokens)
+        } else {
+            let nanos = quota.period.as_nanos() as u64;
+            let (mut divisor, mut rest) = (nanos, tokens as u64);
+            while rest != 0 {
+                (divisor, rest) = (rest, divisor % rest);
+            }
+            (tokens / divisor as u32, nanos / divisor, divisor as u32)
+        };
         Self {
-            per_nano: (tokens as u64 / divisor) as u32,
-            per_token: nanos / divisor,
-            burst,
+            per_nano,
+            per_token,
+            burst: quota.burst,
+            scale,
+            starts_empty: quota.starts_empty,
+            is_windowed: quota.is_windowed,
+        }
+    }
+
+    /// The quota that this was made of. One that never refills has a period of `Duration::MAX`.
+    pub(crate) fn quota(self) -> Quota {
+        let (refill, period) = match self.per_nano {
+            0 => (self.scale, Duration::MAX),
+            per_nano => (
+                per_nano * self.scale,
+                Duration::from_nanos(self.per_token * u64::from(self.scale)),
+            ),
+        };
+        Quota {
+            tokens: if self.is_windowed {
+                refill + self.burst
+            } else {
+                refill
+            },
+            period,
+            burst: self.burst,
+            starts_empty: self.starts_empty,
+            is_windowed: self.is_windowed,
         }
     }
 
@@ -124,7 +152,11 @@ impl Gcra {
     #[inline]
     pub(crate) fn take(self, full_at: Ticks, request: TokenRequest) -> Result<Ticks, Refusal> {
         let TokenRequest { cost, reserved, .. } = request;
-        let after = full_at.max(self.ticks(request.backdate_to)) + self.worth(cost);
+        let mut taken_at = request.backdate_to;
+        if self.is_windowed {
+            taken_at = taken_at.max(request.now);
+        }
+        let after = full_at.max(self.ticks(taken_at)) + self.worth(cost);
         let mut missing = after - (self.ticks(request.now) + self.capacity());
         if reserved != 0 {
             missing += self.saturating_worth(reserved);
@@ -144,6 +176,20 @@ impl Gcra {
                 retry_after => Refusal::TooSoon { retry_after },
             })
         }
+    }
+
+    /// The first moment at which the bucket holds `cost` tokens, which may be past. It is zero if
+    /// the answer does not depend on time.
+    pub(crate) fn ready_at(self, full_at: Ticks, cost: u32) -> Duration {
+        const NANOS_PER_SECOND: u128 = 1_000_000_000;
+        let ticks = full_at + self.worth(cost) - self.capacity();
+        if ticks <= 0 || self.per_nano == 0 {
+            return Duration::ZERO;
+        }
+        let nanos = (ticks as u128).div_ceil(self.per_nano.into());
+        u64::try_from(nanos / NANOS_PER_SECOND).map_or(Duration::MAX, |seconds| {
+            Duration::new(seconds, (nanos % NANOS_PER_SECOND) as u32)
+        })
     }
 
     pub(crate) fn refund(self, full_at: Ticks, now: Duration, tokens: u32) -> Ticks {

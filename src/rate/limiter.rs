@@ -47,7 +47,7 @@ impl<C: Clock> RateLimiter<C> {
     /// Takes `cost` tokens if they are there and no waiter needs them, and else none.
     #[inline]
     pub fn try_acquire(&self, cost: u32) -> Result<(), Refusal> {
-        self.throttle.check(cost, self.clock.now())
+        self.throttle.check(cost, self.clock.now(), 0)
     }
 
     /// Waits for `cost` tokens. It fails only if `cost` is above the burst.
@@ -83,7 +83,7 @@ impl<C: Clock> RateLimiter<C> {
 
     /// The whole tokens that [`try_acquire`](Self::try_acquire) could take now.
     pub fn available(&self) -> u32 {
-        self.throttle.available(self.clock.now())
+        self.throttle.available(self.clock.now(), 0)
     }
 
     /// Gives back tokens that were not needed. The bucket never fills above its burst.
@@ -99,11 +99,41 @@ impl<C: Clock> RateLimiter<C> {
     /// ```
     pub fn refund(&self, tokens: u32) {
         self.throttle.refund(tokens, self.clock.now());
+        self.throttle.line().wake_head();
+    }
+
+    /// Takes `tokens` now, whether or not they are there, for a cost that is known only afterwards.
+    /// What is missing becomes a debt, and nobody passes until it is paid. It may exceed the burst.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// use permit_pool::{Quota, RateLimiter, clock::ManualClock};
+    ///
+    /// let limiter = RateLimiter::new(Quota::per_second(1).burst(10), ManualClock::new());
+    /// limiter.charge(14);
+    /// assert_eq!(limiter.try_acquire(1).unwrap_err().retry_after(), Some(Duration::from_secs(5)));
+    /// ```
+    pub fn charge(&self, tokens: u32) {
+        self.throttle.charge(tokens, self.clock.now());
+    }
+
+    /// The quota that is in force. One that never refills has a period of `Duration::MAX`.
+    ///
+    /// ```
+    /// use permit_pool::{Quota, RateLimiter, clock::ManualClock};
+    ///
+    /// let limiter = RateLimiter::new(Quota::per_minute(90), ManualClock::new());
+    /// limiter.set_quota(limiter.quota().burst(5));
+    /// assert_eq!(limiter.quota(), Quota::per_minute(90).burst(5));
+    /// ```
+    pub fn quota(&self) -> Quota {
+        self.throttle.quota()
     }
 
     /// Changes the quota, for those who are waiting too. The bucket keeps its tokens, up to the new
-    /// burst. Racing calls take turns. A check waits for them only in the rare case that it has to
-    /// move the bucket's time base, as the first use may.
+    /// burst, or its debt. Racing calls take turns. A check waits for them only in the rare case that
+    /// it has to move the bucket's time base, as the first use may.
     ///
     /// ```
     /// use permit_pool::{Quota, RateLimiter, clock::ManualClock};

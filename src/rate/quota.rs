@@ -1,14 +1,16 @@
 use core::time::Duration;
 
-use crate::bounds;
+use crate::bounds::{self, InvalidSetting, const_try, or_panic};
 
 /// How fast tokens come, and how many can be saved up.
 ///
 /// The burst is 1 unless you set it, so `per_second(50)` is one token each 20 ms. That suits a
 /// client. **A server wants a burst**, or it refuses two requests that arrive together.
 ///
-/// In any span `T`, at most `burst + rate × T` tokens pass. The one exception: waiters whom a coarse
-/// timer wakes late may catch up on 4 ms' worth, or rates above the timer's could not be reached.
+/// In any span `T`, at most `burst + rate × T` tokens pass. The one exception: waiters whom a timer
+/// wakes late may catch up on 4 ms' worth, or two [ticks'](crate::clock::Timer::tick) if that is
+/// more. Otherwise rates above the timer's could not be reached. For "at most so many in any hour",
+/// use [`in_any_window`](Self::in_any_window).
 ///
 /// ```
 /// use std::time::Duration;
@@ -26,6 +28,8 @@ pub struct Quota {
     pub(super) period: Duration,
     pub(super) burst: u32,
     pub(super) starts_empty: bool,
+    /// Whether the burst is part of `tokens`, and not on top of them.
+    pub(super) is_windowed: bool,
 }
 
 impl Quota {
@@ -37,17 +41,86 @@ impl Quota {
     /// If `tokens` or `period` is zero.
     #[track_caller]
     pub const fn new(tokens: u32, period: Duration) -> Self {
-        bounds::check("a quota's rate", tokens as usize, 1, u32::MAX as usize);
         assert!(
             !period.is_zero(),
             "a quota's period must be at least 1 ns, but is 0"
         );
-        Self {
+        or_panic(Self::try_new(tokens, period))
+    }
+
+    /// Like [`new`](Self::new), with an error in place of the panic. It also stands for the `per_`
+    /// constructors.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// let error = permit_pool::Quota::try_new(0, Duration::from_secs(1)).unwrap_err();
+    /// assert_eq!(error.to_string(), "a quota's rate must be from 1 to 4294967295, but is 0");
+    /// ```
+    pub const fn try_new(tokens: u32, period: Duration) -> Result<Self, InvalidSetting> {
+        const_try!(check("a quota's rate", tokens, 1, u32::MAX));
+        if period.is_zero() {
+            const_try!(bounds::try_check(
+                "a quota's period in nanoseconds",
+                0,
+                1,
+                usize::MAX
+            ));
+        }
+        Ok(Self {
             tokens,
             period,
             burst: 1,
             starts_empty: false,
-        }
+            is_windowed: false,
+        })
+    }
+
+    /// At most `limit` tokens in any span of `period`, of which `burst` can be had at once. This is
+    /// for a duty cycle, or a server that counts in windows: `per_hour(n).burst(n)` lets nearly `2n`
+    /// through in an hour.
+    ///
+    /// The bucket refills by `limit - burst` in each period, so a smaller burst leaves a higher rate.
+    /// Late waiters do not catch up, so give it a burst of at least a few timer ticks' worth.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// use permit_pool::Quota;
+    ///
+    /// // 36 s of airtime an hour, in milliseconds, and no frame longer than 2.8 s.
+    /// const AIRTIME: Quota = Quota::in_any_window(36_000, Duration::from_secs(3600), 2_800);
+    /// ```
+    ///
+    /// # Panics
+    ///
+    /// If `period` or `burst` is zero, or `burst` is not below `limit`, which would leave no rate.
+    #[track_caller]
+    pub const fn in_any_window(limit: u32, period: Duration, burst: u32) -> Self {
+        or_panic(Self::try_in_any_window(limit, period, burst))
+    }
+
+    /// Like [`in_any_window`](Self::in_any_window), with an error in place of the panic.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// assert!(permit_pool::Quota::try_in_any_window(60, Duration::from_secs(60), 60).is_err());
+    /// ```
+    pub const fn try_in_any_window(
+        limit: u32,
+        period: Duration,
+        burst: u32,
+    ) -> Result<Self, InvalidSetting> {
+        const_try!(check(
+            "a window's limit, to hold a burst and leave a rate,",
+            limit,
+            2,
+            u32::MAX
+        ));
+        let mut quota = const_try!(Self::try_new(limit, period));
+        quota.is_windowed = true;
+        quota.try_burst(burst)
     }
 
     /// `tokens` a second. Panics if that is 0.
@@ -72,12 +145,29 @@ impl Quota {
     ///
     /// # Panics
     ///
-    /// If `burst` is 0.
+    /// If `burst` is 0, or leaves a [window's](Self::in_any_window) quota no rate.
     #[track_caller]
-    pub const fn burst(mut self, burst: u32) -> Self {
-        bounds::check("a quota's burst", burst as usize, 1, u32::MAX as usize);
+    pub const fn burst(self, burst: u32) -> Self {
+        or_panic(self.try_burst(burst))
+    }
+
+    /// Like [`burst`](Self::burst), with an error in place of the panic.
+    ///
+    /// ```
+    /// assert!(permit_pool::Quota::per_second(5).try_burst(0).is_err());
+    /// ```
+    pub const fn try_burst(mut self, burst: u32) -> Result<Self, InvalidSetting> {
+        const_try!(match self.is_windowed {
+            true => check(
+                "a window's burst, to leave a rate,",
+                burst,
+                1,
+                self.tokens - 1
+            ),
+            false => check("a quota's burst", burst, 1, u32::MAX),
+        });
         self.burst = burst;
-        self
+        Ok(self)
     }
 
     /// Starts the bucket empty and not full. It fills from its first use on, because a `const`
@@ -86,4 +176,63 @@ impl Quota {
         self.starts_empty = true;
         self
     }
+
+    /// The tokens of each period, or a [window's](Self::in_any_window) limit.
+    ///
+    /// ```
+    /// assert_eq!(permit_pool::Quota::per_minute(90).tokens(), 90);
+    /// ```
+    pub const fn tokens(&self) -> u32 {
+        self.tokens
+    }
+
+    /// The time in which those tokens come.
+    ///
+    /// ```
+    /// assert_eq!(permit_pool::Quota::per_minute(90).period().as_secs(), 60);
+    /// ```
+    pub const fn period(&self) -> Duration {
+        self.period
+    }
+
+    /// How many tokens the bucket holds.
+    ///
+    /// ```
+    /// assert_eq!(permit_pool::Quota::per_minute(90).burst(5).burst_size(), 5);
+    /// ```
+    pub const fn burst_size(&self) -> u32 {
+        self.burst
+    }
+
+    /// Whether the bucket [starts empty](Self::starting_empty).
+    ///
+    /// ```
+    /// assert!(permit_pool::Quota::per_minute(90).starting_empty().starts_empty());
+    /// ```
+    pub const fn starts_empty(&self) -> bool {
+        self.starts_empty
+    }
+
+    /// Whether it was made by [`in_any_window`](Self::in_any_window).
+    ///
+    /// ```
+    /// assert!(!permit_pool::Quota::per_minute(90).is_windowed());
+    /// ```
+    pub const fn is_windowed(&self) -> bool {
+        self.is_windowed
+    }
+
+    /// The tokens that the bucket gains in each period.
+    pub(super) const fn refill(&self) -> u32 {
+        if self.is_windowed {
+            self.tokens - self.burst
+        } else {
+            self.tokens
+        }
+    }
+}
+
+#[inline(always)]
+const fn check(what: &'static str, value: u32, min: u32, max: u32) -> Result<(), InvalidSetting> {
+    bounds::try_check(what, value as usize, min as usize, max as usize)
 }

@@ -36,18 +36,36 @@ impl Throttle {
         }
     }
 
-    /// For one who will not wait.
     #[inline]
-    pub(super) fn check(&self, cost: u32, now: Duration) -> Result<(), Refusal> {
-        if self.line.demand() == 0 && self.bucket.take_quickly(cost, now).is_some() {
+    pub(super) fn line(&self) -> &Line {
+        &self.line
+    }
+
+    #[cfg(feature = "std")]
+    pub(super) fn read(&self, now: Duration) -> (Gcra, super::Ticks) {
+        self.bucket.read(now)
+    }
+
+    pub(super) fn quota(&self) -> Quota {
+        self.bucket.quota()
+    }
+
+    /// For one who will not wait. It leaves `reserved` tokens besides those that the line needs.
+    #[inline]
+    pub(super) fn check(&self, cost: u32, now: Duration, reserved: u64) -> Result<(), Refusal> {
+        let reserved = self.line.demand() + reserved;
+        if reserved == 0 && self.bucket.take_quickly(cost, now).is_some() {
             return Ok(());
         }
-        self.check_fully(cost, now)
+        self.check_fully(cost, now, reserved)
     }
 
     #[inline(never)]
-    fn check_fully(&self, cost: u32, now: Duration) -> Result<(), Refusal> {
-        let request = self.line.newcomer(cost, now);
+    fn check_fully(&self, cost: u32, now: Duration, reserved: u64) -> Result<(), Refusal> {
+        let request = TokenRequest {
+            reserved,
+            ..TokenRequest::new(cost, now)
+        };
         self.bucket
             .update(now, |gcra, full_at| gcra.take(full_at, request))
             .map(drop)
@@ -69,22 +87,21 @@ impl Throttle {
         Ok(())
     }
 
-    /// What `check` would say, without taking anything.
-    #[cfg(feature = "std")]
-    pub(super) fn peek(&self, cost: u32, now: Duration) -> Result<(), Refusal> {
+    pub(super) fn available(&self, now: Duration, reserved: u64) -> u32 {
         let (gcra, full_at) = self.bucket.read(now);
-        gcra.take(full_at, self.line.newcomer(cost, now)).map(drop)
+        gcra.available(full_at, now, self.line.demand() + reserved)
     }
 
-    pub(super) fn available(&self, now: Duration) -> u32 {
-        let (gcra, full_at) = self.bucket.read(now);
-        gcra.available(full_at, now, self.line.demand())
-    }
-
+    /// The caller then wakes the head, which may panic.
     pub(super) fn refund(&self, tokens: u32, now: Duration) {
         let refund = |gcra: Gcra, full_at| Ok::<_, Infallible>(gcra.refund(full_at, now, tokens));
         let Ok(_) = self.bucket.update(now, refund);
-        self.line.wake_head();
+    }
+
+    /// The head need not be woken: it finds the debt when its timer ends.
+    pub(super) fn charge(&self, tokens: u32, now: Duration) {
+        let charge = |gcra: Gcra, full_at| Ok::<_, Infallible>(gcra.charge(full_at, now, tokens));
+        let Ok(_) = self.bucket.update(now, charge);
     }
 
     pub(super) fn set_quota(&self, quota: Quota, now: Duration) {

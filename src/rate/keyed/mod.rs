@@ -1,37 +1,35 @@
 //! A bucket for each key.
 
+mod buckets;
+mod decide;
 mod state;
-mod table;
+mod waiting;
 
 use core::{
     borrow::Borrow,
     fmt,
     future::poll_fn,
     hash::{BuildHasher, Hash},
-    mem,
     pin::pin,
-    time::Duration,
 };
 use std::{borrow::ToOwned, hash::RandomState};
 
-use super::{
-    Place, Quota, Refusal, Throttle,
-    gcra::{Gcra, TokenRequest},
-};
+use super::{Gcra, Quota, Refusal, Throttle, line::leave_or_refund};
 use crate::{
-    bounds,
+    bounds::{self, InvalidSetting},
     clock::{Clock, Timer},
+    sync::{Arc, during_unwind},
 };
+use buckets::Buckets;
+use decide::{newcomer, unposted};
 use state::KeyState;
-use table::Table;
-
-const DEFAULT_MAX_KEYS: usize = 1_000_000;
+use waiting::{Costs, KeyLine, KeyWaiter, Overall};
 
 /// A [`RateLimiter`](super::RateLimiter) for each client, host or region.
 ///
 /// Keys whose buckets have filled up again leave by themselves, at an amortised constant cost for
 /// each call. At most [a million](Self::max_keys) others are kept. Each call holds one of sixteen
-/// locks, for a moment unless it is the call that sweeps out idle keys.
+/// locks, and none takes longer as the keys grow in number.
 ///
 /// ```
 /// use permit_pool::{KeyedRateLimiter, Quota, clock::StdClock};
@@ -45,8 +43,8 @@ const DEFAULT_MAX_KEYS: usize = 1_000_000;
 /// assert!(clients.try_acquire("gold", 10).is_ok());
 /// ```
 pub struct KeyedRateLimiter<K, C, S = RandomState> {
-    table: Table<K, S>,
-    overall: Option<Throttle>,
+    buckets: Buckets<K, S>,
+    overall: Option<Overall>,
     clock: C,
 }
 
@@ -61,7 +59,7 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
     /// Like [`new`](KeyedRateLimiter::new), with another hasher.
     pub fn with_hasher(quota: Quota, clock: C, hasher: S) -> Self {
         Self {
-            table: Table::new(quota, DEFAULT_MAX_KEYS, hasher),
+            buckets: Buckets::new(quota, hasher),
             overall: None,
             clock,
         }
@@ -70,7 +68,10 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
     /// Adds a quota for all keys together. A call is charged to it and to its key, or to neither.
     #[must_use = "this returns the limiter"]
     pub fn overall(mut self, quota: Quota) -> Self {
-        self.overall = Some(Throttle::new(quota));
+        self.overall = Some(Overall {
+            throttle: Throttle::new(quota),
+            backlog: Costs::new(),
+        });
         self
     }
 
@@ -82,10 +83,25 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
     /// If `max` is 0.
     #[must_use = "this returns the limiter"]
     #[track_caller]
-    pub fn max_keys(mut self, max: usize) -> Self {
-        bounds::check("a cap on keys", max, 1, usize::MAX);
-        self.table.max_keys = max;
-        self
+    pub fn max_keys(self, max: usize) -> Self {
+        match self.try_max_keys(max) {
+            Ok(limiter) => limiter,
+            Err(invalid) => invalid.panic(),
+        }
+    }
+
+    /// Like [`max_keys`](Self::max_keys), with an error in place of the panic.
+    ///
+    /// ```
+    /// use permit_pool::{KeyedRateLimiter, Quota, clock::StdClock};
+    ///
+    /// let clients = KeyedRateLimiter::<String, _>::new(Quota::per_second(5), StdClock::new());
+    /// assert!(clients.try_max_keys(0).is_err());
+    /// ```
+    pub fn try_max_keys(mut self, max: usize) -> Result<Self, InvalidSetting> {
+        bounds::try_check("a cap on keys", max, 1, usize::MAX)?;
+        self.buckets.table.max_keys = max;
+        Ok(self)
     }
 
     /// Takes `cost` of the key's tokens if they are there and no waiter needs them, and else none.
@@ -95,37 +111,9 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
-        self.table.with(key, self.clock.now(), |state, now| {
+        self.buckets.with(key, self.clock.now(), |state, now| {
             self.check(state, cost, now)
         })
-    }
-
-    #[inline]
-    fn check(&self, state: &mut KeyState, cost: u32, now: Duration) -> Result<(), Refusal> {
-        let request = TokenRequest::new(cost, now);
-        // A branch of its own lets an ordinary key's arithmetic start before its entry is loaded.
-        let own = if state.is_plain() {
-            self.table.gcra.take(state.full_at, request)
-        } else {
-            let request = state
-                .line()
-                .map_or(request, |line| line.newcomer(cost, now));
-            self.gcra(state).take(state.full_at, request)
-        };
-        match (own, &self.overall) {
-            (own, None) => state.full_at = own?,
-            (Ok(full_at), Some(overall)) => {
-                overall.check(cost, now)?;
-                state.full_at = full_at;
-            }
-            (Err(own), Some(overall)) => {
-                let overall = overall.peek(cost, now).err();
-                return Err(overall
-                    .filter(|&other| lasts(other) > lasts(own))
-                    .unwrap_or(own));
-            }
-        }
-        Ok(())
     }
 
     /// Waits for `cost` of the key's tokens, first in, first out within the key, and then in line
@@ -140,54 +128,34 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
-        let (clock, since) = (&self.clock, self.clock.now());
-        let line = self.table.with(key, since, |state, now| {
-            match self.check(state, cost, now) {
-                Ok(()) => Ok(None),
-                Err(refusal) => {
-                    refusal.into_wait()?;
-                    Ok(Some(state.open_line()))
-                }
-            }
+        let since = self.clock.now();
+        let refused = self.buckets.with(key, since, |state, now| {
+            let Err(refusal) = self.arrive(state, cost, now) else {
+                return Ok(None);
+            };
+            refusal.into_wait()?;
+            let own = self
+                .buckets
+                .gcra(state)
+                .take(state.full_at, newcomer(state, cost, now));
+            Ok(Some((state.open_line(), own.is_ok())))
         })?;
-        let Some(line) = line else { return Ok(()) };
-
-        // The key stays in the table while its line is held, so `with` finds it.
-        let take = |request: TokenRequest, also: &dyn Fn() -> Result<bool, Refusal>| {
-            self.table.with(key, request.now, |state, _| {
-                let full_at = self.gcra(state).take(state.full_at, request)?;
-                if also()? {
-                    state.full_at = full_at;
-                }
-                Ok(())
-            })
-        };
-        let mut own_place = pin!(Place::new(line, cost, since));
-        let is_last_stage = || Ok(self.overall.is_none());
-        poll_fn(|cx| {
-            own_place
-                .as_mut()
-                .poll(clock, cx, |request| take(request, &is_last_stage))
-        })
-        .await?;
-
-        // The key's tokens are there, and stay reserved for as long as `own_place` is held.
-        let Some(overall) = &self.overall else {
+        let Some((line, has_own_tokens)) = refused else {
             return Ok(());
         };
-        let mut place = pin!(Place::new(overall, cost, clock.now()));
-        // To be held up here is not to be woken late, so it earns the key no catching up.
-        let mut waiting_since = since;
-        poll_fn(|cx| {
-            let since = mem::replace(&mut waiting_since, Duration::MAX);
-            let take_both = |request: TokenRequest| {
-                take(request.since(since, super::catch_up(clock.tick())), &|| {
-                    overall.take(request).map(|()| true)
-                })
-            };
-            place.as_mut().poll(clock, cx, take_both)
+        let backlog = self.overall.as_ref().filter(|_| has_own_tokens);
+        let mut waiter = pin!(Some(KeyWaiter::new(&line, backlog, cost, since)));
+        let result = poll_fn(|cx| {
+            let waiter = waiter
+                .as_mut()
+                .as_pin_mut()
+                .expect("it is cleared only below");
+            waiter.poll(self, key, cx)
         })
-        .await
+        .await;
+        let taken = result.map_or(0, |()| cost);
+        leave_or_refund(|| waiter.set(None), || self.refund(key, taken));
+        result
     }
 
     /// The whole tokens that [`try_acquire`](Self::try_acquire) could take for `key` now.
@@ -197,18 +165,97 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
         Q: Hash + Eq + ?Sized,
     {
         let now = self.clock.now();
-        let available = |state: &mut KeyState| {
-            let reserved = state.line().map_or(0, |line| line.demand());
-            self.gcra(state).available(state.full_at, now, reserved)
+        let available = |state: &KeyState| {
+            let reserved = newcomer(state, 0, now).reserved;
+            let own = self
+                .buckets
+                .gcra(state)
+                .available(state.full_at, now, reserved);
+            match &self.overall {
+                Some(overall) => own.min(overall.throttle.available(now, unposted(state))),
+                None => own,
+            }
         };
-        let own = self.table.with_existing(key, available);
-        let own = own.unwrap_or_else(|| available(&mut self.table.fresh_default(now)));
-        own.min(self.available_overall().unwrap_or(own))
+        match self.buckets.table.lock(key).find(key) {
+            Some(state) => available(state),
+            None => available(&KeyState::new(self.buckets.common, now)),
+        }
     }
 
     /// The whole tokens that are left in the [overall](Self::overall) quota, if there is one.
     pub fn available_overall(&self) -> Option<u32> {
-        Some(self.overall.as_ref()?.available(self.clock.now()))
+        Some(
+            self.overall
+                .as_ref()?
+                .throttle
+                .available(self.clock.now(), 0),
+        )
+    }
+
+    /// The quota that `key` is on: its own, or the one that every key has.
+    ///
+    /// ```
+    /// use permit_pool::{KeyedRateLimiter, Quota, clock::StdClock};
+    ///
+    /// let clients = KeyedRateLimiter::<String, _>::new(Quota::per_second(5), StdClock::new());
+    /// clients.set_key_quota("gold".to_owned(), Quota::per_second(50));
+    /// assert_eq!(["gold", "other"].map(|key| clients.quota(key).tokens()), [50, 5]);
+    /// ```
+    pub fn quota<Q>(&self, key: &Q) -> Quota
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ?Sized,
+    {
+        let own = self
+            .buckets
+            .table
+            .lock(key)
+            .find(key)
+            .and_then(|state| state.own_gcra());
+        own.unwrap_or(self.buckets.common).quota()
+    }
+
+    /// The [overall](Self::overall) quota, if there is one.
+    ///
+    /// ```
+    /// use permit_pool::{KeyedRateLimiter, Quota, clock::StdClock};
+    ///
+    /// let clients = KeyedRateLimiter::<String, _>::new(Quota::per_second(5), StdClock::new());
+    /// assert_eq!(clients.overall_quota(), None);
+    /// ```
+    pub fn overall_quota(&self) -> Option<Quota> {
+        Some(self.overall.as_ref()?.throttle.quota())
+    }
+
+    /// Takes `tokens` from the key and from the overall quota now, whether or not they are there.
+    /// What is missing becomes a debt, and a key stays until its debt is paid. It fails only for a
+    /// new key at the [cap](Self::max_keys), and then charges nothing.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// use permit_pool::{KeyedRateLimiter, Quota, clock::ManualClock};
+    ///
+    /// let clients = KeyedRateLimiter::<String, _>::new(Quota::per_second(1).burst(10), ManualClock::new());
+    /// clients.charge("a", 14)?;
+    /// assert_eq!(clients.try_acquire("a", 1).unwrap_err().retry_after(), Some(Duration::from_secs(5)));
+    /// # Ok::<(), permit_pool::Refusal>(())
+    /// ```
+    pub fn charge<Q>(&self, key: &Q, tokens: u32) -> Result<(), Refusal>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
+    {
+        let line = self.buckets.with(key, self.clock.now(), |state, now| {
+            state.charge(self.buckets.gcra(state), now, tokens);
+            if let Some(overall) = &self.overall {
+                overall.throttle.charge(tokens, now);
+            }
+            Ok(state.line().cloned())
+        })?;
+        // It may have to step out of the overall line.
+        wake_head(line);
+        Ok(())
     }
 
     /// Gives tokens back to the key and to the overall quota. Neither fills above its burst.
@@ -218,20 +265,35 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
         Q: Hash + Eq + ?Sized,
     {
         let now = self.clock.now();
-        self.change(key, |state| {
-            state.full_at = self.gcra(state).refund(state.full_at, now, tokens)
+        let line = self.buckets.table.lock(key).find(key).and_then(|state| {
+            state.full_at = self.buckets.gcra(state).refund(state.full_at, now, tokens);
+            state.line().cloned()
         });
-        if let Some(overall) = &self.overall {
-            overall.refund(tokens, now);
-        }
+        let Some(Overall { throttle, .. }) = &self.overall else {
+            return wake_head(line);
+        };
+        throttle.refund(tokens, now);
+        let on_panic = scopeguard::guard((), |()| during_unwind(|| throttle.line().wake_head()));
+        wake_head(line);
+        scopeguard::ScopeGuard::into_inner(on_panic);
+        throttle.line().wake_head();
     }
 
     /// Gives `key` a quota of its own, such as a paid tier's, until it is
-    /// [removed](Self::remove_key_quota). A key that is in use keeps its tokens, up to the new burst.
+    /// [removed](Self::remove_key_quota). A key that is in use keeps its tokens, up to the new burst,
+    /// or its debt.
     pub fn set_key_quota(&self, key: K, quota: Quota) {
-        if let Some(line) = self.table.set_own(key, quota, self.clock.now()) {
-            line.wake_head();
-        }
+        let (now, common) = (self.clock.now(), self.buckets.common);
+        let mut guard = self.buckets.table.lock(&key);
+        let Some(state) = guard.pin(&key) else {
+            let state = KeyState::with_own_gcra(Gcra::of(quota), now);
+            guard.insert_pinned(key, state);
+            return;
+        };
+        state.set_quota(Some(quota), common, now);
+        let line = state.line().cloned();
+        drop(guard);
+        wake_head(line);
     }
 
     /// Puts `key` back on the quota that every key has.
@@ -241,45 +303,30 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
         Q: Hash + Eq + ?Sized,
     {
         let now = self.clock.now();
-        self.change(key, |state| self.table.unset_own(state, now));
+        let line = self.buckets.table.lock(key).unpin(key).and_then(|state| {
+            state.set_quota(None, self.buckets.common, now);
+            state.line().cloned()
+        });
+        wake_head(line);
     }
 
     /// How many keys are stored, with the idle ones that have yet to leave.
     pub fn stored_keys(&self) -> usize {
-        self.table.len()
-    }
-
-    /// Wakes the key's first waiter afterwards, outside the lock.
-    fn change<Q>(&self, key: &Q, change: impl FnOnce(&mut KeyState))
-    where
-        K: Borrow<Q>,
-        Q: Hash + Eq + ?Sized,
-    {
-        let changed = self.table.with_existing(key, |state| {
-            change(state);
-            state.line().cloned()
-        });
-        if let Some(line) = changed.flatten() {
-            line.wake_head();
-        }
-    }
-
-    #[inline]
-    fn gcra(&self, state: &KeyState) -> Gcra {
-        state.own_gcra().unwrap_or(self.table.gcra)
+        self.buckets.table.len()
     }
 }
 
-/// Orders refusals by how long they hold.
-fn lasts(refusal: Refusal) -> (bool, Option<Duration>) {
-    let wait = refusal.into_wait();
-    (wait.is_err(), wait.ok())
+/// Call it with no lock held, since a waker may call back in.
+fn wake_head(key: Option<Arc<KeyLine>>) {
+    if let Some(key) = key {
+        key.line.wake_head();
+    }
 }
 
 impl<K, C, S> fmt::Debug for KeyedRateLimiter<K, C, S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("KeyedRateLimiter")
-            .field("max_keys", &self.table.max_keys)
+            .field("max_keys", &self.buckets.table.max_keys)
             .finish_non_exhaustive()
     }
 }

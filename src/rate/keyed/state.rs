@@ -1,12 +1,11 @@
 //! What is stored for one key. A check's cost is mostly the cache miss on this, so it is kept small.
 
+use core::time::Duration;
 use std::boxed::Box;
 
+use super::waiting::KeyLine;
 use crate::{
-    rate::{
-        Line,
-        gcra::{Gcra, Ticks},
-    },
+    rate::{Gcra, Quota, Ticks},
     sync::Arc,
 };
 
@@ -20,18 +19,34 @@ pub(super) struct KeyState {
 /// What few keys have.
 #[derive(Default)]
 struct Extras {
-    /// A key with a quota of its own is never removed, and does not count towards the cap.
+    /// A key has a quota of its own exactly if it is pinned.
     own_gcra: Option<Gcra>,
-    line: Option<Arc<Line>>,
+    line: Option<Arc<KeyLine>>,
+    /// The most tokens that it has owed. See [`Gcra::convert_owing`].
+    max_debt: u32,
 }
 
 impl KeyState {
-    pub(super) fn new(full_at: Ticks) -> Self {
-        let extras = None;
-        Self { full_at, extras }
+    /// A key's bucket at its first use.
+    pub(super) fn new(gcra: Gcra, now: Duration) -> Self {
+        let missing = if gcra.starts_empty {
+            gcra.capacity()
+        } else {
+            0
+        };
+        Self {
+            full_at: gcra.ticks(now) + missing,
+            extras: None,
+        }
     }
 
-    /// If so, it has neither a quota of its own nor a line. The reverse holds after `tidy`.
+    pub(super) fn with_own_gcra(gcra: Gcra, now: Duration) -> Self {
+        let mut state = Self::new(gcra, now);
+        state.extras.get_or_insert_default().own_gcra = Some(gcra);
+        state
+    }
+
+    /// If so, it has neither a quota of its own nor a line.
     #[inline]
     pub(super) fn is_plain(&self) -> bool {
         self.extras.is_none()
@@ -42,30 +57,54 @@ impl KeyState {
         self.extras.as_ref()?.own_gcra
     }
 
-    pub(super) fn replace_own_gcra(&mut self, gcra: Gcra) -> Option<Gcra> {
-        self.extras.get_or_insert_default().own_gcra.replace(gcra)
-    }
-
-    pub(super) fn take_own_gcra(&mut self) -> Option<Gcra> {
-        self.extras.as_mut()?.own_gcra.take()
-    }
-
     #[inline]
-    pub(super) fn line(&self) -> Option<&Arc<Line>> {
+    pub(super) fn line(&self) -> Option<&Arc<KeyLine>> {
         self.extras.as_ref()?.line.as_ref()
     }
 
     /// The key's line, which is made if there is none.
-    pub(super) fn open_line(&mut self) -> Arc<Line> {
+    pub(super) fn open_line(&mut self) -> Arc<KeyLine> {
         let line = &mut self.extras.get_or_insert_default().line;
-        line.get_or_insert_with(|| Arc::new(Line::new())).clone()
+        line.get_or_insert_with(|| Arc::new(KeyLine::new())).clone()
     }
 
-    /// Drops a line that no waiter holds, and the extras if that leaves none.
-    pub(super) fn tidy(&mut self) {
+    pub(super) fn charge(&mut self, gcra: Gcra, now: Duration, tokens: u32) {
+        self.full_at = gcra.charge(self.full_at, now, tokens);
+        let debt = gcra.debt(self.full_at, now);
+        if debt != 0 {
+            let max_debt = &mut self.extras.get_or_insert_default().max_debt;
+            *max_debt = debt.max(*max_debt);
+        }
+    }
+
+    /// Gives the key a quota of its own, or with `None` the `common` one again.
+    pub(super) fn set_quota(&mut self, own: Option<Quota>, common: Gcra, now: Duration) {
+        let (own, full_at) = (own.map(Gcra::of), self.full_at);
+        let extras = self.extras.get_or_insert_default();
+        let (old, new) = (
+            core::mem::replace(&mut extras.own_gcra, own),
+            own.unwrap_or(common),
+        );
+        // A full bucket is the same as none, so the result must not depend on the last sweep.
+        self.full_at = if old.is_none() && full_at <= common.ticks(now) {
+            Self::new(new, now).full_at
+        } else {
+            old.unwrap_or(common)
+                .convert_owing(full_at, now, new, extras.max_debt)
+        };
+    }
+
+    /// For a key on the common quota: drops what it no longer needs, and says whether that is all.
+    /// It is idle if it has no waiter and was full by `idle_by`.
+    pub(super) fn tidy(&mut self, idle_by: Ticks) -> bool {
+        let is_full = self.full_at <= idle_by;
         self.extras.take_if(|extras| {
-            extras.line.take_if(|line| Arc::strong_count(line) == 1);
-            extras.own_gcra.is_none() && extras.line.is_none()
+            let is_over = |line: &mut Arc<KeyLine>| {
+                Arc::strong_count(line) == 1 && (is_full || !line.line.is_behind())
+            };
+            extras.line.take_if(is_over);
+            extras.line.is_none() && (is_full || extras.max_debt == 0)
         });
+        is_full && self.is_plain()
     }
 }

@@ -1,0 +1,144 @@
+//! The keys' buckets, and when idle ones leave.
+//!
+//! A full bucket is the same as none, so removing it changes no decision.
+
+use core::{
+    borrow::Borrow,
+    hash::{BuildHasher, Hash},
+    time::Duration,
+};
+use std::borrow::ToOwned;
+
+use super::state::KeyState;
+use crate::{
+    keys::{AtCap, DEFAULT_MAX_KEYS, KeyTable},
+    rate::{Gcra, Quota, Refusal, Ticks},
+    sync::{AtomicU64, Mutex, Ordering::Relaxed},
+};
+
+/// A full bucket stays this long, so that a key that is well within its quota is not made anew at
+/// each use. At the cap it goes at once.
+const LINGER: Duration = Duration::from_secs(1);
+
+/// At the cap, a refusal pays for looking at this many keys.
+const LOOKS_PER_REFUSAL: usize = 16;
+/// They are looked at this many at a time, or all at once if there are fewer.
+const LOOKS_PER_SWEEP: usize = 256;
+
+#[derive(Default)]
+struct CapSweeps {
+    /// What refusals have paid for since the last sweep.
+    looks: usize,
+    /// By then, each key that the last sweep kept has been used again or is idle.
+    due: Duration,
+}
+
+pub(super) struct Buckets<K, S> {
+    pub(super) table: KeyTable<K, KeyState, S>,
+    /// The quota of keys that have none of their own.
+    pub(super) common: Gcra,
+    /// When a key last left, in nanoseconds. A caller whose `now` is older must not find that key
+    /// full before it was. Relaxed: it is written and read under the lock of the key's shard.
+    swept_at: AtomicU64,
+    cap_sweeps: Mutex<CapSweeps>,
+}
+
+impl<K: Hash + Eq, S: BuildHasher> Buckets<K, S> {
+    pub(super) fn new(quota: Quota, hasher: S) -> Self {
+        Self {
+            table: KeyTable::new(DEFAULT_MAX_KEYS, hasher),
+            common: Gcra::of(quota),
+            swept_at: AtomicU64::new(0),
+            cap_sweeps: Mutex::new(CapSweeps::default()),
+        }
+    }
+
+    #[inline]
+    pub(super) fn gcra(&self, state: &KeyState) -> Gcra {
+        state.own_gcra().unwrap_or(self.common)
+    }
+
+    /// Runs `visit` on the key's state and the time. A new key is stored only if that leaves it
+    /// with something to remember. Once `visit` has taken tokens, nothing can panic.
+    #[inline]
+    pub(super) fn with<Q, T>(
+        &self,
+        key: &Q,
+        now: Duration,
+        mut visit: impl FnMut(&mut KeyState, Duration) -> Result<T, Refusal>,
+    ) -> Result<T, Refusal>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
+    {
+        let mut retry_after = None;
+        loop {
+            let mut guard = self.table.lock(key);
+            guard.count_use(|state| self.may_leave(state, now, LINGER));
+            if let Some(state) = guard.find(key) {
+                return visit(state, now);
+            }
+            let now = now.max(Duration::from_nanos(self.swept_at.load(Relaxed)));
+            let mut result = None;
+            let first_use = || {
+                let mut state = KeyState::new(self.common, now);
+                result = Some(visit(&mut state, now));
+                (!state.is_plain() || state.full_at > self.common.ticks(now)).then_some(state)
+            };
+            let Err(AtCap { max_keys }) = guard.insert(|| key.to_owned().into(), first_use) else {
+                return result.expect("there was room, so it was visited");
+            };
+            drop(guard);
+            if let Some(retry_after) = retry_after {
+                return Err(Refusal::TooManyKeys {
+                    max_keys,
+                    retry_after,
+                });
+            }
+            retry_after = Some(self.make_room(now));
+        }
+    }
+
+    /// How long a key stays once it is full. One that starts empty would lose its
+    /// tokens by leaving, so it gets as long again to use them.
+    fn grace(&self) -> Ticks {
+        if self.common.starts_empty {
+            self.common.capacity()
+        } else {
+            0
+        }
+    }
+
+    fn may_leave(&self, state: &mut KeyState, now: Duration, linger: Duration) -> bool {
+        let is_idle = state.tidy(self.common.ticks(now) - self.common.ticks(linger) - self.grace());
+        if is_idle {
+            let nanos = u64::try_from(now.as_nanos()).unwrap_or(u64::MAX);
+            if self.swept_at.load(Relaxed) < nanos {
+                self.swept_at.fetch_max(nanos, Relaxed);
+            }
+        }
+        is_idle
+    }
+
+    /// Sweeps a little if that is due or paid for, and says how long it is until it is due again.
+    #[cold]
+    fn make_room(&self, now: Duration) -> Duration {
+        let mut sweeps = self.cap_sweeps.lock();
+        sweeps.looks += LOOKS_PER_REFUSAL;
+        if now >= sweeps.due || sweeps.looks >= LOOKS_PER_SWEEP.min(self.table.max_keys) {
+            sweeps.looks = 0;
+            let swept = self.table.make_room(LOOKS_PER_SWEEP, |state| {
+                self.may_leave(state, now, Duration::ZERO)
+            });
+            // While sweeps find idle keys and leave others unseen, the next one stays due.
+            if swept.is_complete || swept.removed == 0 {
+                sweeps.due =
+                    now.saturating_add(self.common.duration(self.common.capacity() + self.grace()));
+            }
+        }
+        match sweeps.due {
+            Duration::MAX => Duration::MAX,
+            due => due.saturating_sub(now),
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! Whether a request passes both its key's bucket and the overall one, and if not, when it will.
+//! All of it runs under the key's lock, and none of it runs foreign code.
+
+use core::{
+    hash::{BuildHasher, Hash},
+    time::Duration,
+};
+
+use super::{KeyedRateLimiter, state::KeyState, waiting::Overall};
+use crate::rate::{Refusal, TokenRequest};
+
+impl<K: Hash + Eq, C, S: BuildHasher> KeyedRateLimiter<K, C, S> {
+    /// For one who will not wait.
+    #[inline]
+    pub(super) fn check(
+        &self,
+        state: &mut KeyState,
+        cost: u32,
+        now: Duration,
+    ) -> Result<(), Refusal> {
+        // A branch of its own lets an ordinary key's arithmetic start before its entry is loaded.
+        let own = if state.is_plain() {
+            self.buckets
+                .common
+                .take(state.full_at, TokenRequest::new(cost, now))
+        } else {
+            self.buckets
+                .gcra(state)
+                .take(state.full_at, newcomer(state, cost, now))
+        };
+        let Some(overall) = &self.overall else {
+            state.full_at = own?;
+            return Ok(());
+        };
+        let both = own.and_then(|full_at| {
+            overall.throttle.check(cost, now, unposted(state))?;
+            Ok(full_at)
+        });
+        state.full_at =
+            both.map_err(|refusal| self.forecast(state, overall, cost, now, refusal))?;
+        Ok(())
+    }
+
+    /// For one who will join the key's line if refused.
+    pub(super) fn arrive(
+        &self,
+        state: &mut KeyState,
+        cost: u32,
+        now: Duration,
+    ) -> Result<(), Refusal> {
+        let request = newcomer(state, cost, now);
+        let Some(overall) = &self.overall else {
+            return self.take(state, request, 0);
+        };
+        self.take(
+            state,
+            request,
+            overall.throttle.line().demand() + unposted(state),
+        )
+        .map_err(|refusal| self.forecast(state, overall, cost, now, refusal))
+    }
+
+    /// For one who waits, or would: it may catch up. It leaves `overall_reserved` to others.
+    pub(super) fn take(
+        &self,
+        state: &mut KeyState,
+        request: TokenRequest,
+        overall_reserved: u64,
+    ) -> Result<(), Refusal> {
+        let (gcra, before, TokenRequest { cost, now, .. }) =
+            (self.buckets.gcra(state), state.full_at, request);
+        // Catching up makes good a late wake-up. Time spent waiting for the other bucket is not that.
+        let not_before = |moment: Duration| TokenRequest {
+            backdate_to: request.backdate_to.max(moment.min(now)),
+            ..request
+        };
+        let mut own = match &self.overall {
+            Some(overall) if request.backdate_to < now => {
+                let (gcra, full_at) = overall.throttle.read(now);
+                not_before(gcra.ready_at(full_at, cost))
+            }
+            _ => request,
+        };
+        if let Some(key) = state.line() {
+            own = key.line.follow_on(own, gcra, before);
+        }
+        let after = gcra.take(before, own)?;
+        if let Some(overall) = &self.overall {
+            overall.throttle.take(TokenRequest {
+                reserved: overall_reserved,
+                ..not_before(gcra.ready_at(before, cost))
+            })?;
+        }
+        state.full_at = after;
+        if let Some(key) = state.line() {
+            key.line.note_pass(now, gcra, after);
+        }
+        Ok(())
+    }
+
+    /// What to tell a newcomer whom one of the buckets gave `refusal`: when both will have served
+    /// the waiters and have enough left.
+    #[inline(never)]
+    fn forecast(
+        &self,
+        state: &KeyState,
+        overall: &Overall,
+        cost: u32,
+        now: Duration,
+        refusal: Refusal,
+    ) -> Refusal {
+        let (own, own_full_at) = (self.buckets.gcra(state), state.full_at);
+        let (shared, shared_full_at) = overall.throttle.read(now);
+        let mut request = newcomer(state, cost, now);
+        if request.reserved != 0 {
+            // Until the key's first waiter can pass both buckets, a full one saves nothing up.
+            let first = own
+                .ready_at(own_full_at, 1)
+                .max(shared.ready_at(shared_full_at, 1));
+            request.backdate_to = first.max(now);
+        }
+        let own_backlog = state.line().map_or(0, |key| key.backlog.get());
+        let reserved = overall.throttle.line().demand()
+            + unposted(state)
+            + overall.backlog.get().saturating_sub(own_backlog);
+        let answers = [
+            shared.take(
+                shared_full_at,
+                TokenRequest {
+                    reserved,
+                    ..request
+                },
+            ),
+            own.take(own_full_at, request),
+        ];
+        // Of equals the last is chosen, which is the key's.
+        answers
+            .into_iter()
+            .filter_map(Result::err)
+            .max_by_key(lasts)
+            .unwrap_or(refusal)
+    }
+}
+
+/// What somebody who is not in the key's line may ask of its bucket.
+#[inline]
+pub(super) fn newcomer(state: &KeyState, cost: u32, now: Duration) -> TokenRequest {
+    match state.line() {
+        Some(key) => key.line.newcomer(cost, now),
+        None => TokenRequest::new(cost, now),
+    }
+}
+
+/// What a newcomer to this key must leave in the overall bucket, beyond the overall line's demand.
+#[inline]
+pub(super) fn unposted(state: &KeyState) -> u64 {
+    state.line().map_or(0, |key| key.unposted())
+}
+
+/// Orders refusals by how long they hold.
+fn lasts(refusal: &Refusal) -> (bool, Option<Duration>) {
+    let wait = refusal.into_wait();
+    (wait.is_err(), wait.ok())
+}
