@@ -49,10 +49,10 @@ pub(crate) struct Swept {
 
 /// So that two shards' locks never share a cache line.
 #[repr(align(128))]
-struct Padded<T>(T);
+struct PaddedShard<K, V>(Mutex<Shard<K, V>>);
 
 pub(crate) struct KeyTable<K, V, S> {
-    shards: Box<[Padded<Mutex<Shard<K, V>>>]>,
+    shards: Box<[PaddedShard<K, V>]>,
     hasher: S,
     /// The cap on keys that are not pinned.
     pub(crate) max_keys: usize,
@@ -66,7 +66,7 @@ impl<K, V, S> KeyTable<K, V, S> {
     pub(crate) fn new(max_keys: usize, hasher: S) -> Self {
         Self {
             shards: (0..KEY_SHARDS)
-                .map(|_| Padded(Mutex::new(Shard::new())))
+                .map(|_| PaddedShard(Mutex::new(Shard::new())))
                 .collect(),
             hasher,
             max_keys,
