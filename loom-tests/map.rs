@@ -123,16 +123,20 @@ fn stop_against_a_map_that_queues(stop: fn(&Pool), error: PoolError) {
     let early = map.poll();
     stopper.join().unwrap();
     assert_eq!(pool.stats().queued, 0);
-    if early.is_pending() {
-        jobs.is_done[1].store(true, Relaxed);
-        jobs.wakers
-            .take()
-            .into_iter()
-            .flatten()
-            .for_each(Waker::wake);
-        *jobs.wakers.borrow_mut() = vec![None; 3];
-        assert_eq!(map.wait()[2], Err(error));
-    }
+    let second = match jobs.wakers.borrow()[1] {
+        Some(_) => Ok(1),
+        None => Err(error),
+    };
+    let results = match early {
+        Poll::Ready(results) => results,
+        Poll::Pending => {
+            if second.is_ok() {
+                jobs.finish(1);
+            }
+            map.wait()
+        }
+    };
+    assert_eq!(results, [Ok(0), second, Err(error)]);
 }
 
 #[test]

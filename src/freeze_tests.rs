@@ -356,7 +356,8 @@ fn a_frozen_owner_delays_a_queued_drop_a_queue_timeout_and_a_grant() {
             pool.job()
                 .queue_timeout(BRIEFLY)
                 .spawn_limited(pending::<()>()),
-        )?;
+        )
+        .expect("it has to wait");
         clock.advance(BRIEFLY);
         let time_out = || assert_eq!(job.settle(), Some(Err(PoolError::QueueTimeout)));
         delayed[1] |= matches!(
@@ -376,4 +377,23 @@ fn a_frozen_owner_delays_a_queued_drop_a_queue_timeout_and_a_grant() {
         Some(())
     });
     assert_eq!(delayed, [true; 3]);
+}
+
+#[test]
+fn a_queued_drop_outwaits_the_owner_even_if_the_system_refuses_it_sleep() {
+    let mut refusals = 0;
+    at_every_step(|step| {
+        let semaphore = &Semaphore::new(0);
+        let [mut first, second, mut last] =
+            [(); 3].map(|()| Task::start(semaphore.acquire()).expect("it has to wait"));
+        let cancel = || refusals += steps::refusing_sleep(|| drop(second));
+        let brief = Duration::from_millis(50);
+        let ((), cancelled) = freeze(step, brief, || semaphore.close(), cancel);
+        assert!(matches!(
+            (first.settle(), last.settle()),
+            (Some(Err(_)), Some(Err(_)))
+        ));
+        (!matches!(cancelled, Meanwhile::TooLate)).then_some(())
+    });
+    assert!(refusals > 0, "no drop had to wait");
 }

@@ -74,6 +74,9 @@ mod map;
 #[cfg(feature = "tower")]
 pub mod tower;
 
+#[cfg(all(test, unix, not(any(loom, miri))))]
+mod abort_tests;
+
 #[cfg(all(test, not(loom)))]
 mod freeze_tests;
 

@@ -41,7 +41,7 @@ pub use priority::Priority;
 pub(crate) use rules::{Fifo, Rules};
 pub(crate) use waiter::{Host, Request, Waiter};
 
-use crate::sync::{AtomicUsize, Ordering, UnsafeCell, const_fn};
+use crate::sync::{AtomicUsize, Ordering, UnsafeCell, abort_on_panic, const_fn};
 use balance::Balance;
 use gate::Gate;
 use inbox::Inbox;
@@ -209,6 +209,18 @@ impl<R: Rules> Queue<R> {
         } else {
             self.submit_with(None);
         }
+    }
+
+    /// Only a bug can panic in `work`. That aborts, since it may leave a queued node in no place.
+    ///
+    /// # Safety
+    ///
+    /// The caller is the owner, and has no other borrow of the lists.
+    #[inline(always)]
+    unsafe fn with_lists<T>(&self, work: impl FnOnce(&mut Lists<R>) -> T) -> T {
+        // SAFETY: the inbox allows one owner at a time.
+        let open = |lists: *mut Lists<R>| work(unsafe { &mut *lists });
+        abort_on_panic(|| self.lists.with_mut(open))
     }
 
     #[inline(never)]

@@ -15,21 +15,21 @@ use core::{
 };
 
 use super::{Priority, Request};
-use crate::sync::{AtomicU8, Cell, Ordering, UnsafeCell};
+use crate::sync::{AtomicU8, NodeCell, NodeUnsafeCell, Ordering};
 
 pub(super) type Link<M> = Option<NonNull<Node<M>>>;
 
 #[repr(align(4))]
 pub(super) struct Node<M> {
-    pub(super) next: Cell<Link<M>>,
+    pub(super) next: NodeCell<Link<M>>,
     /// Meaningful only in a list.
-    pub(super) prev: Cell<NonNull<Node<M>>>,
-    pub(super) mark: Cell<M>,
-    pub(super) demand: Cell<Demand>,
+    pub(super) prev: NodeCell<NonNull<Node<M>>>,
+    pub(super) mark: NodeCell<M>,
+    pub(super) demand: NodeCell<Demand>,
     pub(super) need: u32,
     pub(super) priority: Priority,
     /// Moved out, by a read that leaves the bits in place, when the node stops being queued.
-    waker: UnsafeCell<ManuallyDrop<Waker>>,
+    waker: NodeUnsafeCell<ManuallyDrop<Waker>>,
     decision: AtomicU8,
     /// Other threads use the node while its future is borrowed mutably. `!Unpin` is what stops
     /// the compiler from taking that borrow to be unique.
@@ -61,13 +61,13 @@ impl<M> Node<M> {
     #[inline]
     pub(super) fn new(request: Request<M>, demand: Demand, waker: Waker) -> Self {
         Self {
-            next: Cell::new(None),
-            prev: Cell::new(NonNull::dangling()),
-            mark: Cell::new(request.mark),
-            demand: Cell::new(demand),
+            next: NodeCell::new(None),
+            prev: NodeCell::new(NonNull::dangling()),
+            mark: NodeCell::new(request.mark),
+            demand: NodeCell::new(demand),
             need: request.need,
             priority: request.priority,
-            waker: UnsafeCell::new(ManuallyDrop::new(waker)),
+            waker: NodeUnsafeCell::new(ManuallyDrop::new(waker)),
             decision: AtomicU8::new(0),
             _aliased: PhantomPinned,
         }

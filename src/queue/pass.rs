@@ -47,14 +47,14 @@ impl<'q, R: Rules> Pass<'q, R> {
             drop(uninterrupted);
             return queue.submit_with(None);
         };
-        let waker = queue.lists.with_mut(|lists| {
-            // SAFETY: the inbox has just made this thread the one owner.
-            let lists = unsafe { &mut *lists };
+        let grant = |lists: &mut Lists<R>| {
             if let Some(node) = parked {
                 lists.enlist(node);
             }
             lists.grant_exactly_one(queue)
-        });
+        };
+        // SAFETY: the inbox has just made this thread the one owner.
+        let waker = unsafe { queue.with_lists(grant) };
         let Some(waker) = waker else {
             return Self::take_over(queue, None, Arrivals::NONE, uninterrupted);
         };
@@ -163,9 +163,7 @@ impl<R: Rules> Owner<'_, '_, R> {
     ) -> T {
         let Pass { queue, wakers, .. } = self.pass;
         // SAFETY: this thread owns the lists, and its `Owner` is borrowed mutably.
-        queue
-            .lists
-            .with_mut(|lists| work(unsafe { &mut *lists }, wakers))
+        unsafe { queue.with_lists(|lists| work(lists, wakers)) }
     }
 }
 

@@ -284,29 +284,33 @@ impl<H: Host<R>, R: Rules> Waiter<H, R> {
         let this = unsafe { self.get_unchecked_mut() };
         let Some(host) = &this.host else { return };
         let queue = host.queue();
+        // To unwind past a queued node would free it. A panic during unwinding aborts instead.
+        let mut place = scopeguard::guard(&mut this.node, |node| {
+            assert!(node.is_none(), "a waiter could not leave its queue");
+        });
         let mut spin_wait = SpinWait::new();
-        while let Some(node) = &this.node {
+        while let Some(node) = &**place {
             if let Some(decision) = node.decision() {
                 let need = node.need;
-                this.node = None;
+                **place = None;
                 if decision == Decision::Granted {
                     queue.rules.forgoing(need);
                     queue.release(need as usize);
                 }
-                return;
+                break;
             }
             // The one place where a thread waits: the owner may be looking at the node. Everything
             // is settled before the pass ends, because its wakers may panic.
             let owned = Pass::run(queue, |pass| {
                 let mut owner = pass.try_own()?;
-                let node = this.node.as_ref()?;
+                let node = place.as_ref()?;
                 let (need, decision) = (node.need, node.decision());
                 // SAFETY: with no decision the node is queued, so `try_own` found it in a list.
                 let unlink = |lists: &mut Lists<R>| unsafe { lists.cancel(queue, node) };
                 let waker = decision
                     .is_none()
                     .then(|| owner.with_lists(|lists, _| unlink(lists)));
-                this.node = None;
+                **place = None;
                 if decision == Some(Decision::Granted) {
                     queue.rules.forgoing(need);
                     // The owner's round follows, so there is no need to submit.
@@ -318,6 +322,7 @@ impl<H: Host<R>, R: Rules> Waiter<H, R> {
                 spin_wait.wait();
             }
         }
+        ScopeGuard::into_inner(place);
     }
 }
 

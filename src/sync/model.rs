@@ -1,11 +1,11 @@
 //! loom's stand-ins for `native.rs`.
 
-use core::{cell::RefCell, task::Waker};
+use core::{cell::RefCell, ops::Deref, task::Waker};
 use std::vec::Vec;
 
 pub(super) use loom::thread;
 pub(crate) use loom::{
-    cell::{Cell, UnsafeCell},
+    cell::UnsafeCell,
     sync::atomic::{
         AtomicBool, AtomicIsize, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, AtomicUsize,
     },
@@ -25,6 +25,60 @@ pub(crate) fn between_seq_cst_accesses() {
 /// A guess only saves a failed exchange, and loom would explore each stale value that it could have.
 pub(crate) fn hint<T>(_: impl FnOnce() -> T) -> Option<T> {
     None
+}
+
+/// loom reports a failed model by a panic, which must reach the test harness.
+pub(crate) fn abort_on_panic<T>(work: impl FnOnce() -> T) -> T {
+    work()
+}
+
+/// loom does not see memory being freed. So dropping this cell writes to it, and a use of a node
+/// that is not ordered before the node's end shows as a data race.
+pub(crate) struct NodeUnsafeCell<T>(UnsafeCell<T>);
+
+impl<T> NodeUnsafeCell<T> {
+    pub(crate) fn new(value: T) -> Self {
+        Self(UnsafeCell::new(value))
+    }
+}
+
+impl<T> Deref for NodeUnsafeCell<T> {
+    type Target = UnsafeCell<T>;
+
+    fn deref(&self) -> &UnsafeCell<T> {
+        &self.0
+    }
+}
+
+impl<T> Drop for NodeUnsafeCell<T> {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            self.0.with_mut(|_| ());
+        }
+    }
+}
+
+/// A `Cell` with the same check.
+pub(crate) struct NodeCell<T>(NodeUnsafeCell<T>);
+
+impl<T> NodeCell<T> {
+    pub(crate) fn new(value: T) -> Self {
+        Self(NodeUnsafeCell::new(value))
+    }
+}
+
+impl<T: Copy> NodeCell<T> {
+    #[track_caller]
+    pub(crate) fn get(&self) -> T {
+        // SAFETY: the pointer is to our own value, and loom panics if another thread may be writing.
+        self.0.with(|value| unsafe { *value })
+    }
+
+    #[track_caller]
+    pub(crate) fn set(&self, new: T) {
+        // SAFETY: the pointer is to our own value, and loom panics if another thread may be using it.
+        self.0.with_mut(|value| unsafe { *value = new });
+    }
 }
 
 /// loom cannot see inside the atomic-waker crate.

@@ -15,9 +15,13 @@ pub(crate) use bare::AtomicU64;
 pub(crate) use bare::{AtomicBool, AtomicIsize, AtomicPtr, AtomicU8, AtomicU32, AtomicUsize};
 
 pub(crate) use atomic_waker::AtomicWaker;
-pub(crate) use core::cell::Cell;
 #[cfg(feature = "std")]
 pub(super) use std::thread;
+
+#[cfg(test)]
+use super::steps::sleep;
+#[cfg(all(feature = "std", not(test)))]
+use thread::sleep;
 
 // portable-atomic may emulate 64 bits with a spin lock, which an interrupt must not find taken.
 #[cfg(all(not(test), not(target_has_atomic = "64")))]
@@ -66,26 +70,43 @@ impl<T> UnsafeCell<T> {
     }
 }
 
+/// The cells of a queue's node. Under loom, dropping one counts as a write.
+pub(crate) type NodeUnsafeCell<T> = UnsafeCell<T>;
+pub(crate) type NodeCell<T> = core::cell::Cell<T>;
+
+/// Runs `work`, and aborts if it panics: nothing unwinds out of an `extern "C"` function.
+#[inline(always)]
+pub(crate) extern "C" fn abort_on_panic<T>(work: impl FnOnce() -> T) -> T {
+    work()
+}
+
 /// Paces a thread that waits for another to give up the waiter list.
 pub(crate) struct SpinWait {
     tries: u32,
+    may_sleep: bool,
 }
 
 impl SpinWait {
     pub(crate) fn new() -> Self {
-        Self { tries: 0 }
+        Self {
+            tries: 0,
+            may_sleep: true,
+        }
     }
 
     /// Spins for as long as a running owner needs, then sleeps, because the owner was pre-empted.
-    /// Yielding would hand the core to other threads that end up here too.
+    /// Yielding would hand the core to other threads that end up here too, so that is only for
+    /// a sandbox that forbids sleeping. There `sleep` panics, and the caller cannot stop waiting.
     #[cfg(feature = "std")]
     pub(crate) fn wait(&mut self) {
         const SPINS: u32 = 128;
         match self.tries.checked_sub(SPINS) {
             None => core::hint::spin_loop(),
+            Some(_) if !self.may_sleep => thread::yield_now(),
             Some(sleeps) => {
                 let micros = (50 << sleeps.min(5)).min(1000);
-                thread::sleep(core::time::Duration::from_micros(micros));
+                let duration = core::time::Duration::from_micros(micros);
+                self.may_sleep = std::panic::catch_unwind(|| sleep(duration)).is_ok();
             }
         }
         self.tries = self.tries.saturating_add(1);

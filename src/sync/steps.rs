@@ -8,6 +8,7 @@ use super::{platform::bare, wrapped::atomic};
 
 std::thread_local! {
     static HOOK: Cell<Option<Box<dyn FnMut()>>> = const { Cell::new(None) };
+    static REFUSED_SLEEPS: Cell<Option<usize>> = const { Cell::new(None) };
 }
 
 /// Runs `call`, and `hook` before each atomic operation that this thread makes inside it.
@@ -16,6 +17,22 @@ pub(crate) fn before_each<T>(hook: impl FnMut() + 'static, call: impl FnOnce() -
     let output = call();
     HOOK.set(None);
     output
+}
+
+/// Runs `call` as in a sandbox that forbids sleeping, and returns how often it tried to.
+pub(crate) fn refusing_sleep(call: impl FnOnce()) -> usize {
+    REFUSED_SLEEPS.set(Some(0));
+    call();
+    REFUSED_SLEEPS.take().expect("it was set above")
+}
+
+/// `thread::sleep`, which panics when the system refuses.
+pub(super) fn sleep(duration: core::time::Duration) {
+    if let Some(refused) = REFUSED_SLEEPS.get() {
+        REFUSED_SLEEPS.set(Some(refused + 1));
+        panic!("the sleep was refused");
+    }
+    std::thread::sleep(duration);
 }
 
 fn step() {
