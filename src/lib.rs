@@ -32,9 +32,9 @@
 //! | `std` (default) | blocking acquires, `KeyedRateLimiter`, `StdClock` and `ManualClock`; implies `alloc` |
 //! | `alloc` | owned permits, `SharedPool`, `drain`, and the maps other than `inline` |
 //! | `tokio`, `async-io`, `embassy-time` | that runtime's [`clock`], for rates, timeouts and retries |
-//! | `tower` | a layer that puts a service behind a pool |
-//! | `tracing` | events for refusals, retries and changes of limit |
-//! | `critical-section` | use from interrupts, on bare metal |
+//! | `tower` | a layer that puts a service behind a pool; implies `std` |
+//! | `tracing` | events for refusals, retries and changes of limit; needs an allocator |
+//! | `critical-section` | use from interrupts, on bare metal. With `alloc`, a hosted program must supply an implementation too |
 //! | `portable-atomic` | chips without compare-and-swap |
 
 #![no_std]

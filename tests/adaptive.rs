@@ -1,5 +1,5 @@
 //! The adaptive rules through a real pool, against the simulated servers of the `tune` example.
-#![cfg(not(loom))]
+#![cfg(not(any(loom, miri)))]
 
 #[path = "../examples/tune/simulation.rs"]
 mod simulation;

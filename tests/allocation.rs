@@ -102,6 +102,7 @@ fn a_pool_and_all_its_steering_allocate_nothing() {
 }
 
 #[test]
+#[cfg_attr(miri, ignore = "too slow")]
 fn a_stream_of_more_inputs_allocates_no_more() {
     let pool = Pool::new(64);
     let job = |_| yield_now();

@@ -48,6 +48,9 @@ const SYSTEM_TICK: Duration = if cfg!(windows) {
 
 /// Tells monotonic time.
 ///
+/// The time must never wrap, or a rate limiter stops for good. So widen a narrow counter: a 32-bit
+/// count of milliseconds wraps after 49 days.
+///
 /// ```
 /// use std::time::{Duration, Instant};
 ///

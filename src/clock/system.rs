@@ -8,6 +8,8 @@ pub(super) static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
 
 /// The operating system's monotonic clock. It cannot wake a task, so it serves checks alone.
 ///
+/// `wasm32-unknown-unknown` has no such clock, and reading it there traps.
+///
 /// ```
 /// use permit_pool::{Quota, RateLimiter, clock::StdClock};
 ///

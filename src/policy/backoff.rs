@@ -58,7 +58,8 @@ impl Backoff {
     /// Makes the jitter repeat from run to run. It still differs between the jobs of a pool.
     ///
     /// Without `std` an unseeded jitter has only the clock to go by, so seed it with something that
-    /// differs between devices, such as a serial number.
+    /// differs between devices, such as a serial number. Seed it on `wasm32-unknown-unknown`
+    /// too, where the default seed is the same in every run.
     pub const fn seed(mut self, seed: u64) -> Self {
         self.seed = Some(seed);
         self

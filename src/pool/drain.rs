@@ -46,7 +46,7 @@ impl Drains {
 impl<C: PoolClock> Pool<C> {
     /// Waits until no accepted job is left: unpolled, queued, running, between retries or holding
     /// a [`Slot`](super::Slot). [`close`](Self::close) the pool first, or new jobs can keep it
-    /// waiting.
+    /// waiting. It does not wait for a map's unstarted inputs: await the map for those.
     ///
     /// Jobs are not polled by the pool, so they must be running elsewhere. A drain allocates and
     /// takes a lock, as does the job whose end wakes it. It is woken under that lock, so its waker

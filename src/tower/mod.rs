@@ -95,6 +95,10 @@ impl<S, C: PoolClock, J: Clone> Layer<S> for PoolLayer<C, J> {
 }
 
 /// A service behind a pool, from [`PoolLayer`].
+///
+/// The inner service is cloned for each request, which takes the one that was made ready along
+/// while it waits. So each call is made on a different clone, and state that the calls share must
+/// be behind an `Arc`.
 pub struct PoolService<S, C: PoolClock = NoClock, J = PlainJob> {
     inner: S,
     layer: PoolLayer<C, J>,

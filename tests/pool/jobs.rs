@@ -62,6 +62,7 @@ fn a_failure_a_panic_and_a_drop_each_give_the_slot_back() {
 }
 
 #[test]
+#[cfg_attr(miri, ignore = "too slow")]
 fn reserving_holds_producers_back() {
     let (sim, pool, gauge) = (&Sim::default(), Pool::new(8), &Gauge::default());
     let (spawn, spawned) = smol::channel::unbounded();

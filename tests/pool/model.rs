@@ -246,7 +246,7 @@ fn run(seed: u64) {
         shares,
         ..Model::default()
     };
-    for _ in 0..300 {
+    for _ in 0..if cfg!(miri) { 30 } else { 300 } {
         let index = random.usize(..model.jobs.len().max(1));
         match (random.u32(..100), model.jobs.get(index)) {
             (0..22, _) | (_, None) => {

@@ -66,6 +66,7 @@ fn the_backoff_stops_at_its_cap_after_any_number_of_failures() {
 }
 
 #[test]
+#[cfg_attr(miri, ignore = "too slow")]
 fn jitter_spreads_jobs_over_the_whole_delay_and_repeats_only_with_a_seed() {
     let second_tries = |backoff| {
         let sim = Sim::default();

@@ -59,7 +59,7 @@ fn every_answer_is_exact_and_every_span_keeps_the_bound() {
         let plain = RateLimiter::new(exact.quota(), &dial);
         let keyed = KeyedRateLimiter::<u8, _>::new(exact.quota(), &dial);
         let (has_refunds, mut passed) = (seed % 2 == 0, Vec::new());
-        for _ in 0..150 {
+        for _ in 0..if cfg!(miri) { 15 } else { 150 } {
             let one_token = exact.period.div_ceil(exact.tokens);
             let longest = if random.u8(..20) == 0 {
                 1 << 50

@@ -80,7 +80,7 @@ fn run(seed: u64, deep_debts: bool) {
         held: Vec::new(),
     };
     let mut has_had_deep_debt = false;
-    for step in 0..300 {
+    for step in 0..if cfg!(miri) { 30 } else { 300 } {
         let n = random.u32(1..5);
         match random.u32(..100) {
             0..30 => {

@@ -131,10 +131,11 @@ fn no_limit_is_passed_nothing_hangs_and_every_permit_comes_back() {
     let setting =
         |name, default| std::env::var(name).map_or(default, |text| text.parse().expect(name));
     let (operations, seed) = (
-        setting("SOAK_OPERATIONS", many(450_000)),
+        setting("SOAK_OPERATIONS", if cfg!(miri) { 90 } else { 450_000 }),
         setting("SOAK_SEED", 1),
     );
-    for threads in [2, 8, 64] {
+    let crowds: &[usize] = if cfg!(miri) { &[3] } else { &[2, 8, 64] };
+    for &threads in crowds {
         let (clock, quota) = (ManualClock::new(), Quota::per_second(1_000_000).burst(8));
         let pool = Pool::builder(MOST)
             .max_queued(40)
