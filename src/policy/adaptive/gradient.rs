@@ -7,7 +7,10 @@
 //! The hard part is to know the unloaded latency. The lowest ever seen goes stale when the server
 //! changes, and a running average creeps up under load and takes the limit with it. So it is measured,
 //! by a *probe*: halve the load until latency stops falling with it.
+//!
+//! A probe holds jobs back, so it waits for a reason: see [`Pressure`].
 
+use super::pressure::Pressure;
 use super::window::{Reading, Window};
 use super::{Sample, is_well_used};
 
@@ -34,6 +37,7 @@ const READINGS_BEFORE_SECOND_LOOK: u32 = 4;
 #[derive(Debug)]
 pub(super) struct Gradient {
     window: Window,
+    pressure: Pressure,
     /// In nanoseconds.
     unloaded: Option<u64>,
     state: State,
@@ -60,6 +64,7 @@ impl Gradient {
     pub(super) const fn new() -> Self {
         Self {
             window: Window::new(),
+            pressure: Pressure::new(),
             unloaded: None,
             state: State::Steering {
                 readings_left: 0,
@@ -70,10 +75,18 @@ impl Gradient {
 
     /// Returns the limit after a job that succeeded.
     pub(super) fn succeeded(&mut self, limit: usize, job: &Sample) -> usize {
+        let is_slow = |unloaded| job.nanos() > percent(unloaded, NO_QUEUE_PERCENT);
+        self.pressure
+            .add(limit, job, self.unloaded.is_some_and(is_slow));
         let Some(mut reading) = self.window.add(job) else {
             return limit;
         };
         reading.load = reading.load.min(limit);
+        let unloaded = *self.unloaded.get_or_insert(reading.latency);
+        let is_over_target = reading.latency - reading.doubt > percent(unloaded, TARGET_PERCENT);
+        let may_lower = self
+            .pressure
+            .has_lasted(is_well_used(reading.mean_load, limit), is_over_target);
         match self.state {
             State::Probing(probe) => self.continue_probe(probe, reading),
             State::Steering {
@@ -81,7 +94,14 @@ impl Gradient {
                 highest_limit,
             } => {
                 let highest_limit = highest_limit.max(limit);
-                match self.steer(limit, reading, readings_left == 0, highest_limit) {
+                let next = if may_lower {
+                    self.steer(limit, reading, readings_left == 0, highest_limit)
+                } else {
+                    // Only a rise stands. A probe that is due waits until there is pressure.
+                    let next = self.steer(limit, reading, false, highest_limit);
+                    Some(next.map_or(limit, |next| next.max(limit)))
+                };
+                match next {
                     Some(next) => {
                         let readings_left = readings_left.saturating_sub(1);
                         self.state = State::Steering {

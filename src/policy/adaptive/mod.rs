@@ -2,7 +2,10 @@
 //! next limit: no clock, no atomics.
 
 mod aimd;
+#[cfg(all(test, not(loom)))]
+mod edge_tests;
 mod gradient;
+mod pressure;
 #[cfg(all(test, not(loom)))]
 mod tests;
 mod window;
@@ -23,7 +26,11 @@ use gradient::Gradient;
 /// under half of it is in use. An overload takes a tenth off, once for each round of jobs: those
 /// that were already running at the last cut do not cut it again. A failure changes nothing.
 ///
-/// Keep the floor at or above the weight of your heaviest job, which a lower limit would refuse.
+/// Overloads that are rare (under one job in twenty) and go on at half the limit, or at the floor,
+/// are not caused by load. They cut nothing more, for as long as they stay rare.
+///
+/// A job whose weight is within the ceiling is never too heavy. While the limit is below its weight,
+/// it runs alone.
 ///
 /// ```
 /// use permit_pool::{Adaptive, Outcome, Pool, clock::ManualClock};
@@ -84,9 +91,11 @@ impl Adaptive {
     ///
     /// The limit settles where successful jobs take 1.3 times as long as on the unloaded server, on
     /// average. To learn that unloaded latency, the rule halves the load for a few rounds now and
-    /// then, and whenever latency shifts. Overloads cut the limit as they do for [`aimd`](Self::aimd).
+    /// then, and whenever latency shifts. It does so only while jobs fill the limit, or once most of
+    /// them have become slower. Overloads cut the limit as they do for [`aimd`](Self::aimd).
     ///
     /// It suits jobs of one kind. The more their times vary, the longer it measures before each step.
+    /// A rare straggler counts as no more than four typical jobs.
     ///
     /// # Panics
     ///
@@ -189,7 +198,8 @@ pub(crate) struct Sample {
     pub(crate) started: Duration,
     pub(crate) ended: Duration,
     pub(crate) weight: usize,
-    /// The weight of the jobs that were running as it ended, its own included.
+    /// The weight of the jobs that were running as it ended, its own included. It is above the
+    /// limit after a cut, and for a heavy job that runs alone.
     pub(crate) in_use: usize,
 }
 

@@ -3,7 +3,7 @@
 use super::Sample;
 
 /// The fewest jobs in a reading, however steady they look.
-const MIN_JOBS: u64 = 24;
+const MIN_JOBS: u32 = 24;
 
 /// The most rounds that noise can ask for. A low limit would otherwise take very long to move.
 const MAX_NOISY_ROUNDS: usize = 8;
@@ -14,6 +14,13 @@ const MAX_USUAL_JOBS: u64 = 400;
 
 /// A reading aims at a standard error of one part in this many.
 const PRECISION: u128 = 20;
+
+/// A job counts as at most this many times the typical one. A queue slows every job, which soon moves
+/// what is typical. A rare straggler would only swamp the mean of whichever window it fell in.
+const MAX_TIMES_TYPICAL: u64 = 4;
+
+/// The typical latency is a running average over about this many jobs.
+const TYPICAL_JOBS: u64 = 32;
 
 /// What a full window saw.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -40,12 +47,14 @@ impl Reading {
 /// would favour the quick ones, since the slow ones have yet to report.
 #[derive(Debug)]
 pub(super) struct Window {
-    /// The weight that was running when the limit moved, or 0 once a round has gone by.
-    unsettled: usize,
-    let_by: usize,
+    /// Whether the first round is still going by. Until it has, `load` is what was in use when the
+    /// limit moved, and `weight` is that of the jobs let by.
+    is_settling: bool,
+    /// The latency of recent jobs, in nanoseconds, or 0 before the first.
+    typical: u64,
     /// The jobs that earlier windows' noise asked for. A short run can miss rare slow jobs.
-    usual_jobs: u64,
-    jobs: u64,
+    usual_jobs: u16,
+    jobs: u32,
     weight: usize,
     load: usize,
     total_load: u64,
@@ -55,14 +64,10 @@ pub(super) struct Window {
 
 impl Window {
     pub(super) const fn new() -> Self {
-        Self::after(0, 0)
-    }
-
-    const fn after(unsettled: usize, usual_jobs: u64) -> Self {
         Self {
-            unsettled,
-            let_by: 0,
-            usual_jobs,
+            is_settling: false,
+            typical: 0,
+            usual_jobs: 0,
             jobs: 0,
             weight: 0,
             load: 0,
@@ -74,29 +79,29 @@ impl Window {
 
     /// Adds a job. If that fills the window, returns its reading and starts the next.
     pub(super) fn add(&mut self, job: &Sample) -> Option<Reading> {
-        if self.unsettled > 0 {
+        let latency = self.clip(job.nanos());
+        self.weight = self.weight.saturating_add(job.weight);
+        if self.is_settling {
             // After a rise the round is that of the new load: the server's queue was still
             // filling while the added jobs went in, so their times are too good.
-            self.let_by = self.let_by.saturating_add(job.weight);
-            if self.let_by >= self.unsettled.max(job.in_use) {
-                self.unsettled = 0;
+            if self.weight >= self.load.max(job.in_use) {
+                (self.is_settling, self.weight, self.load) = (false, 0, 0);
             }
             return None;
         }
-        let latency = job.nanos();
         self.total_of_squares = self.total_of_squares.saturating_add(square(latency));
         self.jobs = self.jobs.saturating_add(1);
         self.total = self.total.saturating_add(latency);
-        self.weight = self.weight.saturating_add(job.weight);
         self.load = self.load.max(job.in_use);
         self.total_load = self.total_load.saturating_add(job.in_use as u64);
 
         if self.weight < self.load || self.jobs < MIN_JOBS {
             return None;
         }
-        let latency = (self.total / self.jobs).max(1);
+        let jobs = u64::from(self.jobs);
+        let latency = (self.total / jobs).max(1);
         let needed = self.jobs_needed(latency);
-        let is_precise = self.jobs >= needed.max(self.usual_jobs);
+        let is_precise = jobs >= needed.max(self.usual_jobs.into());
         if !is_precise && self.weight < self.load.saturating_mul(MAX_NOISY_ROUNDS) {
             return None;
         }
@@ -104,18 +109,36 @@ impl Window {
             latency,
             doubt: self.doubt(latency, needed),
             load: self.load,
-            mean_load: (self.total_load / self.jobs) as usize,
+            mean_load: (self.total_load / jobs) as usize,
         };
-        *self = Self::after(
-            job.in_use,
-            self.usual_jobs.midpoint(needed.min(MAX_USUAL_JOBS)),
-        );
+        *self = Self {
+            is_settling: job.in_use > 0,
+            load: job.in_use,
+            typical: self.typical,
+            usual_jobs: self.usual_jobs.midpoint(needed.min(MAX_USUAL_JOBS) as u16),
+            ..Self::new()
+        };
         Some(reading)
+    }
+
+    /// Returns what `latency` counts as, and moves the typical latency towards that.
+    fn clip(&mut self, latency: u64) -> u64 {
+        // On a coarse clock most jobs may take no time, which must not make stragglers of the rest.
+        if latency == 0 {
+            return 0;
+        }
+        if self.typical == 0 {
+            self.typical = latency;
+        }
+        let clipped = latency.min(self.typical.saturating_mul(MAX_TIMES_TYPICAL));
+        let kept = self.typical - self.typical / TYPICAL_JOBS;
+        self.typical = kept.saturating_add(clipped / TYPICAL_JOBS);
+        clipped
     }
 
     /// Twice the standard error that is left over beyond the aim, and at most half of the mean.
     fn doubt(&self, mean: u64, needed_jobs: u64) -> u64 {
-        let percent_of_aim = (needed_jobs.saturating_mul(100 * 100) / self.jobs).isqrt();
+        let percent_of_aim = (needed_jobs.saturating_mul(100 * 100) / u64::from(self.jobs)).isqrt();
         let excess_percent = 2 * percent_of_aim.saturating_sub(100) / PRECISION as u64;
         mean / 100 * excess_percent.min(50)
     }
