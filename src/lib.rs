@@ -85,7 +85,7 @@ mod manual;
 
 pub use bounds::InvalidSetting;
 pub use map::Map;
-pub use metrics::{Latency, LatencyCheckpoint, LatencyHistograms, Percentiles};
+pub use metrics::{HistogramSnapshot, Latency, LatencyCheckpoint, LatencyHistograms, Percentiles};
 pub use policy::{Adaptive, Backoff, Outcome, Retry, RetryBudget, Verdict};
 #[cfg(all(feature = "alloc", target_has_atomic = "ptr"))]
 pub use pool::SharedPool;

@@ -2,6 +2,7 @@
 
 use core::time::Duration;
 
+use super::{HistogramSnapshot, sum::Sum};
 use crate::sync::{Ordering, Total};
 
 /// Enough to reach from zero to more than three days.
@@ -27,36 +28,64 @@ const fn figure_for(shortest: u64) -> u64 {
     shortest * (100 + ERROR_PERCENT) / 100
 }
 
-fn figure_of(bucket: usize) -> Duration {
+pub(super) fn figure_of(bucket: usize) -> Duration {
     let shortest = bucket
         .checked_sub(1)
         .map_or(0, |below| BUCKET_ENDS[below] + 1);
     Duration::from_nanos(figure_for(shortest))
 }
 
+/// The longest duration that falls in `bucket`.
+pub(super) fn end_of(bucket: usize) -> Duration {
+    BUCKET_ENDS[..BUCKETS - 1]
+        .get(bucket)
+        .map_or(Duration::MAX, |&end| Duration::from_nanos(end))
+}
+
+fn nanos_of(duration: Duration) -> u64 {
+    u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX)
+}
+
 /// The last bucket also takes whatever is too long for it.
 fn bucket_of(duration: Duration) -> usize {
-    let nanos = u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX);
+    let nanos = nanos_of(duration);
     BUCKET_ENDS[..BUCKETS - 1].partition_point(|&end| end < nanos)
 }
 
 /// Counts durations. The counts only grow, so any number of readers can each take differences.
-pub(crate) struct Histogram([Total; BUCKETS]);
+pub(crate) struct Histogram {
+    buckets: [Total; BUCKETS],
+    sum: Sum,
+}
 
 impl Histogram {
     #[cfg(not(loom))]
     pub(crate) const fn new() -> Self {
-        Self([const { Total::new() }; BUCKETS])
+        Self {
+            buckets: [const { Total::new() }; BUCKETS],
+            sum: Sum::new(),
+        }
     }
 
     #[cfg(loom)]
     pub(crate) fn new() -> Self {
-        Self(core::array::from_fn(|_| Total::new()))
+        Self {
+            buckets: core::array::from_fn(|_| Total::new()),
+            sum: Sum::new(),
+        }
     }
 
     pub(crate) fn record(&self, duration: Duration) {
         // Relaxed, here and in `counts`: each count stands alone and publishes nothing.
-        self.0[bucket_of(duration)].increment(Ordering::Relaxed);
+        self.buckets[bucket_of(duration)].increment(Ordering::Relaxed);
+        self.sum.add(nanos_of(duration));
+    }
+
+    pub(super) fn snapshot(&self) -> HistogramSnapshot {
+        HistogramSnapshot {
+            counts: self.counts(),
+            sum: self.sum.get(),
+        }
     }
 
     /// The figures for all that was ever recorded.
@@ -77,19 +106,23 @@ impl Histogram {
 
     fn counts(&self) -> Counts {
         Counts(core::array::from_fn(|bucket| {
-            self.0[bucket].get(Ordering::Relaxed)
+            self.buckets[bucket].get(Ordering::Relaxed)
         }))
     }
 }
 
 /// A copy of a histogram's counts.
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq)]
 pub(crate) struct Counts([u64; BUCKETS]);
 
 impl Counts {
     pub(crate) const ZERO: Self = Self([0; BUCKETS]);
 
-    fn percentiles(&self) -> Percentiles {
+    pub(super) fn iter(&self) -> impl Iterator<Item = u64> {
+        self.0.iter().copied()
+    }
+
+    pub(super) fn percentiles(&self) -> Percentiles {
         let count = self
             .0
             .iter()
@@ -114,7 +147,7 @@ impl Counts {
     }
 }
 
-/// How long a set of jobs took: one half of a [`Latency`](crate::Latency).
+/// How long a set of jobs took: one part of a [`Latency`](crate::Latency).
 ///
 /// Each figure is within 7% of the exact percentile (by nearest rank), for durations from zero to
 /// three days. Longer ones are reported as at least three days. With no jobs, all are zero.

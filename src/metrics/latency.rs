@@ -1,8 +1,11 @@
-//! Time queued and time running: where a pool keeps them, and how they are reported.
+//! How long jobs waited and ran: where a pool keeps them, and how they are reported.
 
 use core::fmt;
 
-use super::histogram::{Counts, Histogram, Percentiles};
+use super::{
+    HistogramSnapshot,
+    histogram::{Counts, Histogram, Percentiles},
+};
 use crate::sync::const_fn;
 
 /// How long jobs waited and ran. [`Pool::latency`](crate::Pool::latency) returns it.
@@ -14,29 +17,50 @@ pub struct Latency {
     pub queued: Percentiles,
     /// From a job's start until it gave its slot back, for whatever reason.
     pub running: Percentiles,
+    /// From a job's first poll until its wait ended in a refusal, such as a queue timeout. Under
+    /// overload these are the long waits, and `queued` alone can look healthy.
+    pub refused: Percentiles,
 }
 
-/// Room for a pool's latency figures, where there is no allocator: 3,840 bytes.
+/// The histograms behind a pool's latency figures: 5,856 bytes.
 ///
-/// Lend it to a pool with [`latency_in`](crate::PoolBuilder::latency_in). Pools that are lent the
-/// same one report their jobs together.
+/// Where there is no allocator, lend them to a pool with
+/// [`latency_in`](crate::PoolBuilder::latency_in). Pools that are lent the same ones report their
+/// jobs together. [`HistogramSnapshot`] shows how to export them.
 pub struct LatencyHistograms {
     pub(crate) queued: Histogram,
     pub(crate) running: Histogram,
+    pub(crate) refused: Histogram,
 }
 
 impl LatencyHistograms {
     const_fn! {
         /// Makes empty histograms.
         pub const fn new() -> Self {
-            Self { queued: Histogram::new(), running: Histogram::new() }
+            Self { queued: Histogram::new(), running: Histogram::new(), refused: Histogram::new() }
         }
+    }
+
+    /// A copy of the histogram behind [`Latency::queued`].
+    pub fn queued(&self) -> HistogramSnapshot {
+        self.queued.snapshot()
+    }
+
+    /// A copy of the histogram behind [`Latency::running`].
+    pub fn running(&self) -> HistogramSnapshot {
+        self.running.snapshot()
+    }
+
+    /// A copy of the histogram behind [`Latency::refused`].
+    pub fn refused(&self) -> HistogramSnapshot {
+        self.refused.snapshot()
     }
 
     pub(crate) fn total(&self) -> Latency {
         Latency {
             queued: self.queued.percentiles(),
             running: self.running.percentiles(),
+            refused: self.refused.percentiles(),
         }
     }
 
@@ -44,6 +68,7 @@ impl LatencyHistograms {
         Latency {
             queued: self.queued.percentiles_since(&mut checkpoint.queued),
             running: self.running.percentiles_since(&mut checkpoint.running),
+            refused: self.refused.percentiles_since(&mut checkpoint.refused),
         }
     }
 }
@@ -62,13 +87,14 @@ impl fmt::Debug for LatencyHistograms {
     }
 }
 
-/// What one reader has seen of one pool's latency figures: 3,840 bytes.
+/// What one reader has seen of one pool's latency figures: 5,760 bytes.
 ///
 /// [`Pool::latency_since`](crate::Pool::latency_since) reports what came after it, and moves it on.
 #[derive(Clone)]
 pub struct LatencyCheckpoint {
     queued: Counts,
     running: Counts,
+    refused: Counts,
 }
 
 impl LatencyCheckpoint {
@@ -77,6 +103,7 @@ impl LatencyCheckpoint {
         Self {
             queued: Counts::ZERO,
             running: Counts::ZERO,
+            refused: Counts::ZERO,
         }
     }
 }

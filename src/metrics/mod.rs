@@ -2,6 +2,9 @@
 
 mod histogram;
 mod latency;
+mod snapshot;
+mod sum;
 
 pub use histogram::Percentiles;
 pub use latency::{Latency, LatencyCheckpoint, LatencyHistograms};
+pub use snapshot::HistogramSnapshot;
