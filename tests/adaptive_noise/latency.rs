@@ -139,3 +139,12 @@ fn stragglers_do_not_hide_a_full_server() {
         );
     }
 }
+
+#[test]
+fn a_very_quick_first_job_makes_no_stragglers_of_the_rest() {
+    let figures = steady_arrivals(10).run(|job| match job.number {
+        1 => (Duration::from_nanos(100), Success),
+        _ => (100 * MS, Success),
+    });
+    assert_eq!((figures.shed, figures.lowest_limit), (0, 50));
+}

@@ -40,14 +40,14 @@ fn jobs_heavier_than_the_limit_cut_it_as_others_do() {
 #[test]
 fn a_coarse_clock_makes_no_stragglers_of_the_jobs_that_see_it_tick() {
     let mut window = Window::new();
-    let reading = (1..).find_map(|job| {
+    let mut readings = (1..).filter_map(|job| {
         window.add(&Sample {
             outcome: Outcome::Success,
             started: Duration::ZERO,
-            ended: u32::from(job % 10 == 0) * MS,
+            ended: u32::from(job % 20 == 0) * MS,
             weight: 1,
             in_use: 10,
         })
     });
-    assert_eq!(reading.unwrap().latency, 100_000);
+    assert_eq!(readings.nth(10).unwrap().latency, 50_000);
 }

@@ -95,7 +95,7 @@ impl Adaptive {
     /// them have become slower. Overloads cut the limit as they do for [`aimd`](Self::aimd).
     ///
     /// It suits jobs of one kind. The more their times vary, the longer it measures before each step.
-    /// A rare straggler counts as no more than four typical jobs.
+    /// A rare job that takes over 16 times as long as is typical counts as only four times as long.
     ///
     /// # Panics
     ///

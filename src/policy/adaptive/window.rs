@@ -15,9 +15,13 @@ const MAX_USUAL_JOBS: u64 = 400;
 /// A reading aims at a standard error of one part in this many.
 const PRECISION: u128 = 20;
 
-/// A job counts as at most this many times the typical one. A queue slows every job, which soon moves
-/// what is typical. A rare straggler would only swamp the mean of whichever window it fell in.
-const MAX_TIMES_TYPICAL: u64 = 4;
+/// A job that takes over this many times the typical latency is a *straggler*, which would swamp the
+/// mean of whichever window it fell in. Ordinary variation, even exponential, stays under it.
+const STRAGGLER_TIMES: u64 = 16;
+
+/// A straggler counts as this many typical jobs. When all jobs slow down, that soon moves what is
+/// typical, and they count in full again.
+const STRAGGLER_COUNTS_AS: u64 = 4;
 
 /// The typical latency is a running average over about this many jobs.
 const TYPICAL_JOBS: u64 = 32;
@@ -50,7 +54,8 @@ pub(super) struct Window {
     /// Whether the first round is still going by. Until it has, `load` is what was in use when the
     /// limit moved, and `weight` is that of the jobs let by.
     is_settling: bool,
-    /// The latency of recent jobs, in nanoseconds, or 0 before the first.
+    /// The latency of recent jobs, in nanoseconds. It is 0 until the first reading, since the first
+    /// job to end may be far quicker than the rest.
     typical: u64,
     /// The jobs that earlier windows' noise asked for. A short run can miss rare slow jobs.
     usual_jobs: u16,
@@ -114,7 +119,11 @@ impl Window {
         *self = Self {
             is_settling: job.in_use > 0,
             load: job.in_use,
-            typical: self.typical,
+            typical: if self.typical == 0 {
+                latency
+            } else {
+                self.typical
+            },
             usual_jobs: self.usual_jobs.midpoint(needed.min(MAX_USUAL_JOBS) as u16),
             ..Self::new()
         };
@@ -124,13 +133,14 @@ impl Window {
     /// Returns what `latency` counts as, and moves the typical latency towards that.
     fn clip(&mut self, latency: u64) -> u64 {
         // On a coarse clock most jobs may take no time, which must not make stragglers of the rest.
-        if latency == 0 {
-            return 0;
+        if latency == 0 || self.typical == 0 {
+            return latency;
         }
-        if self.typical == 0 {
-            self.typical = latency;
-        }
-        let clipped = latency.min(self.typical.saturating_mul(MAX_TIMES_TYPICAL));
+        let clipped = if latency / STRAGGLER_TIMES > self.typical {
+            self.typical * STRAGGLER_COUNTS_AS
+        } else {
+            latency
+        };
         let kept = self.typical - self.typical / TYPICAL_JOBS;
         self.typical = kept.saturating_add(clipped / TYPICAL_JOBS);
         clipped
