@@ -33,6 +33,7 @@
 //! | `alloc` | owned permits, `SharedPool`, `drain`, and the maps other than `inline` |
 //! | `tokio`, `async-io`, `embassy-time` | that runtime's [`clock`], for rates, timeouts and retries |
 //! | `tower` | a layer that puts a service behind a pool; implies `std` |
+//! | `serde` | a [`Quota`] as text, such as `50/s`: `FromStr`, `Display`, `Serialize` and `Deserialize`; implies `std` |
 //! | `tracing` | events for refusals, retries and changes of limit; needs an allocator |
 //! | `critical-section` | use from interrupts, on bare metal. With `alloc`, a hosted program must supply an implementation too |
 //! | `portable-atomic` | chips without compare-and-swap |
@@ -93,6 +94,8 @@ pub use pool::{Job, NoClock, Pool, PoolBuilder, PoolClock, PoolError, Slot, Stat
 pub use queue::Priority;
 #[cfg(feature = "std")]
 pub use rate::KeyedRateLimiter;
+#[cfg(feature = "serde")]
+pub use rate::ParseQuotaError;
 pub use rate::{AcquireTokens, Quota, RateLimiter, Refusal};
 pub use semaphore::{Acquire, AcquireError, Semaphore, SemaphorePermit, TryAcquireError};
 #[cfg(all(feature = "alloc", target_has_atomic = "ptr"))]

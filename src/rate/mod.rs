@@ -2,10 +2,9 @@
 //!
 //! `Gcra` is the arithmetic of a token bucket, as pure functions. `Bucket` keeps one bucket in an
 //! atomic word, and `Line` is the queue of those who wait for it. A `Throttle` is the two together,
-//! behind both [`RateLimiter`] and a pool's rate.
+//! behind [`RateLimiter`] and a keyed limiter's overall quota.
 
 mod bucket;
-#[allow(dead_code)]
 mod gcra;
 #[cfg(feature = "std")]
 mod keyed;
@@ -13,6 +12,8 @@ mod limiter;
 mod line;
 mod quota;
 mod refusal;
+#[cfg(feature = "serde")]
+mod text;
 mod throttle;
 
 #[cfg(feature = "std")]
@@ -21,6 +22,8 @@ pub use limiter::{AcquireTokens, RateLimiter};
 pub(crate) use line::{Line, Place};
 pub use quota::Quota;
 pub use refusal::Refusal;
+#[cfg(feature = "serde")]
+pub use text::ParseQuotaError;
 pub(crate) use throttle::Throttle;
 #[allow(unused_imports)]
 pub(crate) use {

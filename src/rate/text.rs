@@ -1,0 +1,253 @@
+//! A quota as people write it.
+
+use core::{error::Error, fmt, str::FromStr, time::Duration};
+use std::{
+    format,
+    string::{String, ToString},
+    vec::Vec,
+};
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+use super::Quota;
+
+/// The period `Duration::MAX`.
+const FOREVER: &str = "forever";
+
+/// The units that are printed, and their lengths in nanoseconds.
+const UNITS: [(&str, u128); 7] = [
+    ("day", 86_400_000_000_000),
+    ("h", 3_600_000_000_000),
+    ("min", 60_000_000_000),
+    ("s", 1_000_000_000),
+    ("ms", 1_000_000),
+    ("us", 1_000),
+    ("ns", 1),
+];
+
+/// The words that start an option.
+const OPTIONS: [&str; 3] = ["burst", "in", "starting"];
+
+/// How much of a bad text an error repeats.
+const QUOTED_CHARS: usize = 60;
+
+/// A text is not a [`Quota`]. The message says why.
+///
+/// ```
+/// let error = "50".parse::<permit_pool::Quota>().unwrap_err();
+/// assert_eq!(error.to_string(), r#""50" is not a quota: it has no period, as in "50/s" or "500 per minute""#);
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ParseQuotaError {
+    text: String,
+    cause: String,
+}
+
+impl fmt::Display for ParseQuotaError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} is not a quota: {}", self.text, self.cause)
+    }
+}
+
+impl Error for ParseQuotaError {}
+
+/// Prints a text that parses as the same quota.
+///
+/// ```
+/// let quota = permit_pool::Quota::per_minute(500).burst(20).starting_empty();
+/// assert_eq!(quota.to_string(), "500/min, burst 20, starting empty");
+/// ```
+impl fmt::Display for Quota {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut text = format!("{}/{}", self.tokens, print_period(self.period));
+        if self.burst != 1 {
+            text += &format!(", burst {}", self.burst);
+        }
+        if self.is_windowed {
+            text += ", in any window";
+        }
+        if self.starts_empty {
+            text += ", starting empty";
+        }
+        f.pad(&text)
+    }
+}
+
+fn print_period(period: Duration) -> String {
+    if period == Duration::MAX {
+        return FOREVER.into();
+    }
+    let nanos = period.as_nanos();
+    let unit = UNITS.into_iter().find(|(_, length)| nanos % length == 0);
+    let (unit, length) = unit.expect("the last is 1 ns");
+    match nanos / length {
+        1 => unit.into(),
+        count if unit == "day" => format!("{count}days"),
+        // humantime counts what is below a second in 64 bits of nanoseconds.
+        count if period.subsec_nanos() == 0 || u64::try_from(nanos).is_ok() => {
+            format!("{count}{unit}")
+        }
+        _ => format!("{}s {}ns", period.as_secs(), period.subsec_nanos()),
+    }
+}
+
+/// Reads a number of tokens, then `/`, `per` or `every`, then a period: a unit, a duration as
+/// humantime reads it, or `forever`. Any of `burst <n>`, `in any window` and `starting empty` may
+/// follow. Case, spaces and commas between the parts do not matter.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use permit_pool::Quota;
+///
+/// assert_eq!("500 per minute".parse(), Ok(Quota::per_minute(500)));
+/// assert_eq!("90_000/MIN, burst 9,000".parse(), Ok(Quota::per_minute(90_000).burst(9_000)));
+/// assert_eq!("5/90s starting empty".parse(), Ok(Quota::new(5, Duration::from_secs(90)).starting_empty()));
+/// ```
+impl FromStr for Quota {
+    type Err = ParseQuotaError;
+
+    fn from_str(text: &str) -> Result<Self, ParseQuotaError> {
+        parse(text).map_err(|cause| ParseQuotaError {
+            text: quote(text),
+            cause,
+        })
+    }
+}
+
+fn parse(text: &str) -> Result<Quota, String> {
+    if text
+        .split(|c: char| !c.is_alphabetic())
+        .any(|word| word == "M")
+    {
+        return Err(r#""M" could be a minute or a month; write "min" or "month""#.into());
+    }
+    let text = normalise(text);
+    let words = Vec::from_iter(text.split_whitespace());
+    let Some(per) = words
+        .iter()
+        .position(|word| matches!(*word, "/" | "per" | "every"))
+    else {
+        return Err(r#"it has no period, as in "50/s" or "500 per minute""#.into());
+    };
+    let tokens = parse_number("the number of tokens", &words[..per])?;
+    let mut parts = words[per + 1..].chunk_by(|_, next| !OPTIONS.contains(next));
+    let period = parts.next().filter(|part| !OPTIONS.contains(&part[0]));
+    let period = parse_period(&period.ok_or("the period is missing")?.join(" "))?;
+
+    let (mut burst, mut is_windowed, mut starts_empty) = (None, false, false);
+    for part in parts {
+        match part {
+            ["burst", number @ ..] if burst.is_none() => {
+                burst = Some(parse_number("the burst", number)?)
+            }
+            ["burst", ..] => return Err("it has two bursts".into()),
+            ["in", "any", "window"] => is_windowed = true,
+            ["starting", "empty"] => starts_empty = true,
+            _ => {
+                return Err(format!(
+                    r#"{} is none of "burst <n>", "in any window" and "starting empty""#,
+                    quote(&part.join(" "))
+                ));
+            }
+        }
+    }
+    let burst = burst.unwrap_or(1);
+    let quota = match is_windowed {
+        true => Quota::try_in_any_window(tokens, period, burst),
+        false => Quota::try_new(tokens, period).and_then(|quota| quota.try_burst(burst)),
+    };
+    let quota = quota.map_err(|invalid| invalid.to_string())?;
+    Ok(Quota {
+        starts_empty,
+        ..quota
+    })
+}
+
+/// Lower case, with spaces for the punctuation between words, and round a slash.
+fn normalise(text: &str) -> String {
+    let (mut words, mut chars) = (String::new(), text.chars().peekable());
+    while let Some(c) = chars.next() {
+        let is_in_number = words.ends_with(|c: char| c.is_ascii_digit())
+            && chars.peek().is_some_and(char::is_ascii_digit);
+        match c {
+            '/' => words += " / ",
+            ',' | '_' if is_in_number => words.push(c),
+            ',' | '_' | ';' | ':' | '=' | '(' | ')' | '\u{feff}' => words.push(' '),
+            _ => words.push(c.to_ascii_lowercase()),
+        }
+    }
+    words
+}
+
+/// Underscores may stand between any digits, but commas and spaces only between thousands, so that
+/// a decimal comma is an error and not a larger number.
+fn parse_number(what: &str, words: &[&str]) -> Result<u32, String> {
+    let text = words.join(" ");
+    let is_grouped = text.split([',', ' ']).skip(1).all(|group| group.len() == 3);
+    match text.replace([',', ' ', '_'], "").parse() {
+        Ok(number) if is_grouped => Ok(number),
+        _ => Err(format!(
+            "{what} must be a whole number from 1 to {}, but is {}",
+            u32::MAX,
+            quote(&text)
+        )),
+    }
+}
+
+fn parse_period(text: &str) -> Result<Duration, String> {
+    if text == FOREVER {
+        return Ok(Duration::MAX);
+    }
+    let one = if text.starts_with(char::is_alphabetic) {
+        "1"
+    } else {
+        ""
+    };
+    let chars = Vec::from_iter(one.chars().chain(text.chars().filter(|&c| c != '_')));
+    let invalid =
+        |cause: &dyn fmt::Display| format!("the period {} cannot be read: {cause}", quote(text));
+    // Term by term, because humantime panics on a sum that is 1 ns above `Duration::MAX`.
+    let mut terms = chars.chunk_by(|last, next| !last.is_alphabetic() || next.is_alphabetic());
+    terms.try_fold(Duration::ZERO, |sum, term| {
+        let term =
+            humantime::parse_duration(&String::from_iter(term)).map_err(|error| invalid(&error))?;
+        sum.checked_add(term)
+            .ok_or_else(|| invalid(&"it is too long"))
+    })
+}
+
+fn quote(text: &str) -> String {
+    match text.char_indices().nth(QUOTED_CHARS) {
+        Some((end, _)) => format!("{:?}...", &text[..end]),
+        None => format!("{text:?}"),
+    }
+}
+
+/// As the text that `Display` prints.
+impl Serialize for Quota {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+/// From any text that `FromStr` reads.
+impl<'de> Deserialize<'de> for Quota {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_str(QuotaVisitor)
+    }
+}
+
+struct QuotaVisitor;
+
+impl de::Visitor<'_> for QuotaVisitor {
+    type Value = Quota;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(r#"a quota, such as "50/s" or "500 per minute, burst 20""#)
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Quota, E> {
+        text.parse().map_err(E::custom)
+    }
+}
