@@ -1,6 +1,6 @@
 use std::{rc::Rc, time::Duration};
 
-use permit_pool::{Quota, RateLimiter, clock::ManualClock};
+use permit_pool::{KeyedRateLimiter, Quota, RateLimiter, clock::ManualClock};
 
 use crate::support::*;
 
@@ -91,5 +91,67 @@ fn a_refund_against_the_head_going_to_sleep() {
         let refunder = spawn(&limiter, |limiter| limiter.refund(1));
         assert_eq!(block_on(limiter.acquire(1)), Ok(()));
         refunder.join().unwrap();
+    });
+}
+
+#[test]
+fn two_refunds_against_the_head_changing_its_waker() {
+    model(3, || {
+        let (_, limiter) = limiter(Quota::per_hour(1).burst(2));
+        limiter.try_acquire(2).unwrap();
+        let mut head = Task::waiting(limiter.acquire(2));
+        let refunders = [(); 2].map(|()| spawn(&limiter, |limiter| limiter.refund(1)));
+        head.change_waker();
+        assert_eq!(head.finish(), Ok(()));
+        for refunder in refunders {
+            refunder.join().unwrap();
+        }
+    });
+}
+
+/// A change of quota that saw the debt and not its record would take it for a stale time.
+#[test]
+fn a_charge_into_debt_against_a_slower_quota() {
+    model(3, || {
+        let (_, limiter) = limiter(Quota::per_second(1000));
+        let charger = spawn(&limiter, |limiter| limiter.charge(5));
+        limiter.set_quota(Quota::per_second(1));
+        charger.join().unwrap();
+        let wait = limiter.try_acquire(1).unwrap_err().retry_after();
+        assert_eq!(wait, Some(Duration::from_secs(5)));
+    });
+}
+
+type Keyed = KeyedRateLimiter<u8, ManualClock>;
+
+#[test]
+fn a_key_leaves_against_a_newcomer_finding_it() {
+    model(3, || {
+        let clock = ManualClock::new();
+        let limiter = Rc::new(Keyed::new(Quota::per_second(1), clock.clone()).max_keys(1));
+        limiter.try_acquire(&0, 1).unwrap();
+        clock.advance(Duration::from_secs(1));
+        let old_key = spawn(&limiter, |limiter| limiter.try_acquire(&0, 1).is_ok());
+        let new_key = limiter.try_acquire(&1, 1).is_ok();
+        assert_ne!(old_key.join().unwrap(), new_key);
+        assert_eq!(limiter.stored_keys(), 1);
+    });
+}
+
+#[test]
+fn a_key_loses_its_tokens_against_its_head_joining_the_overall_line() {
+    model(3, || {
+        let limiter = Keyed::new(Quota::per_hour(1), ManualClock::new());
+        let limiter = Rc::new(limiter.overall(Quota::per_hour(1).starting_empty()));
+        let setter = spawn(&limiter, |limiter| {
+            limiter.set_key_quota(0, Quota::new(1, Duration::MAX).starting_empty());
+        });
+        let mut head = Task::waiting(limiter.acquire(&0, 1));
+        setter.join().unwrap();
+        while head.is_woken() {
+            assert!(head.poll().is_pending());
+        }
+        limiter.refund(&1, 1);
+        assert_eq!(limiter.try_acquire(&1, 1), Ok(()));
     });
 }

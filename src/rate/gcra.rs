@@ -180,6 +180,7 @@ impl Gcra {
 
     /// The first moment at which the bucket holds `cost` tokens, which may be past. It is zero if
     /// the answer does not depend on time.
+    #[cfg_attr(not(feature = "std"), allow(dead_code))]
     pub(crate) fn ready_at(self, full_at: Ticks, cost: u32) -> Duration {
         const NANOS_PER_SECOND: u128 = 1_000_000_000;
         let ticks = full_at + self.worth(cost) - self.capacity();
@@ -206,6 +207,7 @@ impl Gcra {
     }
 
     /// Leaves at most `remaining` tokens in the bucket. It never adds any.
+    #[allow(dead_code)]
     pub(crate) fn lower_to(self, full_at: Ticks, now: Duration, remaining: u32) -> Ticks {
         match self.burst.saturating_sub(remaining) {
             0 => full_at,
@@ -239,6 +241,7 @@ impl Gcra {
     /// A `now` from before the last take never gains tokens, but looks like a debt, which a slower
     /// quota takes longer to pay. A caller that knows its deepest debt avoids that with
     /// [`convert_owing`](Self::convert_owing).
+    #[allow(dead_code)]
     pub(crate) fn convert(self, full_at: Ticks, now: Duration, new: Self) -> Ticks {
         self.convert_owing(full_at, now, new, u32::MAX)
     }
@@ -276,5 +279,42 @@ impl Gcra {
         );
         let part = part * u128::from(new.per_token) / u128::from(self.per_token);
         (whole.saturating_mul(new.per_token.into()) + part as Ticks).max(-MAX_DEBT)
+    }
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::*;
+
+    const NOW: Duration = Duration::from_secs(9);
+    const SMALL: Gcra = Gcra::of(Quota::per_second(1000).burst(1000));
+
+    #[test]
+    fn lowering_never_adds_tokens_or_forgives_a_debt() {
+        let lowered = |taken, remaining| {
+            let full_at = SMALL.lower_to(SMALL.charge(0, NOW, taken), NOW, remaining);
+            (SMALL.available(full_at, NOW, 0), SMALL.debt(full_at, NOW))
+        };
+        assert_eq!(
+            [0, 300, 900, u32::MAX].map(|left| lowered(200, left).0),
+            [0, 300, 800, 800]
+        );
+        assert_eq!([0, u32::MAX].map(|left| lowered(1600, left)), [(0, 600); 2]);
+    }
+
+    #[test]
+    fn a_debt_stops_at_its_deepest_through_charges_and_new_quotas() {
+        let slow = Gcra::of(Quota::new(1, Duration::from_nanos(u64::MAX)).burst(u32::MAX));
+        let fast = Gcra::of(Quota::new(u32::MAX, Duration::from_nanos(1)));
+        let deepest = |gcra: Gcra| gcra.ticks(Duration::MAX) + gcra.capacity() + MAX_DEBT;
+        assert_eq!(
+            fast.charge(deepest(fast) - 1, Duration::MAX, u32::MAX),
+            deepest(fast)
+        );
+        assert_eq!(
+            fast.convert(deepest(fast), Duration::MAX, slow),
+            deepest(slow)
+        );
+        assert_eq!(slow.debt(deepest(slow), Duration::ZERO), u32::MAX);
     }
 }

@@ -36,7 +36,7 @@ pub enum Refusal {
     TooManyKeys {
         /// The cap.
         max_keys: usize,
-        /// When the keys that are not used again will have left. `Duration::MAX` is never.
+        /// When the keys that are not used again will be idle. `Duration::MAX` is never.
         retry_after: Duration,
     },
 }

@@ -3,11 +3,20 @@
 #![cfg(not(loom))]
 
 mod bucket;
+mod coarse;
+mod debts;
 mod exact;
+mod extremes;
+mod foreign;
 mod keyed;
+mod keyed_model;
+mod keyed_waiting;
+mod panics;
 #[path = "../support/mod.rs"]
 mod support;
+mod text;
 mod waiting;
+mod window;
 
 use std::{cell::Cell, time::Duration};
 

@@ -78,7 +78,7 @@ impl<K: Hash + Eq, S: BuildHasher> Buckets<K, S> {
             if let Some(state) = guard.find(key) {
                 return visit(state, now);
             }
-            let now = now.max(Duration::from_nanos(self.swept_at.load(Relaxed)));
+            let now = self.time_for_new_key(now);
             let mut result = None;
             let first_use = || {
                 let mut state = KeyState::new(self.common, now);
@@ -97,6 +97,11 @@ impl<K: Hash + Eq, S: BuildHasher> Buckets<K, S> {
             }
             retry_after = Some(self.make_room(now));
         }
+    }
+
+    /// Call it under the key's lock.
+    pub(super) fn time_for_new_key(&self, now: Duration) -> Duration {
+        now.max(Duration::from_nanos(self.swept_at.load(Relaxed)))
     }
 
     /// How long a key stays once it is full. One that starts empty would lose its

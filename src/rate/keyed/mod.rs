@@ -165,7 +165,7 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
         Q: Hash + Eq + ?Sized,
     {
         let now = self.clock.now();
-        let available = |state: &KeyState| {
+        let available = |state: &KeyState, now| {
             let reserved = newcomer(state, 0, now).reserved;
             let own = self
                 .buckets
@@ -177,8 +177,11 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
             }
         };
         match self.buckets.table.lock(key).find(key) {
-            Some(state) => available(state),
-            None => available(&KeyState::new(self.buckets.common, now)),
+            Some(state) => available(state, now),
+            None => {
+                let now = self.buckets.time_for_new_key(now);
+                available(&KeyState::new(self.buckets.common, now), now)
+            }
         }
     }
 
