@@ -15,7 +15,7 @@ use hashbrown::HashTable;
 const KEYS_PER_SEGMENT: usize = 1024;
 
 /// A sweep may look at this many more keys for each that it removes, whose insertion paid for that.
-const LOOKS_PER_REMOVAL: usize = 4;
+const LOOKS_PER_REMOVAL: usize = 2;
 
 type Segment<K, V> = HashTable<(K, V)>;
 
@@ -68,6 +68,10 @@ impl<K, V> Segments<K, V> {
 
     #[inline]
     fn index(&self, hash: u64) -> usize {
+        // Most shards have one segment, and a branch keeps the mixing out of their way.
+        if self.mask == 0 {
+            return 0;
+        }
         let index = Self::address(hash) & self.mask;
         if index < self.segments.len() {
             index
@@ -76,7 +80,7 @@ impl<K, V> Segments<K, V> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn find<Q: Eq + ?Sized>(&mut self, hash: u64, key: &Q) -> Option<&mut V>
     where
         K: Borrow<Q>,

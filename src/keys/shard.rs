@@ -43,6 +43,19 @@ impl<K, V> Shard<K, V> {
         self.counted.len() + self.pinned.len()
     }
 
+    #[cold]
+    fn sweep_routinely<S: BuildHasher>(
+        &mut self,
+        table: &KeyTable<K, V, S>,
+        mut may_leave: impl FnMut(&mut V) -> bool,
+    ) where
+        K: Hash,
+    {
+        let budget = &mut Budget::new(ROUTINE_LOOKS, ROUTINE_LIMIT);
+        let (looked, _) = self.sweep(table, budget, &mut may_leave);
+        self.uses_until_sweep = looked.clamp(FEWEST_LOOKS, ROUTINE_LOOKS) * USES_PER_LOOK;
+    }
+
     /// Returns how many keys it looked at, and how many of them left.
     pub(super) fn sweep<S: BuildHasher>(
         &mut self,
@@ -69,7 +82,7 @@ pub(crate) struct KeyGuard<'a, K, V, S> {
 }
 
 impl<K: Hash + Eq, V, S: BuildHasher> KeyGuard<'_, K, V, S> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn find<Q: Eq + ?Sized>(&mut self, key: &Q) -> Option<&mut V>
     where
         K: Borrow<Q>,
@@ -79,7 +92,7 @@ impl<K: Hash + Eq, V, S: BuildHasher> KeyGuard<'_, K, V, S> {
         } = &mut *self.shard;
         counted
             .find(self.hash, key)
-            .or_else(|| pinned.find(self.hash, key))
+            .or_else(|| find_pinned(pinned, self.hash, key))
     }
 
     /// Counts one use of the shard, and sweeps a little of it once that is paid for. The key itself
@@ -88,20 +101,12 @@ impl<K: Hash + Eq, V, S: BuildHasher> KeyGuard<'_, K, V, S> {
     pub(crate) fn count_use(&mut self, may_leave: impl FnMut(&mut V) -> bool) {
         match self.shard.uses_until_sweep.checked_sub(1) {
             Some(uses) => self.shard.uses_until_sweep = uses,
-            None => self.sweep(may_leave),
+            None => self.shard.sweep_routinely(self.table, may_leave),
         }
-    }
-
-    #[cold]
-    fn sweep(&mut self, mut may_leave: impl FnMut(&mut V) -> bool) {
-        let budget = &mut Budget::new(ROUTINE_LOOKS, ROUTINE_LIMIT);
-        let (looked, _) = self.shard.sweep(self.table, budget, &mut may_leave);
-        self.shard.uses_until_sweep = looked.clamp(FEWEST_LOOKS, ROUTINE_LOOKS) * USES_PER_LOOK;
     }
 
     /// Stores a key that `find` did not, unless the table is at its cap or `value` gives none.
     /// Once `value` has given one, nothing can panic.
-    #[inline(never)]
     pub(crate) fn insert(
         &mut self,
         key: impl FnOnce() -> K,
@@ -155,6 +160,16 @@ impl<K: Hash + Eq, V, S: BuildHasher> KeyGuard<'_, K, V, S> {
         self.table.counted.fetch_add(1, Relaxed);
         Some(value)
     }
+}
+
+/// Out of line, so that the search for an ordinary key stays short.
+#[inline(never)]
+fn find_pinned<'a, K: Borrow<Q>, V, Q: Eq + ?Sized>(
+    pinned: &'a mut Segments<K, V>,
+    hash: u64,
+    key: &Q,
+) -> Option<&'a mut V> {
+    pinned.find(hash, key)
 }
 
 /// All that can panic comes before the entry is taken out.

@@ -152,10 +152,12 @@ impl Gcra {
     #[inline]
     pub(crate) fn take(self, full_at: Ticks, request: TokenRequest) -> Result<Ticks, Refusal> {
         let TokenRequest { cost, reserved, .. } = request;
-        let mut taken_at = request.backdate_to;
-        if self.is_windowed {
-            taken_at = taken_at.max(request.now);
-        }
+        let is_early = self.is_windowed && request.backdate_to < request.now;
+        let taken_at = if is_early {
+            request.now
+        } else {
+            request.backdate_to
+        };
         let after = full_at.max(self.ticks(taken_at)) + self.worth(cost);
         let mut missing = after - (self.ticks(request.now) + self.capacity());
         if reserved != 0 {

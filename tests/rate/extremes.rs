@@ -132,6 +132,8 @@ fn random_calls(seed: u64) {
                 let is_there = tokens <= keyed.available(&key);
                 match keyed.try_acquire(&key, tokens) {
                     Err(Refusal::TooManyKeys { .. }) => {}
+                    // Such a key may leave in this very call, and it comes back empty.
+                    Err(_) if keyed.quota(&key).starts_empty() => {}
                     answer => assert_eq!(answer.is_ok(), is_there, "seed {seed}"),
                 }
                 let answer = plain.try_acquire(tokens);

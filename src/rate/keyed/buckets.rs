@@ -11,7 +11,7 @@ use std::borrow::ToOwned;
 
 use super::state::KeyState;
 use crate::{
-    keys::{AtCap, DEFAULT_MAX_KEYS, KeyTable},
+    keys::{AtCap, DEFAULT_MAX_KEYS, KeyGuard, KeyTable},
     rate::{Gcra, Quota, Refusal, Ticks},
     sync::{AtomicU64, Mutex, Ordering::Relaxed},
 };
@@ -71,13 +71,28 @@ impl<K: Hash + Eq, S: BuildHasher> Buckets<K, S> {
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
+        let mut guard = self.table.lock(key);
+        guard.count_use(move |state| self.may_leave(state, now, LINGER));
+        match guard.find(key) {
+            Some(state) => visit(state, now),
+            None => self.with_new(guard, key, now, visit),
+        }
+    }
+
+    #[inline(never)]
+    fn with_new<'a, Q, T>(
+        &'a self,
+        mut guard: KeyGuard<'a, K, KeyState, S>,
+        key: &Q,
+        now: Duration,
+        mut visit: impl FnMut(&mut KeyState, Duration) -> Result<T, Refusal>,
+    ) -> Result<T, Refusal>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
+    {
         let mut retry_after = None;
         loop {
-            let mut guard = self.table.lock(key);
-            guard.count_use(|state| self.may_leave(state, now, LINGER));
-            if let Some(state) = guard.find(key) {
-                return visit(state, now);
-            }
             let now = self.time_for_new_key(now);
             let mut result = None;
             let first_use = || {
@@ -96,6 +111,10 @@ impl<K: Hash + Eq, S: BuildHasher> Buckets<K, S> {
                 });
             }
             retry_after = Some(self.make_room(now));
+            guard = self.table.lock(key);
+            if let Some(state) = guard.find(key) {
+                return visit(state, now);
+            }
         }
     }
 

@@ -11,7 +11,7 @@ use crate::rate::{Refusal, TokenRequest};
 
 impl<K: Hash + Eq, C, S: BuildHasher> KeyedRateLimiter<K, C, S> {
     /// For one who will not wait.
-    #[inline]
+    #[inline(always)]
     pub(super) fn check(
         &self,
         state: &mut KeyState,

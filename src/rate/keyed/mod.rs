@@ -111,7 +111,7 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
-        self.buckets.with(key, self.clock.now(), |state, now| {
+        self.buckets.with(key, self.clock.now(), move |state, now| {
             self.check(state, cost, now)
         })
     }
