@@ -57,6 +57,7 @@ fn a_panic_while_the_lists_are_open_aborts() {
     impl Rules for Faulty {
         type Mark = ();
         type State = ();
+        type Standby = crate::sync::Present;
 
         fn refresh(&self, (): &mut ()) -> bool {
             panic!("a bug in the rules")

@@ -21,6 +21,8 @@
 //! | run a job for each of many inputs | [`Pool::map`] |
 //! | give a job a weight, a priority, a timeout or a cancel signal | [`Pool::job`] |
 //! | add a rate, a queue bound, latency figures or an adaptive limit | [`Pool::builder`] |
+//! | obey several quotas, true costs and a server's delay | [`Meter`], [`Report`] |
+//! | limit each host or tenant too | `Pool::keyed`, `KeyedPool`, `Frontier` |
 //! | try again after a failure | [`Pool::retry`], [`Retry`] |
 //! | hold permits yourself | [`Semaphore`], which says what "lock-free" covers |
 //! | limit a rate alone | [`RateLimiter`], or `KeyedRateLimiter` for each client |
@@ -86,11 +88,17 @@ mod manual;
 
 pub use bounds::InvalidSetting;
 pub use map::Map;
+#[cfg(feature = "std")]
+pub use map::{Feed, Frontier, PushError};
 pub use metrics::{HistogramSnapshot, Latency, LatencyCheckpoint, LatencyHistograms, Percentiles};
 pub use policy::{Adaptive, Backoff, Outcome, Retry, RetryBudget, Verdict};
+pub use policy::{Meter, Report};
 #[cfg(all(feature = "alloc", target_has_atomic = "ptr"))]
 pub use pool::SharedPool;
+pub use pool::{Denial, Refusals};
 pub use pool::{Job, NoClock, Pool, PoolBuilder, PoolClock, PoolError, Slot, Stats};
+#[cfg(feature = "std")]
+pub use pool::{KeyStats, KeyedPool, PerKey};
 pub use queue::Priority;
 #[cfg(feature = "std")]
 pub use rate::KeyedRateLimiter;
@@ -107,11 +115,11 @@ pub mod job {
     #[cfg(feature = "alloc")]
     pub use crate::pool::Drain;
     pub use crate::{
-        map::{Iter, MapRetry, NoRetry, Unweighted, Weigh},
+        map::{Extras, Iter, MapExtras, MapRetry, NoRetry, Unweighted, Weigh},
         policy::{AnyError, RetryWhen},
         pool::{
-            AnyOutput, Limited, NoSignal, PoolHandle, Reserve, Retrying, Run, Unwatched, Watch,
-            Watchable, Watched,
+            AnyOutput, Limited, NoSignal, PoolHandle, Reporter, Reserve, Retrying, Run, Unwatched,
+            Watch, Watchable, Watched,
         },
     };
 }

@@ -3,6 +3,12 @@
 #[doc = include_str!("../README.md")]
 struct Readme;
 
+#[doc = include_str!("../docs/keys.md")]
+struct Keys;
+
+#[doc = include_str!("../docs/quotas.md")]
+struct Quotas;
+
 #[doc = include_str!("../docs/migration.md")]
 struct Migration;
 

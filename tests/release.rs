@@ -48,11 +48,11 @@ fn pools_and_jobs_with_a_clock_stay_small() {
         };
     }
     let sizes = at_most! {
-        800 Pool<Stopped>;
-        48 Job<Timed>;
-        72 Slot<Timed>;
-        72 Slot<Timed, Watched>;
-        264 Reserve<Timed>;
+        848 Pool<Stopped>;
+        72 Job<Timed>;
+        104 Slot<Timed>;
+        104 Slot<Timed, Watched>;
+        288 Reserve<Timed>;
         304 Run<Timed, Ready<()>>;
         304 Limited<Timed, Ready<()>>;
         304 Limited<Timed, Ready<()>, NoSignal, Watched>;

@@ -55,8 +55,8 @@ pub(crate) struct KeyTable<K, V, S> {
     shards: Box<[PaddedShard<K, V>]>,
     hasher: S,
     /// The cap on keys that are not pinned.
-    pub(crate) max_keys: usize,
-    /// The keys that are not pinned. Relaxed, like the next: it guards no data.
+    max_keys: AtomicUsize,
+    /// The keys that are not pinned. Relaxed, like its neighbours: it guards no data.
     counted: AtomicUsize,
     /// Where `make_room` starts.
     next_shard: AtomicUsize,
@@ -69,7 +69,7 @@ impl<K, V, S> KeyTable<K, V, S> {
                 .map(|_| PaddedShard(Mutex::new(Shard::new())))
                 .collect(),
             hasher,
-            max_keys,
+            max_keys: AtomicUsize::new(max_keys),
             counted: AtomicUsize::new(0),
             next_shard: AtomicUsize::new(0),
         }
@@ -80,8 +80,19 @@ impl<K, V, S> KeyTable<K, V, S> {
         self.shards.iter().map(|shard| shard.0.lock().len()).sum()
     }
 
+    pub(crate) fn max_keys(&self) -> usize {
+        self.max_keys.load(Relaxed)
+    }
+
+    /// Keys beyond a lower cap stay until they are idle.
+    pub(crate) fn set_max_keys(&self, max: usize) -> Result<(), crate::InvalidSetting> {
+        crate::bounds::try_check("a cap on keys", max, 1, usize::MAX)?;
+        self.max_keys.store(max, Relaxed);
+        Ok(())
+    }
+
     fn count_in(&self) -> Result<(), AtCap> {
-        let max_keys = self.max_keys;
+        let max_keys = self.max_keys();
         let one_more = |keys| (keys < max_keys).then(|| keys + 1);
         match self.counted.fetch_update(Relaxed, Relaxed, one_more) {
             Ok(_) => Ok(()),
@@ -146,7 +157,6 @@ impl<K: Hash, V, S: BuildHasher> KeyTable<K, V, S> {
 
 /// For values that are handles, such as an `Arc`. The clone is made under the lock, so `may_leave`
 /// can tell from a value's count whether anyone holds it.
-#[allow(dead_code)]
 impl<K: Hash + Eq, V: Clone, S: BuildHasher> KeyTable<K, V, S> {
     pub(crate) fn get<Q: Hash + Eq + ?Sized>(&self, key: &Q) -> Option<V>
     where

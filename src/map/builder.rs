@@ -2,9 +2,9 @@ use core::fmt;
 
 use futures_core::Stream;
 
-use super::{Iter, NoRetry, Unweighted};
+use super::{Extras, Iter, NoRetry, Unweighted};
 use crate::{
-    bounds,
+    bounds::{self, InvalidSetting},
     clock::Timer,
     policy::{Retry, RetryWhen},
     pool::{Job, NoSignal, Pool, PoolClock, PoolHandle, Unwatched},
@@ -19,6 +19,8 @@ use crate::{
 /// | `ordered()` | a stream | input |
 /// | `unordered()` | a stream | as they finish |
 /// | `for_each(..)`, `try_for_each(..)` | each result to a body, while jobs keep running | as they finish |
+/// | `for_each_mut(..)`, `try_for_each_mut(..)` | the same, to an `async` closure that may borrow mutably | as they finish |
+/// | `for_each_ordered(..)`, `try_for_each_ordered(..)` | the same | input |
 /// | [`inline::<N>()`](Self::inline) | a stream, with no allocator | as they finish |
 ///
 /// ```
@@ -35,10 +37,13 @@ use crate::{
 /// everything else that uses the pool. Inputs are pulled lazily, at most one ahead, and `f` is
 /// called only once its job has a slot.
 ///
-/// After [`close`](Pool::close) or [`clear`](Pool::clear) a map starts no more inputs, and delivers
+/// After [`close`](Pool::close), [`shutdown`](Pool::shutdown) or [`clear`](Pool::clear) a map starts no more inputs, and delivers
 /// the jobs that were running. If inputs are left, a stream then yields that error once and ends,
 /// and a `Vec` holds it for each of them. A [`cancel_on`](Job::cancel_on) signal does the same, but
-/// drops the running jobs, whose results are then `Cancelled`.
+/// drops the running jobs, whose results are then `Cancelled`. A `Vec` has just one error for all
+/// the rest if they say that they are endless, or, after a signal or a shutdown, once they are not
+/// ready. [`label_by`](Self::label_by) and [`on_unstarted`](Self::on_unstarted) tell which inputs
+/// are which.
 ///
 /// A map is `IntoFuture`: to pass it to a runtime's `spawn`, call `.into_future()`.
 ///
@@ -50,13 +55,30 @@ use crate::{
 /// their slots and locks. The slot of the item just yielded is free, but waiting for anything else
 /// that those jobs hold is a deadlock. `for_each` has no such hazard.
 #[must_use = "a map starts nothing by itself: `.await` it, or choose a form such as `ordered()`"]
-pub struct Map<P: PoolHandle, I, F, X = NoSignal, W = Unwatched, G = Unweighted, R = NoRetry> {
+pub struct Map<
+    P: PoolHandle,
+    I,
+    F,
+    X = NoSignal,
+    W = Unwatched,
+    G = Unweighted,
+    R = NoRetry,
+    E = Extras,
+> {
     pub(super) job: Job<P, X, W>,
     pub(super) inputs: I,
     pub(super) f: F,
     pub(super) weigher: G,
     pub(super) retry: R,
+    pub(super) extras: E,
+    pub(super) bounds: Bounds,
+}
+
+/// `None` is the default.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Bounds {
     pub(super) window: Option<usize>,
+    pub(super) look_ahead: Option<usize>,
 }
 
 impl<P: PoolHandle, X: Future, W> Job<P, X, W> {
@@ -83,7 +105,8 @@ impl<P: PoolHandle, X: Future, W> Job<P, X, W> {
             f,
             weigher: Unweighted,
             retry: NoRetry,
-            window: None,
+            extras: Extras::NONE,
+            bounds: Bounds::default(),
         }
     }
 }
@@ -107,8 +130,7 @@ impl<C: PoolClock> Pool<C> {
         self.job().map(inputs, f)
     }
 
-    /// Like [`map`](Self::map), for inputs that arrive over time. A map that is waiting for an input
-    /// notices `close` and `clear` only when it is next polled.
+    /// Like [`map`](Self::map), for inputs that arrive over time.
     ///
     /// ```
     /// # smol::block_on(async {
@@ -129,7 +151,7 @@ impl<C: PoolClock> Pool<C> {
     }
 }
 
-impl<P: PoolHandle, I: Stream, F, X, W, G, R> Map<P, I, F, X, W, G, R> {
+impl<P: PoolHandle, I: Stream, F, X, W, G, R, D> Map<P, I, F, X, W, G, R, D> {
     /// Allows at most `window` jobs that have started and whose results have not been handed over.
     ///
     /// By default the running jobs are bounded by the pool's limit alone. Beside them, 128 for each
@@ -141,10 +163,18 @@ impl<P: PoolHandle, I: Stream, F, X, W, G, R> Map<P, I, F, X, W, G, R> {
     ///
     /// If `window` is 0.
     #[track_caller]
-    pub fn window(mut self, window: usize) -> Self {
-        bounds::check("a map's window", window, 1, usize::MAX);
-        self.window = Some(window);
-        self
+    pub fn window(self, window: usize) -> Self {
+        match self.try_window(window) {
+            Ok(map) => map,
+            Err(invalid) => invalid.panic(),
+        }
+    }
+
+    /// Like [`window`](Self::window), but returns an error where that panics.
+    pub fn try_window(mut self, window: usize) -> Result<Self, InvalidSetting> {
+        bounds::try_check("a map's window", window, 1, usize::MAX)?;
+        self.bounds.window = Some(window);
+        Ok(self)
     }
 
     /// Gives each job its own [weight](Job::weight). One that is too heavy gets `TooHeavy` as its
@@ -158,28 +188,13 @@ impl<P: PoolHandle, I: Stream, F, X, W, G, R> Map<P, I, F, X, W, G, R> {
     /// assert!(matches!(sent[..], [Ok(60), Err(_), Ok(70)]));
     /// # });
     /// ```
-    pub fn weight_by<H: FnMut(&I::Item) -> u32>(self, weigh: H) -> Map<P, I, F, X, W, H, R> {
-        let Self {
-            job,
-            inputs,
-            f,
-            retry,
-            window,
-            ..
-        } = self;
-        Map {
-            job,
-            inputs,
-            f,
-            weigher: weigh,
-            retry,
-            window,
-        }
+    pub fn weight_by<H: FnMut(&I::Item) -> u32>(self, weigh: H) -> Map<P, I, F, X, W, H, R, D> {
+        self.rebuild(|_, retry, extras| (weigh, retry, extras))
     }
 
     /// Tries each failed job again, as [`Pool::retry`] does, with a clone of its input. Other inputs
     /// use the slot meanwhile. Use it only for work that is safe to do twice.
-    pub fn retry<V, Fut, U, E>(self, retry: Retry<V>) -> Map<P, I, F, X, W, G, Retry<V>>
+    pub fn retry<V, Fut, U, E>(self, retry: Retry<V>) -> Map<P, I, F, X, W, G, Retry<V>, D>
     where
         P::Clock: Timer,
         I::Item: Clone,
@@ -187,30 +202,144 @@ impl<P: PoolHandle, I: Stream, F, X, W, G, R> Map<P, I, F, X, W, G, R> {
         Fut: Future<Output = Result<U, E>>,
         V: RetryWhen<E>,
     {
-        let Self {
-            job,
-            inputs,
-            f,
-            weigher,
-            window,
-            ..
-        } = self;
+        self.rebuild(|weigher, _, extras| (weigher, retry, extras))
+    }
+
+    pub(super) fn with_extras<E>(self, change: impl FnOnce(D) -> E) -> Map<P, I, F, X, W, G, R, E> {
+        self.rebuild(|weigher, retry, extras| (weigher, retry, change(extras)))
+    }
+
+    fn rebuild<H, V, E>(
+        self,
+        change: impl FnOnce(G, R, D) -> (H, V, E),
+    ) -> Map<P, I, F, X, W, H, V, E> {
+        let (weigher, retry, extras) = change(self.weigher, self.retry, self.extras);
         Map {
-            job,
-            inputs,
-            f,
+            job: self.job,
+            inputs: self.inputs,
+            f: self.f,
             weigher,
             retry,
-            window,
+            extras,
+            bounds: self.bounds,
         }
     }
 }
 
-impl<P: PoolHandle, I, F, X, W, G, R> fmt::Debug for Map<P, I, F, X, W, G, R> {
+#[expect(clippy::type_complexity, reason = "each closure shows in the type")]
+impl<P: PoolHandle, I: Stream, F, X, W, G, R, C, K, L, U>
+    Map<P, I, F, X, W, G, R, Extras<C, K, L, U>>
+{
+    /// Gives each job its own [cost](Job::cost) on `meter`. Call it once for each meter. A job that
+    /// costs too much gets `TooCostly` as its result, and the rest go on.
+    ///
+    /// ```
+    /// use permit_pool::{Meter, Pool, Quota, clock::ManualClock};
+    ///
+    /// const BYTES: Meter = Meter::new("bytes");
+    /// let pool = Pool::builder(8).clock(ManualClock::new()).meter(BYTES, Quota::per_second(9).burst(9)).build();
+    /// let sent = pool.map(["abc", "de"], |text| async move { text }).cost_by(BYTES, |text| text.len() as u32);
+    /// assert_eq!(smol::block_on(sent.into_future()), [Ok("abc"), Ok("de")]);
+    /// assert_eq!(pool.meter_available(BYTES), Ok(4));
+    /// ```
+    #[cfg(feature = "alloc")]
+    pub fn cost_by<H>(
+        self,
+        meter: crate::Meter,
+        cost: H,
+    ) -> Map<P, I, F, X, W, G, R, Extras<(C, crate::Meter, H), K, L, U>>
+    where
+        P::Clock: Timer,
+        H: FnMut(&I::Item) -> u32,
+    {
+        self.with_extras(
+            |Extras {
+                 costs,
+                 key,
+                 label,
+                 unstarted,
+             }| Extras {
+                costs: (costs, meter, cost),
+                key,
+                label,
+                unstarted,
+            },
+        )
+    }
+
+    /// Says which input each result belongs to, errors too: every form but `fail_fast` then gives
+    /// `(label, result)`. The label is made as the input is pulled, and `Clone::clone` will do.
+    ///
+    /// Every input that is pulled gets one such pair, even if it never starts. There is no error for
+    /// inputs that were never pulled: they are still in the source.
+    ///
+    /// ```
+    /// use futures_util::StreamExt;
+    ///
+    /// # smol::block_on(async {
+    /// let pool = permit_pool::Pool::new(100);
+    /// let uploads = pool.map([("a.txt", 60), ("b.iso", 500)], |_| async {}).weight_by(|file| file.1);
+    /// let mut uploads = uploads.label_by(|file| file.0).unordered();
+    /// assert_eq!(uploads.next().await, Some(("a.txt", Ok(()))));
+    /// assert!(matches!(uploads.next().await, Some(("b.iso", Err(_)))));
+    /// # });
+    /// ```
+    pub fn label_by<Label, H>(self, label: H) -> Map<P, I, F, X, W, G, R, Extras<C, K, (H,), U>>
+    where
+        H: FnMut(&I::Item) -> Label,
+    {
+        self.with_extras(
+            |Extras {
+                 costs,
+                 key,
+                 unstarted,
+                 ..
+             }| Extras {
+                costs,
+                key,
+                label: (label,),
+                unstarted,
+            },
+        )
+    }
+
+    /// Hands back each input that was pulled and never started: because it was refused, or because
+    /// the map was stopped, cancelled or dropped. Its result is still the error.
+    ///
+    /// So each input either reaches the map's closure, comes here, or is still in the source.
+    ///
+    /// ```
+    /// use futures_util::{FutureExt, StreamExt};
+    ///
+    /// let (pool, mut source, mut unstarted) = (permit_pool::Pool::new(1), 0..5, Vec::new());
+    /// let map = pool.map(&mut source, |_| std::future::pending::<()>());
+    /// let mut results = map.on_unstarted(|n| unstarted.push(n)).unordered();
+    /// assert_eq!(results.next().now_or_never(), None);
+    /// drop(results);
+    /// assert_eq!((unstarted, source), (vec![1], 2..5));
+    /// ```
+    pub fn on_unstarted<H>(self, hand_back: H) -> Map<P, I, F, X, W, G, R, Extras<C, K, L, (H,)>>
+    where
+        H: FnMut(I::Item),
+    {
+        self.with_extras(
+            |Extras {
+                 costs, key, label, ..
+             }| Extras {
+                costs,
+                key,
+                label,
+                unstarted: (hand_back,),
+            },
+        )
+    }
+}
+
+impl<P: PoolHandle, I, F, X, W, G, R, E> fmt::Debug for Map<P, I, F, X, W, G, R, E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Map")
             .field("job", &self.job)
-            .field("window", &self.window)
+            .field("window", &self.bounds.window)
             .finish_non_exhaustive()
     }
 }

@@ -1,17 +1,26 @@
 //! Many inputs through one pool: see [`Map`].
 
-// One `Runner` starts jobs and reports them as they end, and keeps them in `Entries`, on the heap or
-// inline. Each form is a thin consumer of that.
+// The `source` holds the inputs that have been pulled, and says which is admitted next. The
+// `runner` starts their jobs, keeps them in `entries`, on the heap or inline, and reports them as
+// they end. Each of the `forms` is a thin consumer of that.
 //
 // Every type here takes the item, the future and its output as parameters of their own. With
 // projections such as `I::Item` in a field, a task whose closures borrow cannot be proved `Send`.
 
-mod admitter;
 mod builder;
 mod entries;
+mod extras;
 mod forms;
+#[cfg(feature = "std")]
+mod frontier;
+#[cfg(feature = "std")]
+mod keyed;
 mod options;
 mod runner;
+mod source;
 
 pub use builder::Map;
+pub use extras::{Extras, MapExtras};
+#[cfg(feature = "std")]
+pub use frontier::{Feed, Frontier, PushError};
 pub use options::{Iter, MapRetry, NoRetry, Unweighted, Weigh};

@@ -9,7 +9,7 @@ use core::{
 use futures_core::Stream;
 
 use crate::{
-    policy::{History, Retry, RetryWhen},
+    policy::{History, Outcome, Retry, RetryWhen},
     pool::{Pool, PoolClock, PoolError},
 };
 
@@ -43,23 +43,24 @@ pub struct Unweighted;
 pub struct NoRetry;
 
 /// [`Unweighted`], or any `FnMut(&T) -> u32`. Sealed.
-pub trait Weigh<T>: Weigher<T> {}
+pub trait Weigh<T>: Scales<T> {}
 
-impl<T, G: Weigher<T>> Weigh<T> for G {}
+impl<T, G: Scales<T>> Weigh<T> for G {}
 
-pub trait Weigher<T> {
+// cargo-semver-checks holds this name to be part of `Weigh`.
+pub trait Scales<T> {
     #[doc(hidden)]
     fn weigh(&mut self, input: &T) -> Option<u32>;
 }
 
-impl<T> Weigher<T> for Unweighted {
+impl<T> Scales<T> for Unweighted {
     #[inline]
     fn weigh(&mut self, _: &T) -> Option<u32> {
         None
     }
 }
 
-impl<T, G: FnMut(&T) -> u32> Weigher<T> for G {
+impl<T, G: FnMut(&T) -> u32> Scales<T> for G {
     #[inline]
     fn weigh(&mut self, input: &T) -> Option<u32> {
         Some(self(input))
@@ -78,6 +79,12 @@ pub trait Repeat<T, O> {
     /// A copy of the input for a later attempt.
     #[doc(hidden)]
     fn copy_input(input: &T) -> Option<T>;
+
+    #[doc(hidden)]
+    #[inline]
+    fn outcome(_output: &O) -> Option<Outcome> {
+        None
+    }
 
     #[doc(hidden)]
     fn next_attempt<C: PoolClock>(
@@ -112,6 +119,10 @@ impl<T: Clone, U, E, V: RetryWhen<E>> Repeat<T, Result<U, E>> for Retry<V> {
 
     fn copy_input(input: &T) -> Option<T> {
         Some(input.clone())
+    }
+
+    fn outcome(output: &Result<U, E>) -> Option<Outcome> {
+        Some(Outcome::of(output))
     }
 
     fn next_attempt<C: PoolClock>(

@@ -75,7 +75,6 @@ impl RetryBudget {
     }
 }
 
-#[allow(dead_code, reason = "no pool has a budget yet")]
 impl RetryBudget {
     /// The balance of a new pool.
     pub(crate) const fn initial_balance(self) -> u32 {

@@ -4,6 +4,7 @@ mod adaptive;
 mod backoff;
 mod budget;
 mod outcome;
+mod report;
 mod retry;
 mod shares;
 
@@ -12,6 +13,8 @@ pub(crate) use adaptive::{Controller, Sample};
 pub use backoff::Backoff;
 pub use budget::RetryBudget;
 pub use outcome::Outcome;
+pub(crate) use report::MAX_METERS;
+pub use report::{Meter, Report};
 pub(crate) use retry::History;
 pub use retry::{AnyError, Retry, RetryWhen, Verdict};
-pub(crate) use shares::Shares;
+pub(crate) use shares::{Debts, Shares};

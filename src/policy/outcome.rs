@@ -12,3 +12,14 @@ pub enum Outcome {
     /// The other side has too much to do: a 429, a 503 or a timeout.
     Overload,
 }
+
+impl Outcome {
+    /// What a `Result` says when the user has not said how to read it.
+    #[inline]
+    pub(crate) fn of<T, E>(result: &Result<T, E>) -> Self {
+        match result {
+            Ok(_) => Self::Success,
+            Err(_) => Self::Failure,
+        }
+    }
+}

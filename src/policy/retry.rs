@@ -14,7 +14,7 @@ pub enum Verdict {
     /// Try again after the backoff's next delay.
     Backoff,
     /// Try again after exactly this delay, such as a server's `Retry-After`. The backoff's cap does
-    /// not apply, so set a [budget](Retry::budget) if the server is not yours.
+    /// not apply, so set a [time limit](Retry::time_limit) if the server is not yours.
     After(Duration),
 }
 
@@ -31,7 +31,7 @@ pub enum Verdict {
 /// let backoff = Backoff::exponential(Duration::from_millis(50)).max(Duration::from_secs(2));
 /// let retry = Retry::new(backoff)
 ///     .attempts(5)
-///     .budget(Duration::from_secs(10))
+///     .time_limit(Duration::from_secs(10))
 ///     .when(|error: &io::Error| match error.kind() {
 ///         io::ErrorKind::NotFound => Verdict::Stop,
 ///         _ => Verdict::Backoff,
@@ -42,7 +42,8 @@ pub enum Verdict {
 pub struct Retry<V = AnyError> {
     backoff: Backoff,
     attempts: u32,
-    budget: Duration,
+    time_limit: Duration,
+    repeats_timeouts: bool,
     verdict: V,
 }
 
@@ -87,17 +88,20 @@ impl Retry {
         Self {
             backoff,
             attempts: 3,
-            budget: Duration::MAX,
+            time_limit: Duration::MAX,
+            repeats_timeouts: true,
             verdict: AnyError,
         }
     }
 
-    /// Asks `verdict` about each error. An attempt that timed out is always worth another try.
+    /// Asks `verdict` about each error. An attempt that timed out has none: see
+    /// [`after_timeout`](Self::after_timeout).
     pub const fn when<E, V: Fn(&E) -> Verdict>(self, verdict: V) -> Retry<V> {
         Retry {
             backoff: self.backoff,
             attempts: self.attempts,
-            budget: self.budget,
+            time_limit: self.time_limit,
+            repeats_timeouts: self.repeats_timeouts,
             verdict,
         }
     }
@@ -121,10 +125,31 @@ impl<V> Retry<V> {
         self
     }
 
-    /// Gives up at once, with the last error, if the next attempt would be due later than `budget`
+    /// Gives up at once, with the last error, if the next attempt would be due later than `limit`
     /// after the job first asked for a slot. It does not cut an attempt short: timeouts do that.
-    pub const fn budget(mut self, budget: Duration) -> Self {
-        self.budget = budget;
+    pub const fn time_limit(mut self, limit: Duration) -> Self {
+        self.time_limit = limit;
+        self
+    }
+
+    /// Another name for [`time_limit`](Self::time_limit). To bound the number of retries that a
+    /// whole pool makes, give it a [`RetryBudget`](crate::RetryBudget).
+    pub const fn budget(self, budget: Duration) -> Self {
+        self.time_limit(budget)
+    }
+
+    /// Whether to try again after an attempt that [timed out](crate::Job::timeout). The default is
+    /// yes. Say no for a request that is paid for, since the server may still be carrying it out.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// use permit_pool::{Backoff, Retry};
+    ///
+    /// const PAID: Retry = Retry::new(Backoff::exponential(Duration::from_secs(1))).after_timeout(false);
+    /// ```
+    pub const fn after_timeout(mut self, repeats: bool) -> Self {
+        self.repeats_timeouts = repeats;
         self
     }
 
@@ -139,7 +164,7 @@ impl<V> Retry<V> {
         V: RetryWhen<E>,
     {
         history.failures = history.failures.saturating_add(1);
-        if history.failures >= self.attempts {
+        if history.failures >= self.attempts || error.is_none() && !self.repeats_timeouts {
             return None;
         }
         let delay = match error.map_or(Verdict::Backoff, |error| self.verdict.verdict(error)) {
@@ -148,7 +173,8 @@ impl<V> Retry<V> {
             Verdict::After(delay) => delay,
         };
         let due = now.saturating_add(delay);
-        (due != Duration::MAX && due.saturating_sub(history.began) <= self.budget).then_some(due)
+        (due != Duration::MAX && due.saturating_sub(history.began) <= self.time_limit)
+            .then_some(due)
     }
 }
 
@@ -157,7 +183,7 @@ impl<V> fmt::Debug for Retry<V> {
         f.debug_struct("Retry")
             .field("backoff", &self.backoff)
             .field("attempts", &self.attempts)
-            .field("budget", &self.budget)
+            .field("budget", &self.time_limit)
             .finish_non_exhaustive()
     }
 }

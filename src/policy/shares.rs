@@ -4,45 +4,81 @@
 //! share, and the waiting one with the least debt is next. Serving it forgives everyone that much.
 //! Debts stop at zero, so an idle priority saves nothing up.
 
-use crate::queue::Priority;
+use crate::{
+    bounds::{self, InvalidSetting, const_try},
+    queue::Priority,
+};
 
+/// By priority, least urgent first.
 #[derive(Clone, Copy)]
-pub(crate) struct Shares {
-    /// Debt for one unit of weight: the product of the other two shares, which avoids fractions.
-    price: [u32; 3],
-    debt: [u64; 3],
-}
+pub(crate) struct Shares([u16; 3]);
 
 impl Shares {
     /// Nothing costs anything, so urgency always breaks the tie.
-    pub(crate) const STRICT: Self = Self {
-        price: [0; 3],
-        debt: [0; 3],
-    };
+    pub(crate) const STRICT: Self = Self([0; 3]);
 
-    pub(crate) const fn new(high: u16, normal: u16, low: u16) -> Self {
-        let (high, normal, low) = (high as u32, normal as u32, low as u32);
-        let mut shares = Self::STRICT;
-        shares.price[Priority::High as usize] = normal * low;
-        shares.price[Priority::Normal as usize] = high * low;
-        shares.price[Priority::Low as usize] = high * normal;
-        shares
+    pub(crate) const fn new(high: u16, normal: u16, low: u16) -> Result<Self, InvalidSetting> {
+        const MAX: usize = u16::MAX as usize;
+        const_try!(bounds::try_check(
+            "the high priority's share",
+            high as usize,
+            1,
+            MAX
+        ));
+        const_try!(bounds::try_check(
+            "the normal priority's share",
+            normal as usize,
+            1,
+            MAX
+        ));
+        const_try!(bounds::try_check(
+            "the low priority's share",
+            low as usize,
+            1,
+            MAX
+        ));
+        Ok(Self([low, normal, high]))
     }
 
+    pub(crate) const fn are_strict(self) -> bool {
+        self.0[0] == 0
+    }
+
+    /// The debt for `weight`: its product with the other two shares, which avoids fractions.
     #[inline]
-    pub(crate) fn next(&self, has_waiter: impl Fn(Priority) -> bool) -> Option<Priority> {
+    fn price(self, priority: Priority, weight: u32) -> u64 {
+        let other = |step: usize| u64::from(self.0[(priority as usize + step) % 3]);
+        u64::from(weight) * other(1) * other(2)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Debts([u64; 3]);
+
+impl Debts {
+    pub(crate) const NONE: Self = Self([0; 3]);
+
+    #[inline]
+    pub(crate) fn next(&self, is_waiting: impl Fn(Priority) -> bool) -> Option<Priority> {
         Priority::URGENT_FIRST
             .into_iter()
-            .filter(|&priority| has_waiter(priority))
-            .min_by_key(|&priority| self.debt[priority as usize])
+            .filter(|&priority| is_waiting(priority))
+            .min_by_key(|&priority| self.0[priority as usize])
     }
 
     #[inline]
-    pub(crate) fn charge(&mut self, priority: Priority, weight: u32) {
-        let forgiven = self.debt[priority as usize];
-        for debt in &mut self.debt {
-            *debt = debt.saturating_sub(forgiven);
+    pub(crate) fn charge(&mut self, shares: Shares, priority: Priority, weight: u32) {
+        if shares.are_strict() {
+            return;
         }
-        self.debt[priority as usize] = u64::from(weight) * u64::from(self.price[priority as usize]);
+        let forgiven = self.0[priority as usize];
+        self.0 = self.0.map(|debt| debt.saturating_sub(forgiven));
+        self.0[priority as usize] = shares.price(priority, weight);
+    }
+
+    /// Undoes the `charge` for a job that did not start after all.
+    pub(crate) fn refund(&mut self, shares: Shares, priority: Priority, weight: u32) {
+        let debt = &mut self.0[priority as usize];
+        *debt = debt.saturating_sub(shares.price(priority, weight));
     }
 }

@@ -1,16 +1,22 @@
-use core::{fmt, mem::ManuallyDrop};
+use core::{fmt, mem::ManuallyDrop, time::Duration};
 
 use super::{
     Drains, NoClock, Pool, PoolClock,
-    admit::rules::{PoolRules, RulesState},
-    clocked::{ClockedOptions, ClockedState, IfTimed},
+    admit::{
+        conditions::Conditions,
+        rate::Rate,
+        rules::{PoolRules, RulesState},
+    },
+    clocked::{ClockedState, IfTimed},
     counters::Counters,
     health::HistogramStorage,
+    run::retries::Retries,
 };
 use crate::{
-    LatencyHistograms, bounds,
+    bounds::{self, InvalidSetting, const_try},
     clock::Timer,
-    policy::{Adaptive, Shares},
+    metrics::LatencyHistograms,
+    policy::{Adaptive, RetryBudget, Shares},
     queue::Queue,
     rate::Quota,
     sync::{Maybe, const_fn},
@@ -28,28 +34,37 @@ use crate::{
 ///     .build();
 /// ```
 ///
-/// A builder that is dropped unbuilt leaks its clock, because a `const fn` cannot take apart a
-/// value that has a destructor.
+/// A builder that is dropped unbuilt leaks its clock and its meters, because a `const fn` cannot
+/// take apart a value that has a destructor.
 #[must_use = "there is no pool until `build` is called"]
 pub struct PoolBuilder<C: PoolClock = NoClock> {
-    pub(super) limit: usize,
+    limit: usize,
     max_queued: usize,
     shares: Shares,
-    pub(super) timed: ClockedOptions,
     clock: ManuallyDrop<C>,
+    // Made by `clock` and not by `build`, which cannot branch on the clock's type in a `const fn`.
+    conditions: ManuallyDrop<IfTimed<C, Conditions>>,
     clocked: ManuallyDrop<IfTimed<C, ClockedState>>,
 }
 
+/// Changes a part of a builder with a clock. A `const fn` cannot reach through a `ManuallyDrop`.
+macro_rules! change {
+    ($part:expr, |$value:ident| $change:expr) => {{
+        let mut part = ManuallyDrop::into_inner($part);
+        let $value = part.value_mut();
+        $change;
+        $part = ManuallyDrop::new(part);
+    }};
+}
+
 impl PoolBuilder {
-    #[track_caller]
     pub(super) const fn new(limit: usize) -> Self {
-        Pool::check_limit(limit);
         Self {
             limit,
             max_queued: usize::MAX,
             shares: Shares::STRICT,
-            timed: ClockedOptions::NONE,
             clock: ManuallyDrop::new(NoClock),
+            conditions: ManuallyDrop::new(Maybe::absent()),
             clocked: ManuallyDrop::new(Maybe::absent()),
         }
     }
@@ -62,9 +77,9 @@ impl PoolBuilder {
                 limit: self.limit,
                 max_queued: self.max_queued,
                 shares: self.shares,
-                timed: self.timed,
                 clock: ManuallyDrop::new(clock),
-                clocked: ManuallyDrop::new(Maybe::present(ClockedState::new(self.timed))),
+                conditions: ManuallyDrop::new(Maybe::present(Conditions::new())),
+                clocked: ManuallyDrop::new(Maybe::present(ClockedState::new())),
             }
         }
     }
@@ -73,72 +88,168 @@ impl PoolBuilder {
 // The bound is on each method, because only then does the compiler show `Timer`'s advice.
 impl<C: PoolClock> PoolBuilder<C> {
     const_fn! {
-        /// Limits how often jobs start. Each job, and each attempt, takes its slot and then one
-        /// token, whatever its weight. Tokens go first in, first out.
+        /// Limits how often jobs start. Each job, and each attempt, takes one token as it starts,
+        /// whatever its weight. A job that waits for a token is queued like any other, and holds no
+        /// slot.
         ///
-        /// It comes after [`clock`](PoolBuilder::clock), and cannot be changed once the pool is built.
-        pub const fn rate(mut self, quota: Quota) -> Self
+        /// It comes after [`clock`](PoolBuilder::clock), and a second call replaces the first.
+        /// [`Pool::set_rate`] changes it later.
+        pub const fn rate(self, quota: Quota) -> Self
         where
             C: Timer,
         {
-            self.timed.rate = Some(quota);
-            self.retimed()
+            self.with_rate(quota)
         }
+    }
+
+    /// Adds a quota that each job draws on by its own [`cost`](super::Job::cost), which is 1 unless
+    /// it says. A job is charged on the rate and on every meter as it starts, or on none.
+    ///
+    /// The quota's burst is the most that one job can cost. A second call for a meter replaces the
+    /// first. This allocates, so it does not work in a `static`.
+    ///
+    /// ```
+    /// use permit_pool::{Meter, Pool, Quota, clock::AsyncIoClock};
+    ///
+    /// const TOKENS: Meter = Meter::new("tokens");
+    /// let pool = Pool::builder(20)
+    ///     .clock(AsyncIoClock::new())
+    ///     .rate(Quota::per_minute(500))
+    ///     .meter(TOKENS, Quota::per_minute(90_000).burst(9_000))
+    ///     .build();
+    /// ```
+    ///
+    /// # Panics
+    ///
+    /// If the pool has four other meters.
+    #[cfg(feature = "alloc")]
+    #[track_caller]
+    pub fn meter(self, meter: crate::Meter, quota: Quota) -> Self
+    where
+        C: Timer,
+    {
+        match self.try_meter(meter, quota) {
+            Ok(builder) => builder,
+            Err(invalid) => invalid.panic(),
+        }
+    }
+
+    /// Like [`meter`](Self::meter), but returns an error where that panics.
+    #[cfg(feature = "alloc")]
+    pub fn try_meter(self, meter: crate::Meter, quota: Quota) -> Result<Self, InvalidSetting>
+    where
+        C: Timer,
+    {
+        self.with_meter(meter, quota)
+    }
+
+    /// The longest that one [`Report`](crate::Report) can hold jobs back, by its delay or by a debt.
+    /// A server's figures are not to be trusted. The default is an hour.
+    pub const fn max_retry_after(self, max: Duration) -> Self
+    where
+        C: Timer,
+    {
+        self.with_max_retry_after(max)
+    }
+
+    const_fn! {
+        /// Bounds the retries of all the pool's jobs by their first attempts, so that an outage does
+        /// not multiply the load.
+        ///
+        /// ```
+        /// use permit_pool::{Pool, RetryBudget, clock::AsyncIoClock};
+        ///
+        /// let pool = Pool::builder(20).clock(AsyncIoClock::new()).retry_budget(RetryBudget::new(10, 10));
+        /// ```
+        pub const fn retry_budget(self, budget: RetryBudget) -> Self
+        where
+            C: Timer,
+        {
+            self.with_retry_budget(budget)
+        }
+    }
+
+    /// Lets the pool move its own limit, starting from the one that it was given. A job without an
+    /// [`outcome`](super::Job::outcome) counts as a success unless it times out, or is a retry or a
+    /// tower request that returns an `Err`.
+    ///
+    /// # Panics
+    ///
+    /// If the pool's limit is outside the rule's range.
+    #[track_caller]
+    pub const fn adaptive(self, rule: Adaptive) -> Self
+    where
+        C: Timer,
+    {
+        rule.check_start(self.limit);
+        self.with_adaptive(rule)
+    }
+
+    /// Like [`adaptive`](Self::adaptive), but returns an error where that panics.
+    pub const fn try_adaptive(self, rule: Adaptive) -> Result<Self, InvalidSetting>
+    where
+        C: Timer,
+    {
+        const_try!(rule.try_check_start(self.limit));
+        Ok(self.with_adaptive(rule))
+    }
+
+    /// Measures how long jobs wait and run, for [`Pool::latency`]. That costs each job two readings
+    /// of the clock, and the pool one allocation.
+    #[cfg(feature = "std")]
+    pub const fn latency(self) -> Self
+    where
+        C: Timer,
+    {
+        self.with_histograms(HistogramStorage::Heap)
+    }
+
+    /// Measures how long jobs wait and run, for [`Pool::latency`], with no allocator.
+    pub const fn latency_in(self, histograms: &'static LatencyHistograms) -> Self
+    where
+        C: Timer,
+    {
+        self.with_histograms(HistogramStorage::Caller(histograms))
     }
 }
 
-impl<C: PoolClock> PoolBuilder<C> {
-    const_fn! {
-        /// Lets the pool move its own limit, starting from the one that it was given. A job
-        /// without an [`outcome`](super::Job::outcome) counts as a success unless it times out.
-        ///
-        /// # Panics
-        ///
-        /// If the pool's limit is outside the rule's range.
-        #[track_caller]
-        pub const fn adaptive(mut self, rule: Adaptive) -> Self
-        where
-            C: Timer,
-        {
-            rule.check_start(self.limit);
-            self.timed.adaptive = Some(rule);
-            self.retimed()
-        }
-    }
-
-    const_fn! {
-        /// Measures how long jobs wait and run, for [`Pool::latency`]. That costs each job two
-        /// readings of the clock, and the pool one allocation.
-        #[cfg(feature = "std")]
-        pub const fn latency(mut self) -> Self
-        where
-            C: Timer,
-        {
-            self.timed.latency = Some(HistogramStorage::Heap);
-            self.retimed()
-        }
-    }
-
-    const_fn! {
-        /// Measures how long jobs wait and run, for [`Pool::latency`], with no allocator.
-        pub const fn latency_in(mut self, histograms: &'static LatencyHistograms) -> Self
-        where
-            C: Timer,
-        {
-            self.timed.latency = Some(HistogramStorage::Caller(histograms));
-            self.retimed()
-        }
-    }
-}
-
+// Only under this bound alone does the compiler see that the parts for a clock are present.
 impl<C: Timer> PoolBuilder<C> {
     const_fn! {
-        /// Made here and not in `build`, which cannot branch on the clock's type in a `const fn`.
-        /// The old value has allocated nothing, so to forget it leaks nothing.
-        pub(super) const fn retimed(mut self) -> Self {
-            self.clocked = ManuallyDrop::new(Maybe::present(ClockedState::new(self.timed)));
+        const fn with_rate(mut self, quota: Quota) -> Self {
+            change!(self.conditions, |all| all.rate = Rate::new(Some(quota)));
             self
         }
+    }
+
+    #[cfg(feature = "alloc")]
+    fn with_meter(mut self, meter: crate::Meter, quota: Quota) -> Result<Self, InvalidSetting> {
+        self.conditions.value_mut().meters.add(meter, quota)?;
+        Ok(self)
+    }
+
+    const fn with_max_retry_after(mut self, max: Duration) -> Self {
+        change!(self.conditions, |all| all.max_retry_after = max);
+        self
+    }
+
+    const_fn! {
+        const fn with_retry_budget(mut self, budget: RetryBudget) -> Self {
+            change!(self.clocked, |clocked| clocked.retries = Retries::new(Some(budget)));
+            self
+        }
+    }
+
+    const fn with_adaptive(mut self, rule: Adaptive) -> Self {
+        change!(self.conditions, |all| all.ceiling = rule.ceiling());
+        change!(self.clocked, |clocked| clocked.health.adaptive = Some(rule));
+        self
+    }
+
+    const fn with_histograms(mut self, storage: HistogramStorage) -> Self {
+        change!(self.clocked, |clocked| clocked.health.latency =
+            Some(storage));
+        self
     }
 }
 
@@ -146,6 +257,9 @@ impl<C: PoolClock> PoolBuilder<C> {
     /// Sheds load: while `max` jobs are queued, one that cannot start at once gets
     /// [`QueueFull`](super::PoolError::QueueFull), whatever its priority. With 0, nothing waits.
     /// By default there is no bound.
+    ///
+    /// It bounds the jobs that would find no slot. Those that would, and wait only for a token or
+    /// for the end of a delay, are queued besides.
     ///
     /// A waiting map takes one place, and gets it even when the queue is full.
     ///
@@ -173,20 +287,28 @@ impl<C: PoolClock> PoolBuilder<C> {
     /// If a share is 0.
     #[track_caller]
     pub const fn shares(mut self, high: u16, normal: u16, low: u16) -> Self {
-        const MAX: usize = u16::MAX as usize;
-        bounds::check("the high priority's share", high as usize, 1, MAX);
-        bounds::check("the normal priority's share", normal as usize, 1, MAX);
-        bounds::check("the low priority's share", low as usize, 1, MAX);
-        self.shares = Shares::new(high, normal, low);
+        self.shares = bounds::or_panic(Shares::new(high, normal, low));
         self
+    }
+
+    /// Like [`shares`](Self::shares), but returns an error where that panics.
+    pub const fn try_shares(
+        mut self,
+        high: u16,
+        normal: u16,
+        low: u16,
+    ) -> Result<Self, InvalidSetting> {
+        self.shares = const_try!(Shares::new(high, normal, low));
+        Ok(self)
     }
 
     const_fn! {
         /// Makes the pool.
         pub const fn build(self) -> Pool<C> {
-            let rules = PoolRules::new(self.limit, self.max_queued);
+            let conditions = ManuallyDrop::into_inner(self.conditions);
+            let rules = PoolRules::new(self.limit, self.max_queued, self.shares, conditions);
             Pool {
-                queue: Queue::with_rules(self.limit, rules, RulesState::new(self.shares)),
+                queue: Queue::with_rules(self.limit, rules, RulesState::new()),
                 counters: Counters::new(),
                 drains: Drains::new(),
                 clock: ManuallyDrop::into_inner(self.clock),

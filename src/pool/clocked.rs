@@ -2,12 +2,13 @@
 
 use core::time::Duration;
 
-use super::health::{Health, HistogramStorage};
+use super::{
+    PoolHandle, admit::rules::PoolRules, counters::TimedCounters, handle::SleepOf, health::Health,
+    run::retries::Retries,
+};
 use crate::{
-    clock::{Clock, Timer},
-    policy::Adaptive,
-    rate::{Quota, Throttle},
-    sync::{Absent, AtomicUsize, Maybe, Ordering, Presence, Present, const_fn},
+    clock::{Alarm, Clock, Timer},
+    sync::{Absent, Maybe, Presence, Present, const_fn},
 };
 
 /// The clock of a pool that has none. Such a pool spends nothing on time, and the methods that
@@ -43,10 +44,19 @@ pub trait SealedClock {
 
     #[doc(hidden)]
     fn time(&self) -> Duration;
+
+    #[doc(hidden)]
+    fn tick_of(clock: &Self) -> Duration;
 }
 
 /// Takes no space in a pool without a clock, or in its jobs.
-pub(crate) type IfTimed<C, T> = Maybe<<C as SealedClock>::Presence, T>;
+pub(crate) type IfTimed<C, T> = Maybe<PresenceOf<C>, T>;
+
+pub(crate) type PresenceOf<C> = <C as SealedClock>::Presence;
+pub(crate) type RulesOf<C> = PoolRules<PresenceOf<C>>;
+
+/// A job's one timer.
+pub(crate) type JobAlarm<P> = IfTimed<<P as PoolHandle>::Clock, Alarm<SleepOf<P>>>;
 
 impl<T: Timer> SealedClock for T {
     type Presence = Present;
@@ -54,6 +64,11 @@ impl<T: Timer> SealedClock for T {
     #[inline]
     fn time(&self) -> Duration {
         self.now()
+    }
+
+    #[inline]
+    fn tick_of(clock: &Self) -> Duration {
+        clock.tick()
     }
 }
 
@@ -72,6 +87,10 @@ impl SealedClock for NoClock {
     fn time(&self) -> Duration {
         Duration::ZERO
     }
+
+    fn tick_of(_: &Self) -> Duration {
+        Duration::ZERO
+    }
 }
 
 impl PoolClock for NoClock {
@@ -82,7 +101,7 @@ impl PoolClock for NoClock {
     }
 }
 
-/// Lets code that is generic over pools hand their clock to the rate limiter.
+/// Lets code that is generic over pools hand their clock to an alarm.
 pub(super) struct AsTimer<'a, C>(pub(super) &'a C);
 
 impl<C: PoolClock> Clock for AsTimer<'_, C> {
@@ -99,46 +118,21 @@ impl<C: PoolClock> Timer for AsTimer<'_, C> {
     }
 }
 
-/// What only the builder of a pool with a clock can be told.
-#[derive(Clone, Copy)]
-pub(super) struct ClockedOptions {
-    pub(super) rate: Option<Quota>,
-    pub(super) latency: Option<HistogramStorage>,
-    pub(super) adaptive: Option<Adaptive>,
-}
-
-impl ClockedOptions {
-    pub(super) const NONE: Self = Self {
-        rate: None,
-        latency: None,
-        adaptive: None,
-    };
-}
-
-/// What only a pool with a clock has.
+/// What only a pool with a clock has, apart from its conditions, which the queue's rules hold.
 pub(super) struct ClockedState {
-    pub(super) rate: Option<Throttle>,
     pub(super) health: Health,
-    /// How many jobs have been given a salt for their jitter. Relaxed: any order will do.
-    salts: AtomicUsize,
+    pub(super) retries: Retries,
+    pub(super) counters: TimedCounters,
 }
 
 impl ClockedState {
     const_fn! {
-        #[cfg_attr(loom, expect(clippy::manual_map, reason = "elsewhere this is a `const fn`"))]
-        pub(super) const fn new(options: ClockedOptions) -> Self {
+        pub(super) const fn new() -> Self {
             Self {
-                rate: match options.rate {
-                    Some(quota) => Some(Throttle::new(quota)),
-                    None => None,
-                },
-                health: Health::new(options.latency, options.adaptive),
-                salts: AtomicUsize::new(0),
+                health: Health::new(),
+                retries: Retries::new(None),
+                counters: TimedCounters::new(),
             }
         }
-    }
-
-    pub(super) fn next_salt(&self) -> u64 {
-        self.salts.fetch_add(1, Ordering::Relaxed) as u64
     }
 }

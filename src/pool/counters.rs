@@ -1,23 +1,56 @@
 //! How many jobs came and how each ended. The pool is idle when the two sides agree.
 //!
-//! Both sides only count up, so a job costs two atomic additions and yet a hand-over between
-//! jobs can never look like idleness.
+//! The ends only count up, so a job costs two atomic additions and yet a hand-over between jobs can
+//! never look like idleness. A job that is refused takes its arrival back instead, which keeps the
+//! counts of refusals out of that comparison.
 
-use super::PoolError;
+use super::{Pool, PoolClock, PoolError, events};
 use crate::{
     policy::Outcome,
-    sync::{AtomicUsize, Ordering, Total, const_fn},
+    sync::{AtomicU32, AtomicUsize, Ordering, Total, const_fn},
 };
 
 const CLOSED: usize = 1;
-const ONE_JOB: usize = 2;
+/// A drain may be waiting.
+#[cfg(feature = "alloc")]
+const DRAINING: usize = 2;
+const ONE_JOB: usize = 4;
 
 pub(super) struct Counters {
     /// Counts modulo the word, which is enough to compare. It holds `CLOSED` too, so a job is
     /// either refused by `close` or seen by the `drain` that follows it.
     arrived: AtomicUsize,
-    ended: [Total; 3],
+    pub(super) completed: Total,
+    pub(super) cancelled: Total,
     outcomes: [Total; 3],
+    pub(super) closed: Total,
+    pub(super) queue_full: Total,
+    pub(super) too_heavy: Total,
+    pub(super) cleared: Total,
+}
+
+/// What only a pool with a clock can have to count.
+pub(super) struct TimedCounters {
+    pub(super) queue_timeout: Total,
+    pub(super) too_costly: Total,
+    pub(super) too_many_keys: Total,
+    pub(super) retries: Total,
+    /// No machine has the memory for 2^32 of them.
+    pub(super) between_attempts: AtomicU32,
+}
+
+impl TimedCounters {
+    const_fn! {
+        pub(super) const fn new() -> Self {
+            Self {
+                queue_timeout: Total::new(),
+                too_costly: Total::new(),
+                too_many_keys: Total::new(),
+                retries: Total::new(),
+                between_attempts: AtomicU32::new(0),
+            }
+        }
+    }
 }
 
 /// How a job ended.
@@ -29,13 +62,6 @@ pub(crate) enum EndReason {
 }
 
 impl EndReason {
-    #[inline]
-    pub(crate) fn of<T>(result: &Result<T, PoolError>) -> Self {
-        result
-            .as_ref()
-            .map_or_else(|&error| Self::of_error(error), |_| Self::Completed)
-    }
-
     #[inline]
     pub(crate) fn of_error(error: PoolError) -> Self {
         match error {
@@ -50,17 +76,15 @@ impl Counters {
         pub(super) const fn new() -> Self {
             Self {
                 arrived: AtomicUsize::new(0),
-                ended: [Total::new(), Total::new(), Total::new()],
+                completed: Total::new(),
+                cancelled: Total::new(),
                 outcomes: [Total::new(), Total::new(), Total::new()],
+                closed: Total::new(),
+                queue_full: Total::new(),
+                too_heavy: Total::new(),
+                cleared: Total::new(),
             }
         }
-    }
-
-    /// Counts a job in, and says whether it came before `close`. Either way it must be ended.
-    #[inline]
-    pub(super) fn arrive(&self) -> bool {
-        // Relaxed: `end` publishes it, and `close` is ordered with it by being the same word.
-        self.arrived.fetch_add(ONE_JOB, Ordering::Relaxed) & CLOSED == 0
     }
 
     pub(super) fn close(&self) {
@@ -73,39 +97,101 @@ impl Counters {
     }
 
     #[inline]
-    pub(super) fn end(&self, reason: EndReason) {
-        let [completed, refused, cancelled] = &self.ended;
-        let total = match reason {
-            EndReason::Completed => completed,
-            EndReason::Refused(_) => refused,
-            EndReason::Cancelled => cancelled,
-        };
-        // SeqCst: one side of the handshake in `drain`. It also publishes the job's work.
-        total.increment(Ordering::SeqCst);
-    }
-
-    /// Completed, refused and cancelled.
-    pub(super) fn ended(&self) -> [u64; 3] {
-        self.ended
-            .each_ref()
-            .map(|total| total.get(Ordering::Relaxed))
-    }
-
-    /// Whether, at some moment in this call, every job that had come had ended.
-    #[cfg(feature = "alloc")]
-    pub(super) fn is_idle(&self) -> bool {
-        // SeqCst: pairs with `end`. Ends are read first, so each one's arrival is seen below.
-        let ends = self.ended.iter().map(|total| total.get(Ordering::SeqCst));
-        let ended = (ends.sum::<u64>() as usize).wrapping_mul(ONE_JOB);
-        ended == self.arrived.load(Ordering::Relaxed) & !CLOSED
-    }
-
-    #[inline]
     pub(super) fn record(&self, outcome: Outcome) {
         self.outcomes[outcome as usize].increment(Ordering::Relaxed);
     }
 
     pub(super) fn recorded(&self, outcome: Outcome) -> u64 {
         self.outcomes[outcome as usize].get(Ordering::Relaxed)
+    }
+}
+
+/// One side of the handshake in `drain` is here, and the other is the end of each job.
+#[cfg(feature = "alloc")]
+impl Counters {
+    /// Whether, at some moment in this call, every job that had come had ended.
+    pub(super) fn is_idle(&self) -> bool {
+        // SeqCst: pairs with `count_out`. Ends are read first, so each one's arrival is seen below.
+        let ends = [&self.completed, &self.cancelled].map(|total| total.get(Ordering::SeqCst));
+        let ended = (ends[0].wrapping_add(ends[1]) as usize).wrapping_mul(ONE_JOB);
+        ended == self.arrived.load(Ordering::SeqCst) & !(CLOSED | DRAINING)
+    }
+
+    pub(super) fn announce_drain(&self) {
+        self.arrived.fetch_or(DRAINING, Ordering::SeqCst);
+    }
+
+    #[inline]
+    pub(super) fn may_have_drains(&self) -> bool {
+        self.arrived.load(Ordering::SeqCst) & DRAINING != 0
+    }
+
+    /// For a caller that then wakes them all.
+    pub(super) fn forget_drains(&self) {
+        // Relaxed: event-listener has a fence after `listen`, and another before `notify`.
+        self.arrived.fetch_and(!DRAINING, Ordering::Relaxed);
+    }
+}
+
+impl<C: PoolClock> Pool<C> {
+    /// Counts a job in, or as refused if the pool is closed.
+    #[inline]
+    pub(super) fn count_in(&self) -> bool {
+        // Late jobs leave the count alone, or a steady stream of them would keep `drain` waiting.
+        if self.rules().steering().is_closed() {
+            self.count_refusal(PoolError::Closed);
+            return false;
+        }
+        // Relaxed: the job's end publishes it, and `close` is ordered with it by being the same word.
+        let is_open = self.counters.arrived.fetch_add(ONE_JOB, Ordering::Relaxed) & CLOSED == 0;
+        if !is_open {
+            self.count_out_refused(PoolError::Closed);
+        }
+        is_open
+    }
+
+    #[inline(always)]
+    pub(super) fn count_out(&self, reason: EndReason) {
+        let total = match reason {
+            EndReason::Completed => &self.counters.completed,
+            EndReason::Cancelled => &self.counters.cancelled,
+            EndReason::Refused(error) => return self.count_out_refused(error),
+        };
+        // SeqCst: one side of the handshake in `drain`. It also publishes the job's work.
+        total.increment(Ordering::SeqCst);
+        self.drains.job_ended(&self.counters);
+    }
+
+    #[cold]
+    fn count_out_refused(&self, error: PoolError) {
+        // Deferred, because a tracing subscriber is foreign code.
+        scopeguard::defer! {
+            // SeqCst: as in `count_out`.
+            self.counters.arrived.fetch_sub(ONE_JOB, Ordering::SeqCst);
+            self.drains.job_ended(&self.counters);
+        }
+        self.count_refusal(error);
+    }
+
+    /// Counts a job that was never counted in, or is about to be counted out.
+    #[cold]
+    pub(crate) fn count_refusal(&self, error: PoolError) {
+        let (all, timed) = (
+            &self.counters,
+            self.clocked.get().map(|clocked| &clocked.counters),
+        );
+        let total = match (error, timed) {
+            (PoolError::QueueFull, _) => &all.queue_full,
+            (PoolError::TooHeavy { .. } | PoolError::TooHeavyForKey { .. }, _) => &all.too_heavy,
+            (PoolError::Cleared, _) => &all.cleared,
+            (PoolError::QueueTimeout, Some(timed)) => &timed.queue_timeout,
+            (PoolError::TooCostly { .. } | PoolError::UnknownMeter { .. }, Some(timed)) => {
+                &timed.too_costly
+            }
+            (PoolError::TooManyKeys { .. }, Some(timed)) => &timed.too_many_keys,
+            _ => &all.closed,
+        };
+        total.increment(Ordering::Relaxed);
+        events::refused(error);
     }
 }

@@ -2,7 +2,8 @@
 //!
 //! A drain announces itself and then reads the counters; a job ends in the counters and then looks for
 //! drains. That is a store-load handshake, so both sides are SeqCst and at least one sees the other.
-//! The event, which locks and allocates, is touched only while somebody waits.
+//! The event, which locks and allocates, is touched only when the pool falls idle after a drain
+//! has announced itself.
 
 use core::{
     fmt,
@@ -13,24 +14,23 @@ use core::{
 use event_listener::{Event, EventListener};
 
 use super::{Pool, PoolClock, PoolHandle, counters::Counters};
-use crate::sync::{self, AtomicUsize, Ordering, const_fn};
+use crate::sync::{self, const_fn};
 
 pub(super) struct Drains {
-    waiting: AtomicUsize,
     idle: Event,
 }
 
 impl Drains {
     const_fn! {
         pub(super) const fn new() -> Self {
-            Self { waiting: AtomicUsize::new(0), idle: Event::new() }
+            Self { idle: Event::new() }
         }
     }
 
     #[inline]
     pub(super) fn job_ended(&self, counters: &Counters) {
         sync::between_seq_cst_accesses();
-        if self.waiting.load(Ordering::SeqCst) != 0 {
+        if counters.may_have_drains() {
             self.wake_if_idle(counters);
         }
     }
@@ -38,6 +38,7 @@ impl Drains {
     #[cold]
     fn wake_if_idle(&self, counters: &Counters) {
         if counters.is_idle() {
+            counters.forget_drains();
             self.idle.notify(usize::MAX);
         }
     }
@@ -72,7 +73,6 @@ impl<C: PoolClock> Pool<C> {
 #[must_use = "nothing is waited for until this is awaited"]
 pub struct Drain<P: PoolHandle> {
     pool: P,
-    announced: bool,
     listener: Option<EventListener>,
 }
 
@@ -80,17 +80,7 @@ impl<P: PoolHandle> Drain<P> {
     pub(super) fn new(pool: P) -> Self {
         Self {
             pool,
-            announced: false,
             listener: None,
-        }
-    }
-
-    fn withdraw(&mut self) {
-        self.listener = None;
-        if core::mem::take(&mut self.announced) {
-            // Relaxed: at worst a job notifies nobody.
-            let drains = &self.pool.pool().drains;
-            drains.waiting.fetch_sub(1, Ordering::Relaxed);
         }
     }
 }
@@ -109,20 +99,12 @@ impl<P: PoolHandle> Future for Drain<P> {
                 this.listener = None;
             } else {
                 this.listener = Some(drains.idle.listen());
-                if !core::mem::replace(&mut this.announced, true) {
-                    drains.waiting.fetch_add(1, Ordering::SeqCst);
-                    sync::between_seq_cst_accesses();
-                }
+                counters.announce_drain();
+                sync::between_seq_cst_accesses();
             }
         }
-        this.withdraw();
+        this.listener = None;
         Poll::Ready(())
-    }
-}
-
-impl<P: PoolHandle> Drop for Drain<P> {
-    fn drop(&mut self) {
-        self.withdraw();
     }
 }
 

@@ -1,5 +1,7 @@
 use core::{error::Error, fmt};
 
+use crate::policy::Meter;
+
 /// Why a pool did not run a job to its end. The job's own errors are part of its output.
 ///
 /// ```
@@ -12,7 +14,8 @@ use core::{error::Error, fmt};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum PoolError {
-    /// The job came after [`Pool::close`](super::Pool::close).
+    /// The job came after [`Pool::close`](super::Pool::close), or had not started by
+    /// [`Pool::shutdown`](super::Pool::shutdown).
     Closed,
     /// The job could not start at once, and there was no room to wait: either
     /// [`max_queued`](super::PoolBuilder::max_queued) jobs were waiting, or the call was
@@ -23,7 +26,7 @@ pub enum PoolError {
     TooHeavy {
         /// The job's weight.
         weight: u32,
-        /// The pool's limit when the job was refused.
+        /// The pool's limit when the job was refused, or an adaptive limit's ceiling.
         limit: usize,
     },
     /// The job was queued when [`Pool::clear`](super::Pool::clear) was called.
@@ -34,6 +37,36 @@ pub enum PoolError {
     QueueTimeout,
     /// The job started, and did not finish within its [`timeout`](super::Job::timeout).
     Timeout,
+    /// The job could never start, because it costs more than a meter can hold.
+    #[non_exhaustive]
+    TooCostly {
+        /// The meter.
+        meter: Meter,
+        /// The job's cost on it.
+        cost: u32,
+        /// Its quota's burst when the job was refused.
+        burst: u32,
+    },
+    /// A cost, a report or a call named a meter that the pool does not have.
+    #[non_exhaustive]
+    UnknownMeter {
+        /// The meter.
+        meter: Meter,
+    },
+    /// The job could never start, because it weighs more than its key's limit.
+    #[non_exhaustive]
+    TooHeavyForKey {
+        /// The job's weight.
+        weight: u32,
+        /// The key's limit when the job was refused.
+        limit: usize,
+    },
+    /// The job's key is new, and the pool already holds as many as it may.
+    #[non_exhaustive]
+    TooManyKeys {
+        /// The cap.
+        max_keys: usize,
+    },
 }
 
 impl fmt::Display for PoolError {
@@ -46,6 +79,18 @@ impl fmt::Display for PoolError {
                     f,
                     "the job's weight of {weight} exceeds the pool's limit of {limit}"
                 );
+            }
+            Self::TooCostly { meter, cost, burst } => {
+                return write!(f, "the job's cost of {cost} on the meter `{meter}` exceeds its burst of {burst}: raise the quota's burst");
+            }
+            Self::UnknownMeter { meter } => {
+                return write!(f, "the pool has no meter `{meter}`: give it one with `PoolBuilder::meter`");
+            }
+            Self::TooHeavyForKey { weight, limit } => {
+                return write!(f, "the job's weight of {weight} exceeds its key's limit of {limit}");
+            }
+            Self::TooManyKeys { max_keys } => {
+                return write!(f, "the pool is at its cap of {max_keys} keys");
             }
             Self::Cleared => "the job was cleared from the pool's queue",
             Self::Cancelled => "the job was cancelled",

@@ -1,9 +1,12 @@
 //! One implementation serves borrowed and shared pools, by being generic over the handle.
 
-use super::{Pool, PoolClock, admit::rules::PoolRules};
-use crate::queue::{Host, Queue};
+use super::{Pool, PoolClock, admit::keys::Keys, clocked::RulesOf};
+use crate::{
+    queue::{Host, Queue},
+    sync::{Absent, Maybe, Presence},
+};
 
-/// How a job holds on to its pool: `&Pool<C>` or `SharedPool<C>`. Sealed.
+/// How a job holds on to its pool: `&Pool<C>`, `SharedPool<C>` or `KeyedPool<K, C>`. Sealed.
 pub trait PoolHandle: Sealed + Clone + Unpin {
     /// The pool's clock.
     type Clock: PoolClock;
@@ -12,9 +15,20 @@ pub trait PoolHandle: Sealed + Clone + Unpin {
     fn pool(&self) -> &Pool<Self::Clock>;
 }
 
-pub trait Sealed {}
+pub trait Sealed {
+    #[doc(hidden)]
+    type Keyed: Presence;
 
-impl<C: PoolClock> Sealed for &Pool<C> {}
+    #[doc(hidden)]
+    #[inline]
+    fn keys_of(_handle: &Self) -> Option<&Keys> {
+        None
+    }
+}
+
+impl<C: PoolClock> Sealed for &Pool<C> {
+    type Keyed = Absent;
+}
 
 impl<C: PoolClock> PoolHandle for &Pool<C> {
     type Clock = C;
@@ -27,12 +41,15 @@ impl<C: PoolClock> PoolHandle for &Pool<C> {
 
 pub(crate) type SleepOf<P> = <<P as PoolHandle>::Clock as PoolClock>::Sleep;
 
-/// Leads a waiter to the pool's slots.
-pub(super) struct ToSlots<P>(pub(super) P);
+/// Takes no space in a job whose handle has no keys.
+pub(crate) type IfKeyed<P, T> = Maybe<<P as Sealed>::Keyed, T>;
 
-impl<P: PoolHandle> Host<PoolRules> for ToSlots<P> {
+/// Leads a waiter to the pool's queue.
+pub(super) struct ToQueue<P>(pub(super) P);
+
+impl<P: PoolHandle> Host<RulesOf<P::Clock>> for ToQueue<P> {
     #[inline]
-    fn queue(&self) -> &Queue<PoolRules> {
+    fn queue(&self) -> &Queue<RulesOf<P::Clock>> {
         &self.0.pool().queue
     }
 }

@@ -11,11 +11,11 @@ use crate::{
 };
 
 pub(super) struct Health {
-    latency: Option<HistogramStorage>,
+    pub(super) latency: Option<HistogramStorage>,
     /// Made at the first use, so that the builder stays `const`.
     #[cfg(feature = "std")]
     own_histograms: std::sync::OnceLock<std::boxed::Box<LatencyHistograms>>,
-    adaptive: Option<Adaptive>,
+    pub(super) adaptive: Option<Adaptive>,
     controller: TryLock<Controller>,
 }
 
@@ -29,12 +29,12 @@ pub(super) enum HistogramStorage {
 
 impl Health {
     const_fn! {
-        pub(super) const fn new(latency: Option<HistogramStorage>, adaptive: Option<Adaptive>) -> Self {
+        pub(super) const fn new() -> Self {
             Self {
-                latency,
+                latency: None,
                 #[cfg(feature = "std")]
                 own_histograms: std::sync::OnceLock::new(),
-                adaptive,
+                adaptive: None,
                 controller: TryLock::new(Controller::new()),
             }
         }
@@ -46,6 +46,7 @@ impl Health {
         self.latency.is_some() || self.adaptive.is_some()
     }
 
+    #[inline]
     fn histograms(&self) -> Option<&LatencyHistograms> {
         Some(match self.latency? {
             HistogramStorage::Caller(lent) => lent,
@@ -55,9 +56,10 @@ impl Health {
     }
 
     /// An attempt starts, `queued` after it first asked.
-    pub(super) fn started(&self, queued: Duration) {
+    #[inline]
+    pub(super) fn started(&self, queued: impl FnOnce() -> Duration) {
         if let Some(histograms) = self.histograms() {
-            histograms.queued.record(queued);
+            histograms.queued.record(queued());
         }
     }
 
@@ -97,6 +99,20 @@ impl Health {
     }
 }
 
+impl<C: PoolClock> Pool<C> {
+    /// A wait that began at `since` has ended in a refusal.
+    #[inline]
+    pub(super) fn record_refused_wait(&self, since: Option<Duration>) {
+        let histograms = self
+            .clocked
+            .get()
+            .and_then(|clocked| clocked.health.histograms());
+        if let Some((histograms, since)) = histograms.zip(since) {
+            histograms.refused.record(self.now().saturating_sub(since));
+        }
+    }
+}
+
 impl<C: Timer> Pool<C> {
     /// How long all jobs so far waited and ran, or `None` if the builder did not ask for that.
     ///
@@ -114,6 +130,11 @@ impl<C: Timer> Pool<C> {
     /// ```
     pub fn latency(&self) -> Option<Latency> {
         Some(self.clocked.get()?.health.histograms()?.total())
+    }
+
+    /// The histograms behind [`latency`](Self::latency), with their buckets and sums, for export.
+    pub fn latency_histograms(&self) -> Option<&LatencyHistograms> {
+        self.clocked.get()?.health.histograms()
     }
 
     /// Like [`latency`](Self::latency), for the interval since `checkpoint` was last passed in. Each

@@ -1,7 +1,7 @@
 //! [`Pool`]: jobs, their options and their counts, directly on the queue.
 //!
-//! A job is accepted into a `JobGuard`, gets its slot from an `Admission`, and runs as an `Attempt`.
-//! A `JobFuture` strings those together for one job, and a map does so for many.
+//! `job/` has the public options and futures. A job gets its slot in `admit/`, and goes through its
+//! attempts in `run/`. A map does the same for many jobs, with the same parts.
 
 mod admit;
 mod builder;
@@ -15,6 +15,9 @@ mod events;
 mod handle;
 mod health;
 mod job;
+#[cfg(feature = "std")]
+mod keyed;
+mod quotas;
 mod run;
 #[cfg(all(feature = "alloc", target_has_atomic = "ptr"))]
 mod shared;
@@ -23,37 +26,49 @@ mod steering;
 
 use core::{fmt, time::Duration};
 
-pub(crate) use admit::{Admission, Applicant};
+pub use admit::Denial;
+#[cfg(feature = "std")]
+pub(crate) use admit::keys::Suspension;
+#[cfg(feature = "std")]
+pub use admit::keys::{KeyStats, PerKey};
+pub(crate) use admit::{Admission, Applicant, Claim, Role};
 pub use builder::PoolBuilder;
+pub(crate) use clocked::JobAlarm;
 pub use clocked::{NoClock, PoolClock};
 pub(crate) use counters::EndReason;
 #[cfg(feature = "alloc")]
 pub use drain::Drain;
 pub use error::PoolError;
+pub(crate) use handle::IfKeyed;
 pub use handle::PoolHandle;
-pub use job::Job;
-pub(crate) use job::JobOptions;
-pub use job::limited::Limited;
-pub use job::reserve::Reserve;
-pub use job::retrying::Retrying;
-pub use job::slot::{Run, Slot};
-pub use job::watch::{AnyOutput, NoSignal, Unwatched, Watch, Watchable, Watched};
-pub(crate) use run::attempt::Attempt;
-pub(crate) use run::guard::JobGuard;
+pub(crate) use job::options::JobOptions;
+pub use job::{
+    Job,
+    limited::Limited,
+    reserve::Reserve,
+    retrying::Retrying,
+    slot::{Run, Slot},
+    watch::{AnyOutput, NoSignal, Reporter, Unwatched, Watch, Watchable, Watched},
+};
+#[cfg(feature = "std")]
+pub use keyed::KeyedPool;
+pub(crate) use run::{
+    attempt::{Attempt, Plan, Stage},
+    guard::JobGuard,
+};
 #[cfg(all(feature = "alloc", target_has_atomic = "ptr"))]
 pub use shared::SharedPool;
-pub use stats::Stats;
+pub use stats::{Refusals, Stats};
 
 use crate::{
-    bounds,
+    bounds::{self, InvalidSetting, const_try},
     clock::Timer,
     policy::{Retry, RetryWhen},
     queue::{self, Queue},
-    rate::Throttle,
+    rate,
     sync::const_fn,
 };
-use admit::rules::PoolRules;
-use clocked::{AsTimer, ClockedState, IfTimed};
+use clocked::{AsTimer, ClockedState, IfTimed, RulesOf};
 use counters::Counters;
 use drain::Drains;
 
@@ -76,7 +91,7 @@ use drain::Drains;
 /// A job that awaits another job of the same pool can deadlock, once every slot is held by one
 /// that is doing so. Use two pools, or give the inner job a [`queue_timeout`](Job::queue_timeout).
 pub struct Pool<C: PoolClock = NoClock> {
-    queue: Queue<PoolRules>,
+    queue: Queue<RulesOf<C>>,
     counters: Counters,
     drains: Drains,
     clock: C,
@@ -106,12 +121,25 @@ impl Pool {
     /// As [`new`](Self::new) does.
     #[track_caller]
     pub const fn builder(limit: usize) -> PoolBuilder {
+        bounds::or_panic(Self::check_limit(limit));
         PoolBuilder::new(limit)
     }
 
-    #[track_caller]
-    const fn check_limit(limit: usize) {
-        bounds::check("a pool's limit", limit, 1, Self::MAX_LIMIT);
+    /// Like [`builder`](Self::builder) and [`new`](Self::new), but returns an error where they panic.
+    ///
+    /// ```
+    /// assert!(permit_pool::Pool::try_builder(0).is_err());
+    /// assert_eq!(permit_pool::Pool::try_builder(8)?.build().limit(), 8);
+    /// # Ok::<(), permit_pool::InvalidSetting>(())
+    /// ```
+    pub const fn try_builder(limit: usize) -> Result<PoolBuilder, InvalidSetting> {
+        const_try!(Self::check_limit(limit));
+        Ok(PoolBuilder::new(limit))
+    }
+
+    #[inline(always)]
+    const fn check_limit(limit: usize) -> Result<(), InvalidSetting> {
+        bounds::try_check("a pool's limit", limit, 1, Self::MAX_LIMIT)
     }
 }
 
@@ -171,9 +199,16 @@ impl<C: PoolClock> Pool<C> {
     ///
     /// [`Closed`](PoolError::Closed) after [`close`](Self::close). Otherwise
     /// [`QueueFull`](PoolError::QueueFull), whether the pool is full, paused or out of tokens.
+    /// [`try_admit`](Self::try_admit) tells those apart.
     #[inline]
     pub fn try_reserve(&self) -> Result<Slot<&Self>, PoolError> {
         self.job().try_reserve()
+    }
+
+    /// Like [`try_reserve`](Self::try_reserve), but a [`Denial`] says why not, and when to come back.
+    #[inline]
+    pub fn try_admit(&self) -> Result<Slot<&Self>, Denial> {
+        self.job().try_admit()
     }
 
     /// Runs the futures that `make` returns until one succeeds or `retry` gives up, and returns the
@@ -181,7 +216,8 @@ impl<C: PoolClock> Pool<C> {
     ///
     /// Each attempt goes through the queue and the rate again, and no slot is held in between. An
     /// attempt that [times out](Job::timeout) is retried, and any other [`PoolError`] ends the job.
-    /// It is all one job to [`close`](Self::close), `drain` and [`stats`](Self::stats).
+    /// It is all one job to [`close`](Self::close), `drain` and [`stats`](Self::stats). Without an
+    /// [`outcome`](Job::outcome), an `Ok` is a success and an `Err` a failure.
     ///
     /// ```
     /// use std::time::Duration;
@@ -213,15 +249,15 @@ impl<C: PoolClock> Pool<C> {
         AsTimer(&self.clock)
     }
 
-    /// Changes each time that the pool is cleared.
+    /// How much of a late wake-up a rate makes good.
     #[inline]
-    pub(crate) fn epoch(&self) -> u32 {
-        self.queue.rules().epoch()
+    fn catch_up(&self) -> Duration {
+        rate::catch_up(C::tick_of(&self.clock))
     }
 
     #[inline]
-    fn rate(&self) -> Option<&Throttle> {
-        self.clocked.get()?.rate.as_ref()
+    pub(crate) fn rules(&self) -> &RulesOf<C> {
+        self.queue.rules()
     }
 
     #[inline]
@@ -229,13 +265,6 @@ impl<C: PoolClock> Pool<C> {
         self.clocked
             .get()
             .is_some_and(|clocked| clocked.health.measures_time())
-    }
-
-    fn check_weight(&self, weight: u32) -> Result<(), PoolError> {
-        match self.limit() {
-            limit if weight as usize > limit => Err(PoolError::TooHeavy { weight, limit }),
-            _ => Ok(()),
-        }
     }
 }
 

@@ -1,13 +1,13 @@
 use core::{fmt, ops::Deref};
 
 use super::{
-    Drain, Job, Limited, NoClock, Pool, PoolClock, PoolError, PoolHandle, Reserve, Retrying, Slot,
-    handle::Sealed,
+    Denial, Drain, Job, Limited, NoClock, Pool, PoolClock, PoolError, PoolHandle, Reserve,
+    Retrying, Slot, handle::Sealed,
 };
 use crate::{
     clock::Timer,
     policy::{Retry, RetryWhen},
-    sync::Arc,
+    sync::{Absent, Arc},
 };
 
 /// A [`Pool`] behind an `Arc`, from [`Pool::shared`]. Its clones are the same pool, and its futures
@@ -57,6 +57,12 @@ impl<C: PoolClock> SharedPool<C> {
         self.job().try_reserve()
     }
 
+    /// [`Pool::try_admit`], holding a clone of this handle.
+    #[inline]
+    pub fn try_admit(&self) -> Result<Slot<Self>, Denial> {
+        self.job().try_admit()
+    }
+
     /// [`Pool::retry`], holding a clone of this handle.
     pub fn retry<V, M, F, T, E>(&self, retry: Retry<V>, make: M) -> Retrying<Self, M, F, V>
     where
@@ -74,7 +80,9 @@ impl<C: PoolClock> SharedPool<C> {
     }
 }
 
-impl<C: PoolClock> Sealed for SharedPool<C> {}
+impl<C: PoolClock> Sealed for SharedPool<C> {
+    type Keyed = Absent;
+}
 
 impl<C: PoolClock> PoolHandle for SharedPool<C> {
     type Clock = C;

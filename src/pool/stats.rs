@@ -1,5 +1,8 @@
-use super::{Pool, PoolClock};
-use crate::policy::Outcome;
+use super::{Pool, PoolClock, counters::TimedCounters};
+use crate::{
+    policy::Outcome,
+    sync::{Ordering::Relaxed, Total},
+};
 
 /// A snapshot of a pool, from [`Pool::stats`].
 ///
@@ -12,23 +15,24 @@ use crate::policy::Outcome;
 pub struct Stats {
     /// The most weight that may run at once.
     pub limit: usize,
-    /// Jobs that hold a slot, even if they have yet to notice or are waiting for a rate's token.
+    /// Jobs that hold a slot, even if they have yet to notice.
     pub running: usize,
     /// The weight of the running jobs.
     pub in_use: usize,
-    /// Jobs waiting for a slot. A map that is waiting counts as one.
+    /// Jobs waiting to start, whether for a slot, a token, their key or the end of a pause. A map
+    /// that is waiting counts as one.
     pub queued: usize,
     /// `in_use / limit`. It is above 1 while jobs that outlived a smaller limit are running.
     pub saturation: f64,
     /// Jobs that ran to their end, whatever their output, and reserved slots that were dropped.
     pub completed: u64,
-    /// Jobs that the pool turned away: `Closed`, `QueueFull`, `TooHeavy`, `Cleared` and
-    /// `QueueTimeout`.
+    /// Jobs that the pool turned away: the sum of [`refusals`](Self::refusals).
     pub refused: u64,
     /// Jobs that were dropped, panicked, or ended in `Cancelled` or `Timeout`.
     pub cancelled: u64,
-    /// Attempts that were an [`Outcome::Success`]. Only jobs with an
-    /// [`outcome`](super::Job::outcome) or a [`timeout`](super::Job::timeout) have outcomes.
+    /// Attempts that were an [`Outcome::Success`]. Retries and requests through a tower layer have
+    /// outcomes, and so has any job with an [`outcome`](super::Job::outcome), a
+    /// [`report`](super::Job::report) or a [`timeout`](super::Job::timeout).
     pub succeeded: u64,
     /// Attempts that were an [`Outcome::Failure`].
     pub failed: u64,
@@ -36,15 +40,62 @@ pub struct Stats {
     pub overloaded: u64,
     /// The part of all outcomes so far that were not successes, or 0 if there are none.
     pub error_rate: f64,
+    /// Jobs whose last attempt failed and whose next is yet to queue. They are not in `queued`.
+    pub between_attempts: usize,
+    /// Attempts that have started, other than each job's first.
+    pub retries: u64,
+    /// The jobs that were turned away, by cause.
+    pub refusals: Refusals,
+}
+
+/// How many jobs a pool has turned away for each cause, in [`Stats`].
+///
+/// ```
+/// let pool = permit_pool::Pool::new(1);
+/// let _running = pool.try_reserve();
+/// assert!(pool.try_reserve().is_err());
+/// assert_eq!(pool.stats().refusals.queue_full, 1);
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Refusals {
+    /// `Closed`.
+    pub closed: u64,
+    /// `QueueFull`, and each `try_reserve` or `try_admit` that would have had to wait.
+    pub queue_full: u64,
+    /// `TooHeavy` and `TooHeavyForKey`.
+    pub too_heavy: u64,
+    /// `Cleared`.
+    pub cleared: u64,
+    /// `QueueTimeout`.
+    pub queue_timeout: u64,
+    /// `TooCostly` and `UnknownMeter`.
+    pub too_costly: u64,
+    /// `TooManyKeys`.
+    pub too_many_keys: u64,
+}
+
+impl Refusals {
+    fn total(&self) -> u64 {
+        self.closed
+            + self.queue_full
+            + self.too_heavy
+            + self.cleared
+            + self.queue_timeout
+            + self.too_costly
+            + self.too_many_keys
+    }
 }
 
 impl<C: PoolClock> Pool<C> {
-    /// The weight in use and the number of jobs that use it.
+    /// The weight in use and the number of jobs that use it. Slots on offer are not in use.
     pub(super) fn load(&self, limit: usize) -> (usize, usize) {
         let weight = limit.saturating_add_signed(self.queue.credit().saturating_neg());
+        let jobs = weight.saturating_sub(self.rules().extra_weight());
+        let on_offer = self.conditions().map_or((0, 0), |all| all.offers.load());
         (
-            weight,
-            weight.saturating_sub(self.queue.rules().extra_weight()),
+            weight.saturating_sub(on_offer.0),
+            jobs.saturating_sub(on_offer.1),
         )
     }
 
@@ -64,21 +115,40 @@ impl<C: PoolClock> Pool<C> {
         let succeeded = self.counters.recorded(Outcome::Success);
         let failed = self.counters.recorded(Outcome::Failure);
         let overloaded = self.counters.recorded(Outcome::Overload);
-        let [completed, refused, cancelled] = self.counters.ended();
+        let (all, timed) = (
+            &self.counters,
+            self.clocked.get().map(|clocked| &clocked.counters),
+        );
+        let of_timed = |total: fn(&TimedCounters) -> &Total| {
+            timed.map_or(0, |timed| total(timed).get(Relaxed))
+        };
+        let refusals = Refusals {
+            closed: all.closed.get(Relaxed),
+            queue_full: all.queue_full.get(Relaxed),
+            too_heavy: all.too_heavy.get(Relaxed),
+            cleared: all.cleared.get(Relaxed),
+            queue_timeout: of_timed(|timed| &timed.queue_timeout),
+            too_costly: of_timed(|timed| &timed.too_costly),
+            too_many_keys: of_timed(|timed| &timed.too_many_keys),
+        };
         let errors = failed + overloaded;
         Stats {
             limit,
             running,
             in_use,
-            queued: self.queue.rules().queued(),
+            queued: self.rules().queued(),
             saturation: in_use as f64 / limit as f64,
-            completed,
-            refused,
-            cancelled,
+            completed: all.completed.get(Relaxed),
+            refused: refusals.total(),
+            cancelled: all.cancelled.get(Relaxed),
             succeeded,
             failed,
             overloaded,
             error_rate: errors as f64 / (errors + succeeded).max(1) as f64,
+            between_attempts: timed
+                .map_or(0, |timed| timed.between_attempts.load(Relaxed) as usize),
+            retries: of_timed(|timed| &timed.retries),
+            refusals,
         }
     }
 }

@@ -1,12 +1,13 @@
 //! Changing a pool while it runs. None of these calls waits for a job.
 
 use super::{Pool, PoolClock, events};
+use crate::bounds::InvalidSetting;
 
 impl<C: PoolClock> Pool<C> {
     /// The most weight that may run at once.
     #[inline]
     pub fn limit(&self) -> usize {
-        self.queue.rules().limit()
+        self.rules().limit()
     }
 
     /// Changes the limit, from any thread.
@@ -28,8 +29,14 @@ impl<C: PoolClock> Pool<C> {
     /// If `limit` is 0 or above [`Pool::MAX_LIMIT`]. To start nothing, [`pause`](Self::pause).
     #[track_caller]
     pub fn set_limit(&self, limit: usize) {
-        Pool::check_limit(limit);
+        crate::bounds::or_panic(self.try_set_limit(limit));
+    }
+
+    /// Like [`set_limit`](Self::set_limit), but returns an error where that panics.
+    pub fn try_set_limit(&self, limit: usize) -> Result<(), InvalidSetting> {
+        Pool::check_limit(limit)?;
         while !self.replace_limit(self.limit(), limit, "set_limit") {}
+        Ok(())
     }
 
     /// Entries are removed before the limit falls and added after it rises. So however setters
@@ -44,7 +51,7 @@ impl<C: PoolClock> Pool<C> {
         if self.queue.reduce(removed).is_err() {
             return false;
         }
-        if !self.queue.rules().replace_limit(old, new) {
+        if !self.rules().replace_limit(old, new) {
             self.queue.release(removed);
             return false;
         }
@@ -58,7 +65,7 @@ impl<C: PoolClock> Pool<C> {
     }
 
     /// Starts no more jobs until [`resume`](Self::resume). Jobs are still accepted and queued, and
-    /// those that have their slot carry on.
+    /// those that are running carry on.
     ///
     /// ```
     /// let pool = permit_pool::Pool::new(8);
@@ -68,6 +75,7 @@ impl<C: PoolClock> Pool<C> {
     /// assert!(pool.try_reserve().is_ok());
     /// ```
     pub fn pause(&self) {
+        self.note_pause();
         self.queue.pause();
     }
 
@@ -82,10 +90,10 @@ impl<C: PoolClock> Pool<C> {
     }
 
     /// Refuses the jobs that are queued now with [`Cleared`](super::PoolError::Cleared), and stops
-    /// the maps that are under way. Jobs that have their slot, have not been polled yet or are
-    /// between retries are not in the queue, and carry on.
+    /// the maps that are under way, with their retries. Other jobs that are running, have not been
+    /// polled yet or are between attempts are not in the queue, and carry on.
     pub fn clear(&self) {
-        self.queue.rules().clear();
+        self.rules().clear();
         self.queue.submit();
     }
 
@@ -103,8 +111,34 @@ impl<C: PoolClock> Pool<C> {
     /// ```
     pub fn close(&self) {
         self.counters.close();
-        self.queue.rules().close();
+        self.rules().close();
         self.queue.submit();
+    }
+
+    /// [Closes](Self::close) the pool, and ends every wait now, even if the pool is paused. Jobs that
+    /// have not started, or are between attempts, get [`Closed`](super::PoolError::Closed). Attempts
+    /// that are running finish, and are not retried. Follow it with `drain` to wait for those.
+    ///
+    /// ```
+    /// use permit_pool::{Pool, PoolError};
+    ///
+    /// let pool = Pool::new(1);
+    /// let running = pool.try_reserve()?.run(async { 1 });
+    /// let waiting = pool.spawn_limited(async { 2 });
+    /// pool.shutdown();
+    /// assert_eq!(smol::block_on(waiting), Err(PoolError::Closed));
+    /// assert_eq!(smol::block_on(running), 1);
+    /// # Ok::<(), PoolError>(())
+    /// ```
+    pub fn shutdown(&self) {
+        self.counters.close();
+        self.rules().close();
+        self.queue.close();
+    }
+
+    #[inline]
+    pub(crate) fn is_shut_down(&self) -> bool {
+        self.queue.is_closed()
     }
 
     /// Whether the pool is [closed](Self::close).

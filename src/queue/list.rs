@@ -39,6 +39,19 @@ impl<M> List<M> {
         self.front = Some(self.push_back(node));
     }
 
+    /// Puts `node` ahead of the first node that fails `test`.
+    #[cold]
+    pub(super) fn insert_after_leading(&mut self, node: Loose<M>, test: impl Fn(&Node<M>) -> bool) {
+        let mut leading = Self::new();
+        while let Some(ahead) = self.pop_front_if(&test) {
+            leading.push_front(ahead);
+        }
+        self.push_front(node);
+        while let Some(ahead) = leading.pop_front() {
+            self.push_front(ahead);
+        }
+    }
+
     #[inline]
     pub(super) fn pop_front(&mut self) -> Option<Loose<M>> {
         // SAFETY: the front is in this list.

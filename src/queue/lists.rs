@@ -10,11 +10,14 @@ use super::{
     node::{Decision, Demand, Loose, Node},
     wakers::Wakers,
 };
-use crate::sync::Ordering;
+use crate::sync::{Maybe, Ordering};
+
+const LISTS: usize = Priority::URGENT_FIRST.len() + 1;
 
 pub(super) struct Lists<R: Rules> {
     /// By priority. Waiters whom the rules have refused are at the front.
     by_priority: [List<R::Mark>; 3],
+    standby: Maybe<R::Standby, List<R::Mark>>,
     /// What the listed waiters have subtracted from the balance.
     posted: i64,
     /// How many of the deferred waiters that the gate counts are listed.
@@ -31,9 +34,10 @@ pub(super) enum Progress {
 }
 
 impl<R: Rules> Lists<R> {
-    pub(super) const fn new(state: R::State) -> Self {
+    pub(super) const fn new(state: R::State, standby: Maybe<R::Standby, List<R::Mark>>) -> Self {
         Self {
             by_priority: [const { List::new() }; 3],
+            standby,
             posted: 0,
             deferred: 0,
             state,
@@ -43,6 +47,24 @@ impl<R: Rules> Lists<R> {
     #[inline]
     fn list(&mut self, priority: Priority) -> &mut List<R::Mark> {
         &mut self.by_priority[priority as usize]
+    }
+
+    /// The one list that `node` is ever in.
+    #[inline]
+    fn list_of(&mut self, node: &Node<R::Mark>) -> &mut List<R::Mark> {
+        match self.standby.get_mut() {
+            Some(standby) if node.demand.get() == Demand::None => standby,
+            _ => &mut self.by_priority[node.priority as usize],
+        }
+    }
+
+    /// The lists of `Priority::URGENT_FIRST`, and then that of those who stand by.
+    #[inline]
+    fn nth_list(&mut self, index: usize) -> Option<&mut List<R::Mark>> {
+        match Priority::URGENT_FIRST.get(index) {
+            Some(&priority) => Some(self.list(priority)),
+            None => self.standby.get_mut(),
+        }
     }
 
     #[inline]
@@ -58,9 +80,9 @@ impl<R: Rules> Lists<R> {
         let balance = queue.balance.read();
         let gate = queue.gate.read();
         if queue.rules.refresh(&mut self.state) {
-            self.judge_all();
+            self.judge_all(queue);
         }
-        arrivals.for_each(|node| self.enlist(node));
+        arrivals.for_each(|node| self.enlist(queue, node));
         // Refusals move demand from one term to the other, and leave this as it is.
         let credit = balance as i64 + self.posted;
         // No demand holds permits back for a deferred waiter on its way in. It brings another round.
@@ -91,7 +113,7 @@ impl<R: Rules> Lists<R> {
             return None;
         }
         let takes_it_all = |next: &Node<R::Mark>| i64::from(next.need) == credit;
-        let priority = self.next_priority()?;
+        let priority = self.next_priority(queue)?;
         let node = self.list(priority).pop_front_if(takes_it_all)?;
         self.posted -= credit;
         self.publish_posted(queue);
@@ -99,39 +121,45 @@ impl<R: Rules> Lists<R> {
     }
 
     #[inline]
-    fn next_priority(&self) -> Option<Priority> {
+    fn next_priority(&self, queue: &Queue<R>) -> Option<Priority> {
         let has_waiter = |priority| self.by_priority[priority as usize].front().is_some();
-        R::choose(&self.state, has_waiter)
+        queue.rules.choose(&self.state, has_waiter)
     }
 
     #[inline]
-    pub(super) fn enlist(&mut self, node: Loose<R::Mark>) {
-        if node.demand.get() == Demand::Posted {
-            self.posted += i64::from(node.need);
-        } else {
-            self.deferred += 1;
+    pub(super) fn enlist(&mut self, queue: &Queue<R>, node: Loose<R::Mark>) {
+        match node.demand.get() {
+            Demand::Posted => self.posted += i64::from(node.need),
+            Demand::None => {}
+            Demand::Deferred | Demand::PostedLate => self.deferred += 1,
         }
-        self.place(node);
+        self.place(queue, node);
     }
 
     #[inline]
-    fn place(&mut self, node: Loose<R::Mark>) {
-        let mark = R::judge(&mut self.state, node.need, node.mark.get());
+    fn place(&mut self, queue: &Queue<R>, node: Loose<R::Mark>) {
+        let mark = queue.rules.judge(&mut self.state, node.request());
         node.mark.set(mark);
-        let list = self.list(node.priority);
+        let list = self.list_of(&node);
         if R::is_refusal(mark) {
             list.push_front(node);
+        } else if R::is_returning(mark) {
+            let stays_ahead = |other| R::is_refusal(other) || R::precedes(other, mark);
+            list.insert_after_leading(node, |other| stays_ahead(other.mark.get()));
         } else {
             list.push_back(node);
         }
     }
 
     #[cold]
-    fn judge_all(&mut self) {
-        for priority in Priority::URGENT_FIRST {
-            let mut unjudged = mem::replace(self.list(priority), List::new());
+    fn judge_all(&mut self, queue: &Queue<R>) {
+        for index in 0..LISTS {
+            let Some(list) = self.nth_list(index) else {
+                break;
+            };
+            let mut unjudged = mem::replace(list, List::new());
             while let Some(node) = unjudged.pop_front() {
-                self.place(node);
+                self.place(queue, node);
             }
         }
     }
@@ -139,10 +167,13 @@ impl<R: Rules> Lists<R> {
     #[inline]
     fn refuse(&mut self, queue: &Queue<R>, closed: bool, wakers: &mut Wakers) -> Progress {
         let is_refused = |node: &Node<R::Mark>| closed || R::is_refusal(node.mark.get());
-        for priority in Priority::URGENT_FIRST {
-            while let Some(node) = self.list(priority).pop_front_if(is_refused) {
+        for index in 0..LISTS {
+            while let Some(node) = self
+                .nth_list(index)
+                .and_then(|list| list.pop_front_if(is_refused))
+            {
                 if wakers.is_full() {
-                    self.list(priority).push_front(node);
+                    self.list_of(&node).push_front(node);
                     return Progress::Unfinished;
                 }
                 self.leave_empty_handed(queue, &node);
@@ -166,31 +197,49 @@ impl<R: Rules> Lists<R> {
             if credit <= 0 && gate.is_open() {
                 return Progress::Done;
             }
-            let Some(priority) = self.next_priority() else {
+            let Some(priority) = self.next_priority(queue) else {
                 return Progress::Done;
             };
+            let next = self.by_priority[priority as usize].front();
+            let covered = next.is_some_and(|next| self.covers(queue, credit, next.need));
             let grantable = |next: &Node<R::Mark>| {
-                i64::from(next.need) <= credit
-                    && next.demand.get() != Demand::Deferred
-                    && !wakers.is_full()
+                covered && next.demand.get() != Demand::Deferred && !wakers.is_full()
             };
             let Some(node) = self.list(priority).pop_front_if(grantable) else {
-                return self.stop_at(queue, priority, credit);
+                return self.stop_at(queue, priority, credit, covered);
             };
             credit -= i64::from(node.need);
-            queue.rules.granting(&mut self.state, priority, node.need);
+            let mark = queue.rules.granting(&mut self.state, node.request());
+            node.mark.set(mark);
             self.leave(queue, &node);
             wakers.push(node.settle(Decision::Granted));
         }
     }
 
+    #[inline]
+    fn covers(&self, queue: &Queue<R>, credit: i64, need: u32) -> bool {
+        // The balance is read again after the total, or one from before a shrink could pass for it.
+        let is_all_free = |total| credit.min(queue.balance.read() as i64 + self.posted) >= total;
+        i64::from(need) <= credit
+            || queue
+                .rules
+                .total_below(need)
+                .map(i64::from)
+                .is_some_and(is_all_free)
+    }
+
     /// Decides what follows when the next waiter cannot be granted in this round.
     #[inline]
-    fn stop_at(&mut self, queue: &Queue<R>, priority: Priority, credit: i64) -> Progress {
+    fn stop_at(
+        &mut self,
+        queue: &Queue<R>,
+        priority: Priority,
+        credit: i64,
+        covered: bool,
+    ) -> Progress {
         let Some(next) = self.by_priority[priority as usize].front() else {
             return Progress::Done;
         };
-        let covered = i64::from(next.need) <= credit;
         if next.demand.get() != Demand::Deferred {
             return if covered {
                 Progress::Unfinished
@@ -215,15 +264,15 @@ impl<R: Rules> Lists<R> {
     /// `node` is in one of these lists.
     #[inline]
     pub(super) unsafe fn cancel(&mut self, queue: &Queue<R>, node: &Node<R::Mark>) -> Waker {
-        // SAFETY: a listed node is always in the list of its priority.
-        let node = unsafe { self.list(node.priority).remove(NonNull::from(node)) };
+        // SAFETY: a listed node is always in `list_of` it.
+        let node = unsafe { self.list_of(node).remove(NonNull::from(node)) };
         self.leave_empty_handed(queue, &node);
         node.into_waker()
     }
 
     #[inline]
     fn leave_empty_handed(&mut self, queue: &Queue<R>, node: &Node<R::Mark>) {
-        if node.demand.get() != Demand::Deferred {
+        if node.demand.get().is_posted() {
             queue.balance.withdraw(node.need as usize);
         }
         self.leave(queue, node);
@@ -232,13 +281,13 @@ impl<R: Rules> Lists<R> {
     #[inline]
     fn leave(&mut self, queue: &Queue<R>, node: &Node<R::Mark>) {
         let demand = node.demand.get();
-        if demand != Demand::Deferred {
+        if demand.is_posted() {
             self.posted -= i64::from(node.need);
         }
-        if demand != Demand::Posted {
+        if demand.was_deferred() {
             self.deferred -= 1;
             queue.gate.remove_deferred();
         }
-        queue.rules.leaving();
+        queue.rules.leaving(node.request());
     }
 }

@@ -41,10 +41,11 @@ pub use priority::Priority;
 pub(crate) use rules::{Fifo, Rules};
 pub(crate) use waiter::{Host, Request, Waiter};
 
-use crate::sync::{AtomicUsize, Ordering, UnsafeCell, abort_on_panic, const_fn};
+use crate::sync::{AtomicUsize, Maybe, Ordering, Present, UnsafeCell, abort_on_panic, const_fn};
 use balance::Balance;
 use gate::Gate;
 use inbox::Inbox;
+use list::List;
 use lists::Lists;
 use node::Loose;
 use pass::Pass;
@@ -71,7 +72,15 @@ impl<R: Rules> RefUnwindSafe for Queue<R> {}
 impl Queue {
     const_fn! {
         pub(crate) const fn new(permits: usize) -> Self {
-            Self::with_rules(permits, Fifo, ())
+            Self::from_parts(permits, Fifo, Lists::new((), Maybe::absent()))
+        }
+    }
+}
+
+impl<R: Rules<Standby = Present>> Queue<R> {
+    const_fn! {
+        pub(crate) const fn with_rules(permits: usize, rules: R, state: R::State) -> Self {
+            Self::from_parts(permits, rules, Lists::new(state, Maybe::present(List::new())))
         }
     }
 }
@@ -79,12 +88,12 @@ impl Queue {
 impl<R: Rules> Queue<R> {
     const_fn! {
         /// `permits` is at most `MAX_PERMITS`, as is every count that is passed to a queue.
-        pub(crate) const fn with_rules(permits: usize, rules: R, state: R::State) -> Self {
+        const fn from_parts(permits: usize, rules: R, lists: Lists<R>) -> Self {
             Self {
                 balance: Balance::new(permits),
                 gate: Gate::new(),
                 inbox: Inbox::new(),
-                lists: UnsafeCell::new(Lists::new(state)),
+                lists: UnsafeCell::new(lists),
                 posted: AtomicUsize::new(0),
                 rules,
             }
@@ -135,6 +144,14 @@ impl<R: Rules> Queue<R> {
     #[inline]
     pub(crate) fn release(&self, permits: usize) {
         if self.balance.give_back(permits).was_owed() {
+            self.submit();
+        }
+    }
+
+    /// Returns permits that were granted and never collected.
+    fn forgo(&self, request: Request<R::Mark>) {
+        self.rules.forgoing(request);
+        if self.balance.give_back(request.need as usize).was_owed() || !R::IS_PLAIN {
             self.submit();
         }
     }

@@ -49,6 +49,20 @@ pub(super) enum Demand {
     Deferred,
     /// It was deferred, and the owner has posted it since.
     PostedLate,
+    /// It is standing by: its need is only for the rules to judge, and is never granted.
+    None,
+}
+
+impl Demand {
+    #[inline]
+    pub(super) fn is_posted(self) -> bool {
+        matches!(self, Self::Posted | Self::PostedLate)
+    }
+
+    #[inline]
+    pub(super) fn was_deferred(self) -> bool {
+        matches!(self, Self::Deferred | Self::PostedLate)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -70,6 +84,19 @@ impl<M> Node<M> {
             waker: NodeUnsafeCell::new(ManuallyDrop::new(waker)),
             decision: AtomicU8::new(0),
             _aliased: PhantomPinned,
+        }
+    }
+
+    /// For whoever holds the node's place.
+    #[inline]
+    pub(super) fn request(&self) -> Request<M>
+    where
+        M: Copy,
+    {
+        Request {
+            need: self.need,
+            priority: self.priority,
+            mark: self.mark.get(),
         }
     }
 

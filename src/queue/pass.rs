@@ -49,7 +49,7 @@ impl<'q, R: Rules> Pass<'q, R> {
         };
         let grant = |lists: &mut Lists<R>| {
             if let Some(node) = parked {
-                lists.enlist(node);
+                lists.enlist(queue, node);
             }
             lists.grant_exactly_one(queue)
         };
@@ -110,7 +110,8 @@ impl<'q, R: Rules> Pass<'q, R> {
             _uninterrupted: uninterrupted,
         };
         if let Some(node) = parked {
-            owner.with_lists(|lists, _| lists.enlist(node));
+            let queue = owner.pass.queue;
+            owner.with_lists(|lists, _| lists.enlist(queue, node));
         }
         Some(owner)
     }

@@ -1,13 +1,16 @@
 //! What a user of the queue may decide for itself: who is next, and who is turned away.
 
-use super::Priority;
+use super::{Priority, Request};
+use crate::sync::{Absent, Presence};
 
 /// Every method is called by the owner of the lists, so none may wait, panic or run foreign code.
 pub(crate) trait Rules {
-    /// What each waiter carries for the rules to judge it by, and carries away if refused.
+    /// What each waiter carries for the rules to judge it by, and carries away with its decision.
     type Mark: Copy + Send;
     /// The rules' own memory, which only the owner touches.
     type State: Send;
+    /// Whether there is a list for waiters who ask for nothing, and wait only to be refused.
+    type Standby: Presence;
 
     /// Whether these rules judge and count nobody. Then a waiter may be parked outside the lists,
     /// and may be granted without a whole round.
@@ -19,29 +22,53 @@ pub(crate) trait Rules {
     }
 
     /// Returns the mark that a waiter has from now on.
-    fn judge(_state: &mut Self::State, _need: u32, mark: Self::Mark) -> Self::Mark {
-        mark
+    fn judge(&self, _state: &mut Self::State, request: Request<Self::Mark>) -> Self::Mark {
+        request.mark
     }
 
     fn is_refusal(_mark: Self::Mark) -> bool {
         false
     }
 
-    /// Picks the priority to serve next, among those with a waiter.
+    /// Whether a waiter has been at the front of its list before, and goes back there.
+    fn is_returning(_mark: Self::Mark) -> bool {
+        false
+    }
+
+    /// Whether a listed waiter stays ahead of one that is returning.
+    fn precedes(_listed: Self::Mark, _returning: Self::Mark) -> bool {
+        false
+    }
+
+    /// Picks the priority to serve next, among those with a waiter. `None` serves nobody, and then
+    /// whoever changes that answer must submit.
     #[inline]
-    fn choose(_state: &Self::State, has_waiter: impl Fn(Priority) -> bool) -> Option<Priority> {
+    fn choose(
+        &self,
+        _state: &Self::State,
+        has_waiter: impl Fn(Priority) -> bool,
+    ) -> Option<Priority> {
         Priority::URGENT_FIRST.into_iter().find(|&p| has_waiter(p))
     }
 
-    /// A waiter is about to get its permits.
-    fn granting(&self, _state: &mut Self::State, _priority: Priority, _need: u32) {}
+    /// The number of permits that exist, if `need` is more. Such a waiter is granted, into debt,
+    /// once all of them are free.
+    #[inline]
+    fn total_below(&self, _need: u32) -> Option<u32> {
+        None
+    }
 
-    /// A waiter was cancelled after `granting`, and is about to release its permits unused. This
-    /// alone is called by the waiter and not by the owner.
-    fn forgoing(&self, _need: u32) {}
+    /// A waiter is about to get its permits. Returns the mark that it carries away.
+    fn granting(&self, _state: &mut Self::State, request: Request<Self::Mark>) -> Self::Mark {
+        request.mark
+    }
+
+    /// A waiter was granted, and is about to release its permits unused. This alone is called by
+    /// the waiter and not by the owner. A round follows.
+    fn forgoing(&self, _request: Request<Self::Mark>) {}
 
     /// A waiter is leaving its list, with or without permits.
-    fn leaving(&self) {}
+    fn leaving(&self, _request: Request<Self::Mark>) {}
 }
 
 /// Strict priorities, and no refusals until the queue is closed.
@@ -50,6 +77,7 @@ pub(crate) struct Fifo;
 impl Rules for Fifo {
     type Mark = ();
     type State = ();
+    type Standby = Absent;
 
     const IS_PLAIN: bool = true;
 }

@@ -16,7 +16,7 @@ use super::{
     node::{Decision, Demand, Loose, Node},
     pass::Pass,
 };
-use crate::sync::SpinWait;
+use crate::sync::{Present, SpinWait};
 
 /// A handle that leads to a queue, such as a reference or an `Arc`.
 ///
@@ -64,6 +64,9 @@ pub(crate) struct Waiter<H: Host<R>, R: Rules = Fifo> {
 impl<H: Host<R> + UnwindSafe, R: Rules> UnwindSafe for Waiter<H, R> {}
 impl<H: Host<R> + RefUnwindSafe, R: Rules> RefUnwindSafe for Waiter<H, R> {}
 
+/// Granted or refused, with the mark that the waiter ended with.
+type Outcome<R> = Result<<R as Rules>::Mark, <R as Rules>::Mark>;
+
 const FINISHED: &str = "a permit-pool future was polled after it had finished";
 
 impl<H: Host<R>, R: Rules> Waiter<H, R> {
@@ -93,13 +96,12 @@ impl<H: Host<R>, R: Rules> Waiter<H, R> {
     }
 
     /// Takes the permits or queues for them. Later calls poll that wait and ignore `request`.
-    /// The error is the waiter's mark.
     #[inline]
     pub(crate) fn poll_acquire(
         self: Pin<&mut Self>,
         request: Request<R::Mark>,
         cx: &mut Context<'_>,
-    ) -> Poll<Result<(), R::Mark>> {
+    ) -> Poll<Outcome<R>> {
         self.poll_acquire_then(request, cx, |_, outcome| outcome)
     }
 
@@ -113,7 +115,7 @@ impl<H: Host<R>, R: Rules> Waiter<H, R> {
         self.poll_acquire_then(request, cx, |this, outcome| {
             // SAFETY: only the node is pinned, and after an outcome there is none.
             let host = unsafe { this.get_unchecked_mut() }.host.take();
-            outcome.map(|()| host.expect(FINISHED))
+            outcome.map(|_| host.expect(FINISHED))
         })
     }
 
@@ -123,7 +125,7 @@ impl<H: Host<R>, R: Rules> Waiter<H, R> {
         mut self: Pin<&mut Self>,
         request: Request<R::Mark>,
         cx: &mut Context<'_>,
-        then: impl FnOnce(Pin<&mut Self>, Result<(), R::Mark>) -> T,
+        then: impl FnOnce(Pin<&mut Self>, Outcome<R>) -> T,
     ) -> Poll<T> {
         let outcome = if self.is_waiting() {
             self.as_mut().poll_decision(cx)
@@ -131,7 +133,7 @@ impl<H: Host<R>, R: Rules> Waiter<H, R> {
             let queue = self.host().queue();
             let post = queue.balance.post(request.need as usize);
             if post.is_covered() && queue.gate.read().is_open() {
-                return Poll::Ready(then(self, Ok(())));
+                return Poll::Ready(then(self, Ok(request.mark)));
             }
             self.as_mut().start_waiting(request, post, cx)
         };
@@ -140,11 +142,11 @@ impl<H: Host<R>, R: Rules> Waiter<H, R> {
 
     #[inline(never)]
     fn start_waiting(
-        self: Pin<&mut Self>,
+        mut self: Pin<&mut Self>,
         request: Request<R::Mark>,
         post: Post,
         cx: &mut Context<'_>,
-    ) -> Poll<Result<(), R::Mark>> {
+    ) -> Poll<Outcome<R>> {
         let queue = self.host().queue();
         // Until it is listed, demand is given back just like held permits.
         let give_back = move |()| queue.release(request.need as usize);
@@ -152,7 +154,8 @@ impl<H: Host<R>, R: Rules> Waiter<H, R> {
             let on_panic = scopeguard::guard((), give_back);
             let waker = cx.waker().clone();
             ScopeGuard::into_inner(on_panic);
-            return self.enqueue(request, Demand::Posted, waker);
+            self.as_mut().enqueue(request, Demand::Posted, waker);
+            return self.take_decision();
         }
         if post.was_made() {
             give_back(());
@@ -163,48 +166,45 @@ impl<H: Host<R>, R: Rules> Waiter<H, R> {
     /// The queue is closed, or nothing is needed, or the demand did not fit.
     #[cold]
     fn start_without_demand(
-        self: Pin<&mut Self>,
+        mut self: Pin<&mut Self>,
         request: Request<R::Mark>,
         cx: &mut Context<'_>,
-    ) -> Poll<Result<(), R::Mark>> {
+    ) -> Poll<Outcome<R>> {
         if self.host().queue().is_closed() {
             Poll::Ready(Err(request.mark))
         } else if request.need == 0 {
-            Poll::Ready(Ok(()))
+            Poll::Ready(Ok(request.mark))
         } else {
-            self.enqueue(request, Demand::Deferred, cx.waker().clone())
+            self.as_mut()
+                .enqueue(request, Demand::Deferred, cx.waker().clone());
+            self.take_decision()
         }
     }
 
     /// Queues without trying the fast path, for a caller that has tried `try_take` and has since
-    /// counted the waiter in: `Rules::leaving` is sure to follow.
-    pub(crate) fn join(
-        self: Pin<&mut Self>,
-        request: Request<R::Mark>,
-        waker: Waker,
-    ) -> Poll<Result<(), R::Mark>> {
-        let demand = match self
-            .host()
-            .queue()
-            .balance
-            .post_if_it_fits(request.need as usize)
-        {
+    /// counted the waiter in: `Rules::leaving` is sure to follow. Then call `take_decision`.
+    pub(crate) fn join(self: Pin<&mut Self>, request: Request<R::Mark>, waker: Waker) {
+        let balance = &self.host().queue().balance;
+        let demand = match balance.post_if_it_fits(request.need as usize) {
             true => Demand::Posted,
             false => Demand::Deferred,
         };
-        self.enqueue(request, demand, waker)
+        self.enqueue(request, demand, waker);
+    }
+
+    /// Like `join`, but asks for no permits, and waits only to be refused.
+    pub(crate) fn stand_by(self: Pin<&mut Self>, request: Request<R::Mark>, waker: Waker)
+    where
+        R: Rules<Standby = Present>,
+    {
+        self.enqueue(request, Demand::None, waker);
     }
 
     #[inline(always)]
-    fn enqueue(
-        mut self: Pin<&mut Self>,
-        request: Request<R::Mark>,
-        demand: Demand,
-        waker: Waker,
-    ) -> Poll<Result<(), R::Mark>> {
+    fn enqueue(self: Pin<&mut Self>, request: Request<R::Mark>, demand: Demand, waker: Waker) {
         assert!(!self.is_waiting());
         // SAFETY: no node is queued, so none is moved or overwritten.
-        let this = unsafe { self.as_mut().get_unchecked_mut() };
+        let this = unsafe { self.get_unchecked_mut() };
         let queue = this.host.as_ref().expect(FINISHED).queue();
         let node = &*this.node.insert(Node::new(request, demand, waker));
         if demand == Demand::Deferred {
@@ -212,7 +212,12 @@ impl<H: Host<R>, R: Rules> Waiter<H, R> {
         }
         // SAFETY: the node is new and pinned, and `cancel` runs before it is dropped.
         queue.admit(unsafe { Loose::new(NonNull::from(node)) });
-        match node.decision() {
+    }
+
+    /// Polls a waiter that has just queued, and so has the task's waker already.
+    #[inline(always)]
+    pub(crate) fn take_decision(self: Pin<&mut Self>) -> Poll<Outcome<R>> {
+        match self.node.as_ref().expect(FINISHED).decision() {
             None => Poll::Pending,
             Some(decision) => Poll::Ready(self.conclude(decision)),
         }
@@ -220,10 +225,7 @@ impl<H: Host<R>, R: Rules> Waiter<H, R> {
 
     /// Polls a waiter that `is_waiting`.
     #[inline(always)]
-    pub(crate) fn poll_decision(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Result<(), R::Mark>> {
+    pub(crate) fn poll_decision(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Outcome<R>> {
         let node = self.node.as_ref().expect(FINISHED);
         if let Some(decision) = node.decision() {
             return Poll::Ready(self.conclude(decision));
@@ -254,20 +256,20 @@ impl<H: Host<R>, R: Rules> Waiter<H, R> {
     }
 
     #[inline]
-    fn conclude(self: Pin<&mut Self>, decision: Decision) -> Result<(), R::Mark> {
+    fn conclude(self: Pin<&mut Self>, decision: Decision) -> Outcome<R> {
         // SAFETY: a node with a decision is no longer queued, so it may move.
         let this = unsafe { self.get_unchecked_mut() };
         let node = this.node.as_ref().expect(FINISHED);
-        let (need, mark) = (node.need, node.mark.get());
+        let request = node.request();
         this.node = None;
         let queue = this.host().queue();
         // Like tokio's, a closed semaphore hands nothing out, even if it was granted in time.
         match (decision, queue.is_closed()) {
-            (Decision::Granted, false) => return Ok(()),
-            (Decision::Granted, true) => queue.release(need as usize),
+            (Decision::Granted, false) => return Ok(request.mark),
+            (Decision::Granted, true) => queue.forgo(request),
             (Decision::Refused, _) => {}
         }
-        Err(mark)
+        Err(request.mark)
     }
 
     /// Leaves the queue. Permits that were granted and not collected are released.
@@ -291,11 +293,10 @@ impl<H: Host<R>, R: Rules> Waiter<H, R> {
         let mut spin_wait = SpinWait::new();
         while let Some(node) = &**place {
             if let Some(decision) = node.decision() {
-                let need = node.need;
+                let request = node.request();
                 **place = None;
                 if decision == Decision::Granted {
-                    queue.rules.forgoing(need);
-                    queue.release(need as usize);
+                    queue.forgo(request);
                 }
                 break;
             }
@@ -304,7 +305,7 @@ impl<H: Host<R>, R: Rules> Waiter<H, R> {
             let owned = Pass::run(queue, |pass| {
                 let mut owner = pass.try_own()?;
                 let node = place.as_ref()?;
-                let (need, decision) = (node.need, node.decision());
+                let (request, decision) = (node.request(), node.decision());
                 // SAFETY: with no decision the node is queued, so `try_own` found it in a list.
                 let unlink = |lists: &mut Lists<R>| unsafe { lists.cancel(queue, node) };
                 let waker = decision
@@ -312,9 +313,9 @@ impl<H: Host<R>, R: Rules> Waiter<H, R> {
                     .then(|| owner.with_lists(|lists, _| unlink(lists)));
                 **place = None;
                 if decision == Some(Decision::Granted) {
-                    queue.rules.forgoing(need);
+                    queue.rules.forgoing(request);
                     // The owner's round follows, so there is no need to submit.
-                    let _ = queue.balance.give_back(need as usize);
+                    let _ = queue.balance.give_back(request.need as usize);
                 }
                 Some(waker)
             });

@@ -19,13 +19,12 @@ mod throttle;
 #[cfg(feature = "std")]
 pub use keyed::KeyedRateLimiter;
 pub use limiter::{AcquireTokens, RateLimiter};
-pub(crate) use line::{Line, Place};
+use line::{Line, Place};
 pub use quota::Quota;
 pub use refusal::Refusal;
 #[cfg(feature = "serde")]
 pub use text::ParseQuotaError;
-pub(crate) use throttle::Throttle;
-#[allow(unused_imports)]
+use throttle::Throttle;
 pub(crate) use {
     bucket::Bucket,
     gcra::{Gcra, Ticks, TokenRequest, catch_up},

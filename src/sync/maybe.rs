@@ -7,7 +7,11 @@ use core::pin::Pin;
 /// [`Present`] or [`Absent`]. It cannot be named outside the crate, so there are no others.
 pub trait Presence: 'static {
     type Stored<T>;
+    /// The same, for plain data that generic code must be able to copy.
+    type Copied<T: Copy + Send + Sync>: Copy + Send + Sync;
 
+    fn store_copy<T: Copy + Send + Sync>(make: impl FnOnce() -> T) -> Self::Copied<T>;
+    fn get_copy<T: Copy + Send + Sync>(copied: Self::Copied<T>) -> Option<T>;
     fn store<T>(make: impl FnOnce() -> T) -> Self::Stored<T>;
     fn get<T>(stored: &Self::Stored<T>) -> Option<&T>;
     fn get_mut<T>(stored: &mut Self::Stored<T>) -> Option<&mut T>;
@@ -21,6 +25,17 @@ pub enum Absent {}
 
 impl Presence for Present {
     type Stored<T> = T;
+    type Copied<T: Copy + Send + Sync> = T;
+
+    #[inline]
+    fn store_copy<T: Copy + Send + Sync>(make: impl FnOnce() -> T) -> T {
+        make()
+    }
+
+    #[inline]
+    fn get_copy<T: Copy + Send + Sync>(copied: T) -> Option<T> {
+        Some(copied)
+    }
 
     #[inline]
     fn store<T>(make: impl FnOnce() -> T) -> T {
@@ -40,6 +55,15 @@ impl Presence for Present {
 
 impl Presence for Absent {
     type Stored<T> = ();
+    type Copied<T: Copy + Send + Sync> = ();
+
+    #[inline]
+    fn store_copy<T: Copy + Send + Sync>(_: impl FnOnce() -> T) {}
+
+    #[inline]
+    fn get_copy<T: Copy + Send + Sync>((): ()) -> Option<T> {
+        None
+    }
 
     #[inline]
     fn store<T>(_: impl FnOnce() -> T) {}
@@ -66,6 +90,14 @@ impl<P: Presence, T: Unpin> Unpin for Maybe<P, T> {}
 impl<T> Maybe<Present, T> {
     pub(crate) const fn present(value: T) -> Self {
         Self(value)
+    }
+
+    pub(crate) const fn value(&self) -> &T {
+        &self.0
+    }
+
+    pub(crate) const fn value_mut(&mut self) -> &mut T {
+        &mut self.0
     }
 }
 

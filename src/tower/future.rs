@@ -8,7 +8,19 @@ use pin_project_lite::pin_project;
 use tower_service::Service;
 
 use super::BoxError;
-use crate::pool::{Job, Limited, PoolClock, SharedPool, Watch};
+use crate::{
+    policy::Outcome,
+    pool::{Job, Limited, Plan, PoolClock, SharedPool, Watch},
+};
+
+/// One attempt, whose `Err` is a failure.
+struct OneRequest;
+
+impl<T, E> Plan<Result<T, E>> for OneRequest {
+    fn outcome(output: &Result<T, E>) -> Option<Outcome> {
+        Some(Outcome::of(output))
+    }
+}
 
 pin_project! {
     /// The future of a [`PoolService`](super::PoolService). Dropping it cancels the job.
@@ -48,7 +60,7 @@ where
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         self.project()
             .job
-            .poll(cx)
+            .poll_with(&mut OneRequest, cx)
             .map(|result| result?.map_err(Into::into))
     }
 }

@@ -24,6 +24,7 @@ pub type BoxError = alloc::boxed::Box<dyn core::error::Error + Send + Sync>;
 /// the inner service. Bound the waiting with [`max_queued`](crate::PoolBuilder::max_queued).
 ///
 /// The inner service is called once the job has its slot, and keeps it until the response is ready.
+/// Unless the job has an `outcome`, a response is a success and an error is a failure.
 ///
 /// ```
 /// use permit_pool::{Pool, Priority, tower::PoolLayer};

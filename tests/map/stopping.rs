@@ -207,7 +207,7 @@ fn a_signal_is_no_error_if_there_was_nothing_to_cancel() {
 
 #[test]
 fn retries_outlast_close_but_not_clear() {
-    for (closes, expected) in [(true, Ok(Ok(100))), (false, Err(Cleared))] {
+    for (closes, expected, end) in [(true, Ok(Ok(100)), 100), (false, Err(Cleared), 0)] {
         let sim = Sim::default();
         let pool = sim.pool(1);
         let retry = Retry::new(Backoff::exponential(ms(100)).jitter(false));
@@ -227,7 +227,7 @@ fn retries_outlast_close_but_not_clear() {
         };
         assert_eq!(
             sim.run(join(map.into_future(), stop)),
-            (vec![expected], 100)
+            (vec![expected], end)
         );
     }
 }

@@ -6,7 +6,7 @@
 //!
 //! A waker knows nothing of its entry, so a stale one costs a spurious poll at worst.
 
-use alloc::{boxed::Box, task::Wake, vec::Vec};
+use alloc::{boxed::Box, collections::VecDeque, task::Wake, vec::Vec};
 use core::{mem, pin::Pin, task::Waker};
 
 use crate::{
@@ -15,6 +15,9 @@ use crate::{
 };
 
 const NO_PAGE: usize = usize::MAX;
+
+/// The most pages that one `rotate` looks at.
+const PAGES_PER_ROTATION: usize = 16;
 
 struct Hub {
     /// The index of the page on top of the stack.
@@ -70,10 +73,14 @@ impl Wake for EntryWaker {
 
 pub(in crate::map) struct HeapEntries<E> {
     entries: Vec<(Pin<Box<E>>, Waker)>,
-    pages: Vec<Arc<Page>>,
+    /// Each with the bits that were taken from it and have yet to be visited.
+    pages: Vec<(Arc<Page>, usize)>,
     hub: Arc<Hub>,
-    /// Pages that were taken off the stack and have yet to be visited, with their bits. Oldest last.
-    batch: Vec<(usize, usize)>,
+    /// The pages that have such bits, oldest first.
+    batch: VecDeque<usize>,
+    /// Where `rotate` looks next, and the entry that it has picked.
+    cursor: usize,
+    lead: Option<usize>,
     /// One batch for each poll, so that a job that wakes itself lets the executor run.
     may_refill: bool,
 }
@@ -88,7 +95,9 @@ impl<E> HeapEntries<E> {
             entries: Vec::new(),
             pages: Vec::new(),
             hub: Arc::new(hub),
-            batch: Vec::new(),
+            batch: VecDeque::new(),
+            cursor: 0,
+            lead: None,
             may_refill: false,
         }
     }
@@ -102,12 +111,18 @@ impl<E> HeapEntries<E> {
     fn refill(&mut self) {
         // Acquire: pairs with `push`.
         let mut top = self.hub.top.swap(NO_PAGE, Ordering::Acquire);
-        while let Some(page) = self.pages.get(top) {
+        let older = self.batch.len();
+        while let Some((page, bits)) = self.pages.get_mut(top) {
             // Before the bits are cleared, which lets the page be pushed again.
             top = page.below.load(Ordering::Relaxed);
+            if *bits == 0 {
+                self.batch.push_back(page.index);
+            }
             // AcqRel: pairs with `wake_by_ref`.
-            self.batch
-                .push((page.index, page.woken.swap(0, Ordering::AcqRel)));
+            *bits |= page.woken.swap(0, Ordering::AcqRel);
+        }
+        if self.batch.len() > older + 1 {
+            self.batch.make_contiguous()[older..].reverse();
         }
     }
 }
@@ -133,10 +148,10 @@ impl<E> Entries<E> for HeapEntries<E> {
                 index,
                 hub: self.hub.clone(),
             };
-            self.pages.push(Arc::new(page));
+            self.pages.push((Arc::new(page), 0));
         }
         let waker = Arc::new(EntryWaker {
-            page: self.pages[index].clone(),
+            page: self.pages[index].0.clone(),
             bit: 1 << bit,
         });
         self.entries.push((Box::pin(entry), waker.into()));
@@ -153,18 +168,51 @@ impl<E> Entries<E> for HeapEntries<E> {
         self.may_refill = !self.batch.is_empty() || self.has_woken();
     }
 
+    fn rotate(mut self: Pin<&mut Self>) {
+        self.refill();
+        self.may_refill = false;
+        for _ in 0..PAGES_PER_ROTATION {
+            if self.cursor >= self.entries.len() {
+                self.cursor = 0;
+            }
+            let (page, first) = (self.cursor / PAGE_ENTRIES, self.cursor % PAGE_ENTRIES);
+            let Some((_, bits)) = self.pages.get_mut(page) else {
+                return;
+            };
+            let later = *bits >> first;
+            if later != 0 {
+                let bit = first + later.trailing_zeros() as usize;
+                *bits &= !(1 << bit);
+                let index = page * PAGE_ENTRIES + bit;
+                (self.lead, self.cursor) = (Some(index), index + 1);
+                return;
+            }
+            self.cursor = (page + 1) * PAGE_ENTRIES;
+        }
+    }
+
     #[inline]
-    fn next_woken(mut self: Pin<&mut Self>) -> Option<usize> {
-        if self.batch.is_empty() && mem::take(&mut self.may_refill) && self.has_woken() {
-            self.refill();
+    fn next_woken(self: Pin<&mut Self>) -> Option<usize> {
+        let this = self.get_mut();
+        if this.lead.is_some() {
+            return this.lead.take();
         }
-        let (page, bits) = self.batch.last_mut()?;
-        let index = *page * PAGE_ENTRIES + bits.trailing_zeros() as usize;
-        *bits &= *bits - 1;
-        if *bits == 0 {
-            self.batch.pop();
+        loop {
+            if this.batch.is_empty() && mem::take(&mut this.may_refill) && this.has_woken() {
+                this.refill();
+            }
+            let page = *this.batch.front()?;
+            let bits = &mut this.pages[page].1;
+            // The lead may have been a page's last bit.
+            let bit = (*bits != 0).then(|| bits.trailing_zeros() as usize);
+            *bits &= bits.wrapping_sub(1);
+            if *bits == 0 {
+                this.batch.pop_front();
+            }
+            if let Some(bit) = bit {
+                return Some(page * PAGE_ENTRIES + bit);
+            }
         }
-        Some(index)
     }
 
     fn park(self: Pin<&mut Self>, waker: &Waker) {

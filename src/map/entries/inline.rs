@@ -7,11 +7,14 @@ use core::{pin::Pin, task::Waker};
 use futures_core::{FusedStream, Stream};
 
 use crate::map::{
-    Map, MapRetry, Weigh, entries::Entries, forms::unordered::Unordered, runner::Runner,
+    Map, MapExtras, MapRetry, Weigh,
+    entries::Entries,
+    forms::unordered::Unordered,
+    runner::{Form, Runner},
 };
-use crate::pool::{PoolError, PoolHandle, Watch};
+use crate::pool::{PoolHandle, Watch};
 
-impl<P, I, F, X, W, G, R, T, Fut, O> Map<P, I, F, X, W, G, R>
+impl<P, I, F, X, W, G, R, D, T, L, Fut, O, V> Map<P, I, F, X, W, G, R, D>
 where
     P: PoolHandle,
     I: Stream<Item = T>,
@@ -21,6 +24,7 @@ where
     W: Watch<O>,
     G: Weigh<T>,
     R: MapRetry<T, O>,
+    D: MapExtras<P, T, O, Label = L, Item = V>,
 {
     /// A stream of results as they finish, which holds up to `N` jobs in itself and so must be
     /// pinned. Its jobs get the task's own waker, as embassy's timers need, so each poll of the
@@ -42,15 +46,16 @@ where
     /// let _ = permit_pool::Pool::new(2).map([7], |n| async move { n }).inline::<0>();
     /// ```
     #[must_use = "a stream does nothing until it is polled"]
-    pub fn inline<const N: usize>(self) -> impl FusedStream<Item = Result<O, PoolError>> {
+    pub fn inline<const N: usize>(self) -> impl FusedStream<Item = V> {
         const { assert!(N > 0, "an inline map's N must be at least 1, but is 0") };
         let entries = InlineEntries {
             entries: [const { None }; N],
             len: 0,
             next: N - 1,
             unvisited: 0,
+            lead: 0,
         };
-        Unordered::new(Runner::new(self, entries))
+        Unordered::new(Runner::new(self, entries, Form::Stream))
     }
 }
 
@@ -62,6 +67,8 @@ struct InlineEntries<E, const N: usize> {
     /// Goes round, so that an entry that is always ready cannot starve the rest.
     next: usize,
     unvisited: usize,
+    /// Where the next `rotate` starts a round.
+    lead: usize,
 }
 
 impl<E, const N: usize> InlineEntries<E, N> {
@@ -70,10 +77,15 @@ impl<E, const N: usize> InlineEntries<E, N> {
         unsafe { self.map_unchecked_mut(|this| &mut this.entries[index]) }
     }
 
-    fn counters(self: Pin<&mut Self>) -> [&mut usize; 3] {
+    fn counters(self: Pin<&mut Self>) -> [&mut usize; 4] {
         // SAFETY: only fields that are not pinned are handed out.
         let this = unsafe { self.get_unchecked_mut() };
-        [&mut this.len, &mut this.next, &mut this.unvisited]
+        [
+            &mut this.len,
+            &mut this.next,
+            &mut this.unvisited,
+            &mut this.lead,
+        ]
     }
 }
 
@@ -102,12 +114,18 @@ impl<E, const N: usize> Entries<E> for InlineEntries<E, N> {
     }
 
     fn begin_poll(self: Pin<&mut Self>) {
-        let [.., unvisited] = self.counters();
+        let [.., unvisited, _] = self.counters();
         *unvisited = N;
     }
 
+    fn rotate(self: Pin<&mut Self>) {
+        let [len, next, _, lead] = self.counters();
+        let first = if *lead < *len { *lead } else { 0 };
+        (*next, *lead) = ((first + N - 1) % N, first + 1);
+    }
+
     fn next_woken(self: Pin<&mut Self>) -> Option<usize> {
-        let [len, next, unvisited] = self.counters();
+        let [len, next, unvisited, _] = self.counters();
         loop {
             *unvisited = unvisited.checked_sub(1)?;
             *next = (*next + 1) % N;

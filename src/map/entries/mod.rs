@@ -28,6 +28,9 @@ pub(in crate::map) trait Entries<E> {
     /// Marks the start of one poll of the map, in which each entry is named at most twice.
     fn begin_poll(self: Pin<&mut Self>);
 
+    /// Has `next_woken` begin with another entry than last time, so that each has its turn at that.
+    fn rotate(self: Pin<&mut Self>);
+
     fn next_woken(self: Pin<&mut Self>) -> Option<usize>;
 
     /// Sees to it that `waker` is woken when an entry is, or at once if one has been.

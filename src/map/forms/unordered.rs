@@ -8,19 +8,18 @@ use futures_core::{FusedStream, Stream};
 use pin_project_lite::pin_project;
 
 use crate::map::runner::Drive;
-use crate::pool::PoolError;
 
 pin_project! {
     /// Yields each job's result as it ends.
-    pub(in crate::map) struct Unordered<D, O> {
+    pub(in crate::map) struct Unordered<D, V> {
         #[pin]
         runner: D,
         has_ended: bool,
-        output: PhantomData<fn() -> O>,
+        output: PhantomData<fn() -> V>,
     }
 }
 
-impl<D: Drive<O>, O> Unordered<D, O> {
+impl<D: Drive<V>, V> Unordered<D, V> {
     pub(in crate::map) fn new(runner: D) -> Self {
         Self {
             runner,
@@ -30,8 +29,8 @@ impl<D: Drive<O>, O> Unordered<D, O> {
     }
 }
 
-impl<D: Drive<O>, O> Stream for Unordered<D, O> {
-    type Item = Result<O, PoolError>;
+impl<D: Drive<V>, V> Stream for Unordered<D, V> {
+    type Item = V;
 
     #[inline]
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
@@ -43,7 +42,7 @@ impl<D: Drive<O>, O> Stream for Unordered<D, O> {
         }
         let stop = this.runner.take_stop();
         *this.has_ended = stop.is_none();
-        Poll::Ready(stop.map(Err))
+        Poll::Ready(stop)
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {
@@ -51,7 +50,7 @@ impl<D: Drive<O>, O> Stream for Unordered<D, O> {
     }
 }
 
-impl<D: Drive<O>, O> FusedStream for Unordered<D, O> {
+impl<D: Drive<V>, V> FusedStream for Unordered<D, V> {
     fn is_terminated(&self) -> bool {
         self.has_ended
     }

@@ -1,72 +1,87 @@
-//! The one way into a pool: a slot, and then a token if the pool has a rate.
+//! The one way into a pool. A job that has not started is queued, whatever it waits for.
 //!
-//! In that order, the rate holds for the moments at which jobs really start. Tokens taken first
-//! would pile up behind a full pool, and their jobs would all start together.
+//! A job waits holding nothing, and then takes all that it needs or none of it:
+//!
+//! 1. If it has a key, it waits in that key's line until the key has room and it is the key's turn
+//!    (`keys/`).
+//! 2. It waits in the pool's queue, by priority, for a slot (`rules`, `bound`, `claims`).
+//! 3. With the slot in hand it takes from its key and from the pool's conditions (`start`). If a
+//!    condition says "not yet", the slot was only on offer, and the job goes back to the front of
+//!    the queue with its alarm set (`offers`).
+//!
+//! A job that finds nobody waiting goes straight to the third step. One `ticket` and one alarm last
+//! through all three. **A new condition goes into `conditions`**, which says how.
 
+mod bound;
+mod claims;
+pub(super) mod conditions;
+mod delay;
+mod denial;
+#[cfg_attr(not(feature = "std"), path = "no_keys.rs")]
+pub(crate) mod keys;
+mod mark;
+pub(super) mod meters;
+mod offers;
+pub(super) mod rate;
 pub(super) mod rules;
+mod start;
+mod ticket;
+pub(super) mod tokens;
+mod wait;
 
 use core::{
     pin::Pin,
-    task::{Context, Poll, ready},
+    task::{Context, Poll},
     time::Duration,
 };
 
 use pin_project_lite::pin_project;
 
-use super::{
-    Pool, PoolClock, PoolError, PoolHandle,
-    admit::rules::{PoolRules, WaiterStatus},
-    clocked::IfTimed,
-    handle::{SleepOf, ToSlots},
-    job::JobOptions,
-    run::guard::JobGuard,
-};
-use crate::{
-    clock::Alarm,
-    queue::{Host, Queue, Request, Waiter},
-    rate::{Line, Place, Throttle},
-};
+pub(crate) use claims::Claim;
+pub use denial::Denial;
+pub(crate) use mark::Role;
 
-/// Who is asking, which decides what the queue's bound and `close` do to them.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Applicant {
-    /// An accepted job: subject to the bound, and it outlasts `close`.
-    Job,
-    /// A map, for its next input. One place serves all its inputs, so it is never shed.
-    MapInput,
-    /// A map, for another attempt of a job that has been accepted.
-    MapRetry,
+use super::{
+    JobGuard, PoolError, PoolHandle,
+    clocked::{IfTimed, JobAlarm, RulesOf},
+    handle::{IfKeyed, ToQueue},
+};
+use crate::queue::Waiter;
+use keys::Member;
+use start::Applying;
+use ticket::Ticket;
+
+/// Who asks for admission.
+#[derive(Clone, Copy)]
+pub(crate) struct Applicant {
+    pub(crate) role: Role,
+    /// A map's epoch. A job's is the pool's, when its wait begins.
+    pub(crate) epoch: Option<u32>,
+    /// Whether a map is counted, and listens for steering, on its behalf while it waits for a key.
+    pub(crate) is_represented: bool,
+}
+
+impl Applicant {
+    pub(crate) const JOB: Self = Self::of(Role::Job, None);
+
+    pub(crate) const fn of(role: Role, epoch: Option<u32>) -> Self {
+        Self {
+            role,
+            epoch,
+            is_represented: false,
+        }
+    }
 }
 
 pin_project! {
     /// Holds nothing, not even a handle, until it has to wait. It can be used again and again.
     pub(crate) struct Admission<P: PoolHandle> {
         #[pin]
-        waiter: Option<Waiter<ToSlots<P>, PoolRules>>,
-        #[pin]
-        timed: IfTimed<P::Clock, WaitTimers<P>>,
-    }
-}
-
-pin_project! {
-    struct WaitTimers<P: PoolHandle> {
-        // When the applicant was first turned down, if the pool wants to know.
-        since: Option<Duration>,
-        #[pin]
-        deadline: Alarm<SleepOf<P>>,
-        #[pin]
-        token: Option<Place<ToRate<P>, SleepOf<P>>>,
-    }
-}
-
-impl<P: PoolHandle> WaitTimers<P> {
-    #[inline]
-    fn new() -> Self {
-        Self {
-            since: None,
-            deadline: Alarm::unset(),
-            token: None,
-        }
+        waiter: Option<Waiter<ToQueue<P>, RulesOf<P::Clock>>>,
+        // `Some` if the waiter asks for no slot, and stands by in this role.
+        standby: Option<Role>,
+        member: IfKeyed<P, Option<Member<P>>>,
+        ticket: IfTimed<P::Clock, Ticket>,
     }
 }
 
@@ -75,230 +90,105 @@ impl<P: PoolHandle> Admission<P> {
     pub(crate) fn new() -> Self {
         Self {
             waiter: None,
-            timed: IfTimed::<P::Clock, _>::new(WaitTimers::new),
+            standby: None,
+            member: IfKeyed::<P, _>::new(|| None),
+            ticket: IfTimed::<P::Clock, _>::new(|| Ticket::NEW),
         }
     }
 
-    /// Whether a place in the queue for slots, or for tokens, is held.
+    /// Whether it has a place in the pool's queue.
+    #[inline]
+    pub(crate) fn is_queued(&self) -> bool {
+        self.waiter.is_some() && self.standby.is_none()
+    }
+
+    /// Whether it has a place in a key's line.
+    #[inline]
+    pub(crate) fn is_at_key(&self) -> bool {
+        self.member.get().is_some_and(Option::is_some)
+    }
+
     #[inline]
     pub(crate) fn is_waiting(&self) -> bool {
-        self.waiter.is_some() || self.timed.get().is_some_and(|timed| timed.token.is_some())
+        self.is_queued() || self.is_at_key()
     }
 
     /// Admits the applicant only if that takes no waiting. For one who is not `is_waiting`.
     #[inline]
-    pub(crate) fn try_enter(self: Pin<&mut Self>, guard: &mut JobGuard<P>, weight: u32) -> bool {
-        if !take_slot(guard, weight) {
-            return false;
+    pub(crate) fn try_enter(mut self: Pin<&mut Self>, guard: &mut JobGuard<P>) -> bool {
+        let mut ticket = self.as_mut().project().ticket.get_mut();
+        // A stream that stepped aside while it waited for a token may be late for it by now.
+        if let Some(ticket) = ticket.as_mut().filter(|ticket| ticket.has_due_time()) {
+            ticket.note_time(guard.handle.pool().now());
         }
-        if !take_token(guard.handle.pool()) {
-            guard.vacate(None);
-            return false;
+        let applying = Applying {
+            lateness: ticket
+                .as_ref()
+                .map_or(Duration::ZERO, |ticket| ticket.lateness()),
+            heads_its_key: false,
+        };
+        match (guard.try_start(applying), ticket) {
+            (Ok(()), _) => {
+                self.admitted(guard);
+                return true;
+            }
+            (Err(Some(due)), Some(ticket)) => ticket.wait_until(due),
+            (Err(_), _) => {}
         }
-        self.admitted(guard);
-        true
+        false
     }
 
-    /// On `Ready(Ok)`, `guard` holds a slot and the job may start.
+    /// On `Ready(Ok)`, `guard` holds all that the job needs to start. On `Ready(Err)` it holds
+    /// nothing. If this panics, the caller must `reset` and vacate.
     #[inline]
     pub(crate) fn poll(
         mut self: Pin<&mut Self>,
         guard: &mut JobGuard<P>,
-        options: &JobOptions<P::Clock>,
+        alarm: Pin<&mut JobAlarm<P>>,
         applicant: Applicant,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), PoolError>> {
-        if !self.is_waiting() && take_slot(guard, options.weight) && take_token(guard.handle.pool())
-        {
-            self.admitted(guard);
+        if !self.is_waiting() && self.as_mut().try_enter(guard) {
             return Poll::Ready(Ok(()));
         }
-        self.as_mut().poll_waiting(guard, options, applicant, cx)
-    }
-
-    #[inline(never)]
-    fn poll_waiting(
-        mut self: Pin<&mut Self>,
-        guard: &mut JobGuard<P>,
-        options: &JobOptions<P::Clock>,
-        applicant: Applicant,
-        cx: &mut Context<'_>,
-    ) -> Poll<Result<(), PoolError>> {
-        self.as_mut().start_clocks(guard.handle.pool(), options);
-        let entry = match self.as_mut().poll_slot(guard, options, applicant, cx) {
-            Poll::Ready(Ok(())) => self.as_mut().poll_token(&guard.handle, cx).map(Ok),
-            other => other,
-        };
-        let error = match entry {
-            Poll::Ready(Ok(())) => {
-                self.admitted(guard);
-                return Poll::Ready(Ok(()));
-            }
-            Poll::Ready(Err(error)) => error,
-            Poll::Pending => {
-                ready!(self.as_mut().poll_deadline(guard.handle.pool(), cx));
-                PoolError::QueueTimeout
-            }
-        };
-        self.reset();
-        guard.vacate(None);
-        Poll::Ready(Err(error))
-    }
-
-    fn start_clocks(self: Pin<&mut Self>, pool: &Pool<P::Clock>, options: &JobOptions<P::Clock>) {
-        let Some(timed) = self.project().timed.get_pinned() else {
-            return;
-        };
-        let mut timed = timed.project();
-        if timed.since.is_none() && pool.measures_time() {
-            *timed.since = Some(pool.now());
-        }
-        if !timed.deadline.is_set() {
-            timed
-                .deadline
-                .set(Alarm::after(options.queue_timeout(), &pool.timer()));
-        }
-    }
-
-    fn poll_slot(
-        self: Pin<&mut Self>,
-        guard: &mut JobGuard<P>,
-        options: &JobOptions<P::Clock>,
-        applicant: Applicant,
-        cx: &mut Context<'_>,
-    ) -> Poll<Result<(), PoolError>> {
-        if guard.has_slot() {
-            return Poll::Ready(Ok(()));
-        }
-        let mut waiter = self.project().waiter;
-        let weight = options.weight;
-        let decision = if let Some(waiter) = waiter.as_mut().as_pin_mut() {
-            ready!(waiter.poll_decision(cx))
-        } else {
-            let pool = guard.handle.pool();
-            pool.check_weight(weight)?;
-            // Before taking a place, because a clone may panic.
-            let waker = cx.waker().clone();
-            let rules = pool.queue.rules();
-            if !rules.take_place(applicant == Applicant::Job) {
-                return Poll::Ready(Err(PoolError::QueueFull));
-            }
-            let request = Request {
-                need: weight,
-                priority: options.priority,
-                mark: WaiterStatus::Queued {
-                    epoch: rules.epoch(),
-                    accepted: applicant != Applicant::MapInput,
-                },
-            };
-            waiter.set(Some(Waiter::new(ToSlots(guard.handle.clone()))));
-            let joining = waiter.as_mut().as_pin_mut().expect("it was just set");
-            ready!(joining.join(request, waker))
-        };
-        waiter.set(None);
-        decision.map_err(|status| status.into_error(weight))?;
-        guard.occupy(weight);
-        Poll::Ready(Ok(()))
-    }
-
-    fn poll_token(self: Pin<&mut Self>, handle: &P, cx: &mut Context<'_>) -> Poll<()> {
-        let pool = handle.pool();
-        let (Some(timed), Some(rate)) = (self.project().timed.get_pinned(), pool.rate()) else {
-            return Poll::Ready(());
-        };
-        let mut token = timed.project().token;
-        if token.is_none() {
-            let now = pool.now();
-            if rate.arrive(1, now).is_ok() {
-                return Poll::Ready(());
-            }
-            token.set(Some(Place::new(ToRate(handle.clone()), 1, now)));
-        }
-        let token = token.as_pin_mut().expect("it was just set");
-        // A burst is never below one, so one token is never refused for good.
-        token
-            .poll(&pool.timer(), cx, |ask| rate.take(ask))
-            .map(drop)
-    }
-
-    fn poll_deadline(
-        self: Pin<&mut Self>,
-        pool: &Pool<P::Clock>,
-        cx: &mut Context<'_>,
-    ) -> Poll<()> {
-        match self.project().timed.get_pinned() {
-            Some(timed) => timed.project().deadline.poll(&pool.timer(), cx),
-            None => Poll::Pending,
-        }
+        self.poll_waiting(guard, alarm, applicant, cx)
     }
 
     #[inline]
     fn admitted(self: Pin<&mut Self>, guard: &mut JobGuard<P>) {
-        let Some(mut timed) = self.project().timed.get_pinned() else {
+        let this = self.project();
+        let Some(ticket) = this.ticket.get_mut() else {
             return;
         };
-        let since = timed.since;
-        timed.set(WaitTimers::new());
-        let pool = guard.handle.pool();
-        if let Some(clocked) = pool.clocked.get().filter(|_| pool.measures_time()) {
-            let now = pool.now();
-            clocked
-                .health
-                .started(now.saturating_sub(since.unwrap_or(now)));
-            guard.set_started(now);
+        guard.record_wait(core::mem::replace(ticket, Ticket::NEW).since);
+        if let Some(member) = this.member.get_mut().and_then(Option::take) {
+            guard.set_at_key(false);
+            member.start();
         }
     }
 
-    /// Leaves the queues, but keeps the deadline for when the same applicant asks again. The
-    /// caller vacates its guard, which may hold a slot that was waiting for a token.
+    /// Leaves the pool's queue, and keeps any place in a key's line.
     #[inline]
-    pub(crate) fn step_aside(self: Pin<&mut Self>) {
+    pub(crate) fn leave_queue(self: Pin<&mut Self>) {
         let mut this = self.project();
+        *this.standby = None;
         this.waiter.set(None);
-        if let Some(timed) = this.timed.get_pinned() {
-            timed.project().token.set(None);
-        }
     }
 
-    /// Leaves the queues, and forgets the applicant.
+    /// Leaves every line, but keeps the ticket for when the same applicant asks again.
     #[inline]
-    pub(crate) fn reset(mut self: Pin<&mut Self>) {
+    pub(crate) fn step_aside(self: Pin<&mut Self>, guard: &mut JobGuard<P>) {
+        guard.set_at_key(false);
+        let mut this = self.project();
+        let _member = this.member.get_mut().and_then(Option::take);
+        *this.standby = None;
+        this.waiter.set(None);
+    }
+
+    /// Leaves every line, and forgets the applicant.
+    #[inline]
+    pub(crate) fn reset(mut self: Pin<&mut Self>, guard: &mut JobGuard<P>) {
+        guard.set_at_key(false);
         self.set(Self::new());
-    }
-}
-
-#[inline]
-fn take_slot<P: PoolHandle>(guard: &mut JobGuard<P>, weight: u32) -> bool {
-    let queue = &guard.handle.pool().queue;
-    let taken = weight as usize <= Pool::MAX_LIMIT && queue.try_take(weight);
-    if taken {
-        queue.rules().occupy(weight);
-        guard.occupy(weight);
-    }
-    taken
-}
-
-#[inline]
-fn take_token<C: PoolClock>(pool: &Pool<C>) -> bool {
-    pool.rate()
-        .is_none_or(|rate| rate.arrive(1, pool.now()).is_ok())
-}
-
-/// Leads a waiter to the pool's rate. It is made only for a pool that has one.
-struct ToRate<P>(P);
-
-impl<P: PoolHandle> AsRef<Line> for ToRate<P> {
-    fn as_ref(&self) -> &Line {
-        self.0
-            .pool()
-            .rate()
-            .map(Throttle::as_ref)
-            .expect("the pool has a rate")
-    }
-}
-
-impl<P: PoolHandle> Host for ToRate<P> {
-    fn queue(&self) -> &Queue {
-        self.as_ref().queue()
     }
 }

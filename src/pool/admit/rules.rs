@@ -1,87 +1,109 @@
-//! What a pool adds to the queue: a limit, a bound, `clear` and shares.
+//! What a pool adds to the queue: a limit, `clear`, `close`, shares, claims and offers.
 //!
-//! Everything here is Relaxed. A change that the owner must act on is followed by a submit, which
-//! publishes it, and the counts are exact because each change is one read-modify-write.
+//! Nearly everything here is Relaxed. A change that the owner must act on is followed by a submit,
+//! which publishes it, and the counts are exact because each change is one read-modify-write.
 
-use crate::pool::PoolError;
+use super::{
+    claims::Claims,
+    conditions::Conditions,
+    mark::{Mark, Place, Role, Status},
+};
 use crate::{
-    policy::Shares,
-    queue::{Priority, Rules},
-    sync::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed, const_fn},
+    policy::{Debts, Shares},
+    queue::{Priority, Request, Rules},
+    sync::{
+        AtomicU32, AtomicUsize, Maybe,
+        Ordering::{self, Relaxed},
+        Presence, Present, const_fn,
+    },
 };
 
-pub(crate) struct PoolRules {
-    limit: AtomicUsize,
-    /// How many times the queue has been cleared. It is only ever compared for equality.
-    epoch: AtomicU32,
-    closed: AtomicBool,
-    max_queued: usize,
-    queued: AtomicUsize,
-    /// The weight in use beyond one for each job. With it the number of running jobs follows from
-    /// the balance, and jobs of weight one need no count of their own.
-    extra_weight: AtomicUsize,
-}
+/// How many times a pool has been cleared, and whether it is closed.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Steering(u32);
 
-/// Whether a waiter is still in the running, or why not.
-#[derive(Clone, Copy)]
-pub(crate) enum WaiterStatus {
-    /// An accepted job outlasts `close`. A map that waits to start its next input does not.
-    Queued {
-        epoch: u32,
-        accepted: bool,
-    },
-    Cleared,
-    Closed,
-    TooHeavy {
-        limit: u32,
-    },
-}
+impl Steering {
+    const CLOSED: u32 = 1;
+    const ONE_CLEAR: u32 = 2;
 
-impl WaiterStatus {
-    pub(crate) fn into_error(self, weight: u32) -> PoolError {
-        match self {
-            Self::Cleared => PoolError::Cleared,
-            Self::TooHeavy { limit } => PoolError::TooHeavy {
-                weight,
-                limit: limit as usize,
-            },
-            Self::Closed | Self::Queued { .. } => PoolError::Closed,
+    /// Changes each time that the pool is cleared. It is only ever compared for equality.
+    #[inline]
+    pub(crate) fn epoch(self) -> u32 {
+        self.0 & !Self::CLOSED
+    }
+
+    #[inline]
+    pub(crate) fn is_closed(self) -> bool {
+        self.0 & Self::CLOSED != 0
+    }
+
+    /// The status of a waiter, after any `clear` or `close` that came while it waited.
+    #[inline]
+    pub(super) fn apply(self, status: Status) -> Status {
+        match status {
+            Status::Waiting { epoch, role } if epoch != self.epoch() && role != Role::Backoff => {
+                Status::Cleared
+            }
+            Status::Waiting {
+                role: Role::MapInput,
+                ..
+            } if self.is_closed() => Status::Closed,
+            _ => status,
         }
     }
 }
 
+/// `T` says whether the pool has a clock.
+pub(crate) struct PoolRules<T: Presence> {
+    limit: AtomicUsize,
+    /// The weight in use beyond one for each job. With it the number of running jobs follows from
+    /// the balance, and jobs of weight one need no count of their own.
+    extra_weight: AtomicUsize,
+    steering: AtomicU32,
+    /// No machine has the memory for 2^32 waiters.
+    pub(super) max_queued: u32,
+    /// The jobs that are in the queue, or hold an offer.
+    pub(super) queued: AtomicU32,
+    pub(crate) shares: Shares,
+    pub(crate) claims: Claims,
+    pub(crate) conditions: Maybe<T, Conditions>,
+}
+
 pub(crate) struct RulesState {
-    shares: Shares,
-    // As read at the start of the round. The limit saturates, since weights are no wider.
-    limit: u32,
-    epoch: u32,
-    closed: bool,
+    debts: Debts,
+    /// As read at the start of the round.
+    steering: Steering,
     /// No listed waiter is heavier, so most resizes need not look at any.
     heaviest: u32,
 }
 
 impl RulesState {
-    pub(crate) const fn new(shares: Shares) -> Self {
+    pub(crate) const fn new() -> Self {
         Self {
-            shares,
-            limit: 0,
-            epoch: 0,
-            closed: false,
+            debts: Debts::NONE,
+            steering: Steering(0),
             heaviest: 0,
         }
     }
 }
 
-impl PoolRules {
+impl<T: Presence> PoolRules<T> {
     const_fn! {
-        pub(crate) const fn new(limit: usize, max_queued: usize) -> Self {
+        pub(crate) const fn new(
+            limit: usize,
+            max_queued: usize,
+            shares: Shares,
+            conditions: Maybe<T, Conditions>,
+        ) -> Self {
             Self {
                 limit: AtomicUsize::new(limit),
-                epoch: AtomicU32::new(0),
-                closed: AtomicBool::new(false),
-                max_queued,
-                queued: AtomicUsize::new(0),
                 extra_weight: AtomicUsize::new(0),
+                steering: AtomicU32::new(0),
+                max_queued: if max_queued < u32::MAX as usize { max_queued as u32 } else { u32::MAX },
+                queued: AtomicU32::new(0),
+                shares,
+                claims: Claims::new(),
+                conditions,
             }
         }
     }
@@ -92,40 +114,46 @@ impl PoolRules {
     }
 
     pub(crate) fn replace_limit(&self, old: usize, new: usize) -> bool {
+        // Release: pairs with `total_below`.
         self.limit
-            .compare_exchange(old, new, Relaxed, Relaxed)
+            .compare_exchange(old, new, Ordering::Release, Relaxed)
             .is_ok()
     }
 
+    /// The heaviest job that may wait. An adaptive limit may yet rise to its ceiling.
     #[inline]
-    pub(crate) fn epoch(&self) -> u32 {
-        self.epoch.load(Relaxed)
+    pub(super) fn max_weight(&self) -> u32 {
+        let ceiling = self.conditions.get().map_or(0, |all| all.ceiling);
+        u32::try_from(self.limit().max(ceiling)).unwrap_or(u32::MAX)
+    }
+
+    #[inline]
+    pub(crate) fn steering(&self) -> Steering {
+        Steering(self.steering.load(Relaxed))
     }
 
     pub(crate) fn clear(&self) {
-        self.epoch.fetch_add(1, Relaxed);
+        self.steering.fetch_add(Steering::ONE_CLEAR, Relaxed);
     }
 
     pub(crate) fn close(&self) {
-        self.closed.store(true, Relaxed);
+        self.steering.fetch_or(Steering::CLOSED, Relaxed);
     }
 
-    /// Counts a waiter in, unless the bound applies to it and has been reached.
-    pub(crate) fn take_place(&self, bounded: bool) -> bool {
-        let has_room = |queued| !bounded || queued < self.max_queued;
-        self.queued
-            .fetch_update(Relaxed, Relaxed, |queued| {
-                has_room(queued).then(|| queued + 1)
-            })
-            .is_ok()
+    /// The conditions, if any of them could hold a job back.
+    #[inline]
+    pub(super) fn active_conditions(&self) -> Option<&Conditions> {
+        self.conditions.get().filter(|all| all.are_active())
     }
 
-    pub(crate) fn queued(&self) -> usize {
-        self.queued.load(Relaxed)
+    /// Whether any job is in the queue, or holds an offer.
+    #[inline]
+    pub(crate) fn has_waiters(&self) -> bool {
+        self.queued.load(Relaxed) != 0
     }
 
     #[inline]
-    pub(crate) fn occupy(&self, weight: u32) {
+    pub(super) fn occupy(&self, weight: u32) {
         if weight > 1 {
             self.extra_weight.fetch_add(weight as usize - 1, Relaxed);
         }
@@ -141,19 +169,43 @@ impl PoolRules {
     pub(crate) fn extra_weight(&self) -> usize {
         self.extra_weight.load(Relaxed)
     }
+
+    /// The job has started, or given the slot up. The caller then submits.
+    pub(crate) fn end_offer(&self, weight: u32) {
+        if let Some(conditions) = self.conditions.get() {
+            conditions.offers.close(weight);
+        }
+        self.give_up_place(weight);
+    }
+
+    /// Why a job could never start, if that is so.
+    #[inline]
+    pub(super) fn check(&self, weight: u32, mark: Mark<T>) -> Result<(), Status> {
+        let limit = self.max_weight();
+        if weight > limit {
+            return Err(Status::TooHeavy { limit });
+        }
+        match (self.conditions.get(), T::get_copy(mark.costs)) {
+            (Some(conditions), Some(costs)) => conditions.check_costs(&costs),
+            _ => Ok(()),
+        }
+    }
 }
 
-impl Rules for PoolRules {
-    type Mark = WaiterStatus;
+impl<T: Presence> Rules for PoolRules<T> {
+    type Mark = Mark<T>;
     type State = RulesState;
+    type Standby = Present;
 
     #[inline]
     fn refresh(&self, state: &mut RulesState) -> bool {
-        let before = (state.epoch, state.closed);
-        state.limit = u32::try_from(self.limit()).unwrap_or(u32::MAX);
-        state.epoch = self.epoch();
-        state.closed = self.closed.load(Relaxed);
-        let stale = before != (state.epoch, state.closed) || state.heaviest > state.limit;
+        let steering = self.steering();
+        let stale = (core::mem::replace(&mut state.steering, steering) != steering)
+            | (state.heaviest > self.max_weight())
+            | self
+                .conditions
+                .get()
+                .is_some_and(Conditions::take_new_bursts);
         if stale {
             state.heaviest = 0;
         }
@@ -161,45 +213,100 @@ impl Rules for PoolRules {
     }
 
     #[inline]
-    fn judge(state: &mut RulesState, weight: u32, status: WaiterStatus) -> WaiterStatus {
-        let WaiterStatus::Queued { epoch, accepted } = status else {
-            return status;
-        };
-        if epoch != state.epoch {
-            WaiterStatus::Cleared
-        } else if state.closed && !accepted {
-            WaiterStatus::Closed
-        } else if weight > state.limit {
-            let limit = state.limit;
-            WaiterStatus::TooHeavy { limit }
-        } else {
-            state.heaviest = state.heaviest.max(weight);
-            status
+    fn judge(&self, state: &mut RulesState, request: Request<Mark<T>>) -> Mark<T> {
+        let Request {
+            need,
+            priority,
+            mut mark,
+        } = request;
+        if let Place::Returning { turn } = mark.place {
+            state.debts.refund(self.shares, priority, need);
+            mark.place = Place::Front { turn };
+        }
+        mark.status = state.steering.apply(mark.status);
+        if !Self::is_refusal(mark) {
+            match self.check(need, mark) {
+                Ok(()) => state.heaviest = state.heaviest.max(need),
+                Err(refusal) => mark.status = refusal,
+            }
+        }
+        mark
+    }
+
+    #[inline]
+    fn is_refusal(mark: Mark<T>) -> bool {
+        !matches!(mark.status, Status::Waiting { .. })
+    }
+
+    #[inline]
+    fn is_returning(mark: Mark<T>) -> bool {
+        T::get_copy(mark.costs).is_some() && mark.place.returned().is_some()
+    }
+
+    fn precedes(listed: Mark<T>, returning: Mark<T>) -> bool {
+        let turns = listed.place.returned().zip(returning.place.returned());
+        turns.is_some_and(|(listed, returning)| listed.wrapping_sub(returning) as i8 <= 0)
+    }
+
+    #[inline]
+    fn choose(
+        &self,
+        state: &RulesState,
+        has_waiter: impl Fn(Priority) -> bool,
+    ) -> Option<Priority> {
+        let is_waiting = |priority| has_waiter(priority) || self.claims.has(priority);
+        let next = state.debts.next(is_waiting)?;
+        let is_allowed = self
+            .conditions
+            .get()
+            .is_none_or(|all| all.offers.allow(next));
+        (has_waiter(next) && is_allowed).then_some(next)
+    }
+
+    #[inline]
+    fn total_below(&self, need: u32) -> Option<u32> {
+        self.conditions.get()?;
+        // Acquire: a shrink removes its slots first, and the caller's next look must see that.
+        let limit = u32::try_from(self.limit.load(Ordering::Acquire)).ok()?;
+        (limit < need && need <= self.max_weight()).then_some(limit)
+    }
+
+    #[inline]
+    fn granting(&self, state: &mut RulesState, request: Request<Mark<T>>) -> Mark<T> {
+        let Request {
+            need,
+            priority,
+            mut mark,
+        } = request;
+        state.debts.charge(self.shares, priority, need);
+        self.occupy(need);
+        if let Some(conditions) = self.active_conditions() {
+            conditions.offers.open(need);
+            let turn = mark
+                .place
+                .returned()
+                .unwrap_or_else(|| conditions.offers.next_turn());
+            mark.place = Place::Offered { turn };
+        }
+        mark
+    }
+
+    fn forgoing(&self, request: Request<Mark<T>>) {
+        self.vacate(request.need);
+        if let Place::Offered { .. } = request.mark.place {
+            self.end_offer(request.need);
         }
     }
 
     #[inline]
-    fn is_refusal(status: WaiterStatus) -> bool {
-        !matches!(status, WaiterStatus::Queued { .. })
-    }
-
-    #[inline]
-    fn choose(state: &RulesState, has_waiter: impl Fn(Priority) -> bool) -> Option<Priority> {
-        state.shares.next(has_waiter)
-    }
-
-    #[inline]
-    fn granting(&self, state: &mut RulesState, priority: Priority, weight: u32) {
-        state.shares.charge(priority, weight);
-        self.occupy(weight);
-    }
-
-    fn forgoing(&self, weight: u32) {
-        self.vacate(weight);
-    }
-
-    #[inline]
-    fn leaving(&self) {
-        self.queued.fetch_sub(1, Relaxed);
+    fn leaving(&self, request: Request<Mark<T>>) {
+        if let Place::Offered { .. } | Place::Standby = request.mark.place {
+            return;
+        }
+        self.give_up_place(request.need);
+        if let (Some(conditions), Some(_)) = (self.conditions.get(), request.mark.place.returned())
+        {
+            conditions.offers.lift(request.priority);
+        }
     }
 }

@@ -9,7 +9,10 @@ use pin_project_lite::pin_project;
 
 use crate::pool::{
     Job, NoSignal, PoolError, PoolHandle, Unwatched, Watch,
-    run::lifecycle::{JobFuture, Once},
+    run::{
+        attempt::{Once, Plan},
+        lifecycle::JobFuture,
+    },
 };
 
 impl<P: PoolHandle, X: Future, W> Job<P, X, W> {
@@ -38,12 +41,24 @@ pin_project! {
     }
 }
 
+impl<P: PoolHandle, F: Future, X: Future, W: Watch<F::Output>> Limited<P, F, X, W> {
+    /// `plan` must not retry, since there is only the one future.
+    #[inline]
+    pub(crate) fn poll_with(
+        self: Pin<&mut Self>,
+        plan: &mut impl Plan<F::Output>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<F::Output, PoolError>> {
+        self.project().job.poll(plan, || None, cx)
+    }
+}
+
 impl<P: PoolHandle, F: Future, X: Future, W: Watch<F::Output>> Future for Limited<P, F, X, W> {
     type Output = Result<F::Output, PoolError>;
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        self.project().job.poll(&mut Once, cx)
+        self.poll_with(&mut Once, cx)
     }
 }
 

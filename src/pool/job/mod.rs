@@ -1,6 +1,7 @@
 //! A job's options.
 
 pub(super) mod limited;
+pub(super) mod options;
 pub(super) mod reserve;
 pub(super) mod retrying;
 pub(super) mod slot;
@@ -8,46 +9,12 @@ pub(super) mod watch;
 
 use core::{fmt, time::Duration};
 
-use super::{NoSignal, PoolClock, PoolHandle, Unwatched, Watchable, Watched, clocked::IfTimed};
-use crate::{clock::Timer, policy::Outcome, queue::Priority};
-
-/// The options that are plain values.
-pub(crate) struct JobOptions<C: PoolClock> {
-    /// Never 0.
-    pub(crate) weight: u32,
-    pub(crate) priority: Priority,
-    timeouts: IfTimed<C, Timeouts>,
-}
-
-#[derive(Clone, Copy)]
-struct Timeouts {
-    queue: Duration,
-    run: Duration,
-}
-
-impl<C: PoolClock> JobOptions<C> {
-    #[inline]
-    pub(crate) fn set_weight(&mut self, weight: u32) {
-        self.weight = weight.max(1);
-    }
-
-    #[inline]
-    pub(crate) fn queue_timeout(&self) -> Duration {
-        self.timeouts.get().map_or(Duration::MAX, |t| t.queue)
-    }
-
-    #[inline]
-    pub(crate) fn timeout(&self) -> Duration {
-        self.timeouts.get().map_or(Duration::MAX, |t| t.run)
-    }
-}
-
-impl<C: PoolClock> Clone for JobOptions<C> {
-    fn clone(&self) -> Self {
-        let timeouts = self.timeouts.clone();
-        Self { timeouts, ..*self }
-    }
-}
+use super::{JobOptions, NoSignal, PoolHandle, Reporter, Unwatched, Watchable, Watched};
+use crate::{
+    clock::Timer,
+    policy::{Outcome, Report},
+    queue::Priority,
+};
 
 /// Options for a job, from [`Pool::job`](super::Pool::job), followed by a way into the pool.
 ///
@@ -67,7 +34,7 @@ impl<C: PoolClock> Clone for JobOptions<C> {
 #[must_use = "these are only options; follow them with `spawn_limited`, `reserve`, `map` or `retry`"]
 pub struct Job<P: PoolHandle, X = NoSignal, W = Unwatched> {
     pub(crate) handle: P,
-    pub(crate) options: JobOptions<P::Clock>,
+    pub(crate) options: JobOptions<P>,
     pub(crate) signal: X,
     pub(crate) watch: W,
 }
@@ -75,17 +42,9 @@ pub struct Job<P: PoolHandle, X = NoSignal, W = Unwatched> {
 impl<P: PoolHandle> Job<P> {
     #[inline]
     pub(crate) fn new(handle: P) -> Self {
-        let never = || Timeouts {
-            queue: Duration::MAX,
-            run: Duration::MAX,
-        };
         Self {
             handle,
-            options: JobOptions {
-                weight: 1,
-                priority: Priority::Normal,
-                timeouts: IfTimed::<P::Clock, _>::new(never),
-            },
+            options: JobOptions::new(),
             signal: NoSignal,
             watch: Unwatched,
         }
@@ -141,15 +100,15 @@ impl<P: PoolHandle, X, W> Job<P, X, W> {
         self
     }
 
-    /// How urgent the job is. It decides the order of slots, and not of a rate's tokens.
+    /// How urgent the job is. It decides the order of slots and of tokens alike.
     #[inline]
     pub fn priority(mut self, priority: Priority) -> Self {
         self.options.priority = priority;
         self
     }
 
-    /// Fails with [`QueueTimeout`](super::PoolError::QueueTimeout) unless the job has its slot, and
-    /// its token if the pool has a rate, within `timeout` of its first poll. `Duration::MAX` is never.
+    /// Fails with [`QueueTimeout`](super::PoolError::QueueTimeout) unless the job starts within
+    /// `timeout` of its first poll, whatever it waits for. `Duration::MAX` is never.
     #[inline]
     pub fn queue_timeout(mut self, timeout: Duration) -> Self
     where
@@ -203,6 +162,48 @@ impl<P: PoolHandle, X, W> Job<P, X, W> {
     #[inline]
     pub fn outcome<T, J: Fn(&T) -> Outcome>(self, read: J) -> Job<P, X, Watched<J>> {
         self.map_watch(|_| Watched(read))
+    }
+
+    /// Like [`outcome`](Self::outcome), with more to say: the true costs, what the server says
+    /// remains, and its delay. It replaces an `outcome`.
+    ///
+    /// ```
+    /// use permit_pool::{Meter, Outcome, Pool, Quota, Report, clock::ManualClock};
+    ///
+    /// const TOKENS: Meter = Meter::new("tokens");
+    /// let quota = Quota::per_minute(90_000).burst(9_000);
+    /// let pool = Pool::builder(8).clock(ManualClock::new()).meter(TOKENS, quota).build();
+    ///
+    /// let job = pool.job().cost(TOKENS, 1_200);
+    /// let job = job.report(|used: &u32| Report::new(Outcome::Success).cost(TOKENS, *used));
+    /// assert_eq!(smol::block_on(job.spawn_limited(async { 700 })), Ok(700));
+    /// assert_eq!(pool.meter_available(TOKENS), Ok(8_300));
+    /// ```
+    ///
+    /// If a report names a meter that the pool does not have, the rest of it takes effect, and the
+    /// job's result is [`UnknownMeter`](super::PoolError::UnknownMeter).
+    #[inline]
+    pub fn report<T, J: Fn(&T) -> Report>(self, read: J) -> Job<P, X, Watched<Reporter<J>>>
+    where
+        P::Clock: Timer,
+    {
+        self.map_watch(|_| Watched(Reporter(read)))
+    }
+
+    /// What the job, and each attempt of it, takes from `meter` as it starts. The default is 1, and
+    /// with 0 it does not wait for that meter. An estimate will do, if a [`report`](Self::report)
+    /// corrects it.
+    ///
+    /// The job gets [`TooCostly`](super::PoolError::TooCostly) if `cost` is above the meter's burst,
+    /// and [`UnknownMeter`](super::PoolError::UnknownMeter) if the pool has no such meter.
+    #[cfg(feature = "alloc")]
+    #[inline]
+    pub fn cost(mut self, meter: crate::Meter, cost: u32) -> Self
+    where
+        P::Clock: Timer,
+    {
+        self.options.set_cost(&self.handle, meter, cost);
+        self
     }
 
     #[inline]

@@ -9,16 +9,23 @@ use core::{
 use futures_core::FusedFuture;
 use pin_project_lite::pin_project;
 
-use crate::pool::{
-    Limited, NoSignal, PoolHandle, Unwatched, Watch, Watched, counters::EndReason, job::JobOptions,
-    run::guard::JobGuard, run::lifecycle::JobFuture,
+use crate::{
+    clock::Timer,
+    policy::Report,
+    pool::{
+        EndReason, JobGuard, Limited, NoSignal, PoolError, PoolHandle, Unwatched, Watch, Watched,
+        run::{
+            attempt::{Attempt, Stage},
+            guard::Ending,
+            lifecycle::JobFuture,
+        },
+    },
 };
 
 /// An accepted job that has no future yet.
-pub(crate) struct Booking<P: PoolHandle, W> {
-    pub(crate) guard: JobGuard<P>,
-    pub(crate) options: JobOptions<P::Clock>,
-    pub(crate) watch: W,
+pub(super) struct Booking<P: PoolHandle, W> {
+    pub(super) guard: JobGuard<P>,
+    pub(super) watch: W,
 }
 
 /// A share of a pool's limit, from [`Pool::reserve`](crate::Pool::reserve): a `Slot<&Pool>` or a
@@ -32,21 +39,57 @@ pub struct Slot<P: PoolHandle, W = Unwatched>(Option<Booking<P, W>>);
 
 impl<P: PoolHandle, W> Slot<P, W> {
     #[inline]
-    pub(crate) fn new(booking: Booking<P, W>) -> Self {
+    pub(super) fn new(mut booking: Booking<P, W>) -> Self {
+        booking.guard.begin();
         Self(Some(booking))
     }
 
     #[inline]
-    fn into_job<F>(mut self, future: F) -> Limited<P, F, NoSignal, W> {
-        let booking = self.0.take().expect("a slot has its booking until now");
-        let job = JobFuture::entered(
-            booking.guard,
-            booking.options,
-            future,
+    fn into_booking(mut self) -> Booking<P, W> {
+        self.0.take().expect("a slot has its booking until now")
+    }
+
+    #[inline]
+    fn into_job<F>(self, future: F) -> Limited<P, F, NoSignal, W> {
+        let Booking { guard, watch } = self.into_booking();
+        let job = JobFuture::new(
+            Attempt::new(guard, Some(future), Stage::Entered),
             NoSignal,
-            booking.watch,
+            watch,
         );
         Limited { job }
+    }
+
+    /// Gives back a slot that was held as a guard, with what its job has learned. The report takes
+    /// effect before the slot passes on.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// use permit_pool::{Outcome, Pool, Report, clock::ManualClock};
+    ///
+    /// let pool = Pool::builder(8).clock(ManualClock::new()).build();
+    /// let slot = pool.try_reserve()?;
+    /// slot.finish(Report::new(Outcome::Overload).retry_after(Duration::from_secs(30)))?;
+    /// assert_eq!((pool.stats().overloaded, pool.paused_for()), (1, Some(Duration::from_secs(30))));
+    /// # Ok::<(), permit_pool::PoolError>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`UnknownMeter`](PoolError::UnknownMeter), if the report names a meter that the pool does not
+    /// have. The rest of it takes effect, and the slot is given back.
+    pub fn finish(self, report: Report) -> Result<(), PoolError>
+    where
+        P::Clock: Timer,
+    {
+        let guard = self.into_booking().guard;
+        let mut guard = scopeguard::guard(guard, |mut guard| guard.end(EndReason::Completed));
+        guard.end_attempt(Some(Ending {
+            outcome: Some(report.outcome()),
+            report: Some(&report),
+        }));
+        guard.handle.pool().check_report(&report)
     }
 }
 
@@ -83,7 +126,10 @@ impl<P: PoolHandle, W> Drop for Slot<P, W> {
 
 impl<P: PoolHandle, W> fmt::Debug for Slot<P, W> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let weight = self.0.as_ref().map_or(0, |booking| booking.options.weight);
+        let weight = self
+            .0
+            .as_ref()
+            .map_or(0, |booking| booking.guard.options.weight);
         f.debug_struct("Slot").field("weight", &weight).finish()
     }
 }

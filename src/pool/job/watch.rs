@@ -6,7 +6,7 @@ use core::{
     task::{Context, Poll},
 };
 
-use crate::policy::Outcome;
+use crate::policy::{Outcome, Report};
 
 /// The signal of a job without [`cancel_on`](crate::Job::cancel_on). It never comes.
 #[derive(Clone, Copy, Debug)]
@@ -44,14 +44,34 @@ impl<J> fmt::Debug for Watched<J> {
 #[non_exhaustive]
 pub struct AnyOutput;
 
+/// Holds the closure of a job with a [`report`](crate::Job::report).
+#[derive(Clone, Copy)]
+pub struct Reporter<J>(pub(crate) J);
+
+impl<J> fmt::Debug for Reporter<J> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Reporter").finish_non_exhaustive()
+    }
+}
+
 /// [`Unwatched`], or a [`Watched`] that can read outputs of type `T`. Sealed.
 #[diagnostic::on_unimplemented(
-    message = "this job's `outcome` cannot read outputs of type `{T}`",
-    note = "the closure passed to `outcome` must take a `&{T}` and return an `Outcome`"
+    message = "this job's `outcome` or `report` cannot read outputs of type `{T}`",
+    note = "its closure must take a `&{T}`, and return an `Outcome` for `outcome` or a `Report` for `report`"
 )]
 pub trait Watch<T>: Watchable {
+    /// Whether the user has said how to read an output.
+    #[doc(hidden)]
+    const READS_OUTPUT: bool = false;
+
     #[doc(hidden)]
     fn outcome_of(&self, output: &T) -> Option<Outcome>;
+
+    #[doc(hidden)]
+    #[inline]
+    fn report_of(&self, _output: &T) -> Option<Report> {
+        None
+    }
 }
 
 /// [`Unwatched`] or [`Watched`]. Sealed.
@@ -98,8 +118,24 @@ impl<T> Watch<T> for Watched {
 }
 
 impl<T, J: Fn(&T) -> Outcome> Watch<T> for Watched<J> {
+    const READS_OUTPUT: bool = true;
+
     #[inline]
     fn outcome_of(&self, output: &T) -> Option<Outcome> {
         Some((self.0)(output))
+    }
+}
+
+impl<T, J: Fn(&T) -> Report> Watch<T> for Watched<Reporter<J>> {
+    const READS_OUTPUT: bool = true;
+
+    #[inline]
+    fn outcome_of(&self, output: &T) -> Option<Outcome> {
+        Some((self.0.0)(output).outcome())
+    }
+
+    #[inline]
+    fn report_of(&self, output: &T) -> Option<Report> {
+        Some((self.0.0)(output))
     }
 }

@@ -4,107 +4,287 @@ use core::{mem, time::Duration};
 
 use scopeguard::defer;
 
-use crate::policy::Outcome;
-use crate::pool::{
-    Pool, PoolClock, PoolError, PoolHandle, clocked::IfTimed, counters::EndReason, events,
+use crate::{
+    policy::{Outcome, Report},
+    pool::{
+        EndReason, JobOptions, PoolError, PoolHandle,
+        admit::keys::{KeyRef, Keys},
+        clocked::IfTimed,
+    },
+    sync::{AtomicU32, Ordering::Relaxed},
 };
 
 pub(crate) struct JobGuard<P: PoolHandle> {
     pub(crate) handle: P,
-    /// The weight of the slot that is held, or 0.
-    weight: u32,
+    /// They do not change while a slot is held.
+    pub(crate) options: JobOptions<P>,
+    has_slot: bool,
     /// Whether the job has been counted in and not yet out.
-    accepted: bool,
-    /// When the attempt started, if the pool wants to know.
-    started: IfTimed<P::Clock, Option<Duration>>,
+    is_accepted: bool,
+    taken: IfTimed<P::Clock, Taken>,
+    counts: IfTimed<P::Clock, Counts>,
+}
+
+/// What has been taken along with the slot.
+#[derive(Default)]
+struct Taken {
+    /// When, if the pool needs to know.
+    at: Duration,
+    is_on_offer: bool,
+    has_key: bool,
+    has_tokens: bool,
+    /// Until the attempt has begun, all of it is given back unused.
+    has_begun: bool,
+}
+
+/// Where the job shows in the pool's figures.
+#[derive(Default)]
+struct Counts {
+    is_at_key: bool,
+    is_between_attempts: bool,
+    has_failed: bool,
+}
+
+/// What an attempt's end has to say.
+#[derive(Clone, Copy)]
+pub(crate) struct Ending<'a> {
+    /// For the error rate. A finished attempt without one is still a success to an adaptive limit.
+    pub(crate) outcome: Option<Outcome>,
+    pub(crate) report: Option<&'a Report>,
 }
 
 impl<P: PoolHandle> JobGuard<P> {
     #[inline]
-    pub(crate) fn new(handle: P) -> Self {
+    pub(crate) fn new(handle: P, options: JobOptions<P>) -> Self {
+        Self::with_acceptance(handle, options, false)
+    }
+
+    /// `new` and `accept` in one, which spares the caller a copy through memory.
+    #[inline]
+    pub(crate) fn apply(handle: P, options: JobOptions<P>) -> (Self, bool) {
+        let is_accepted = handle.pool().count_in();
+        (
+            Self::with_acceptance(handle, options, is_accepted),
+            is_accepted,
+        )
+    }
+
+    #[inline]
+    fn with_acceptance(handle: P, options: JobOptions<P>, is_accepted: bool) -> Self {
         Self {
             handle,
-            weight: 0,
-            accepted: false,
-            started: IfTimed::<P::Clock, _>::new(|| None),
+            options,
+            has_slot: false,
+            is_accepted,
+            taken: IfTimed::<P::Clock, _>::new(Taken::default),
+            counts: IfTimed::<P::Clock, _>::new(Counts::default),
         }
     }
 
     /// Counts a new job in, or as refused if the pool is closed.
     #[inline]
     pub(crate) fn accept(&mut self) -> Result<(), PoolError> {
-        self.accepted = self.handle.pool().count_in();
-        self.accepted.then_some(()).ok_or(PoolError::Closed)
-    }
-
-    /// `new` and `accept` in one, which spares the caller a copy through memory.
-    #[inline]
-    pub(crate) fn apply(handle: P) -> (Self, bool) {
-        let accepted = handle.pool().count_in();
-        let mut this = Self::new(handle);
-        this.accepted = accepted;
-        (this, accepted)
+        self.is_accepted = self.handle.pool().count_in();
+        self.is_accepted.then_some(()).ok_or(PoolError::Closed)
     }
 
     #[inline]
-    pub(crate) fn has_slot(&self) -> bool {
-        self.weight != 0
+    pub(crate) fn key(&self) -> Option<(&Keys, &KeyRef)> {
+        P::keys_of(&self.handle).zip(self.options.key())
     }
 
     /// Takes charge of a slot that the queue has handed out.
     #[inline]
-    pub(crate) fn occupy(&mut self, weight: u32) {
-        self.weight = weight;
+    pub(crate) fn occupy(&mut self) {
+        self.has_slot = true;
     }
 
     #[inline]
-    pub(crate) fn set_started(&mut self, now: Duration) {
-        if let Some(started) = self.started.get_mut() {
-            *started = Some(now);
+    fn note(&mut self, change: impl FnOnce(&mut Taken)) {
+        self.taken.get_mut().map(change);
+    }
+
+    pub(crate) fn hold_offer(&mut self) {
+        self.occupy();
+        self.note(|taken| taken.is_on_offer = true);
+    }
+
+    /// The slot is the job's own from here on, and the queue may offer the next.
+    pub(crate) fn accept_offer(&mut self) {
+        self.note(|taken| taken.is_on_offer = false);
+        let pool = self.handle.pool();
+        pool.rules().end_offer(self.options.weight);
+        pool.queue.submit();
+    }
+
+    #[inline]
+    pub(crate) fn note_time(&mut self, now: Duration) {
+        self.note(|taken| taken.at = now);
+    }
+
+    #[inline]
+    pub(crate) fn note_key(&mut self) {
+        self.note(|taken| taken.has_key = true);
+    }
+
+    #[inline]
+    pub(crate) fn note_charge(&mut self) {
+        self.note(|taken| taken.has_tokens = true);
+    }
+
+    /// The job has been admitted, after a wait that began at `since`.
+    #[inline]
+    pub(crate) fn record_wait(&self, since: Option<Duration>) {
+        if let Some((clocked, taken)) = self.handle.pool().clocked.get().zip(self.taken.get()) {
+            clocked
+                .health
+                .started(|| taken.at.saturating_sub(since.unwrap_or(taken.at)));
         }
     }
 
-    /// Takes over the slot of `other`, a guard of the same pool.
+    /// From here on the attempt has used what it took.
+    #[inline]
+    pub(crate) fn begin(&mut self) {
+        self.note(|taken| taken.has_begun = true);
+        let has_failed = self.counts.get().is_some_and(|counts| counts.has_failed);
+        if let Some(clocked) = self.handle.pool().clocked.get().filter(|_| has_failed) {
+            clocked.counters.retries.increment(Relaxed);
+        }
+    }
+
+    /// Whether the job counts as queued though it is not in the pool's own queue.
+    #[inline]
+    pub(crate) fn set_at_key(&mut self, is_at_key: bool) {
+        let conditions = self
+            .handle
+            .pool()
+            .conditions()
+            .filter(|_| P::keys_of(&self.handle).is_some());
+        if let Some((conditions, counts)) = conditions.zip(self.counts.get_mut()) {
+            set_counted(&mut counts.is_at_key, is_at_key, &conditions.counts.at_keys);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn set_between_attempts(&mut self, is_between: bool) {
+        if let Some((clocked, counts)) = self.handle.pool().clocked.get().zip(self.counts.get_mut())
+        {
+            counts.has_failed |= is_between;
+            set_counted(
+                &mut counts.is_between_attempts,
+                is_between,
+                &clocked.counters.between_attempts,
+            );
+        }
+    }
+
+    /// Takes over the slot of `other`, a guard of the same pool, with the options that it is for.
     #[inline]
     pub(crate) fn take_slot_from(&mut self, other: &mut Self) {
-        mem::swap(&mut self.weight, &mut other.weight);
-        mem::swap(&mut self.started, &mut other.started);
+        self.options = other.options.clone();
+        self.has_slot = mem::take(&mut other.has_slot);
+        mem::swap(&mut self.taken, &mut other.taken);
     }
 
-    /// Gives the slot back, if one is held. The job stays accepted.
+    /// Gives back the slot, if one is held, for an attempt that did not finish or never began.
     #[inline]
-    pub(crate) fn vacate(&mut self, outcome: Option<Outcome>) {
-        let weight = mem::take(&mut self.weight);
-        if weight == 0 {
-            return;
+    pub(crate) fn vacate(&mut self) {
+        if self.has_slot {
+            self.end_attempt(None);
         }
-        let pool = self.handle.pool();
-        let give_back = || {
-            pool.queue.rules().vacate(weight);
+    }
+
+    /// **The one ending.** It feeds back what the attempt taught and only then frees the slot, so
+    /// that the lesson holds for the next job. The job stays accepted.
+    #[inline]
+    pub(crate) fn end_attempt(&mut self, ending: Option<Ending<'_>>) {
+        self.has_slot = false;
+        let (pool, weight) = (self.handle.pool(), self.options.weight);
+        if let Some(outcome) = ending.and_then(|ending| ending.outcome) {
+            pool.counters.record(outcome);
+        }
+        let give_back_slot = || {
+            pool.rules().vacate(weight);
             pool.queue.release(weight as usize);
         };
-        let started = self.started.get_mut().and_then(Option::take);
-        let (Some(clocked), Some(started)) = (pool.clocked.get(), started) else {
-            return give_back();
+        let Some((clocked, taken)) = pool.clocked.get().zip(self.taken.get_mut().map(mem::take))
+        else {
+            return give_back_slot();
         };
-        // Last, so that a limit that this outcome lowers holds for the next job. Deferred, because
-        // the clock and the wakers that a resize wakes are foreign code.
-        defer!(give_back());
-        clocked.health.ended(pool, started, weight, outcome);
+
+        // These run last to first, and even if the clock or a waker panics.
+        defer! {
+            if taken.is_on_offer {
+                pool.queue.submit();
+            }
+        }
+        defer! {
+            if taken.is_on_offer {
+                pool.rules().end_offer(weight);
+            }
+            give_back_slot();
+        }
+        let key = self.key().filter(|_| taken.has_key);
+        defer! {
+            if let Some((keys, key)) = key {
+                keys.release(pool, key, weight, (!taken.has_begun).then_some(taken.at));
+            }
+        }
+
+        let Some(costs) = self.options.costs.get() else {
+            return;
+        };
+        if !taken.has_begun {
+            if taken.has_tokens {
+                pool.refund_start(costs, taken.at);
+            }
+            return;
+        }
+        if let Some(report) = ending.and_then(|ending| ending.report) {
+            pool.apply_report(costs, report, |delay| {
+                let Some((keys, key)) = key else {
+                    return Some(delay);
+                };
+                keys.pause_for(pool, key, delay);
+                None
+            });
+        }
+        if clocked.health.measures_time() {
+            let outcome = ending.map(|ending| ending.outcome.unwrap_or(Outcome::Success));
+            clocked.health.ended(pool, taken.at, weight, outcome);
+        }
     }
 
     /// Gives the slot back and then counts the job out, so that `drain` finds the pool empty.
     #[inline]
     pub(crate) fn end(&mut self, reason: EndReason) {
-        scopeguard::guard(self, |this| this.end_vacated(reason)).vacate(None);
+        scopeguard::guard(self, |this| this.end_vacated(reason)).vacate();
     }
 
     /// All that is left of `end` when the slot has been given back.
     #[inline(always)]
     pub(crate) fn end_vacated(&mut self, reason: EndReason) {
-        if mem::take(&mut self.accepted) {
+        if self.is_counted_aside() {
+            self.leave_counts();
+        }
+        self.options.clear_key();
+        if mem::take(&mut self.is_accepted) {
             self.handle.pool().count_out(reason);
         }
+    }
+
+    #[inline]
+    fn is_counted_aside(&self) -> bool {
+        self.counts
+            .get()
+            .is_some_and(|counts| counts.is_at_key | counts.has_failed)
+    }
+
+    #[cold]
+    fn leave_counts(&mut self) {
+        self.set_at_key(false);
+        self.set_between_attempts(false);
+        self.counts = IfTimed::<P::Clock, _>::new(Counts::default);
     }
 
     #[cold]
@@ -113,30 +293,20 @@ impl<P: PoolHandle> JobGuard<P> {
     }
 }
 
-impl<C: PoolClock> Pool<C> {
-    #[inline]
-    fn count_in(&self) -> bool {
-        let is_open = self.counters.arrive();
-        if !is_open {
-            self.count_out(EndReason::Refused(PoolError::Closed));
-        }
-        is_open
-    }
-
-    #[inline(always)]
-    fn count_out(&self, reason: EndReason) {
-        self.counters.end(reason);
-        self.drains.job_ended(&self.counters);
-        if let EndReason::Refused(error) = reason {
-            events::refused(error);
-        }
+/// Keeps `count` equal to the number of flags that are set. Relaxed: it guards no data.
+#[inline]
+fn set_counted(flag: &mut bool, value: bool, count: &AtomicU32) {
+    match (mem::replace(flag, value), value) {
+        (false, true) => _ = count.fetch_add(1, Relaxed),
+        (true, false) => _ = count.fetch_sub(1, Relaxed),
+        _ => {}
     }
 }
 
 impl<P: PoolHandle> Drop for JobGuard<P> {
     #[inline]
     fn drop(&mut self) {
-        if self.accepted || self.has_slot() {
+        if self.is_accepted || self.has_slot || self.is_counted_aside() {
             self.abandon();
         }
     }

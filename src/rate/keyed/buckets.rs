@@ -149,7 +149,7 @@ impl<K: Hash + Eq, S: BuildHasher> Buckets<K, S> {
     fn make_room(&self, now: Duration) -> Duration {
         let mut sweeps = self.cap_sweeps.lock();
         sweeps.looks += LOOKS_PER_REFUSAL;
-        if now >= sweeps.due || sweeps.looks >= LOOKS_PER_SWEEP.min(self.table.max_keys) {
+        if now >= sweeps.due || sweeps.looks >= LOOKS_PER_SWEEP.min(self.table.max_keys()) {
             sweeps.looks = 0;
             let swept = self.table.make_room(LOOKS_PER_SWEEP, |state| {
                 self.may_leave(state, now, Duration::ZERO)

@@ -16,7 +16,7 @@ use std::{borrow::ToOwned, hash::RandomState};
 
 use super::{Gcra, Quota, Refusal, Throttle, line::leave_or_refund};
 use crate::{
-    bounds::{self, InvalidSetting},
+    bounds::InvalidSetting,
     clock::{Clock, Timer},
     sync::{Arc, during_unwind},
 };
@@ -98,9 +98,8 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
     /// let clients = KeyedRateLimiter::<String, _>::new(Quota::per_second(5), StdClock::new());
     /// assert!(clients.try_max_keys(0).is_err());
     /// ```
-    pub fn try_max_keys(mut self, max: usize) -> Result<Self, InvalidSetting> {
-        bounds::try_check("a cap on keys", max, 1, usize::MAX)?;
-        self.buckets.table.max_keys = max;
+    pub fn try_max_keys(self, max: usize) -> Result<Self, InvalidSetting> {
+        self.buckets.table.set_max_keys(max)?;
         Ok(self)
     }
 
@@ -329,7 +328,7 @@ fn wake_head(key: Option<Arc<KeyLine>>) {
 impl<K, C, S> fmt::Debug for KeyedRateLimiter<K, C, S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("KeyedRateLimiter")
-            .field("max_keys", &self.buckets.table.max_keys)
+            .field("max_keys", &self.buckets.table.max_keys())
             .finish_non_exhaustive()
     }
 }

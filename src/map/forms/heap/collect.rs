@@ -47,51 +47,47 @@ impl<V> Gather<V> {
 }
 
 /// Gathers every result.
-pub(super) struct Collecting<D, O> {
+pub(super) struct Collecting<D, V> {
     runner: Boxed<D>,
-    results: Gather<Result<O, PoolError>>,
-    stop: Option<PoolError>,
+    results: Gather<V>,
+    are_jobs_over: bool,
 }
 
-impl<D, O> Unpin for Collecting<D, O> {}
+impl<D, V> Unpin for Collecting<D, V> {}
 
-impl<D: Drive<O>, O> Collecting<D, O> {
+impl<D: Drive<V>, V> Collecting<D, V> {
     pub(super) fn new(runner: Boxed<D>) -> Self {
         let results = Gather::new(runner.has_window());
         Self {
             runner,
             results,
-            stop: None,
+            are_jobs_over: false,
         }
     }
 
-    pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Vec<Result<O, PoolError>>> {
+    pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Vec<V>> {
         let Self {
             runner,
             results,
-            stop,
+            are_jobs_over,
         } = self;
-        if stop.is_none() {
+        if !*are_jobs_over {
             runner.as_mut().begin_poll();
-            loop {
-                let held = results.held();
-                let Some((position, result)) = ready!(runner.as_mut().poll_job(held, cx)) else {
-                    break;
-                };
+            while let Some((position, result)) =
+                ready!(runner.as_mut().poll_job(results.held(), cx))
+            {
                 results.insert(position, result);
             }
-            *stop = runner.as_mut().take_stop();
+            *are_jobs_over = true;
         }
-        if let Some(error) = *stop {
-            while ready!(runner.as_mut().poll_skip_input(cx)) {
-                results.in_order.push(Err(error));
-            }
+        while let Some(result) = ready!(runner.as_mut().poll_unstarted(cx)) {
+            results.in_order.push(result);
         }
         Poll::Ready(mem::take(&mut results.in_order))
     }
 }
 
-pub(super) fn fail_fast<D: Drive<O>, O, U, E>(
+pub(super) fn fail_fast<D: Drive<Result<O, PoolError>>, O, U, E>(
     mut runner: Boxed<D>,
     split: fn(O) -> Result<U, E>,
 ) -> impl Future<Output = Result<Result<Vec<U>, E>, PoolError>> {
@@ -101,7 +97,7 @@ pub(super) fn fail_fast<D: Drive<O>, O, U, E>(
         let outcome = loop {
             let held = values.held();
             let Some((position, result)) = ready!(runner.as_mut().poll_job(held, cx)) else {
-                let stop = runner.as_mut().take_stop();
+                let stop = runner.as_mut().take_stop().and_then(Result::err);
                 break stop.map_or_else(|| Ok(Ok(mem::take(&mut values.in_order))), Err);
             };
             match result.map(split) {

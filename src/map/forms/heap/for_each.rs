@@ -1,70 +1,159 @@
+//! The forms that pass each result to a body, and keep the jobs running while it awaits.
+
 use alloc::{boxed::Box, collections::VecDeque};
-use core::task::{Context, Poll};
+use core::{
+    future::poll_fn,
+    pin::{Pin, pin},
+    task::{Context, Poll, ready},
+};
 
 use scopeguard::ScopeGuard;
 
-use super::Boxed;
-use crate::{map::runner::Drive, pool::PoolError};
+use super::{Boxed, ordered::Reorder};
+use crate::map::runner::Drive;
 
-/// Polls the jobs and a body side by side.
-pub(super) struct ForEach<D, O, BodyFut> {
+/// A runner, and the results that the body has yet to take.
+pub(super) struct Backlog<D, V> {
     runner: Boxed<D>,
-    /// Results that the body has yet to take.
-    backlog: VecDeque<Result<O, PoolError>>,
+    ready: VecDeque<V>,
+    /// If the body takes them in input order, those that have come too early.
+    early: Option<Reorder<V>>,
+    are_jobs_over: bool,
+    /// Whether the body may go first, in this poll of the task. `None` until that has begun.
+    may_body_lead: Option<bool>,
+}
+
+impl<D: Drive<V>, V> Backlog<D, V> {
+    pub(super) fn new(runner: D, in_order: bool) -> Self {
+        Self {
+            runner: Box::pin(runner),
+            ready: VecDeque::new(),
+            early: in_order.then(Reorder::new),
+            are_jobs_over: false,
+            may_body_lead: None,
+        }
+    }
+
+    /// `Ready` if another job has ended, or the last one has.
+    #[inline]
+    fn poll_runner(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        self.begin_poll();
+        self.may_body_lead = Some(true);
+        let held = self.ready.len() + self.early.as_ref().map_or(0, Reorder::held);
+        match (
+            ready!(self.runner.as_mut().poll_job(held, cx)),
+            &mut self.early,
+        ) {
+            (Some((_, result)), None) => self.ready.push_back(result),
+            (Some((position, result)), Some(early)) => {
+                self.ready.extend(early.insert(position, result));
+                self.ready.extend(core::iter::from_fn(|| early.pop()));
+            }
+            (None, _) => {
+                self.ready.extend(self.runner.as_mut().take_stop());
+                self.are_jobs_over = true;
+            }
+        }
+        Poll::Ready(())
+    }
+
+    #[inline]
+    fn begin_poll(&mut self) -> bool {
+        *self
+            .may_body_lead
+            .get_or_insert_with(|| self.runner.as_mut().begin_poll())
+    }
+
+    fn end_poll<Y>(&mut self) -> Poll<Y> {
+        self.may_body_lead = None;
+        Poll::Pending
+    }
+
+    #[inline]
+    fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Option<V>> {
+        while self.ready.is_empty() && !self.are_jobs_over {
+            if self.poll_runner(cx).is_pending() {
+                return self.end_poll();
+            }
+        }
+        Poll::Ready(self.ready.pop_front())
+    }
+
+    /// Polls `body`, and the jobs for as long as that is pending.
+    #[inline]
+    fn poll_beside<B: Future>(
+        &mut self,
+        body: Pin<&mut B>,
+        cx: &mut Context<'_>,
+    ) -> Poll<B::Output> {
+        let is_runner_pending =
+            !self.are_jobs_over && !self.begin_poll() && self.poll_runner(cx).is_pending();
+        if let Poll::Ready(output) = body.poll(cx) {
+            return Poll::Ready(output);
+        }
+        while !is_runner_pending && !self.are_jobs_over && self.poll_runner(cx).is_ready() {}
+        self.end_poll()
+    }
+
+    pub(super) async fn for_each(self, mut body: impl AsyncFnMut(V)) {
+        let body = async move |result| {
+            body(result).await;
+            Ok::<(), core::convert::Infallible>(())
+        };
+        let Ok(()) = self.try_for_each(body).await;
+    }
+
+    /// For a body that may borrow from its closure.
+    pub(super) async fn try_for_each<E>(
+        mut self,
+        mut body: impl AsyncFnMut(V) -> Result<(), E>,
+    ) -> Result<(), E> {
+        while let Some(result) = poll_fn(|cx| self.poll_next(cx)).await {
+            let mut running = pin!(body(result));
+            poll_fn(|cx| self.poll_beside(running.as_mut(), cx)).await?;
+        }
+        Ok(())
+    }
+}
+
+/// The same for a body that does not, as a future that is `Unpin`.
+pub(super) struct ForEach<D, V, BodyFut> {
+    backlog: Backlog<D, V>,
     body: Boxed<Option<BodyFut>>,
 }
 
-impl<D: Drive<O>, O, BodyFut: Future> ForEach<D, O, BodyFut> {
-    pub(super) fn new(runner: Boxed<D>) -> Self {
+impl<D: Drive<V>, V, BodyFut: Future> ForEach<D, V, BodyFut> {
+    pub(super) fn new(runner: D) -> Self {
         Self {
-            runner,
-            backlog: VecDeque::new(),
+            backlog: Backlog::new(runner, false),
             body: Box::pin(None),
         }
     }
 
     pub(super) fn poll<E>(
         &mut self,
-        start_body: &mut impl FnMut(Result<O, PoolError>) -> BodyFut,
+        start_body: &mut impl FnMut(V) -> BodyFut,
         judge: impl Fn(BodyFut::Output) -> Result<(), E>,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), E>> {
-        let Self {
-            runner,
-            backlog,
-            body,
-        } = self;
         // An error or a panic in the body drops the jobs.
-        let mut runner = scopeguard::guard(runner.as_mut(), D::abort);
-        runner.as_mut().begin_poll();
-        // The body has registered the waker once it is pending, and is not polled again here.
-        let mut is_body_pending = false;
+        let mut backlog =
+            scopeguard::guard(&mut self.backlog, |backlog| backlog.runner.as_mut().abort());
         loop {
-            while !is_body_pending {
-                if let Some(running) = body.as_mut().as_pin_mut() {
-                    let Poll::Ready(output) = running.poll(cx) else {
-                        is_body_pending = true;
-                        break;
-                    };
-                    body.set(None);
-                    judge(output)?;
-                }
-                let Some(result) = backlog.pop_front() else {
+            if let Some(running) = self.body.as_mut().as_pin_mut() {
+                let Poll::Ready(output) = backlog.poll_beside(running, cx) else {
                     break;
                 };
-                body.set(Some(start_body(result)));
+                self.body.set(None);
+                judge(output)?;
             }
-            match runner.as_mut().poll_job(backlog.len(), cx) {
-                Poll::Ready(Some((_, result))) => backlog.push_back(result),
-                Poll::Ready(None) => match runner.as_mut().take_stop() {
-                    Some(error) => backlog.push_back(Err(error)),
-                    None if is_body_pending => break,
-                    None => return Poll::Ready(Ok(())),
-                },
+            match backlog.poll_next(cx) {
+                Poll::Ready(Some(result)) => self.body.set(Some(start_body(result))),
+                Poll::Ready(None) => return Poll::Ready(Ok(())),
                 Poll::Pending => break,
             }
         }
-        ScopeGuard::into_inner(runner);
+        ScopeGuard::into_inner(backlog);
         Poll::Pending
     }
 }

@@ -17,15 +17,18 @@ use futures_core::{FusedStream, Stream};
 
 use crate::map::entries::heap::HeapEntries;
 use crate::map::{
-    Iter, Map, MapRetry, Weigh, entries::entry::Entry, forms::unordered::Unordered, runner::Runner,
+    Iter, Map, MapExtras, MapRetry, Weigh,
+    entries::entry::Entry,
+    forms::unordered::Unordered,
+    runner::{Form, Runner},
 };
 use crate::pool::{PoolClock, PoolError, PoolHandle, SharedPool, Watch};
 use collect::Collecting;
-use for_each::ForEach;
+use for_each::{Backlog, ForEach};
 use ordered::Ordered;
 
-type HeapRunner<P, I, F, X, W, G, R, T, Fut> =
-    Runner<P, I, F, X, W, G, R, T, HeapEntries<Entry<P, T, Fut>>>;
+type HeapRunner<P, I, F, X, W, G, R, D, T, L, Fut> =
+    Runner<P, I, F, X, W, G, R, D, T, L, HeapEntries<Entry<P, T, L, Fut>>>;
 
 impl<C: PoolClock> SharedPool<C> {
     /// [`Pool::map`](crate::Pool::map), holding a clone of this handle.
@@ -49,7 +52,7 @@ impl<C: PoolClock> SharedPool<C> {
     }
 }
 
-impl<P, I, F, X, W, G, R, T, Fut, O> Map<P, I, F, X, W, G, R>
+impl<P, I, F, X, W, G, R, D, T, L, Fut, O, V> Map<P, I, F, X, W, G, R, D>
 where
     P: PoolHandle,
     I: Stream<Item = T>,
@@ -59,27 +62,10 @@ where
     W: Watch<O>,
     G: Weigh<T>,
     R: MapRetry<T, O>,
+    D: MapExtras<P, T, O, Label = L, Item = V>,
 {
-    fn runner(self) -> HeapRunner<P, I, F, X, W, G, R, T, Fut> {
-        Runner::new(self, HeapEntries::new())
-    }
-
-    /// All the values in input order, or else the first error to happen, which drops the other jobs.
-    /// The outer error is the pool's and the inner one a job's, so `??` unwraps both.
-    ///
-    /// ```
-    /// # smol::block_on(async {
-    /// let pool = permit_pool::Pool::new(2);
-    /// let parse = |text: &'static str| async move { text.parse::<u8>() };
-    /// assert_eq!(pool.map(["1", "2"], parse).fail_fast().await??, [1, 2]);
-    /// assert!(pool.map(["1", "two", "3"], parse).fail_fast().await?.is_err());
-    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
-    /// ```
-    pub fn fail_fast<U, E>(self) -> impl Future<Output = Result<Result<Vec<U>, E>, PoolError>>
-    where
-        O: IsResult<Value = U, Error = E>,
-    {
-        collect::fail_fast(Box::pin(self.runner()), O::into_result)
+    fn runner(self, form: Form) -> HeapRunner<P, I, F, X, W, G, R, D, T, L, Fut> {
+        Runner::new(self, HeapEntries::new(), form)
     }
 
     /// A stream of results in input order. A slow job holds back later results, but idles no slot
@@ -96,8 +82,8 @@ where
     /// # });
     /// ```
     #[must_use = "a stream does nothing until it is polled"]
-    pub fn ordered(self) -> impl FusedStream<Item = Result<O, PoolError>> + Unpin {
-        Ordered::new(Box::pin(self.runner()))
+    pub fn ordered(self) -> impl FusedStream<Item = V> + Unpin {
+        Ordered::new(Box::pin(self.runner(Form::Stream)))
     }
 
     /// A stream of results as they finish.
@@ -117,8 +103,8 @@ where
     /// # }
     /// ```
     #[must_use = "a stream does nothing until it is polled"]
-    pub fn unordered(self) -> impl FusedStream<Item = Result<O, PoolError>> + Unpin {
-        Box::pin(Unordered::new(self.runner()))
+    pub fn unordered(self) -> impl FusedStream<Item = V> + Unpin {
+        Box::pin(Unordered::new(self.runner(Form::Stream)))
     }
 
     /// Passes each result to `body`, one at a time and as they finish. Jobs keep running while the
@@ -133,26 +119,72 @@ where
     /// ```
     pub fn for_each<B, BodyFut>(self, mut body: B) -> impl Future<Output = ()>
     where
-        B: FnMut(Result<O, PoolError>) -> BodyFut,
+        B: FnMut(V) -> BodyFut,
         BodyFut: Future<Output = ()>,
     {
-        let mut state = ForEach::new(Box::pin(self.runner()));
+        let mut state = ForEach::new(self.runner(Form::ForEach));
         poll_fn(move |cx| state.poll(&mut body, Ok::<(), Infallible>, cx).map(drop))
     }
 
     /// Like [`for_each`](Self::for_each), but the body's first error drops the jobs and is returned.
     pub fn try_for_each<B, BodyFut, E>(self, mut body: B) -> impl Future<Output = Result<(), E>>
     where
-        B: FnMut(Result<O, PoolError>) -> BodyFut,
+        B: FnMut(V) -> BodyFut,
         BodyFut: Future<Output = Result<(), E>>,
     {
-        let mut state = ForEach::new(Box::pin(self.runner()));
+        let mut state = ForEach::new(self.runner(Form::ForEach));
         poll_fn(move |cx| state.poll(&mut body, identity, cx))
+    }
+
+    /// Like [`for_each`](Self::for_each), for an `async` closure, which may borrow mutably.
+    ///
+    /// ```
+    /// # smol::block_on(async {
+    /// let (pool, mut sum) = (permit_pool::Pool::new(8), 0);
+    /// pool.map(1..=3, |n| async move { n * n }).for_each_mut(async |square| sum += square.unwrap()).await;
+    /// assert_eq!(sum, 14);
+    /// # });
+    /// ```
+    pub fn for_each_mut(self, body: impl AsyncFnMut(V)) -> impl Future<Output = ()> {
+        Backlog::new(self.runner(Form::ForEach), false).for_each(body)
+    }
+
+    /// Like [`try_for_each`](Self::try_for_each), for an `async` closure, which may borrow mutably.
+    pub fn try_for_each_mut<E>(
+        self,
+        body: impl AsyncFnMut(V) -> Result<(), E>,
+    ) -> impl Future<Output = Result<(), E>> {
+        Backlog::new(self.runner(Form::ForEach), false).try_for_each(body)
+    }
+
+    /// Like [`for_each_mut`](Self::for_each_mut), in input order. Jobs keep running while the body
+    /// awaits and while a slow job holds results back, until the [window](Self::window) is full.
+    pub fn for_each_ordered(self, body: impl AsyncFnMut(V)) -> impl Future<Output = ()> {
+        Backlog::new(self.runner(Form::ForEach), true).for_each(body)
+    }
+
+    /// Like [`for_each_ordered`](Self::for_each_ordered), but the body's first error drops the jobs
+    /// and is returned.
+    ///
+    /// ```
+    /// use smol::io::AsyncWriteExt;
+    ///
+    /// # smol::block_on(async {
+    /// let (pool, mut file) = (permit_pool::Pool::new(8), Vec::new());
+    /// let lines = pool.map(1..=3, |n| async move { format!("line {n}\n") });
+    /// lines.try_for_each_ordered(async |line| file.write_all(line.unwrap().as_bytes()).await).await?;
+    /// assert_eq!(file, b"line 1\nline 2\nline 3\n");
+    /// # Ok::<(), std::io::Error>(()) }).unwrap();
+    /// ```
+    pub fn try_for_each_ordered<E>(
+        self,
+        body: impl AsyncFnMut(V) -> Result<(), E>,
+    ) -> impl Future<Output = Result<(), E>> {
+        Backlog::new(self.runner(Form::ForEach), true).try_for_each(body)
     }
 }
 
-/// Every result, in input order.
-impl<P, I, F, X, W, G, R, T, Fut, O> IntoFuture for Map<P, I, F, X, W, G, R>
+impl<P, I, F, X, W, G, R, D, T, Fut, O> Map<P, I, F, X, W, G, R, D>
 where
     P: PoolHandle,
     I: Stream<Item = T>,
@@ -162,12 +194,45 @@ where
     W: Watch<O>,
     G: Weigh<T>,
     R: MapRetry<T, O>,
+    D: MapExtras<P, T, O, Label = (), Item = Result<O, PoolError>>,
 {
-    type Output = Vec<Result<O, PoolError>>;
-    type IntoFuture = Collect<P, I, F, X, W, G, R, T, Fut, O>;
+    /// All the values in input order, or else the first error to happen, which drops the other jobs.
+    /// The outer error is the pool's and the inner one a job's, so `??` unwraps both.
+    ///
+    /// ```
+    /// # smol::block_on(async {
+    /// let pool = permit_pool::Pool::new(2);
+    /// let parse = |text: &'static str| async move { text.parse::<u8>() };
+    /// assert_eq!(pool.map(["1", "2"], parse).fail_fast().await??, [1, 2]);
+    /// assert!(pool.map(["1", "two", "3"], parse).fail_fast().await?.is_err());
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
+    pub fn fail_fast<U, E>(self) -> impl Future<Output = Result<Result<Vec<U>, E>, PoolError>>
+    where
+        O: IsResult<Value = U, Error = E>,
+    {
+        collect::fail_fast(Box::pin(self.runner(Form::Vec)), O::into_result)
+    }
+}
+
+/// Every result, in input order.
+impl<P, I, F, X, W, G, R, D, T, L, Fut, O, V> IntoFuture for Map<P, I, F, X, W, G, R, D>
+where
+    P: PoolHandle,
+    I: Stream<Item = T>,
+    F: FnMut(T) -> Fut,
+    Fut: Future<Output = O>,
+    X: Future,
+    W: Watch<O>,
+    G: Weigh<T>,
+    R: MapRetry<T, O>,
+    D: MapExtras<P, T, O, Label = L, Item = V>,
+{
+    type Output = Vec<V>;
+    type IntoFuture = Collect<P, I, F, X, W, G, R, D, T, L, Fut, V>;
 
     fn into_future(self) -> Self::IntoFuture {
-        Collect(Collecting::new(Box::pin(self.runner())))
+        Collect(Collecting::new(Box::pin(self.runner(Form::Vec))))
     }
 }
 
@@ -177,11 +242,12 @@ where
     clippy::type_complexity,
     reason = "each parameter must stay a parameter"
 )]
-pub struct Collect<P: PoolHandle, I, F, X, W, G, R, T, Fut, O>(
-    Collecting<HeapRunner<P, I, F, X, W, G, R, T, Fut>, O>,
+pub struct Collect<P: PoolHandle, I, F, X, W, G, R, D, T, L, Fut, V>(
+    Collecting<HeapRunner<P, I, F, X, W, G, R, D, T, L, Fut>, V>,
 );
 
-impl<P, I, F, X, W, G, R, T, Fut, O> Future for Collect<P, I, F, X, W, G, R, T, Fut, O>
+impl<P, I, F, X, W, G, R, D, T, L, Fut, O, V> Future
+    for Collect<P, I, F, X, W, G, R, D, T, L, Fut, V>
 where
     P: PoolHandle,
     I: Stream<Item = T>,
@@ -191,16 +257,17 @@ where
     W: Watch<O>,
     G: Weigh<T>,
     R: MapRetry<T, O>,
+    D: MapExtras<P, T, O, Label = L, Item = V>,
 {
-    type Output = Vec<Result<O, PoolError>>;
+    type Output = Vec<V>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         self.get_mut().0.poll(cx)
     }
 }
 
-impl<P: PoolHandle, I, F, X, W, G, R, T, Fut, O> fmt::Debug
-    for Collect<P, I, F, X, W, G, R, T, Fut, O>
+impl<P: PoolHandle, I, F, X, W, G, R, D, T, L, Fut, V> fmt::Debug
+    for Collect<P, I, F, X, W, G, R, D, T, L, Fut, V>
 {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Collect").finish_non_exhaustive()

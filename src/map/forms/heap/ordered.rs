@@ -7,7 +7,7 @@ use core::{
 use futures_core::{FusedStream, Stream};
 
 use super::Boxed;
-use crate::{map::runner::Drive, pool::PoolError};
+use crate::map::runner::Drive;
 
 /// Puts values back in the order of their positions.
 pub(super) struct Reorder<V> {
@@ -59,15 +59,15 @@ impl<V> Reorder<V> {
 }
 
 /// Yields results in input order.
-pub(super) struct Ordered<D, O> {
+pub(super) struct Ordered<D, V> {
     runner: Boxed<D>,
-    results: Reorder<Result<O, PoolError>>,
+    results: Reorder<V>,
     has_ended: bool,
 }
 
-impl<D, O> Unpin for Ordered<D, O> {}
+impl<D, V> Unpin for Ordered<D, V> {}
 
-impl<D: Drive<O>, O> Ordered<D, O> {
+impl<D: Drive<V>, V> Ordered<D, V> {
     pub(super) fn new(runner: Boxed<D>) -> Self {
         Self {
             runner,
@@ -77,8 +77,8 @@ impl<D: Drive<O>, O> Ordered<D, O> {
     }
 }
 
-impl<D: Drive<O>, O> Stream for Ordered<D, O> {
-    type Item = Result<O, PoolError>;
+impl<D: Drive<V>, V> Stream for Ordered<D, V> {
+    type Item = V;
 
     #[inline]
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
@@ -100,7 +100,7 @@ impl<D: Drive<O>, O> Stream for Ordered<D, O> {
         }
         let stop = runner.as_mut().take_stop();
         *has_ended = stop.is_none();
-        Poll::Ready(stop.map(Err))
+        Poll::Ready(stop)
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {
@@ -109,7 +109,7 @@ impl<D: Drive<O>, O> Stream for Ordered<D, O> {
     }
 }
 
-impl<D: Drive<O>, O> FusedStream for Ordered<D, O> {
+impl<D: Drive<V>, V> FusedStream for Ordered<D, V> {
     fn is_terminated(&self) -> bool {
         self.has_ended
     }

@@ -1,0 +1,76 @@
+//! One way into the pool, which jobs go through one at a time.
+
+use core::{
+    pin::Pin,
+    task::{Context, Poll},
+};
+
+use pin_project_lite::pin_project;
+
+use crate::{
+    clock::Alarm,
+    pool::{Admission, Applicant, JobAlarm, JobGuard, JobOptions, PoolError, PoolHandle},
+};
+
+pin_project! {
+    #[project = AdmitterFields]
+    pub(in crate::map) struct Admitter<P: PoolHandle> {
+        #[pin]
+        pub(in crate::map) admission: Admission<P>,
+        #[pin]
+        alarm: JobAlarm<P>,
+        // Has the applicant's options, and its slot from when that is granted until its job starts.
+        pub(in crate::map) guard: JobGuard<P>,
+    }
+}
+
+impl<P: PoolHandle> Admitter<P> {
+    pub(super) fn new(handle: P, options: JobOptions<P>) -> Self {
+        Self {
+            admission: Admission::new(),
+            alarm: JobAlarm::<P>::new(Alarm::unset),
+            guard: JobGuard::new(handle, options),
+        }
+    }
+
+    #[inline]
+    pub(in crate::map) fn fields(self: Pin<&mut Self>) -> AdmitterFields<'_, P> {
+        self.project()
+    }
+
+    /// Joins a line only if `may_queue`. A place costs far more than a try, and a map that has
+    /// other work to do is about to free a slot of its own.
+    #[inline]
+    pub(super) fn poll(
+        self: Pin<&mut Self>,
+        applicant: Applicant,
+        may_queue: bool,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<(), PoolError>> {
+        let this = self.project();
+        if may_queue || this.admission.is_waiting() {
+            this.admission.poll(this.guard, this.alarm, applicant, cx)
+        } else if this.admission.try_enter(this.guard) {
+            Poll::Ready(Ok(()))
+        } else {
+            Poll::Pending
+        }
+    }
+
+    /// Gives up the place, but not the applicant's deadline.
+    #[inline]
+    pub(super) fn step_aside(self: Pin<&mut Self>) {
+        let this = self.project();
+        if this.admission.is_waiting() {
+            this.admission.step_aside(this.guard);
+        }
+    }
+
+    /// Gives up the place or the slot, and forgets the applicant.
+    pub(super) fn reset(self: Pin<&mut Self>) {
+        let mut this = self.project();
+        let mut guard = scopeguard::guard(this.guard, JobGuard::vacate);
+        this.admission.reset(&mut guard);
+        this.alarm.set(JobAlarm::<P>::new(Alarm::unset));
+    }
+}

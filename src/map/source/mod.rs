@@ -1,0 +1,298 @@
+//! The inputs that have been pulled and the retries that are due, and which of them starts next.
+//!
+//! In order, there is one at a time, so a map takes one place in the pool's queue however many
+//! inputs it has. `by_key` holds many, and asks for the first of each key.
+
+mod admitter;
+#[cfg_attr(not(feature = "std"), path = "no_keys.rs")]
+mod by_key;
+
+use core::{
+    pin::Pin,
+    task::{Context, Poll},
+};
+
+use pin_project_lite::pin_project;
+
+use crate::{
+    policy::History,
+    pool::{Applicant, Claim, IfKeyed, JobGuard, JobOptions, Pool, PoolError, PoolHandle, Role},
+};
+use admitter::Admitter;
+use by_key::ByKey;
+
+/// Whose turn it is to be admitted.
+pub(super) enum Turn<T, L> {
+    Input(Input<T, L>),
+    /// The job in this entry.
+    Retry(usize),
+}
+
+pub(super) struct Input<T, L> {
+    pub(super) value: T,
+    pub(super) label: L,
+    /// Its place among the inputs.
+    pub(super) position: u64,
+    pub(super) history: Option<History>,
+}
+
+impl<T, L> Turn<T, L> {
+    #[inline]
+    fn is_input(&self) -> bool {
+        matches!(self, Self::Input(_))
+    }
+
+    #[inline]
+    fn role(&self) -> Role {
+        if self.is_input() {
+            Role::MapInput
+        } else {
+            Role::MapRetry
+        }
+    }
+}
+
+pub(super) enum Next {
+    /// Nothing can happen until a wake-up.
+    Idle,
+    /// Something did, and there may be more.
+    #[cfg_attr(
+        not(feature = "std"),
+        expect(dead_code, reason = "only keys have several heads")
+    )]
+    Progress,
+    /// `take_turn` has the one who was admitted or refused.
+    Decided(Result<(), PoolError>),
+}
+
+pin_project! {
+    pub(super) struct Source<P: PoolHandle, T, L> {
+        #[pin]
+        admitter: Admitter<P>,
+        // Its options are the admitter's.
+        turn: Option<Turn<T, L>>,
+        by_key: IfKeyed<P, Option<ByKey<P, T, L>>>,
+        // Held from when the map has to queue for as long as it has another input ready.
+        claim: Option<Claim<P>>,
+        // A stream never claims, since its consumer may need the pool.
+        may_claim: bool,
+        // Whether it has had to queue since it last yielded to the executor.
+        has_queued: bool,
+    }
+}
+
+impl<P: PoolHandle, T, L> Source<P, T, L> {
+    pub(super) fn new(handle: P, options: JobOptions<P>, has_keys: bool, may_claim: bool) -> Self {
+        Self {
+            admitter: Admitter::new(handle, options),
+            turn: None,
+            by_key: IfKeyed::<P, _>::new(|| has_keys.then(ByKey::new)),
+            claim: None,
+            may_claim,
+            has_queued: false,
+        }
+    }
+
+    #[inline]
+    pub(super) fn handle(&self) -> &P {
+        &self.admitter.guard.handle
+    }
+
+    #[inline]
+    pub(super) fn pool(&self) -> &Pool<P::Clock> {
+        self.handle().pool()
+    }
+
+    /// It has the options of the next turn to be pushed, and the slot of one that was admitted.
+    #[inline]
+    pub(super) fn guard(self: Pin<&mut Self>) -> &mut JobGuard<P> {
+        self.project().admitter.fields().guard
+    }
+
+    #[inline]
+    fn by_key(&self) -> Option<&ByKey<P, T, L>> {
+        self.by_key.get()?.as_ref()
+    }
+
+    #[inline]
+    pub(super) fn has_keys(&self) -> bool {
+        self.by_key().is_some()
+    }
+
+    /// How many inputs it holds.
+    #[inline]
+    pub(super) fn inputs(&self) -> usize {
+        usize::from(self.turn.as_ref().is_some_and(Turn::is_input))
+            + self.by_key().map_or(0, ByKey::inputs)
+    }
+
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.turn.is_none() && self.by_key().is_none_or(ByKey::is_empty)
+    }
+
+    #[inline]
+    pub(super) fn can_push(&self) -> bool {
+        self.turn.is_none()
+    }
+
+    #[inline]
+    pub(super) fn push(self: Pin<&mut Self>, turn: Turn<T, L>) {
+        *self.project().turn = Some(turn);
+    }
+
+    #[inline]
+    pub(super) fn take_turn(self: Pin<&mut Self>) -> Turn<T, L> {
+        self.project().turn.take().expect("a turn was decided")
+    }
+
+    /// For a source that is not empty. `epoch` is the map's.
+    #[inline]
+    pub(super) fn poll(
+        mut self: Pin<&mut Self>,
+        epoch: u32,
+        may_queue: bool,
+        cx: &mut Context<'_>,
+    ) -> Next {
+        if self.has_keys() {
+            return self.poll_by_key(epoch);
+        }
+        let mut this = self.as_mut().project();
+        let Some(turn) = this.turn else {
+            return Next::Idle;
+        };
+        // Slots that the claim keeps from others must not stand idle while jobs are polled.
+        let may_queue = may_queue
+            || this.claim.is_some() && this.admitter.guard.handle.pool().rules().has_waiters();
+        let applicant = Applicant::of(turn.role(), Some(epoch));
+        match this.admitter.as_mut().poll(applicant, may_queue, cx) {
+            Poll::Ready(decision) => {
+                *this.has_queued |= may_queue;
+                Next::Decided(decision)
+            }
+            Poll::Pending => {
+                // While it waits for a key, it is the keys that claim.
+                if this.admitter.admission.is_waiting() {
+                    let is_queued = !this.admitter.admission.is_at_key();
+                    self.set_claim(is_queued);
+                }
+                Next::Idle
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn poll_by_key(mut self: Pin<&mut Self>, epoch: u32) -> Next {
+        // From one head's start until the next of its key has asked, the keys claim nothing.
+        if self.pool().rules().has_waiters() {
+            self.as_mut().set_claim(true);
+        }
+        let this = self.as_mut().project();
+        let Some(Some(by_key)) = this.by_key.get_mut() else {
+            return Next::Idle;
+        };
+        let next = by_key.poll(this.turn, this.admitter.fields().guard, epoch);
+        if let Next::Idle = next {
+            self.set_claim(false);
+        }
+        next
+    }
+
+    #[inline]
+    fn set_claim(self: Pin<&mut Self>, claims: bool) {
+        let this = self.project();
+        *this.has_queued |= claims;
+        if !claims {
+            *this.claim = None;
+        } else if this.claim.is_none() && *this.may_claim {
+            let guard = &this.admitter.guard;
+            *this.claim = Claim::new(&guard.handle, guard.options.priority);
+        }
+    }
+
+    /// Takes out an input, or `with_retries` any turn, that will never start.
+    #[cold]
+    pub(super) fn evict(mut self: Pin<&mut Self>, with_retries: bool) -> Option<Turn<T, L>> {
+        self.as_mut().withdraw(with_retries);
+        let this = self.project();
+        let turn = this.turn.take_if(|turn| with_retries || turn.is_input());
+        turn.or_else(|| this.by_key.get_mut()?.as_mut()?.pop_withdrawn())
+    }
+
+    /// Has those same turns leave every line, and keeps them for `evict`.
+    #[cold]
+    pub(super) fn withdraw(self: Pin<&mut Self>, with_retries: bool) {
+        let this = self.project();
+        if let Some(Some(by_key)) = this.by_key.get_mut() {
+            by_key.withdraw(with_retries);
+        }
+        if with_retries || this.turn.as_ref().is_some_and(Turn::is_input) {
+            let _claim = this.claim.take();
+            this.admitter.reset();
+        }
+    }
+
+    #[inline]
+    pub(super) fn may_be_in_line(&self) -> bool {
+        self.admitter.admission.is_waiting() || self.has_keys()
+    }
+
+    /// Leaves every line, before the consumer of a stream gets control.
+    #[inline]
+    pub(super) fn step_aside(self: Pin<&mut Self>) {
+        let mut this = self.project();
+        if let Some(Some(by_key)) = this.by_key.get_mut() {
+            let guard = this.admitter.as_mut().fields().guard;
+            guard.set_at_key(false);
+            by_key.step_aside(&guard.handle);
+        }
+        this.admitter.step_aside();
+    }
+
+    /// Undoes `step_aside`.
+    #[inline]
+    pub(super) fn resume(self: Pin<&mut Self>) {
+        let this = self.project();
+        if let Some(Some(by_key)) = this.by_key.get_mut() {
+            by_key.resume(&this.admitter.guard.handle);
+        }
+    }
+
+    /// The map yields to the executor, with more to do. Returns whether a turn has still to queue.
+    pub(super) fn end_round(self: Pin<&mut Self>) -> bool {
+        let this = self.project();
+        let is_waiting = this.admitter.admission.is_waiting();
+        // A map that finds slots free needs no claim, which would keep the rest of them idle.
+        if !core::mem::take(this.has_queued) && !is_waiting {
+            *this.claim = None;
+        }
+        this.turn.is_some() && !is_waiting
+    }
+
+    /// The map is about to sleep. If it is in no line, steering that ends `role` must still wake it.
+    pub(super) fn park(
+        mut self: Pin<&mut Self>,
+        role: Option<Role>,
+        epoch: u32,
+        cx: &mut Context<'_>,
+    ) {
+        if self.turn.is_none() {
+            self.as_mut().set_claim(false);
+        }
+        let this = self.project();
+        let admitter = this.admitter.fields();
+        if let Some(Some(by_key)) = this.by_key.get_mut() {
+            admitter.guard.set_at_key(by_key.waits_only_for_keys());
+            by_key.park(cx.waker());
+        }
+        if let Some(role) = role.filter(|_| !admitter.admission.is_waiting()) {
+            if admitter
+                .admission
+                .poll_standby(admitter.guard, role, epoch, cx)
+                .is_ready()
+            {
+                cx.waker().wake_by_ref();
+            }
+        }
+    }
+}

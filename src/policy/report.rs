@@ -1,0 +1,130 @@
+//! What a reply says about a pool's quotas.
+
+use core::{fmt, time::Duration};
+
+use super::Outcome;
+
+/// Meters live on the heap. Without one, a job has no room for costs either.
+pub(crate) const MAX_METERS: usize = if cfg!(feature = "alloc") { 4 } else { 0 };
+
+/// Names a quota that jobs draw on by different amounts, such as tokens or bytes. Meters with the
+/// same name are the same meter. `PoolBuilder::meter` gives one to a pool.
+///
+/// ```
+/// const TOKENS: permit_pool::Meter = permit_pool::Meter::new("tokens");
+/// assert_eq!(TOKENS.name(), "tokens");
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Meter(&'static str);
+
+impl Meter {
+    /// Names a meter. Errors show the name.
+    pub const fn new(name: &'static str) -> Self {
+        Self(name)
+    }
+
+    /// The name that it was made with.
+    pub const fn name(&self) -> &'static str {
+        self.0
+    }
+}
+
+impl fmt::Display for Meter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.0)
+    }
+}
+
+/// What an attempt has learned, for [`Job::report`](crate::Job::report) and
+/// [`Slot::finish`](crate::Slot::finish). All of it takes effect before the slot passes on.
+///
+/// Its figures may come straight from a server. None can panic or wrap, and none holds jobs back for
+/// longer than the pool's [`max_retry_after`](crate::PoolBuilder::max_retry_after).
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use permit_pool::{Meter, Outcome, Report};
+///
+/// const TOKENS: Meter = Meter::new("tokens");
+/// let done = Report::new(Outcome::Success).cost(TOKENS, 1_450).remaining(TOKENS, 7_000);
+/// let busy = Report::new(Outcome::Overload).retry_after(Duration::from_secs(30));
+/// assert_eq!((done.outcome(), done.delay()), (Outcome::Success, None));
+/// assert_eq!(busy.delay(), Some(Duration::from_secs(30)));
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use = "a report does nothing until it is given to a pool"]
+pub struct Report {
+    outcome: Outcome,
+    delay: Option<Duration>,
+    /// One more than a pool can have, so that a report with too many names one that is unknown.
+    readings: [Option<MeterReading>; MAX_METERS + 1],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct MeterReading {
+    pub(crate) meter: Meter,
+    pub(crate) cost: Option<u32>,
+    pub(crate) remaining: Option<u32>,
+}
+
+impl Report {
+    /// A report that says only how the attempt went.
+    pub const fn new(outcome: Outcome) -> Self {
+        Self {
+            outcome,
+            delay: None,
+            readings: [None; MAX_METERS + 1],
+        }
+    }
+
+    /// What the attempt really cost. The difference from its estimate is refunded, or is charged,
+    /// into debt if need be.
+    pub fn cost(self, meter: Meter, cost: u32) -> Self {
+        self.with(meter, |reading| reading.cost = Some(cost))
+    }
+
+    /// What the server says is left. It applies after [`cost`](Self::cost), and only ever lowers
+    /// the meter.
+    pub fn remaining(self, meter: Meter, remaining: u32) -> Self {
+        self.with(meter, |reading| reading.remaining = Some(remaining))
+    }
+
+    /// Starts nothing for `delay`: no job of this job's key if it has one, and else none of the pool.
+    pub const fn retry_after(mut self, delay: Duration) -> Self {
+        self.delay = Some(delay);
+        self
+    }
+
+    /// The outcome that it was made with.
+    pub const fn outcome(&self) -> Outcome {
+        self.outcome
+    }
+
+    /// What was passed to [`retry_after`](Self::retry_after).
+    pub const fn delay(&self) -> Option<Duration> {
+        self.delay
+    }
+
+    pub(crate) fn readings(&self) -> impl Iterator<Item = MeterReading> {
+        self.readings.iter().map_while(|&reading| reading)
+    }
+
+    fn with(mut self, meter: Meter, change: impl FnOnce(&mut MeterReading)) -> Self {
+        let fits = |room: &&mut Option<MeterReading>| room.is_none_or(|own| own.meter == meter);
+        if let Some(room) = self.readings.iter_mut().find(fits) {
+            change(room.get_or_insert(MeterReading {
+                meter,
+                cost: None,
+                remaining: None,
+            }));
+        }
+        self
+    }
+}
+
+impl From<Outcome> for Report {
+    fn from(outcome: Outcome) -> Self {
+        Self::new(outcome)
+    }
+}

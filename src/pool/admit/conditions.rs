@@ -1,0 +1,263 @@
+//! All that a pool asks of a job besides a slot, in a fixed order.
+//!
+//! A condition is a plain struct in a file of its own. To add one, give it a field here and a line
+//! in each of these that applies:
+//!
+//! | method | the condition |
+//! |---|---|
+//! | `are_active` | says whether it could hold anything back. If none could, jobs skip the rest |
+//! | `check_costs` | refuses for good a job that could never pass. The owner of the lists calls it |
+//! | `check` | answers "now" or "not before", and changes nothing |
+//! | `take`, `give_back` | charges a job as it starts, and undoes that |
+//! | `room` | says how many more jobs would surely pass |
+//! | `attempt_ended` | hears of each attempt's end, before its slot passes on |
+//!
+//! Whatever eases a condition, other than the passing of time, then calls [`Pool::recheck`].
+
+use core::time::Duration;
+
+use super::{
+    Denial,
+    bound::QueueCounts,
+    delay::Delay,
+    mark::Status,
+    meters::{Costs, Meters},
+    offers::Offers,
+    rate::Rate,
+    tokens::{Moment, Tokens},
+};
+use crate::{
+    policy::{MAX_METERS, Meter, Report},
+    pool::{Pool, PoolClock, PoolError},
+    sync::const_fn,
+};
+
+const DEFAULT_MAX_RETRY_AFTER: Duration = Duration::from_secs(60 * 60);
+
+/// Only a pool with a clock has these.
+pub(crate) struct Conditions {
+    pub(crate) delay: Delay,
+    pub(crate) rate: Rate,
+    pub(crate) meters: Meters,
+
+    pub(crate) offers: Offers,
+    pub(crate) counts: QueueCounts,
+    /// An adaptive limit's ceiling, or 0.
+    pub(crate) ceiling: usize,
+    pub(crate) max_retry_after: Duration,
+}
+
+/// What a job asks of the conditions.
+#[derive(Clone, Copy)]
+pub(super) struct Charge<'a> {
+    pub(super) costs: &'a [u32; MAX_METERS],
+    pub(super) moment: Moment,
+}
+
+/// `take` failed. If it had to give anything back, others may have been turned away meanwhile.
+pub(super) struct NotTaken {
+    pub(super) gave_back: bool,
+}
+
+impl Conditions {
+    const_fn! {
+        pub(crate) const fn new() -> Self {
+            Self {
+                delay: Delay::new(),
+                rate: Rate::new(None),
+                meters: Meters::new(),
+                offers: Offers::new(),
+                counts: QueueCounts::new(),
+                ceiling: 0,
+                max_retry_after: DEFAULT_MAX_RETRY_AFTER,
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn are_active(&self) -> bool {
+        self.rate.get().is_some() || !self.meters.all().is_empty() || self.delay.is_set()
+    }
+
+    #[inline]
+    pub(super) fn check_costs(&self, costs: &[u32; MAX_METERS]) -> Result<(), Status> {
+        self.meters.check_costs(costs)
+    }
+
+    /// Whether queued jobs must go through `check_costs` again.
+    #[inline]
+    pub(super) fn take_new_bursts(&self) -> bool {
+        self.meters.take_new_bursts()
+    }
+
+    /// The meter whose cost has this index.
+    pub(super) fn meter_at(&self, index: usize) -> Meter {
+        self.meters.all()[index].meter
+    }
+
+    /// The index of the meter's cost.
+    #[inline]
+    pub(crate) fn index_of(&self, meter: Meter) -> Result<usize, PoolError> {
+        self.meters.find(meter).map(|(index, _)| index)
+    }
+
+    /// The longest wait, for a job that has `ahead` others like it to let by first.
+    pub(super) fn check(&self, charge: Charge<'_>, ahead: u32) -> Result<(), Denial> {
+        let now = charge.moment.now;
+        let check = |(tokens, cost): (&Tokens, u32)| {
+            tokens.check(cost, u64::from(cost) * u64::from(ahead), now)
+        };
+        let answers = [self.delay.check(now)].into_iter();
+        Denial::longest(answers.chain(self.buckets(charge.costs).map(check)))
+    }
+
+    /// Takes from all or none.
+    #[inline]
+    pub(super) fn take(&self, charge: Charge<'_>) -> Result<(), NotTaken> {
+        let Charge { costs, moment } = charge;
+        if self.delay.check(moment.now).is_err() {
+            return Err(NotTaken { gave_back: false });
+        }
+        match self
+            .buckets(costs)
+            .position(|(tokens, cost)| !tokens.take(cost, moment))
+        {
+            None => Ok(()),
+            Some(taken) => {
+                self.refund_first(taken, costs, moment.now);
+                Err(NotTaken {
+                    gave_back: taken > 0,
+                })
+            }
+        }
+    }
+
+    /// Undoes a `take`, for a job that did not start after all.
+    pub(super) fn give_back(&self, costs: &[u32; MAX_METERS], now: Duration) {
+        self.refund_first(usize::MAX, costs, now);
+    }
+
+    /// Meters promise nothing, since the next jobs' costs are not known.
+    pub(super) fn room(&self, now: Duration) -> u32 {
+        match self.meters.all() {
+            [] => self.rate.get().map_or(u32::MAX, |rate| rate.available(now)),
+            _ => 0,
+        }
+    }
+
+    /// Applies a report's figures, and says whether that eased any condition. `delay` is the
+    /// report's, capped, unless it was meant for a key.
+    fn attempt_ended(
+        &self,
+        costs: &[u32; MAX_METERS],
+        report: &Report,
+        delay: Option<Duration>,
+        now: Duration,
+    ) -> bool {
+        if let Some(delay) = delay {
+            self.delay.extend_to(now.saturating_add(delay));
+        }
+        let mut has_eased = false;
+        for reading in report.readings() {
+            let Ok((index, own)) = self.meters.find(reading.meter) else {
+                continue;
+            };
+            let (estimate, cost) = (costs[index], reading.cost.unwrap_or(costs[index]));
+            if cost < estimate {
+                own.tokens.refund(estimate - cost, now);
+                has_eased = true;
+            }
+            let (debt, remaining) = (cost.saturating_sub(estimate), reading.remaining);
+            if debt > 0 || remaining.is_some() {
+                let remaining = remaining.unwrap_or(u32::MAX);
+                own.tokens.lower(debt, remaining, now, self.max_retry_after);
+            }
+        }
+        has_eased
+    }
+
+    #[inline]
+    fn buckets<'a>(
+        &'a self,
+        costs: &'a [u32; MAX_METERS],
+    ) -> impl Iterator<Item = (&'a Tokens, u32)> {
+        let meters = self.meters.all().iter().zip(costs);
+        let rate = self.rate.get().map(|rate| (rate, 1));
+        rate.into_iter()
+            .chain(meters.map(|(own, &cost)| (&own.tokens, cost)))
+    }
+
+    #[cold]
+    fn refund_first(&self, buckets: usize, costs: &[u32; MAX_METERS], now: Duration) {
+        for (tokens, cost) in self.buckets(costs).take(buckets) {
+            tokens.refund(cost, now);
+        }
+    }
+}
+
+impl<C: PoolClock> Pool<C> {
+    #[inline]
+    pub(crate) fn conditions(&self) -> Option<&Conditions> {
+        self.rules().conditions.get()
+    }
+
+    /// Has the jobs that were told to wait ask the conditions again.
+    pub(crate) fn recheck(&self) {
+        if let Some(conditions) = self.conditions() {
+            conditions.offers.lift_all();
+            self.queue.submit();
+        }
+    }
+
+    /// Sets a job's cost on one meter.
+    #[cfg(feature = "alloc")]
+    #[inline]
+    pub(crate) fn set_cost(&self, costs: &mut Costs, meter: Meter, cost: u32) {
+        let index = self.conditions().and_then(|all| all.index_of(meter).ok());
+        match (index, &mut *costs) {
+            (_, Costs::Unknown(_)) => {}
+            (None, _) => *costs = Costs::Unknown(meter),
+            (Some(index), Costs::Known(costs)) => costs[index] = cost,
+        }
+    }
+
+    /// Fails if the report names a meter that the pool does not have.
+    pub(crate) fn check_report(&self, report: &Report) -> Result<(), PoolError> {
+        let Some(conditions) = self.conditions() else {
+            return Ok(());
+        };
+        let mut meters = report.readings().map(|reading| reading.meter);
+        meters.try_for_each(|meter| conditions.index_of(meter).map(drop))
+    }
+
+    /// `delay_key` is offered the report's delay, and hands it back if the job has no key.
+    pub(crate) fn apply_report(
+        &self,
+        costs: &Costs,
+        report: &Report,
+        delay_key: impl FnOnce(Duration) -> Option<Duration>,
+    ) {
+        let (Some(conditions), Ok(costs)) = (self.conditions(), costs.known()) else {
+            return;
+        };
+        if *report == Report::new(report.outcome()) {
+            return;
+        }
+        let delay = report
+            .delay()
+            .map(|delay| delay.min(conditions.max_retry_after));
+        let delay = delay.filter(|delay| !delay.is_zero()).and_then(delay_key);
+        if conditions.attempt_ended(costs, report, delay, self.now()) {
+            self.recheck();
+        }
+    }
+
+    /// Undoes the charge for a job that was admitted at `now` and never began.
+    #[cold]
+    pub(crate) fn refund_start(&self, costs: &Costs, now: Duration) {
+        if let (Some(conditions), Ok(costs)) = (self.conditions(), costs.known()) {
+            conditions.give_back(costs, now);
+            self.recheck();
+        }
+    }
+}

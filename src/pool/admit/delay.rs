@@ -1,0 +1,46 @@
+//! The condition of `pause_for`: nothing starts before a given moment.
+
+use core::time::Duration;
+
+use super::Denial;
+use crate::sync::{AtomicU64, Ordering::Relaxed, const_fn};
+
+/// The clock's reading in nanoseconds, or 0 for no delay. Relaxed: a delay that a job reports is
+/// published by the release of its slot.
+pub(crate) struct Delay(AtomicU64);
+
+const FOR_EVER: u64 = u64::MAX;
+
+impl Delay {
+    const_fn! {
+        pub(super) const fn new() -> Self {
+            Self(AtomicU64::new(0))
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_set(&self) -> bool {
+        self.0.load(Relaxed) != 0
+    }
+
+    /// The latest deadline wins.
+    pub(crate) fn extend_to(&self, deadline: Duration) {
+        let nanos = u64::try_from(deadline.as_nanos()).unwrap_or(FOR_EVER);
+        self.0.fetch_max(nanos, Relaxed);
+    }
+
+    #[inline]
+    pub(crate) fn check(&self, now: Duration) -> Result<(), Denial> {
+        let retry_after = match self.0.load(Relaxed) {
+            0 => return Ok(()),
+            FOR_EVER => None,
+            nanos if now < Duration::from_nanos(nanos) => Some(Duration::from_nanos(nanos) - now),
+            nanos => {
+                // So that jobs stop reading the clock. It fails if a later deadline has just come.
+                let _ = self.0.compare_exchange(nanos, 0, Relaxed, Relaxed);
+                return Ok(());
+            }
+        };
+        Err(Denial::Paused { retry_after })
+    }
+}

@@ -1,0 +1,193 @@
+//! One key's limit, rate and delay: sequential code that is handed the time.
+
+use core::time::Duration;
+use std::boxed::Box;
+
+use super::{PerKey, line::Line};
+use crate::{
+    pool::admit::{Denial, tokens::Moment},
+    rate::{Gcra, Ticks, TokenRequest},
+};
+
+/// A `PerKey`, with its rate worked out.
+#[derive(Clone, Copy)]
+pub(super) struct Settings {
+    pub(super) per_key: PerKey,
+    gcra: Option<Gcra>,
+}
+
+impl Settings {
+    pub(super) fn of(per_key: PerKey) -> Self {
+        let gcra = per_key.rate.map(Gcra::of);
+        Self { per_key, gcra }
+    }
+
+    fn first_full_at(&self, now: Duration) -> Ticks {
+        let is_empty = self.per_key.rate.is_some_and(|quota| quota.starts_empty());
+        let missing = |gcra: Gcra| if is_empty { gcra.capacity() } else { 0 };
+        self.gcra.map_or(0, |gcra| gcra.ticks(now) + missing(gcra))
+    }
+}
+
+/// A snapshot of one key, from [`KeyedPool::key_stats`](crate::KeyedPool::key_stats). Totals are
+/// kept for the pool alone, because idle keys leave.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct KeyStats {
+    /// The most weight that the key may run at once.
+    pub limit: usize,
+    /// Its jobs that are running.
+    pub running: usize,
+    /// Their weight.
+    pub in_use: usize,
+    /// Its jobs that are waiting, for the key or for the pool. A map counts as one.
+    pub queued: usize,
+    /// The whole tokens in its bucket, if it has a rate.
+    pub tokens: Option<u32>,
+    /// What is left of its delay, if it has one.
+    pub paused_for: Option<Duration>,
+}
+
+/// What others in the key's line will take first.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Reserved {
+    pub(super) weight: u64,
+    pub(super) tokens: u64,
+}
+
+/// Every method takes the settings that keys have by `default`.
+pub(super) struct KeyState {
+    own: Option<Box<Settings>>,
+    in_use: usize,
+    running: usize,
+    full_at: Ticks,
+    /// Whether the last take left some catching up to do.
+    behind: bool,
+    paused_until: Duration,
+    /// Only a holder of the scheduler's lock changes this, or anything in it.
+    pub(super) line: Option<Box<Line>>,
+}
+
+impl KeyState {
+    pub(super) fn new(default: &Settings, now: Duration) -> Self {
+        Self {
+            own: None,
+            in_use: 0,
+            running: 0,
+            full_at: default.first_full_at(now),
+            behind: false,
+            paused_until: Duration::ZERO,
+            line: None,
+        }
+    }
+
+    #[inline]
+    pub(super) fn settings<'a>(&'a self, default: &'a Settings) -> &'a Settings {
+        self.own.as_deref().unwrap_or(default)
+    }
+
+    /// Whether a job could start, after the `reserved` ones.
+    #[inline]
+    pub(super) fn check(
+        &self,
+        default: &Settings,
+        weight: u32,
+        reserved: Reserved,
+        now: Duration,
+    ) -> Result<(), Denial> {
+        let settings = self.settings(default);
+        if now < self.paused_until {
+            let retry_after = (self.paused_until != Duration::MAX).then(|| self.paused_until - now);
+            return Err(Denial::Paused { retry_after });
+        }
+        if self.in_use as u64 + reserved.weight + u64::from(weight) > settings.per_key.limit as u64
+        {
+            return Err(Denial::KeyFull);
+        }
+        let Some(gcra) = settings.gcra else {
+            return Ok(());
+        };
+        let request = TokenRequest {
+            reserved: reserved.tokens,
+            ..TokenRequest::new(1, now)
+        };
+        gcra.take(self.full_at, request)
+            .map(drop)
+            .map_err(Denial::of_tokens)
+    }
+
+    #[inline]
+    pub(super) fn take(
+        &mut self,
+        default: &Settings,
+        weight: u32,
+        moment: Moment,
+    ) -> Result<(), Denial> {
+        self.check(default, weight, Reserved::default(), moment.now)?;
+        if let Some(gcra) = self.settings(default).gcra {
+            let request = moment.request(1, gcra, self.full_at, self.behind);
+            self.full_at = gcra
+                .take(self.full_at, request)
+                .map_err(Denial::of_tokens)?;
+            self.behind = self.full_at < gcra.ticks(moment.now);
+        }
+        self.in_use += weight as usize;
+        self.running += 1;
+        Ok(())
+    }
+
+    /// `unused_since` is when the job took its token, if it never began.
+    #[inline]
+    pub(super) fn release(
+        &mut self,
+        default: &Settings,
+        weight: u32,
+        unused_since: Option<Duration>,
+    ) {
+        self.in_use -= weight as usize;
+        self.running -= 1;
+        if let Some((taken_at, gcra)) = unused_since.zip(self.settings(default).gcra) {
+            self.full_at = gcra.refund(self.full_at, taken_at, 1);
+        }
+    }
+
+    pub(super) fn pause_until(&mut self, deadline: Duration) {
+        self.paused_until = self.paused_until.max(deadline);
+    }
+
+    /// A key that is in use keeps its tokens. An idle one is the same as none, and starts afresh.
+    pub(super) fn set_own(&mut self, default: &Settings, own: Option<Settings>, now: Duration) {
+        let (old, new) = (self.settings(default), own.as_ref().unwrap_or(default));
+        let is_new = self.own.is_none() && self.is_full(default, now);
+        self.full_at = match (old.gcra, new.gcra) {
+            (Some(old), Some(new)) if !is_new => old.convert_owing(self.full_at, now, new, 0),
+            _ => new.first_full_at(now),
+        };
+        self.own = own.map(Box::new);
+    }
+
+    fn is_full(&self, default: &Settings, now: Duration) -> bool {
+        self.settings(default)
+            .gcra
+            .is_none_or(|gcra| self.full_at <= gcra.ticks(now))
+    }
+
+    /// Whether a key that no job holds has nothing to remember.
+    pub(super) fn is_idle(&self, default: &Settings, now: Duration) -> bool {
+        self.paused_until <= now && self.is_full(default, now)
+    }
+
+    pub(super) fn stats(&self, default: &Settings, now: Duration) -> KeyStats {
+        let settings = self.settings(default);
+        KeyStats {
+            limit: settings.per_key.limit,
+            running: self.running,
+            in_use: self.in_use,
+            queued: self.line.as_ref().map_or(0, |line| line.len()),
+            tokens: settings
+                .gcra
+                .map(|gcra| gcra.available(self.full_at, now, 0)),
+            paused_for: (now < self.paused_until).then(|| self.paused_until - now),
+        }
+    }
+}

@@ -1,0 +1,275 @@
+//! The condition of a job's key: a limit, a rate and a delay of its own, and a fair turn.
+//!
+//! A job whose key has room, and no line, takes only that key's lock. Any other joins the key's
+//! `line`, and the `scheduler` tells the heads of the lines when to ask the pool. A job takes from
+//! its key only as it starts, so one that waits holds nothing of the key's or of the pool's.
+
+mod key;
+mod line;
+mod member;
+mod per_key;
+mod scheduler;
+
+use core::time::Duration;
+
+pub use key::KeyStats;
+pub(crate) use member::Member;
+pub use per_key::PerKey;
+
+use super::{Denial, tokens::Moment};
+use crate::{
+    keys::AtCap,
+    pool::{Pool, PoolClock, PoolError, PoolHandle},
+    sync::{Arc, AtomicBool, Mutex, Ordering::Relaxed},
+};
+use key::{KeyState, Reserved, Settings};
+use scheduler::{Scheduler, Session};
+
+/// What a job in a key's line is to do.
+pub(crate) enum KeyTurn {
+    /// Ask again at `due`, or when woken.
+    Wait { due: Duration },
+    /// Start, if the pool needs no waiting.
+    Try,
+    /// Stand in the pool's queue.
+    Queue,
+}
+
+/// The table holds one `Arc` of this, and each job of the key another.
+pub(crate) struct Key(Mutex<KeyState>);
+
+/// A job's key, or why the table had no room for it.
+#[derive(Clone)]
+pub(crate) struct KeyRef(pub(crate) Result<Arc<Key>, AtCap>);
+
+impl KeyRef {
+    #[inline]
+    pub(crate) fn get(&self) -> Result<&Arc<Key>, PoolError> {
+        let refusal = |&AtCap { max_keys }: &AtCap| PoolError::TooManyKeys { max_keys };
+        self.0.as_ref().map_err(refusal)
+    }
+}
+
+/// What all the keys of a pool share, whatever their type.
+///
+/// The flags are Relaxed. The first only sends a job the slower way, and a job that misses the
+/// second asks at time zero, is told to wait, and finds that time past.
+pub struct Keys {
+    default: Settings,
+    scheduler: Mutex<Scheduler>,
+    /// Whether any key's head is waiting for the pool.
+    has_queue: AtomicBool,
+    /// Whether any key has ever had a rate or a delay.
+    use_time: AtomicBool,
+}
+
+impl core::fmt::Debug for Keys {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        self.default.per_key.fmt(f)
+    }
+}
+
+impl Keys {
+    pub(crate) fn new(per_key: PerKey) -> Self {
+        Self {
+            default: Settings::of(per_key),
+            scheduler: Mutex::new(Scheduler::default()),
+            has_queue: AtomicBool::new(false),
+            use_time: AtomicBool::new(per_key.rate.is_some()),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn have_a_queue(&self) -> bool {
+        self.has_queue.load(Relaxed)
+    }
+
+    #[inline]
+    pub(crate) fn use_time(&self) -> bool {
+        self.use_time.load(Relaxed)
+    }
+
+    #[inline]
+    fn now<C: PoolClock>(&self, pool: &Pool<C>) -> Option<Duration> {
+        self.use_time().then(|| pool.now())
+    }
+
+    pub(crate) fn new_key<C: PoolClock>(&self, pool: &Pool<C>) -> Arc<Key> {
+        let state = KeyState::new(&self.default, self.now(pool).unwrap_or_default());
+        Arc::new(Key(Mutex::new(state)))
+    }
+
+    /// The test of whether a key may leave the table, which reads the clock at most once. The table
+    /// clones keys only under the lock that it holds for this, so a count of one cannot rise.
+    pub(crate) fn may_leave<C: PoolClock>(
+        &self,
+        pool: &Pool<C>,
+    ) -> impl FnMut(&mut Arc<Key>) -> bool {
+        let mut now = None;
+        move |key| {
+            Arc::strong_count(key) == 1 && {
+                let now = *now.get_or_insert_with(|| self.now(pool).unwrap_or_default());
+                key.0.lock().is_idle(&self.default, now)
+            }
+        }
+    }
+
+    /// Refuses a job that its key could never start.
+    pub(crate) fn check_weight(&self, key: &KeyRef, weight: u32) -> Result<(), PoolError> {
+        self.check_weight_in(&key.get()?.0.lock(), weight)
+    }
+
+    fn check_weight_in(&self, state: &KeyState, weight: u32) -> Result<(), PoolError> {
+        match state.settings(&self.default).per_key.limit {
+            limit if weight as usize > limit => Err(PoolError::TooHeavyForKey { weight, limit }),
+            _ => Ok(()),
+        }
+    }
+
+    /// Why the key would not start a job that is not in its line, if it would not.
+    pub(crate) fn check_newcomer(
+        &self,
+        key: &KeyRef,
+        weight: u32,
+        now: Duration,
+    ) -> Result<(), Denial> {
+        let state = key.get().map_err(Denial::Refused)?.0.lock();
+        let tokens = state.line.as_ref().map_or(0, |line| line.len() as u64);
+        state.check(
+            &self.default,
+            weight,
+            Reserved {
+                weight: tokens,
+                tokens,
+            },
+            now,
+        )
+    }
+
+    /// Takes room and a token, or neither. Only the head of a line may pass that line.
+    #[inline]
+    pub(crate) fn take<P: PoolHandle>(
+        &self,
+        handle: &P,
+        key: &KeyRef,
+        weight: u32,
+        moment: Moment,
+        is_head: bool,
+    ) -> bool {
+        let Ok(key) = &key.0 else { return false };
+        let mut state = key.0.lock();
+        if state.line.is_some() && !is_head {
+            drop(state);
+            self.void_suspended_line(handle.pool(), key);
+            state = key.0.lock();
+        }
+        (is_head || state.line.is_none()) && state.take(&self.default, weight, moment).is_ok()
+    }
+
+    /// The consumer of a suspended stream may want the very key that the stream waits for.
+    #[cold]
+    fn void_suspended_line<C: PoolClock>(&self, pool: &Pool<C>, key: &Key) {
+        let mut session = Session::open(self, pool, None);
+        session.evict_suspended();
+        drop(session.lock(key));
+    }
+
+    /// `unused_since` is when the job took its token, if it never began.
+    #[inline]
+    pub(crate) fn release<C: PoolClock>(
+        &self,
+        pool: &Pool<C>,
+        key: &KeyRef,
+        weight: u32,
+        unused_since: Option<Duration>,
+    ) {
+        let Ok(key) = &key.0 else { return };
+        let mut state = key.0.lock();
+        state.release(&self.default, weight, unused_since);
+        if state.line.is_some() {
+            drop(state);
+            // The line must hear of the room even if the clock panics.
+            let mut now = scopeguard::guard(None, |now| self.change(pool, key, now, |_, _| {}));
+            *now = self.now(pool);
+        }
+    }
+
+    pub(crate) fn pause_for<C: PoolClock>(&self, pool: &Pool<C>, key: &KeyRef, delay: Duration) {
+        let Ok(key) = &key.0 else { return };
+        self.use_time.store(true, Relaxed);
+        let now = pool.now();
+        self.change(pool, key, Some(now), |state, _| {
+            state.pause_until(now.saturating_add(delay))
+        });
+    }
+
+    /// Gives the key settings of its own, or with `None` the default ones.
+    pub(crate) fn set_own<C: PoolClock>(
+        &self,
+        pool: &Pool<C>,
+        key: &Arc<Key>,
+        per_key: Option<PerKey>,
+    ) {
+        if per_key.is_some_and(|per_key| per_key.rate.is_some()) {
+            self.use_time.store(true, Relaxed);
+        }
+        let now = pool.now();
+        self.change(pool, key, Some(now), |state, to_wake| {
+            let limit = state.settings(&self.default).per_key.limit;
+            state.set_own(&self.default, per_key.map(Settings::of), now);
+            // Any of them may be too heavy now.
+            if state.settings(&self.default).per_key.limit < limit {
+                to_wake.extend(state.line.iter_mut().flat_map(|line| line.take_wakers()));
+            }
+        });
+    }
+
+    fn change<C: PoolClock>(
+        &self,
+        pool: &Pool<C>,
+        key: &Arc<Key>,
+        now: Option<Duration>,
+        change: impl FnOnce(&mut KeyState, &mut std::vec::Vec<core::task::Waker>),
+    ) {
+        let mut session = Session::open(self, pool, now);
+        let mut state = session.lock(key);
+        change(&mut state, &mut session.after.to_wake);
+        session.refresh(key, &mut state, false);
+    }
+
+    /// `None` stands for a key that is not in the table.
+    pub(crate) fn stats(&self, key: Option<&Key>, now: Duration) -> KeyStats {
+        match key {
+            Some(key) => key.0.lock().stats(&self.default, now),
+            None => KeyState::new(&self.default, now).stats(&self.default, now),
+        }
+    }
+
+    /// Lets a stream that is about to yield keep its `members` in their lines, if they are the only
+    /// ones. They then claim nothing, and the first other job to want a place voids them all.
+    pub(crate) fn suspend<C: PoolClock>(
+        &self,
+        pool: &Pool<C>,
+        members: usize,
+    ) -> Option<Suspension> {
+        let mut session = Session::open(self, pool, None);
+        let scheduler = &session.scheduler;
+        if scheduler.is_suspended || scheduler.members != members {
+            return None;
+        }
+        session.suspend();
+        Some(Suspension(session.scheduler.generation))
+    }
+
+    /// Says whether the stream's members are still in their lines.
+    pub(crate) fn resume<C: PoolClock>(&self, pool: &Pool<C>, suspension: Suspension) -> bool {
+        let mut session = Session::open(self, pool, None);
+        let is_intact = session.scheduler.generation == suspension.0;
+        session.scheduler.is_suspended &= !is_intact;
+        is_intact
+    }
+}
+
+/// The generation of the lines that a stream has left standing.
+#[must_use = "no key's job starts until the stream is resumed or evicted"]
+pub(crate) struct Suspension(u64);

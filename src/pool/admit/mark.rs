@@ -1,0 +1,84 @@
+//! What a waiter carries through the pool's queue.
+
+use crate::{policy::MAX_METERS, sync::Presence};
+
+/// Who is waiting, which decides what the queue's bound, `clear` and `close` do to them.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Role {
+    /// An accepted job. The bound applies to it, and it outlasts `close`.
+    Job,
+    /// A map, for its next input. One place serves all its inputs, so it is never shed.
+    MapInput,
+    /// A map, for another attempt of a job that has been accepted.
+    MapRetry,
+    /// A job between attempts. It is not queued, so only `shutdown` ends it.
+    Backoff,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Status {
+    /// `epoch` is the pool's, from when the wait began.
+    Waiting {
+        epoch: u32,
+        role: Role,
+    },
+    Cleared,
+    Closed,
+    TooHeavy {
+        limit: u32,
+    },
+    TooCostly {
+        meter: u8,
+        burst: u32,
+    },
+}
+
+/// `turn` numbers the offers, so that jobs that were offered slots together come back in order.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Place {
+    Back,
+    /// It holds a slot on offer, and still counts as queued.
+    Offered {
+        turn: u8,
+    },
+    /// It has turned an offer down, and its priority's share has yet to be refunded.
+    Returning {
+        turn: u8,
+    },
+    Front {
+        turn: u8,
+    },
+    /// It waits for something else, and is listed only so that steering reaches it.
+    Standby,
+}
+
+impl Place {
+    /// Its turn, if it has been offered a slot and is back in the queue.
+    #[inline]
+    pub(super) fn returned(self) -> Option<u8> {
+        match self {
+            Self::Returning { turn } | Self::Front { turn } => Some(turn),
+            _ => None,
+        }
+    }
+}
+
+pub(crate) struct Mark<T: Presence> {
+    pub(super) status: Status,
+    pub(super) place: Place,
+    pub(super) costs: T::Copied<[u32; MAX_METERS]>,
+}
+
+impl<T: Presence> Mark<T> {
+    pub(super) fn clear_costs(&mut self) {
+        self.costs = T::store_copy(|| [0; MAX_METERS]);
+    }
+}
+
+impl<T: Presence> Clone for Mark<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T: Presence> Copy for Mark<T> {}

@@ -1,0 +1,113 @@
+//! The condition of a pool's meters: each job's own cost on each of them.
+
+use super::{mark::Status, tokens::Tokens};
+use crate::{
+    policy::{MAX_METERS, Meter},
+    pool::PoolError,
+    sync::{AtomicU32, Ordering::Relaxed},
+};
+
+/// What a job costs.
+#[derive(Clone, Copy)]
+pub(crate) enum Costs {
+    /// In the order of the pool's meters.
+    Known([u32; MAX_METERS]),
+    /// The job named this meter, which the pool does not have.
+    #[cfg_attr(not(feature = "alloc"), expect(dead_code, reason = "no job has costs"))]
+    Unknown(Meter),
+}
+
+impl Costs {
+    pub(crate) const DEFAULT: Self = Self::Known([1; MAX_METERS]);
+
+    #[inline]
+    pub(super) fn known(&self) -> Result<&[u32; MAX_METERS], PoolError> {
+        match self {
+            Self::Known(costs) => Ok(costs),
+            &Self::Unknown(meter) => Err(PoolError::UnknownMeter { meter }),
+        }
+    }
+}
+
+pub(crate) struct Metered {
+    pub(super) meter: Meter,
+    pub(crate) tokens: Tokens,
+    /// The burst that the waiters were last judged by. Only the owner of the lists touches it.
+    judged_burst: AtomicU32,
+}
+
+#[cfg(feature = "alloc")]
+pub(crate) struct Meters(alloc::vec::Vec<Metered>);
+#[cfg(not(feature = "alloc"))]
+pub(crate) struct Meters([Metered; 0]);
+
+#[cfg(not(feature = "alloc"))]
+impl Meters {
+    pub(super) const fn new() -> Self {
+        Self([])
+    }
+}
+
+#[cfg(feature = "alloc")]
+impl Meters {
+    pub(super) const fn new() -> Self {
+        Self(alloc::vec::Vec::new())
+    }
+
+    /// A meter that is there already gets the new quota.
+    pub(crate) fn add(
+        &mut self,
+        meter: Meter,
+        quota: crate::Quota,
+    ) -> Result<(), crate::InvalidSetting> {
+        self.0.retain(|own| own.meter != meter);
+        crate::bounds::try_check("a pool's number of meters", self.0.len() + 1, 0, MAX_METERS)?;
+        self.0.reserve_exact(1);
+        self.0.push(Metered {
+            meter,
+            tokens: Tokens::new(quota),
+            judged_burst: AtomicU32::new(quota.burst_size()),
+        });
+        Ok(())
+    }
+}
+
+impl Meters {
+    #[inline]
+    pub(super) fn all(&self) -> &[Metered] {
+        &self.0
+    }
+
+    /// The meter, and its index among a job's costs.
+    #[inline]
+    pub(crate) fn find(&self, meter: Meter) -> Result<(usize, &Metered), PoolError> {
+        let mut meters = self.0.iter().enumerate();
+        let found = meters.find(|(_, own)| own.meter == meter);
+        found.ok_or(PoolError::UnknownMeter { meter })
+    }
+
+    /// Refuses a cost that is above its meter's burst.
+    #[inline]
+    pub(super) fn check_costs(&self, costs: &[u32; MAX_METERS]) -> Result<(), Status> {
+        for ((meter, own), &cost) in (0..).zip(&self.0).zip(costs) {
+            let burst = own.tokens.quota().burst_size();
+            if cost > burst {
+                return Err(Status::TooCostly { meter, burst });
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether any burst has changed since the owner of the lists last asked.
+    #[inline]
+    pub(super) fn take_new_bursts(&self) -> bool {
+        self.0.iter().fold(false, |any, own| {
+            let burst = own.tokens.quota().burst_size();
+            let is_new = own.judged_burst.load(Relaxed) != burst;
+            if is_new {
+                own.judged_burst.store(burst, Relaxed);
+            }
+            any | is_new
+        })
+    }
+}

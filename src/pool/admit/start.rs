@@ -1,0 +1,274 @@
+//! Taking all that a start needs, or none of it: a slot, the job's key, and the pool's conditions.
+//!
+//! What has been taken is noted in the job's guard at once, so `vacate` undoes any part of it.
+
+use core::time::Duration;
+
+use super::{
+    Denial,
+    conditions::{Charge, Conditions},
+    mark::{Mark, Place, Status},
+    tokens::Moment,
+};
+use crate::{
+    policy::MAX_METERS,
+    pool::{JobGuard, JobOptions, Pool, PoolClock, PoolError, PoolHandle, clocked::PresenceOf},
+    queue::Priority,
+    sync::{Ordering::Relaxed, Presence},
+};
+
+/// Why a job that has a slot may not start.
+pub(super) enum Obstacle {
+    Key,
+    /// The conditions, which are to be asked again at this time.
+    Conditions {
+        due: Duration,
+    },
+}
+
+/// Who is asking for a start.
+#[derive(Clone, Copy)]
+pub(super) struct Applying {
+    pub(super) lateness: Duration,
+    /// Whether the job is at the head of its key's line, and so need not yield to it.
+    pub(super) heads_its_key: bool,
+}
+
+impl<P: PoolHandle> JobGuard<P> {
+    /// Starts a job that has no place in the queue, if that overtakes nobody. The error has the
+    /// time at which the conditions will let it, if they alone are in the way.
+    #[inline]
+    pub(super) fn try_start(&mut self, applying: Applying) -> Result<(), Option<Duration>> {
+        let (pool, weight) = (self.handle.pool(), self.options.weight);
+        let rules = pool.rules();
+        // Jobs that wait for conditions leave slots free, so the balance does not keep others off.
+        let is_outranked = rules
+            .claims
+            .may_outrank(self.options.priority, &rules.shares)
+            || rules.active_conditions().is_some() && rules.has_waiters()
+            || self.options.costs().is_err()
+            || !applying.heads_its_key && self.key().is_some_and(|(keys, _)| keys.have_a_queue());
+        if is_outranked || !pool.take_slot(weight) {
+            return Err(None);
+        }
+        self.occupy();
+        if self.handle.pool().conditions().is_none() {
+            return Ok(());
+        }
+        // The conditions are read after the slot, so that they show what its last job reported.
+        self.take_the_rest(applying, SlotOrigin::Unqueued)
+            .map_err(|obstacle| {
+                self.vacate();
+                match obstacle {
+                    Obstacle::Key => None,
+                    Obstacle::Conditions { due } => Some(due),
+                }
+            })
+    }
+
+    /// For a job that holds a slot. On an error the caller vacates.
+    #[inline]
+    pub(super) fn take_the_rest(
+        &mut self,
+        applying: Applying,
+        origin: SlotOrigin,
+    ) -> Result<(), Obstacle> {
+        let pool = self.handle.pool();
+        let is_conditional =
+            origin != SlotOrigin::Granted && pool.rules().active_conditions().is_some();
+        let needs_time = is_conditional
+            || pool.measures_time()
+            || self.key().is_some_and(|(keys, _)| keys.use_time());
+        let moment = Moment {
+            now: if needs_time {
+                pool.now()
+            } else {
+                Duration::ZERO
+            },
+            lateness: applying.lateness,
+            catch_up: pool.catch_up(),
+        };
+        let costs = self.options.costs().unwrap_or([0; MAX_METERS]);
+        let charge = Charge {
+            costs: &costs,
+            moment,
+        };
+        let wait = |conditions: &Conditions| {
+            conditions.offers.set_room(0);
+            // They may have eased in this instant, and then the job is due at once.
+            let due = conditions
+                .check(charge, 0)
+                .map_or_else(|denial| denial.due(moment.now), |()| moment.now);
+            Obstacle::Conditions { due }
+        };
+        // A queued job looks before it takes: to give anything back has the queue ask again.
+        if let Some(conditions) = pool
+            .conditions()
+            .filter(|_| is_conditional && origin == SlotOrigin::Offered)
+        {
+            conditions.check(charge, 0).map_err(|_| wait(conditions))?;
+        }
+
+        if let Some((keys, key)) = self.key() {
+            let (weight, in_line) = (self.options.weight, applying.heads_its_key);
+            if !keys.take(&self.handle, key, weight, moment, in_line) {
+                return Err(Obstacle::Key);
+            }
+            self.note_key();
+        }
+        self.note_time(moment.now);
+
+        let pool = self.handle.pool();
+        let Some(conditions) = pool.conditions().filter(|_| is_conditional) else {
+            return Ok(());
+        };
+        if let Err(not_taken) = conditions.take(charge) {
+            if not_taken.gave_back {
+                pool.recheck();
+            }
+            return Err(wait(conditions));
+        }
+        let is_followed = origin == SlotOrigin::Offered;
+        conditions.offers.set_room(if is_followed {
+            conditions.room(moment.now)
+        } else {
+            0
+        });
+        self.note_charge();
+        Ok(())
+    }
+
+    /// Why `try_start` has just failed.
+    #[cold]
+    pub(crate) fn explain(&self) -> Denial {
+        self.check_all().err().unwrap_or(Denial::Full)
+    }
+
+    fn check_all(&self) -> Result<(), Denial> {
+        let (pool, weight) = (self.handle.pool(), self.options.weight);
+        self.check().map_err(Denial::Refused)?;
+        if pool.is_paused() {
+            return Err(Denial::Paused { retry_after: None });
+        }
+        let Some(conditions) = pool.conditions() else {
+            return Ok(());
+        };
+        let now = pool.now();
+        conditions.delay.check(now)?;
+        if let Some((keys, key)) = self.key() {
+            keys.check_newcomer(key, weight, now)?;
+        }
+        if pool.idle_slots() >= weight.into() {
+            let moment = Moment {
+                now,
+                lateness: Duration::ZERO,
+                catch_up: Duration::ZERO,
+            };
+            let costs = &self.options.costs().map_err(Denial::Refused)?;
+            conditions.check(Charge { costs, moment }, pool.rules().queued.load(Relaxed))?;
+        }
+        Ok(())
+    }
+
+    /// Refuses a job that could never start.
+    #[inline]
+    pub(crate) fn check(&self) -> Result<(), PoolError> {
+        let (pool, options) = (self.handle.pool(), &self.options);
+        if pool.is_shut_down() {
+            return Err(PoolError::Closed);
+        }
+        options.costs()?;
+        let verdict = pool
+            .rules()
+            .check(options.weight, options.mark(Status::Closed, Place::Back));
+        verdict.map_err(|status| self.error(status))?;
+        self.key()
+            .map_or(Ok(()), |(keys, key)| keys.check_weight(key, options.weight))
+    }
+
+    /// The error for a waiter that was refused. One that is still `Waiting` met a shutdown.
+    #[cold]
+    pub(super) fn error(&self, status: Status) -> PoolError {
+        let (conditions, costs) = (self.handle.pool().conditions(), self.options.costs());
+        match (status, conditions, costs) {
+            (Status::Cleared, ..) => PoolError::Cleared,
+            (Status::TooHeavy { limit }, ..) => PoolError::TooHeavy {
+                weight: self.options.weight,
+                limit: limit as usize,
+            },
+            (Status::TooCostly { meter, burst }, Some(conditions), Ok(costs)) => {
+                PoolError::TooCostly {
+                    meter: conditions.meter_at(meter.into()),
+                    cost: costs[usize::from(meter)],
+                    burst,
+                }
+            }
+            _ => PoolError::Closed,
+        }
+    }
+}
+
+/// How a job came by its slot.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum SlotOrigin {
+    Unqueued,
+    /// From the queue, while the pool had no conditions. Like `pause`, later ones leave it alone.
+    Granted,
+    Offered,
+}
+
+impl<P: PoolHandle> JobOptions<P> {
+    #[inline]
+    pub(super) fn mark(&self, status: Status, place: Place) -> Mark<PresenceOf<P::Clock>> {
+        let costs = PresenceOf::<P::Clock>::store_copy(|| self.costs().unwrap_or([0; MAX_METERS]));
+        Mark {
+            status,
+            place,
+            costs,
+        }
+    }
+
+    #[inline]
+    fn costs(&self) -> Result<[u32; MAX_METERS], PoolError> {
+        self.costs
+            .get()
+            .map_or(Ok([0; MAX_METERS]), |costs| costs.known().copied())
+    }
+}
+
+impl<C: PoolClock> Pool<C> {
+    #[inline]
+    fn take_slot(&self, weight: u32) -> bool {
+        let is_taken = weight as usize <= Pool::MAX_LIMIT
+            && (self.queue.try_take(weight)
+                || self.conditions().is_some() && self.take_every_slot(weight));
+        if is_taken {
+            self.rules().occupy(weight);
+        }
+        is_taken
+    }
+
+    /// Lets a job that is heavier than an adaptive limit run alone.
+    #[inline(never)]
+    fn take_every_slot(&self, weight: u32) -> bool {
+        let total = || crate::queue::Rules::total_below(self.rules(), weight);
+        let Some(limit) = total().filter(|&limit| self.queue.try_take(limit)) else {
+            return false;
+        };
+        // If the limit has grown meanwhile, those were not all the slots.
+        let is_alone =
+            total() == Some(limit) && self.queue.reduce((weight - limit) as usize).is_ok();
+        if !is_alone {
+            self.queue.release(limit as usize);
+        }
+        is_alone
+    }
+
+    /// Lets the queue make its next offer to `priority`.
+    pub(super) fn lift_hold(&self, priority: Priority) {
+        if let Some(conditions) = self.conditions() {
+            conditions.offers.lift(priority);
+            self.queue.submit();
+        }
+    }
+}

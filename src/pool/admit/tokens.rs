@@ -1,0 +1,123 @@
+//! The condition of a quota, which serves as a pool's rate and as each of its meters.
+
+use core::{convert::Infallible, time::Duration};
+
+use super::Denial;
+use crate::{
+    rate::{Bucket, Gcra, Quota, Ticks, TokenRequest},
+    sync::{AtomicBool, Ordering::Relaxed, const_fn},
+};
+
+/// When a job asks to start, and how much of a late wake-up it may make good.
+#[derive(Clone, Copy)]
+pub(crate) struct Moment {
+    pub(crate) now: Duration,
+    /// How long after its tokens were due this job was polled.
+    pub(crate) lateness: Duration,
+    /// The most lateness that counts, which follows the timer's tick.
+    pub(crate) catch_up: Duration,
+}
+
+impl Moment {
+    /// If the last job was late and left the bucket `behind`, this one goes on with its catching
+    /// up. Otherwise each tick of a timer would start only two jobs.
+    #[inline]
+    pub(super) fn request(
+        self,
+        cost: u32,
+        gcra: Gcra,
+        full_at: Ticks,
+        behind: bool,
+    ) -> TokenRequest {
+        let earliest = self.now.saturating_sub(self.catch_up);
+        let backdate_to = match behind && full_at >= gcra.ticks(earliest) {
+            true => earliest,
+            false => self.now.saturating_sub(self.lateness).max(earliest),
+        };
+        TokenRequest {
+            backdate_to,
+            ..TokenRequest::new(cost, self.now)
+        }
+    }
+}
+
+pub(crate) struct Tokens {
+    bucket: Bucket,
+    /// Whether the last take left some catching up to do. Relaxed: the bucket has the last word.
+    behind: AtomicBool,
+}
+
+impl Tokens {
+    const_fn! {
+        pub(super) const fn new(quota: Quota) -> Self {
+            Self {
+                bucket: Bucket::new(quota),
+                behind: AtomicBool::new(false),
+            }
+        }
+    }
+
+    /// Whether `cost` tokens are there, after `reserved` others. It takes nothing.
+    pub(super) fn check(&self, cost: u32, reserved: u64, now: Duration) -> Result<(), Denial> {
+        let (gcra, full_at) = self.bucket.read(now);
+        let request = TokenRequest {
+            reserved,
+            ..TokenRequest::new(cost, now)
+        };
+        gcra.take(full_at, request)
+            .map(drop)
+            .map_err(Denial::of_tokens)
+    }
+
+    #[inline]
+    pub(super) fn take(&self, cost: u32, moment: Moment) -> bool {
+        let behind = self.behind.load(Relaxed);
+        let is_on_time = !behind && moment.lateness.is_zero();
+        cost == 0
+            || is_on_time && self.bucket.take_quickly(cost, moment.now).is_some()
+            || self.take_fully(cost, moment, behind)
+    }
+
+    #[inline(never)]
+    fn take_fully(&self, cost: u32, moment: Moment, behind: bool) -> bool {
+        let take =
+            |gcra: Gcra, full_at| gcra.take(full_at, moment.request(cost, gcra, full_at, behind));
+        let Ok((gcra, full_at)) = self.bucket.update(moment.now, take) else {
+            return false;
+        };
+        self.behind.store(full_at < gcra.ticks(moment.now), Relaxed);
+        true
+    }
+
+    pub(crate) fn available(&self, now: Duration) -> u32 {
+        let (gcra, full_at) = self.bucket.read(now);
+        gcra.available(full_at, now, 0)
+    }
+
+    pub(super) fn refund(&self, tokens: u32, now: Duration) {
+        self.change(now, |gcra, full_at| gcra.refund(full_at, now, tokens));
+    }
+
+    /// Charges `tokens`, and then lowers the level to `remaining`. Both come from outside, so they
+    /// take no more than the bucket would regain within `max_wait`, beyond its burst.
+    pub(super) fn lower(&self, tokens: u32, remaining: u32, now: Duration, max_wait: Duration) {
+        self.change(now, |gcra, full_at| {
+            let lowered = gcra.lower_to(gcra.charge(full_at, now, tokens), now, remaining);
+            let deepest = gcra.ticks(now.saturating_add(max_wait)) + gcra.capacity();
+            lowered.min(deepest).max(full_at)
+        });
+    }
+
+    fn change(&self, now: Duration, change: impl Fn(Gcra, Ticks) -> Ticks) {
+        let change = |gcra, full_at| Ok::<_, Infallible>(change(gcra, full_at));
+        let Ok(_) = self.bucket.update(now, change);
+    }
+
+    pub(crate) fn quota(&self) -> Quota {
+        self.bucket.quota()
+    }
+
+    pub(crate) fn set_quota(&self, quota: Quota, now: Duration) {
+        self.bucket.turn_page(now, Some(Gcra::of(quota)));
+    }
+}

@@ -1,0 +1,342 @@
+//! An admission that has to wait: for its key, for a slot, or for the conditions.
+
+use core::{
+    pin::Pin,
+    task::{Context, Poll, Waker, ready},
+    time::Duration,
+};
+
+use super::{
+    Admission, Applicant, Role,
+    keys::{KeyTurn, Member},
+    mark::{Mark, Place, Status},
+    start::{Applying, Obstacle, SlotOrigin},
+    ticket::Ticket,
+};
+use crate::{
+    clock::Alarm,
+    pool::{
+        JobGuard, PoolError, PoolHandle,
+        clocked::{JobAlarm, PresenceOf, RulesOf},
+        handle::{SleepOf, ToQueue},
+    },
+    queue::{Request, Waiter},
+};
+
+type WaiterOf<P> = Waiter<ToQueue<P>, RulesOf<<P as PoolHandle>::Clock>>;
+type MarkOf<P> = Mark<PresenceOf<<P as PoolHandle>::Clock>>;
+
+/// How often one poll may find its alarm already due, before it yields.
+const ALARMS_PER_POLL: usize = 2;
+
+impl<P: PoolHandle> Admission<P> {
+    #[inline(never)]
+    pub(super) fn poll_waiting(
+        mut self: Pin<&mut Self>,
+        guard: &mut JobGuard<P>,
+        mut alarm: Pin<&mut JobAlarm<P>>,
+        applicant: Applicant,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<(), PoolError>> {
+        let status = self.as_mut().open_ticket(guard, applicant);
+        let result = ready!(match alarm.as_mut().get_pinned() {
+            Some(alarm) => self
+                .as_mut()
+                .poll_with_alarm(guard, alarm, applicant, status, cx),
+            None => self.as_mut().poll_queue(guard, status, cx),
+        });
+        if let Some(mut alarm) = alarm.get_pinned() {
+            alarm.set(Alarm::unset());
+        }
+        if result.is_ok() {
+            self.admitted(guard);
+        } else {
+            let since = self.ticket.get().and_then(|ticket| ticket.since);
+            self.reset(guard);
+            guard.vacate();
+            guard.handle.pool().record_refused_wait(since);
+        }
+        Poll::Ready(result)
+    }
+
+    /// Begins the wait, unless it has begun, and returns the status to queue with.
+    #[inline]
+    fn open_ticket(self: Pin<&mut Self>, guard: &JobGuard<P>, applicant: Applicant) -> Status {
+        let pool = guard.handle.pool();
+        let mut epoch = applicant
+            .epoch
+            .unwrap_or_else(|| pool.rules().steering().epoch());
+        if let Some(ticket) = self.project().ticket.get_mut() {
+            if ticket.epoch.is_none() {
+                let timeout = guard.options.queue_timeout();
+                if pool.measures_time() || timeout != Duration::MAX {
+                    let now = pool.now();
+                    (ticket.since, ticket.deadline) = (Some(now), now.saturating_add(timeout));
+                }
+            }
+            epoch = *ticket.epoch.get_or_insert(epoch);
+        }
+        let role = applicant.role;
+        Status::Waiting { epoch, role }
+    }
+
+    fn ticket_mut(self: Pin<&mut Self>) -> &mut Ticket {
+        let ticket = self.project().ticket.get_mut();
+        ticket.expect("only a pool with a clock has alarms, conditions and keys")
+    }
+
+    fn poll_with_alarm(
+        mut self: Pin<&mut Self>,
+        guard: &mut JobGuard<P>,
+        mut alarm: Pin<&mut Alarm<SleepOf<P>>>,
+        applicant: Applicant,
+        status: Status,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<(), PoolError>> {
+        for _ in 0..ALARMS_PER_POLL {
+            let (pool, ticket) = (guard.handle.pool(), self.as_mut().ticket_mut());
+            let mut has_timed_out = false;
+            if ticket.next_alarm() != Duration::MAX {
+                let now = pool.now();
+                has_timed_out = now >= ticket.deadline;
+                if ticket.note_time(now) {
+                    pool.lift_hold(guard.options.priority);
+                }
+            }
+            // Before the timeout, so that a job whose turn comes on the deadline starts.
+            let turn = match guard.key() {
+                Some(_) => self.as_mut().poll_key(guard, applicant, status, cx),
+                None => self.as_mut().poll_queue(guard, status, cx),
+            };
+            if turn.is_ready() {
+                return turn;
+            }
+            if has_timed_out {
+                return Poll::Ready(Err(PoolError::QueueTimeout));
+            }
+            alarm
+                .as_mut()
+                .move_to(self.as_mut().ticket_mut().next_alarm());
+            ready!(alarm.as_mut().poll(&guard.handle.pool().timer(), cx));
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    }
+
+    fn poll_key(
+        mut self: Pin<&mut Self>,
+        guard: &mut JobGuard<P>,
+        applicant: Applicant,
+        status: Status,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<(), PoolError>> {
+        // A job that steering has refused must not start because its key has room by now.
+        let status = guard.handle.pool().rules().steering().apply(status);
+        if !matches!(status, Status::Waiting { .. }) {
+            return Poll::Ready(Err(guard.error(status)));
+        }
+        if let Some(member @ None) = self.as_mut().project().member.get_mut() {
+            guard.check()?;
+            *member = Some(Member::join(guard, applicant)?);
+        }
+        let mut pool_is_busy = false;
+        let due = loop {
+            let member = self.as_mut().project().member.get_mut();
+            let member = member.and_then(Option::as_mut).expect("it has joined");
+            match member.poll(pool_is_busy, cx.waker())? {
+                KeyTurn::Wait { due } => break due,
+                KeyTurn::Queue => return self.poll_queue(guard, status, cx),
+                KeyTurn::Try => {
+                    self.as_mut().leave_queue();
+                    if guard.try_start(self.applying()).is_ok() {
+                        return Poll::Ready(Ok(()));
+                    }
+                    pool_is_busy = true;
+                }
+            }
+        };
+        if due != Duration::MAX {
+            self.as_mut().ticket_mut().wait_until(due);
+        }
+        if applicant.is_represented {
+            self.leave_queue();
+            return Poll::Pending;
+        }
+        guard.set_at_key(true);
+        let refusal = ready!(self.poll_standby_as(guard, status, guard.options.weight, cx));
+        Poll::Ready(Err(refusal))
+    }
+
+    fn applying(&self) -> Applying {
+        Applying {
+            lateness: self.ticket.get().map_or(Duration::ZERO, Ticket::lateness),
+            heads_its_key: true,
+        }
+    }
+
+    #[inline]
+    fn poll_queue(
+        mut self: Pin<&mut Self>,
+        guard: &mut JobGuard<P>,
+        status: Status,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<(), PoolError>> {
+        let mut decision = ready!(if self.is_queued() {
+            self.as_mut().waiter().poll_decision(cx)
+        } else {
+            guard.check()?;
+            // Before taking a place, because these may panic.
+            let waker = cx.waker().clone();
+            self.as_mut().leave_queue();
+            // A job with a key met the bound when it joined the key's line.
+            let is_bounded = matches!(
+                status,
+                Status::Waiting {
+                    role: Role::Job,
+                    ..
+                }
+            ) && !self.is_at_key();
+            if !guard
+                .handle
+                .pool()
+                .take_place(guard.options.weight, is_bounded)
+            {
+                return Poll::Ready(Err(PoolError::QueueFull));
+            }
+            guard.set_at_key(false);
+            self.as_mut().join(guard, status, Place::Back, waker);
+            self.as_mut().waiter().take_decision()
+        });
+        // It goes round only if the queue offers the slot again at once, because a condition eased.
+        loop {
+            self.as_mut().project().waiter.set(None);
+            let mark = decision.map_err(|mark| guard.error(mark.status))?;
+            let Some(conditions) = guard.handle.pool().conditions() else {
+                guard.occupy();
+                return Poll::Ready(Ok(()));
+            };
+            let checked = conditions.offers.version();
+            let Place::Offered { turn } = mark.place else {
+                guard.occupy();
+                let taken = guard.take_the_rest(self.applying(), SlotOrigin::Granted);
+                return taken.map_or_else(|_| back_to_key(guard, cx), |()| Poll::Ready(Ok(())));
+            };
+            guard.hold_offer();
+
+            // Until it takes the offer up the job is queued, so steering still reaches it.
+            let pool = guard.handle.pool();
+            let status = pool.rules().steering().apply(status);
+            if !matches!(status, Status::Waiting { .. }) {
+                return Poll::Ready(Err(guard.error(status)));
+            }
+            let due = match pool.is_paused() {
+                true => None,
+                false => match guard.take_the_rest(self.applying(), SlotOrigin::Offered) {
+                    Ok(()) => {
+                        guard.accept_offer();
+                        return Poll::Ready(Ok(()));
+                    }
+                    Err(Obstacle::Key) => return back_to_key(guard, cx),
+                    Err(Obstacle::Conditions { due }) => Some(due),
+                },
+            };
+
+            // Back in the queue before the offer ends, so that the next one cannot pass it by.
+            let (pool, waker) = (guard.handle.pool(), cx.waker().clone());
+            if let (Some(due), Some(conditions)) = (due, pool.conditions()) {
+                self.as_mut().ticket_mut().wait_until(due);
+                conditions.offers.hold(guard.options.priority, checked);
+            }
+            pool.take_place(guard.options.weight, false);
+            self.as_mut()
+                .join(guard, status, Place::Returning { turn }, waker);
+            guard.vacate();
+            decision = ready!(self.as_mut().waiter().take_decision());
+        }
+    }
+
+    /// For a job that has taken a place.
+    #[inline]
+    fn join(self: Pin<&mut Self>, guard: &JobGuard<P>, status: Status, place: Place, waker: Waker) {
+        let request = request(guard, guard.options.weight, status, place);
+        self.new_waiter(guard).join(request, waker);
+    }
+
+    #[inline]
+    fn new_waiter(mut self: Pin<&mut Self>, guard: &JobGuard<P>) -> Pin<&mut WaiterOf<P>> {
+        let waiter = Waiter::new(ToQueue(guard.handle.clone()));
+        self.as_mut().project().waiter.set(Some(waiter));
+        self.waiter()
+    }
+
+    #[inline]
+    fn waiter(self: Pin<&mut Self>) -> Pin<&mut WaiterOf<P>> {
+        let waiter = self.project().waiter.as_pin_mut();
+        waiter.expect("it is queued, or standing by")
+    }
+
+    /// For one who waits for something other than admission, such as a backoff or an input: ends
+    /// when the pool is steered in a way that ends that `role`.
+    pub(crate) fn poll_standby(
+        self: Pin<&mut Self>,
+        guard: &JobGuard<P>,
+        role: Role,
+        epoch: u32,
+        cx: &mut Context<'_>,
+    ) -> Poll<PoolError> {
+        self.poll_standby_as(guard, Status::Waiting { epoch, role }, 0, cx)
+    }
+
+    /// With a `weight`, it is also refused once it could never start.
+    fn poll_standby_as(
+        mut self: Pin<&mut Self>,
+        guard: &JobGuard<P>,
+        status: Status,
+        weight: u32,
+        cx: &mut Context<'_>,
+    ) -> Poll<PoolError> {
+        let Status::Waiting { role, .. } = status else {
+            return Poll::Ready(guard.error(status));
+        };
+        let decision = ready!(if self.standby == Some(role) {
+            self.as_mut().waiter().poll_decision(cx)
+        } else {
+            let waker = cx.waker().clone();
+            self.as_mut().leave_queue();
+            *self.as_mut().project().standby = Some(role);
+            let request = request(guard, weight, status, Place::Standby);
+            self.as_mut().new_waiter(guard).stand_by(request, waker);
+            self.as_mut().waiter().take_decision()
+        });
+        self.leave_queue();
+        let (Ok(mark) | Err(mark)) = decision;
+        Poll::Ready(guard.error(mark.status))
+    }
+}
+
+/// A weight of 0 asks for nothing, and so costs nothing.
+#[inline]
+fn request<P: PoolHandle>(
+    guard: &JobGuard<P>,
+    weight: u32,
+    status: Status,
+    place: Place,
+) -> Request<MarkOf<P>> {
+    let mut mark = guard.options.mark(status, place);
+    if weight == 0 {
+        mark.clear_costs();
+    }
+    Request {
+        need: weight,
+        priority: guard.options.priority,
+        mark,
+    }
+}
+
+/// The key lost its room while the job had its slot. The next poll finds out what to wait for.
+#[cold]
+fn back_to_key<P: PoolHandle, T>(guard: &mut JobGuard<P>, cx: &mut Context<'_>) -> Poll<T> {
+    guard.vacate();
+    cx.waker().wake_by_ref();
+    Poll::Pending
+}

@@ -1,0 +1,102 @@
+use core::{fmt, time::Duration};
+
+use crate::{
+    pool::{
+        PoolHandle,
+        admit::{keys::KeyRef, meters::Costs},
+        clocked::IfTimed,
+        handle::IfKeyed,
+    },
+    queue::Priority,
+};
+
+/// A job's options that are plain values.
+pub struct JobOptions<P: PoolHandle> {
+    /// Never 0.
+    pub(crate) weight: u32,
+    pub(crate) priority: Priority,
+    pub(super) timeouts: IfTimed<P::Clock, Timeouts>,
+    pub(crate) costs: IfTimed<P::Clock, Costs>,
+    key: IfKeyed<P, Option<KeyRef>>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Timeouts {
+    pub(super) queue: Duration,
+    pub(super) run: Duration,
+}
+
+impl<P: PoolHandle> JobOptions<P> {
+    #[inline]
+    pub(crate) fn new() -> Self {
+        let never = || Timeouts {
+            queue: Duration::MAX,
+            run: Duration::MAX,
+        };
+        Self {
+            weight: 1,
+            priority: Priority::Normal,
+            timeouts: IfTimed::<P::Clock, _>::new(never),
+            costs: IfTimed::<P::Clock, _>::new(|| Costs::DEFAULT),
+            key: IfKeyed::<P, _>::new(|| None),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn set_weight(&mut self, weight: u32) {
+        self.weight = weight.max(1);
+    }
+
+    #[cfg(feature = "alloc")]
+    #[inline]
+    pub(crate) fn set_cost(&mut self, handle: &P, meter: crate::Meter, cost: u32) {
+        if let Some(costs) = self.costs.get_mut() {
+            handle.pool().set_cost(costs, meter, cost);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn key(&self) -> Option<&KeyRef> {
+        self.key.get()?.as_ref()
+    }
+
+    #[cfg(feature = "std")]
+    #[inline]
+    pub(crate) fn set_key(&mut self, key: KeyRef) {
+        self.key = IfKeyed::<P, _>::new(|| Some(key));
+    }
+
+    /// A key cannot leave its table while a job holds it.
+    #[inline]
+    pub(crate) fn clear_key(&mut self) {
+        self.key = IfKeyed::<P, _>::new(|| None);
+    }
+
+    #[inline]
+    pub(crate) fn queue_timeout(&self) -> Duration {
+        self.timeouts.get().map_or(Duration::MAX, |t| t.queue)
+    }
+
+    #[inline]
+    pub(crate) fn timeout(&self) -> Duration {
+        self.timeouts.get().map_or(Duration::MAX, |t| t.run)
+    }
+}
+
+impl<P: PoolHandle> Clone for JobOptions<P> {
+    #[inline]
+    fn clone(&self) -> Self {
+        Self {
+            timeouts: self.timeouts.clone(),
+            costs: self.costs.clone(),
+            key: self.key.clone(),
+            ..*self
+        }
+    }
+}
+
+impl<P: PoolHandle> fmt::Debug for JobOptions<P> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("JobOptions").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,103 @@
+//! Reading and changing the rate, the meters and the delay of a pool that is running.
+
+use core::time::Duration;
+
+use super::{Pool, PoolError, admit::conditions::Conditions};
+use crate::{clock::Timer, policy::Meter, rate::Quota};
+
+impl<C: Timer> Pool<C> {
+    fn timed_conditions(&self) -> &Conditions {
+        self.rules().conditions.value()
+    }
+
+    /// Starts no job for `delay` from now. Of several calls, the latest deadline wins. It is apart
+    /// from [`pause`](Self::pause) and [`resume`](Self::resume), and `Duration::MAX` is for ever.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// use permit_pool::{Pool, clock::ManualClock};
+    ///
+    /// let clock = ManualClock::new();
+    /// let pool = Pool::builder(8).clock(clock.clone()).build();
+    /// pool.pause_for(Duration::from_secs(30));
+    /// assert_eq!(pool.paused_for(), Some(Duration::from_secs(30)));
+    /// assert!(pool.try_reserve().is_err());
+    /// clock.advance(Duration::from_secs(30));
+    /// assert!(pool.try_reserve().is_ok());
+    /// ```
+    pub fn pause_for(&self, delay: Duration) {
+        self.timed_conditions()
+            .delay
+            .extend_to(self.now().saturating_add(delay));
+    }
+
+    /// What is left of a [`pause_for`](Self::pause_for) or a reported delay, if anything.
+    pub fn paused_for(&self) -> Option<Duration> {
+        let denial = self.timed_conditions().delay.check(self.now()).err()?;
+        Some(denial.retry_after().unwrap_or(Duration::MAX))
+    }
+
+    /// Changes the pool's rate, or gives it one, for the jobs that are queued too. The bucket keeps
+    /// its tokens, up to the new burst.
+    ///
+    /// ```
+    /// use permit_pool::{Pool, Quota, clock::ManualClock};
+    ///
+    /// let pool = Pool::builder(8).clock(ManualClock::new()).build();
+    /// assert_eq!((pool.rate(), pool.rate_available()), (None, None));
+    /// let quota = Quota::per_second(10).burst(3);
+    /// pool.set_rate(quota);
+    /// assert_eq!((pool.rate(), pool.rate_available()), (Some(quota), Some(3)));
+    /// ```
+    pub fn set_rate(&self, quota: Quota) {
+        self.timed_conditions().rate.set(quota, self.now());
+        self.recheck();
+    }
+
+    /// The quota of the pool's rate, if it has one.
+    pub fn rate(&self) -> Option<Quota> {
+        Some(self.timed_conditions().rate.get()?.quota())
+    }
+
+    /// The whole tokens that the pool's rate holds now, if it has one. Queued jobs get them first.
+    pub fn rate_available(&self) -> Option<u32> {
+        Some(self.timed_conditions().rate.get()?.available(self.now()))
+    }
+
+    /// Changes a meter's quota, for the jobs that are queued too. The meter keeps its tokens, up to
+    /// the new burst, or its debt. Queued jobs that cost more than the new burst get
+    /// [`TooCostly`](PoolError::TooCostly).
+    ///
+    /// ```
+    /// use permit_pool::{Meter, Pool, Quota, clock::ManualClock};
+    ///
+    /// const BYTES: Meter = Meter::new("bytes");
+    /// let quota = |burst| Quota::per_second(1_000).burst(burst);
+    /// let pool = Pool::builder(8).clock(ManualClock::new()).meter(BYTES, quota(900)).build();
+    /// pool.set_meter(BYTES, quota(500))?;
+    /// assert_eq!((pool.meter(BYTES)?, pool.meter_available(BYTES)?), (quota(500), 500));
+    /// # Ok::<(), permit_pool::PoolError>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`UnknownMeter`](PoolError::UnknownMeter), here and below, if the builder was not given it.
+    pub fn set_meter(&self, meter: Meter, quota: Quota) -> Result<(), PoolError> {
+        let (_, own) = self.timed_conditions().meters.find(meter)?;
+        own.tokens.set_quota(quota, self.now());
+        self.recheck();
+        Ok(())
+    }
+
+    /// A meter's quota.
+    pub fn meter(&self, meter: Meter) -> Result<Quota, PoolError> {
+        Ok(self.timed_conditions().meters.find(meter)?.1.tokens.quota())
+    }
+
+    /// The whole tokens that a meter holds now, which is 0 in debt. Queued jobs get them first.
+    pub fn meter_available(&self, meter: Meter) -> Result<u32, PoolError> {
+        let (_, own) = self.timed_conditions().meters.find(meter)?;
+        Ok(own.tokens.available(self.now()))
+    }
+}
