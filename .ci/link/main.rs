@@ -63,6 +63,8 @@ fn main() {
     use_timer(EmbassyClock::new());
     #[cfg(feature = "tower")]
     black_box(tower::PoolLayer::new(pool.shared()));
+    #[cfg(feature = "http")]
+    let _ = black_box(Report::from_http(Default::default(), &Default::default()));
 }
 
 #[cfg(target_os = "none")]

@@ -3,6 +3,8 @@
 mod adaptive;
 mod backoff;
 mod budget;
+#[cfg(feature = "http")]
+mod from_http;
 mod outcome;
 mod report;
 mod retry;

@@ -1,0 +1,5 @@
+//! The `http` feature.
+
+#![cfg(not(loom))]
+
+mod report;
