@@ -38,23 +38,21 @@ impl<P: PoolHandle> Admitter<P> {
         self.project()
     }
 
-    /// Joins a line only if `may_queue`. A place costs far more than a try, and a map that has
-    /// other work to do is about to free a slot of its own.
+    /// For one that is not waiting.
     #[inline]
+    pub(super) fn try_enter(self: Pin<&mut Self>) -> bool {
+        let this = self.project();
+        this.admission.try_enter(this.guard)
+    }
+
+    #[inline(never)]
     pub(super) fn poll(
         self: Pin<&mut Self>,
         applicant: Applicant,
-        may_queue: bool,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), PoolError>> {
         let this = self.project();
-        if may_queue || this.admission.is_waiting() {
-            this.admission.poll(this.guard, this.alarm, applicant, cx)
-        } else if this.admission.try_enter(this.guard) {
-            Poll::Ready(Ok(()))
-        } else {
-            Poll::Pending
-        }
+        this.admission.poll(this.guard, this.alarm, applicant, cx)
     }
 
     /// Gives up the place, but not the applicant's deadline.

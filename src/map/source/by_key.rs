@@ -121,7 +121,7 @@ impl<P: PoolHandle, T, L> ByKey<P, T, L> {
         let decision = self.with_admitter(index, |mut admitter, waker| {
             let decision = admitter
                 .as_mut()
-                .poll(applicant, true, &mut Context::from_waker(waker));
+                .poll(applicant, &mut Context::from_waker(waker));
             if decision.is_ready() {
                 guard.take_slot_from(admitter.fields().guard);
             }
@@ -296,6 +296,9 @@ impl<P: PoolHandle, T, L> ByKey<P, T, L> {
     }
 
     pub(super) fn park(&mut self, waker: &Waker) {
-        Pin::new(&mut self.admitters).park(waker);
+        // With no lane in use nothing polls the heads, so a stale wake-up would never be taken.
+        if !self.lane_of.is_empty() {
+            Pin::new(&mut self.admitters).park(waker);
+        }
     }
 }

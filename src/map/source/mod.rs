@@ -161,24 +161,26 @@ impl<P: PoolHandle, T, L> Source<P, T, L> {
         let Some(turn) = this.turn else {
             return Next::Idle;
         };
-        // Slots that the claim keeps from others must not stand idle while jobs are polled.
-        let may_queue = may_queue
-            || this.claim.is_some() && this.admitter.guard.handle.pool().rules().has_waiters();
-        let applicant = Applicant::of(turn.role(), Some(epoch));
-        match this.admitter.as_mut().poll(applicant, may_queue, cx) {
-            Poll::Ready(decision) => {
-                *this.has_queued |= may_queue;
-                Next::Decided(decision)
+        if !this.admitter.admission.is_waiting() {
+            if this.admitter.as_mut().try_enter() {
+                return Next::Decided(Ok(()));
             }
-            Poll::Pending => {
-                // While it waits for a key, it is the keys that claim.
-                if this.admitter.admission.is_waiting() {
-                    let is_queued = !this.admitter.admission.is_at_key();
-                    self.set_claim(is_queued);
-                }
-                Next::Idle
+            // A place costs far more than a try, and a map that has other work to do is about to
+            // free a slot of its own. But slots that its claim keeps from others must not stand idle.
+            let has_rivals = || this.admitter.guard.handle.pool().rules().has_waiters();
+            if !(may_queue || this.claim.is_some() && has_rivals()) {
+                return Next::Idle;
             }
         }
+        *this.has_queued = true;
+        let applicant = Applicant::of(turn.role(), Some(epoch));
+        if let Poll::Ready(decision) = this.admitter.as_mut().poll(applicant, cx) {
+            return Next::Decided(decision);
+        }
+        // While it waits for a key, it is the keys that claim.
+        let is_queued = !this.admitter.admission.is_at_key();
+        self.set_claim(is_queued);
+        Next::Idle
     }
 
     #[inline(never)]
