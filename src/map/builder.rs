@@ -20,7 +20,7 @@ use crate::{
 /// | `unordered()` | a stream | as they finish |
 /// | `for_each(..)`, `try_for_each(..)` | each result to a body, while jobs keep running | as they finish |
 /// | `for_each_mut(..)`, `try_for_each_mut(..)` | the same, to an `async` closure that may borrow mutably | as they finish |
-/// | `for_each_ordered(..)`, `try_for_each_ordered(..)` | the same | input |
+/// | `for_each_ordered(..)`, `try_for_each_ordered(..)`, `try_fold_ordered(..)` | the same | input |
 /// | [`inline::<N>()`](Self::inline) | a stream, with no allocator | as they finish |
 ///
 /// ```

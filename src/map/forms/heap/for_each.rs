@@ -123,9 +123,9 @@ pub(super) struct ForEach<D, V, BodyFut> {
 }
 
 impl<D: Drive<V>, V, BodyFut: Future> ForEach<D, V, BodyFut> {
-    pub(super) fn new(runner: D) -> Self {
+    pub(super) fn new(runner: D, in_order: bool) -> Self {
         Self {
-            backlog: Backlog::new(runner, false),
+            backlog: Backlog::new(runner, in_order),
             body: Box::pin(None),
         }
     }

@@ -6,6 +6,7 @@ mod ordered;
 
 use alloc::{boxed::Box, vec::Vec};
 use core::{
+    cell::Cell,
     convert::{Infallible, identity},
     fmt,
     future::poll_fn,
@@ -122,7 +123,7 @@ where
         B: FnMut(V) -> BodyFut,
         BodyFut: Future<Output = ()>,
     {
-        let mut state = ForEach::new(self.runner(Form::ForEach));
+        let mut state = ForEach::new(self.runner(Form::ForEach), false);
         poll_fn(move |cx| state.poll(&mut body, Ok::<(), Infallible>, cx).map(drop))
     }
 
@@ -132,11 +133,15 @@ where
         B: FnMut(V) -> BodyFut,
         BodyFut: Future<Output = Result<(), E>>,
     {
-        let mut state = ForEach::new(self.runner(Form::ForEach));
+        let mut state = ForEach::new(self.runner(Form::ForEach), false);
         poll_fn(move |cx| state.poll(&mut body, identity, cx))
     }
 
     /// Like [`for_each`](Self::for_each), for an `async` closure, which may borrow mutably.
+    ///
+    /// The compiler cannot yet prove a task `Send` if such a closure borrows, or is passed references.
+    /// In a spawned task, `move` what it needs into it, or use
+    /// [`try_fold_ordered`](Self::try_fold_ordered).
     ///
     /// ```
     /// # smol::block_on(async {
@@ -181,6 +186,44 @@ where
         body: impl AsyncFnMut(V) -> Result<(), E>,
     ) -> impl Future<Output = Result<(), E>> {
         Backlog::new(self.runner(Form::ForEach), true).try_for_each(body)
+    }
+
+    /// Like [`try_for_each_ordered`](Self::try_for_each_ordered), but each call of `body` is given
+    /// `state` and gives it back. That may be a mutable borrow, in a spawned task too.
+    ///
+    /// ```
+    /// use smol::io::AsyncWriteExt;
+    ///
+    /// let task = smol::spawn(async {
+    ///     let (pool, mut file) = (permit_pool::Pool::new(8), Vec::new());
+    ///     let words = pool.map(["a", "b"], |word| async move { word });
+    ///     words.try_fold_ordered(&mut file, |file, word| async move {
+    ///         file.write_all(word.unwrap().as_bytes()).await.map(|()| file)
+    ///     }).await?;
+    ///     std::io::Result::Ok(file)
+    /// });
+    /// assert_eq!(smol::block_on(task).unwrap(), b"ab");
+    /// ```
+    pub fn try_fold_ordered<S, B, BodyFut, E>(
+        self,
+        state: S,
+        mut body: B,
+    ) -> impl Future<Output = Result<S, E>>
+    where
+        B: FnMut(S, V) -> BodyFut,
+        BodyFut: Future<Output = Result<S, E>>,
+    {
+        let (mut results, state) = (
+            ForEach::new(self.runner(Form::ForEach), true),
+            Cell::new(Some(state)),
+        );
+        poll_fn(move |cx| {
+            let take = || state.take().expect("a fold was polled after it had ended");
+            let give_back = |output: Result<S, E>| output.map(|next| state.set(Some(next)));
+            results
+                .poll(&mut |result| body(take(), result), give_back, cx)
+                .map_ok(|()| take())
+        })
     }
 }
 
