@@ -35,7 +35,7 @@
 //! | `alloc` | owned permits, `SharedPool`, `drain`, and the maps other than `inline` |
 //! | `tokio`, `async-io`, `embassy-time` | that runtime's [`clock`], for rates, timeouts and retries |
 //! | `tower` | a layer that puts a service behind a pool; implies `std` |
-//! | `http` | `Report::from_http`, which reads a response's status and `Retry-After`; implies `tower` |
+//! | `http` | layers that answer 429 and 503 themselves, and `Report::from_http` for clients; implies `tower` |
 //! | `serde` | a [`Quota`] as text, such as `50/s`: `FromStr`, `Display`, `Serialize` and `Deserialize`; implies `std` |
 //! | `tracing` | events for refusals, retries and changes of limit; needs an allocator |
 //! | `critical-section` | use from interrupts, on bare metal. With `alloc`, a hosted program must supply an implementation too |

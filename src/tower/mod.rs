@@ -1,6 +1,8 @@
 //! A [`Layer`] that puts any tower service behind a shared pool.
 
 mod future;
+#[cfg(feature = "http")]
+mod http;
 
 use core::{
     fmt, mem,
@@ -10,6 +12,8 @@ use core::{
 use tower_layer::Layer;
 use tower_service::Service;
 
+#[cfg(feature = "http")]
+pub use self::http::*;
 pub use future::ResponseFuture;
 
 use crate::pool::{Job, NoClock, NoSignal, PoolClock, PoolHandle, SharedPool, Unwatched, Watch};

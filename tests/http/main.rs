@@ -2,4 +2,6 @@
 
 #![cfg(not(loom))]
 
+mod rate;
 mod report;
+mod support;

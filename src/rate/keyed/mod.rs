@@ -2,6 +2,8 @@
 
 mod buckets;
 mod decide;
+#[cfg(feature = "http")]
+mod level;
 mod state;
 mod waiting;
 
