@@ -36,7 +36,8 @@
 //! | `tokio`, `async-io`, `embassy-time` | that runtime's [`clock`], for rates, timeouts and retries |
 //! | `tower` | a layer that puts a service behind a pool; implies `std` |
 //! | `http` | layers that answer 429 and 503 themselves, and `Report::from_http` for clients; implies `tower` |
-//! | `serde` | a [`Quota`] as text, such as `50/s`: `FromStr`, `Display`, `Serialize` and `Deserialize`; implies `std` |
+//! | `serde` | settings from a file: `PoolConfig`, `KeyedPoolConfig`, `PerKey`, [`Retry`], and a [`Quota`] as text, such as `50/s`; implies `std` |
+//! | `prometheus` | `PoolCollector`, for prometheus-client 0.26; implies `std` |
 //! | `tracing` | events for refusals, retries and changes of limit; needs an allocator |
 //! | `critical-section` | use from interrupts, on bare metal. With `alloc`, a hosted program must supply an implementation too |
 //! | `portable-atomic` | chips without compare-and-swap |
@@ -75,6 +76,12 @@ mod pool;
 
 mod map;
 
+#[cfg(feature = "serde")]
+mod config;
+
+#[cfg(feature = "prometheus")]
+mod collector;
+
 #[cfg(feature = "tower")]
 pub mod tower;
 
@@ -88,6 +95,10 @@ mod freeze_tests;
 mod manual;
 
 pub use bounds::InvalidSetting;
+#[cfg(feature = "prometheus")]
+pub use collector::PoolCollector;
+#[cfg(feature = "serde")]
+pub use config::{ConfigError, KeyedPoolConfig, PoolConfig};
 pub use map::Map;
 #[cfg(feature = "std")]
 pub use map::{Feed, Frontier, PushError};

@@ -61,6 +61,12 @@ fn main() {
     use_timer(AsyncIoClock::new());
     #[cfg(feature = "embassy-time")]
     use_timer(EmbassyClock::new());
+    #[cfg(feature = "serde")]
+    black_box(black_box(None::<PoolConfig>).map(|config| config.build(OwnTimer)));
+    #[cfg(feature = "serde")]
+    black_box("50/s".parse::<Quota>().is_ok());
+    #[cfg(feature = "prometheus")]
+    PoolCollector::new().insert("link", Pool::new(1).shared());
     #[cfg(feature = "tower")]
     black_box(tower::PoolLayer::new(pool.shared()));
     #[cfg(feature = "http")]

@@ -3,7 +3,7 @@
 use core::{fmt, time::Duration};
 
 use super::Backoff;
-use crate::bounds;
+use crate::bounds::{self, InvalidSetting};
 
 /// What to do about an error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -115,14 +115,25 @@ impl<V> Retry<V> {
     /// If `attempts` is 0.
     #[track_caller]
     pub const fn attempts(mut self, attempts: u32) -> Self {
-        bounds::check(
-            "a retry's attempts",
-            attempts as usize,
-            1,
-            u32::MAX as usize,
-        );
+        bounds::or_panic(check_attempts(attempts));
         self.attempts = attempts;
         self
+    }
+
+    /// Like [`attempts`](Self::attempts), but returns an error where that panics.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// use permit_pool::{Backoff, Retry};
+    ///
+    /// let retry = Retry::new(Backoff::exponential(Duration::from_millis(50)));
+    /// assert!(retry.try_attempts(5).is_ok());
+    /// assert!(retry.try_attempts(0).is_err());
+    /// ```
+    pub fn try_attempts(self, attempts: u32) -> Result<Self, InvalidSetting> {
+        check_attempts(attempts)?;
+        Ok(self.attempts(attempts))
     }
 
     /// Gives up at once, with the last error, if the next attempt would be due later than `limit`
@@ -176,6 +187,16 @@ impl<V> Retry<V> {
         (due != Duration::MAX && due.saturating_sub(history.began) <= self.time_limit)
             .then_some(due)
     }
+}
+
+#[inline(always)]
+const fn check_attempts(attempts: u32) -> Result<(), InvalidSetting> {
+    bounds::try_check(
+        "a retry's attempts",
+        attempts as usize,
+        1,
+        u32::MAX as usize,
+    )
 }
 
 impl<V> fmt::Debug for Retry<V> {

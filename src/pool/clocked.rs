@@ -3,11 +3,12 @@
 use core::time::Duration;
 
 use super::{
-    PoolHandle, admit::rules::PoolRules, counters::TimedCounters, handle::SleepOf, health::Health,
-    run::retries::Retries,
+    Pool, PoolHandle, admit::rules::PoolRules, counters::TimedCounters, handle::SleepOf,
+    health::Health, run::retries::Retries,
 };
 use crate::{
     clock::{Alarm, Clock, Timer},
+    metrics::LatencyHistograms,
     sync::{Absent, Maybe, Presence, Present, const_fn},
 };
 
@@ -47,6 +48,14 @@ pub trait SealedClock {
 
     #[doc(hidden)]
     fn tick_of(clock: &Self) -> Duration;
+
+    #[doc(hidden)]
+    fn histograms_of(_pool: &Pool<Self>) -> Option<&LatencyHistograms>
+    where
+        Self: PoolClock + Sized,
+    {
+        None
+    }
 }
 
 /// Takes no space in a pool without a clock, or in its jobs.
@@ -69,6 +78,10 @@ impl<T: Timer> SealedClock for T {
     #[inline]
     fn tick_of(clock: &Self) -> Duration {
         clock.tick()
+    }
+
+    fn histograms_of(pool: &Pool<Self>) -> Option<&LatencyHistograms> {
+        pool.latency_histograms()
     }
 }
 
@@ -134,5 +147,13 @@ impl ClockedState {
                 counters: TimedCounters::new(),
             }
         }
+    }
+}
+
+#[cfg(feature = "prometheus")]
+impl<C: PoolClock> Pool<C> {
+    /// [`Pool::latency_histograms`], whether or not there is a clock.
+    pub(crate) fn histograms(&self) -> Option<&LatencyHistograms> {
+        C::histograms_of(self)
     }
 }

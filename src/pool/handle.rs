@@ -24,6 +24,11 @@ pub trait Sealed {
     fn keys_of(_handle: &Self) -> Option<&Keys> {
         None
     }
+
+    #[doc(hidden)]
+    fn stored_keys_of(_handle: &Self) -> Option<usize> {
+        None
+    }
 }
 
 impl<C: PoolClock> Sealed for &Pool<C> {

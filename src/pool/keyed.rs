@@ -228,6 +228,10 @@ impl<K, C: Timer, S> Sealed for KeyedPool<K, C, S> {
     fn keys_of(handle: &Self) -> Option<&Keys> {
         Some(&handle.0.keys)
     }
+
+    fn stored_keys_of(handle: &Self) -> Option<usize> {
+        Some(handle.stored_keys())
+    }
 }
 
 impl<K, C: Timer, S> PoolHandle for KeyedPool<K, C, S> {

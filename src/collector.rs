@@ -1,0 +1,320 @@
+//! Pools as Prometheus metrics, read at scrape time.
+
+use core::{fmt, time::Duration};
+use std::{boxed::Box, collections::BTreeMap, string::String, vec::Vec};
+
+use prometheus_client::{
+    collector::Collector,
+    encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet},
+    metrics::MetricType,
+    registry::Unit,
+};
+
+use crate::{
+    HistogramSnapshot, Refusals, Stats,
+    pool::PoolHandle,
+    sync::{Arc, Mutex},
+};
+
+const DEFAULT_BUCKETS_MS: [u64; 16] = [
+    1, 2, 5, 10, 25, 50, 100, 250, 500, 1_000, 2_500, 5_000, 10_000, 30_000, 60_000, 300_000,
+];
+
+/// A collector for prometheus-client, which reads its pools at each scrape. Their jobs pay nothing.
+///
+/// Put all of a registry's pools in one collector, since a page may describe each metric only once.
+/// The label `pool` tells them apart, and keys are never labels. `docs/tuning.md` lists the metrics.
+/// Clones are the same collector, so keep one to add or remove pools after it is registered.
+///
+/// ```
+/// use permit_pool::{Pool, PoolCollector};
+/// use prometheus_client::{encoding::prometheus_text, registry::Registry};
+///
+/// static UPLOADS: Pool = Pool::new(4);
+///
+/// let pools = PoolCollector::new();
+/// pools.insert("uploads", &UPLOADS);
+/// let mut registry = Registry::default();
+/// registry.register_collector(Box::new(pools));
+///
+/// let _slot = UPLOADS.try_reserve()?;
+/// let mut page = String::new();
+/// prometheus_text::encode(&mut page, &registry)?;
+/// assert!(page.contains("permit_pool_jobs_running{pool=\"uploads\"} 1\n"));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone)]
+pub struct PoolCollector(Arc<Shared>);
+
+struct Shared {
+    /// Rising, with no two equal in seconds.
+    bounds: Vec<Duration>,
+    pools: Mutex<BTreeMap<String, Arc<Reader>>>,
+}
+
+type Reader = Box<dyn Fn() -> Reading + Send + Sync>;
+
+impl PoolCollector {
+    /// Makes a collector with no pools, whose histograms have buckets from 1 ms to 5 minutes.
+    pub fn new() -> Self {
+        Self::with_buckets(DEFAULT_BUCKETS_MS.map(Duration::from_millis))
+    }
+
+    /// Like [`new`](Self::new), with these upper bounds, in any order, and `+Inf`. A time within 7%
+    /// of a bound may fall on either side of it.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// let slow = permit_pool::PoolCollector::with_buckets([1, 60, 3_600].map(Duration::from_secs));
+    /// ```
+    pub fn with_buckets(bounds: impl IntoIterator<Item = Duration>) -> Self {
+        let mut bounds = Vec::from_iter(bounds);
+        bounds.sort();
+        bounds.dedup_by_key(|bound| bound.as_secs_f64());
+        let pools = Mutex::new(BTreeMap::new());
+        Self(Arc::new(Shared { bounds, pools }))
+    }
+
+    /// Reports a `&'static Pool`, a `SharedPool` or a `KeyedPool` under `name`, in place of any pool
+    /// that had that name. The collector keeps the pool alive until it is [removed](Self::remove).
+    ///
+    /// ```
+    /// use permit_pool::{Pool, PoolCollector};
+    ///
+    /// let pool = Pool::new(8).shared();
+    /// PoolCollector::new().insert("downloads", pool.clone());
+    /// ```
+    pub fn insert<P>(&self, name: impl Into<String>, pool: P)
+    where
+        P: PoolHandle + Send + Sync + 'static,
+    {
+        let (name, reader): (_, Reader) = (name.into(), Box::new(move || Reading::of(&pool)));
+        // Dropped after the lock, because a pool's keys and clock are foreign code.
+        let _replaced = self.0.pools.lock().insert(name, Arc::new(reader));
+    }
+
+    /// Stops reporting the pool of that name, and says whether there was one.
+    ///
+    /// ```
+    /// let pools = permit_pool::PoolCollector::new();
+    /// pools.insert("import", permit_pool::Pool::new(8).shared());
+    /// assert!(pools.remove("import"));
+    /// assert!(!pools.remove("import"));
+    /// ```
+    pub fn remove(&self, name: &str) -> bool {
+        let removed = self.0.pools.lock().remove(name);
+        removed.is_some()
+    }
+}
+
+impl Default for PoolCollector {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for PoolCollector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names = Vec::from_iter(self.0.pools.lock().keys().cloned());
+        f.debug_struct("PoolCollector")
+            .field("pools", &names)
+            .finish_non_exhaustive()
+    }
+}
+
+/// One pool at one scrape.
+struct Reading {
+    stats: Stats,
+    is_paused: bool,
+    is_closed: bool,
+    rate_tokens: Option<u32>,
+    stored_keys: Option<usize>,
+    /// In the order of `HISTOGRAMS`.
+    histograms: Option<[HistogramSnapshot; 3]>,
+}
+
+impl Reading {
+    fn of<P: PoolHandle>(handle: &P) -> Self {
+        let pool = handle.pool();
+        let (conditions, now) = (pool.conditions(), pool.now());
+        let is_delayed = conditions.is_some_and(|all| all.delay.check(now).is_err());
+        Self {
+            stats: pool.stats(),
+            is_paused: pool.is_paused() || is_delayed,
+            is_closed: pool.is_closed(),
+            rate_tokens: conditions.and_then(|all| Some(all.rate.get()?.available(now))),
+            stored_keys: P::stored_keys_of(handle),
+            histograms: pool
+                .histograms()
+                .map(|all| [all.queued(), all.running(), all.refused()]),
+        }
+    }
+}
+
+/// A name, its help, and how to read it.
+type Metric<T> = (&'static str, &'static str, fn(&Reading) -> T);
+
+#[rustfmt::skip]
+const GAUGES: [Metric<Option<usize>>; 9] = [
+    ("permit_pool_limit", "The most weight that may run at once.", |pool| Some(pool.stats.limit)),
+    ("permit_pool_slots_in_use", "The weight of the running jobs.", |pool| Some(pool.stats.in_use)),
+    ("permit_pool_jobs_running", "Jobs that hold a slot.", |pool| Some(pool.stats.running)),
+    ("permit_pool_jobs_queued", "Jobs waiting to start.", |pool| Some(pool.stats.queued)),
+    ("permit_pool_jobs_between_attempts", "Jobs waiting out a backoff.", |pool| Some(pool.stats.between_attempts)),
+    ("permit_pool_paused", "1 while a pause or a delay holds all jobs back.", |pool| Some(pool.is_paused.into())),
+    ("permit_pool_closed", "1 once the pool refuses new jobs.", |pool| Some(pool.is_closed.into())),
+    ("permit_pool_rate_tokens", "Whole tokens that the rate holds.", |pool| Some(pool.rate_tokens? as usize)),
+    ("permit_pool_stored_keys", "Keys in the table, idle ones included.", |pool| pool.stored_keys),
+];
+
+#[rustfmt::skip]
+const COUNTERS: [Metric<u64>; 3] = [
+    ("permit_pool_jobs_completed", "Jobs that ran to their end.", |pool| pool.stats.completed),
+    ("permit_pool_jobs_cancelled", "Jobs that were dropped or cancelled, panicked or ran too long.", |pool| pool.stats.cancelled),
+    ("permit_pool_retries", "Attempts other than a job's first.", |pool| pool.stats.retries),
+];
+
+#[rustfmt::skip]
+const HISTOGRAMS: [(&str, &str); 3] = [
+    ("permit_pool_queued", "How long attempts waited before they started."),
+    ("permit_pool_running", "How long attempts held their slots."),
+    ("permit_pool_refused", "How long jobs waited before they were refused."),
+];
+
+fn by_cause(pool: &Reading) -> [(&'static str, u64); 7] {
+    // Without `..`, so that a new cause does not compile until it is exported.
+    let Refusals {
+        closed,
+        queue_full,
+        too_heavy,
+        cleared,
+        queue_timeout,
+        too_costly,
+        too_many_keys,
+    } = pool.stats.refusals;
+    [
+        ("closed", closed),
+        ("queue_full", queue_full),
+        ("too_heavy", too_heavy),
+        ("cleared", cleared),
+        ("queue_timeout", queue_timeout),
+        ("too_costly", too_costly),
+        ("too_many_keys", too_many_keys),
+    ]
+}
+
+fn by_outcome(pool: &Reading) -> [(&'static str, u64); 3] {
+    [
+        ("success", pool.stats.succeeded),
+        ("failure", pool.stats.failed),
+        ("overload", pool.stats.overloaded),
+    ]
+}
+
+impl Collector for PoolCollector {
+    fn encode(&self, encoder: DescriptorEncoder<'_>) -> fmt::Result {
+        // A copy, so that no clock is read under the lock.
+        let pools = self.0.pools.lock().clone();
+        let pools = pools
+            .into_iter()
+            .map(|(name, read)| (name, read()))
+            .collect();
+        let mut scrape = Scrape { encoder, pools };
+
+        for (name, help, read) in GAUGES {
+            scrape.family(
+                (name, help),
+                MetricType::Gauge,
+                read,
+                |metric, pool, value| {
+                    let value = i64::try_from(value).unwrap_or(i64::MAX);
+                    metric.encode_family(&[pool])?.encode_gauge(&value)
+                },
+            )?;
+        }
+        for (name, help, read) in COUNTERS {
+            let read = |pool: &Reading| Some(read(pool));
+            scrape.family(
+                (name, help),
+                MetricType::Counter,
+                read,
+                |metric, pool, total| encode_total(metric, &[pool], total),
+            )?;
+        }
+        let refused = ("permit_pool_jobs_refused", "Jobs that were turned away.");
+        scrape.counters_by("cause", refused, by_cause)?;
+        let outcomes = ("permit_pool_outcomes", "Attempts that had an outcome.");
+        scrape.counters_by("outcome", outcomes, by_outcome)?;
+        for (index, about) in HISTOGRAMS.into_iter().enumerate() {
+            let read = |pool: &Reading| Some(pool.histograms.as_ref()?[index].clone());
+            scrape.family(about, MetricType::Histogram, read, |metric, pool, times| {
+                encode_histogram(&mut metric.encode_family(&[pool])?, &times, &self.0.bounds)
+            })?;
+        }
+        Ok(())
+    }
+}
+
+type Label<'a> = (&'static str, &'a str);
+
+struct Scrape<'a> {
+    encoder: DescriptorEncoder<'a>,
+    pools: Vec<(String, Reading)>,
+}
+
+impl Scrape<'_> {
+    /// Describes a metric once, and then encodes each pool that has it. One that none has is left out.
+    fn family<T>(
+        &mut self,
+        (name, help): (&str, &str),
+        kind: MetricType,
+        read: impl Fn(&Reading) -> Option<T>,
+        encode: impl Fn(&mut MetricEncoder<'_>, Label<'_>, T) -> fmt::Result,
+    ) -> fmt::Result {
+        let pools = self.pools.iter();
+        let mut values = pools
+            .filter_map(|(name, pool)| Some((name, read(pool)?)))
+            .peekable();
+        if values.peek().is_none() {
+            return Ok(());
+        }
+        let unit = (kind == MetricType::Histogram).then_some(&Unit::Seconds);
+        let mut metric = self.encoder.encode_descriptor(name, help, unit, kind)?;
+        values.try_for_each(|(pool, value)| encode(&mut metric, ("pool", pool), value))
+    }
+
+    fn counters_by<const N: usize>(
+        &mut self,
+        label: &'static str,
+        about: (&str, &str),
+        read: fn(&Reading) -> [(&'static str, u64); N],
+    ) -> fmt::Result {
+        let read = |pool: &Reading| Some(read(pool));
+        self.family(about, MetricType::Counter, read, |metric, pool, totals| {
+            let encode = |(value, total)| encode_total(metric, &[pool, (label, value)], total);
+            totals.into_iter().try_for_each(encode)
+        })
+    }
+}
+
+fn encode_total(metric: &mut MetricEncoder<'_>, labels: &[Label<'_>], total: u64) -> fmt::Result {
+    let mut series = metric.encode_family(&labels)?;
+    series.encode_counter::<NoLabelSet, _, u64>(&total, None)
+}
+
+fn encode_histogram(
+    series: &mut MetricEncoder<'_>,
+    times: &HistogramSnapshot,
+    bounds: &[Duration],
+) -> fmt::Result {
+    let cumulative = bounds
+        .iter()
+        .map(|&bound| (bound.as_secs_f64(), times.count_at_most(bound)))
+        .chain([(f64::INFINITY, times.count())]);
+    // The encoder wants each bucket's own count.
+    let mut below = 0;
+    let own = |(bound, count)| (bound, count - core::mem::replace(&mut below, count));
+    let buckets: Vec<(f64, u64)> = cumulative.map(own).collect();
+    series.encode_histogram::<NoLabelSet>(times.sum().as_secs_f64(), times.count(), &buckets, None)
+}

@@ -1,0 +1,142 @@
+use core::{
+    fmt,
+    hash::{BuildHasher, Hash},
+};
+use std::{collections::HashMap, format, string::String};
+
+use serde::{Deserialize, Deserializer, de::Error};
+
+use super::{
+    PoolConfig,
+    error::{Cause, ConfigError},
+    tables::PoolTable,
+    values::at,
+};
+use crate::{KeyedPool, PerKey, bounds, clock::Timer, keys::DEFAULT_MAX_KEYS};
+
+/// The settings of a [`KeyedPool`]: the fields of a [`PoolConfig`], `per_key`, and optionally
+/// `max_keys` and `keys`.
+///
+/// An entry in `keys` replaces `per_key` as a whole, as [`KeyedPool::set_key`] does.
+///
+/// ```
+/// use permit_pool::{KeyedPoolConfig, clock::AsyncIoClock};
+///
+/// let config: KeyedPoolConfig = toml::from_str(r#"
+///     limit = 50
+///     per_key = { limit = 2, rate = "5/s" }
+///     keys."frail.example" = { limit = 1, rate = "1/s" }
+/// "#)?;
+/// let hosts = config.build(AsyncIoClock::new());
+/// assert_eq!(hosts.key_stats("frail.example").limit, 1);
+/// # Ok::<(), toml::de::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct KeyedPoolConfig<K = String> {
+    pool: PoolConfig,
+    per_key: PerKey,
+    max_keys: usize,
+    keys: HashMap<K, PerKey>,
+}
+
+impl<K: Hash + Eq> PartialEq for KeyedPoolConfig<K> {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.pool, self.per_key, self.max_keys, &self.keys)
+            == (&other.pool, other.per_key, other.max_keys, &other.keys)
+    }
+}
+
+impl<K: Hash + Eq> Eq for KeyedPoolConfig<K> {}
+
+impl<'de, K: Deserialize<'de> + Hash + Eq + fmt::Debug> Deserialize<'de> for KeyedPoolConfig<K> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::check(PoolTable::deserialize(deserializer)?).map_err(Error::custom)
+    }
+}
+
+impl<K: Hash + Eq + fmt::Debug> KeyedPoolConfig<K> {
+    fn check(mut table: PoolTable<K>) -> Result<Self, String> {
+        let per_key = table.per_key.take().ok_or("missing field `per_key`")?;
+        let max_keys = table.max_keys.unwrap_or(DEFAULT_MAX_KEYS);
+        at(
+            "max_keys",
+            bounds::try_check("a cap on keys", max_keys, 1, usize::MAX),
+        )?;
+        let mut keys = HashMap::new();
+        for (key, own) in table.keys.take().into_iter().flat_map(|named| named.0) {
+            let own = at(&format!("keys.{key:?}"), own.check())?;
+            keys.insert(key, own);
+        }
+        Ok(Self {
+            pool: PoolConfig::check(table)?,
+            per_key: at("per_key", per_key.check())?,
+            max_keys,
+            keys,
+        })
+    }
+}
+
+impl<K: Hash + Eq + Clone> KeyedPoolConfig<K> {
+    /// Makes the pool.
+    ///
+    /// ```
+    /// use std::net::IpAddr;
+    ///
+    /// use permit_pool::{KeyedPoolConfig, clock::ManualClock};
+    ///
+    /// let text = "limit = 50\nper_key.limit = 2\nkeys.'::1'.limit = 9";
+    /// let clients = toml::from_str::<KeyedPoolConfig<IpAddr>>(text)?.build(ManualClock::new());
+    /// assert_eq!(clients.key_stats(&"::1".parse::<IpAddr>()?).limit, 9);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn build<C: Timer>(&self, clock: C) -> KeyedPool<K, C> {
+        let pool = self.pool.build(clock).keyed(self.per_key);
+        set_keys(&pool, self.max_keys, &self.keys);
+        pool
+    }
+
+    /// Like [`PoolConfig::reload`]. `max_keys` and `keys` can change too, and a key that has left the
+    /// file goes back to `per_key`. Keys that only the program has set are left alone.
+    ///
+    /// ```
+    /// use permit_pool::{KeyedPoolConfig, clock::ManualClock};
+    ///
+    /// let mut config: KeyedPoolConfig = toml::from_str("limit = 9\nper_key.limit = 2\nkeys.a.limit = 5")?;
+    /// let pool = config.build(ManualClock::new());
+    /// config.reload(&pool, toml::from_str("limit = 9\nper_key.limit = 2\nkeys.b.limit = 5")?)?;
+    /// assert_eq!(["a", "b"].map(|key| pool.key_stats(key).limit), [2, 5]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As for [`PoolConfig::reload`], and if `per_key` differs.
+    pub fn reload<C: Timer, S: BuildHasher>(
+        &mut self,
+        pool: &KeyedPool<K, C, S>,
+        next: Self,
+    ) -> Result<(), ConfigError> {
+        let mut fixed = self.pool.fixed_changes(pool.pool(), &next.pool);
+        fixed.extend((self.per_key != next.per_key).then(|| "per_key".into()));
+        ConfigError::check(Cause::Fixed, fixed)?;
+
+        self.pool.change(pool.pool(), next.pool, || {
+            let gone = self.keys.keys().filter(|key| !next.keys.contains_key(key));
+            gone.for_each(|key| pool.reset_key(key));
+            set_keys(pool, next.max_keys, &next.keys);
+        });
+        (self.max_keys, self.keys) = (next.max_keys, next.keys);
+        Ok(())
+    }
+}
+
+fn set_keys<K: Hash + Eq + Clone, C: Timer, S: BuildHasher>(
+    pool: &KeyedPool<K, C, S>,
+    max_keys: usize,
+    keys: &HashMap<K, PerKey>,
+) {
+    bounds::or_panic(pool.set_max_keys(max_keys));
+    for (key, &own) in keys {
+        pool.set_key(key.clone(), own);
+    }
+}

@@ -1,0 +1,286 @@
+use core::time::Duration;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    format,
+    string::String,
+    sync::{Mutex, PoisonError},
+    vec::Vec,
+};
+
+use serde::{Deserialize, Deserializer, de::Error};
+
+use super::{
+    error::{Cause, ConfigError},
+    tables::{AdaptiveTable, PoolTable, SharesTable},
+    values::at,
+};
+use crate::{
+    Meter, Pool, PoolBuilder, PoolClock, Quota, RetryBudget, bounds,
+    clock::Timer,
+    policy::{MAX_METERS, Shares},
+};
+
+/// A pool's settings, from a file in any format that serde reads. `docs/configuration.md` lists the
+/// fields.
+///
+/// Reading checks everything: a number out of range, an unknown field or a limit outside the adaptive
+/// range is an error that names it.
+///
+/// ```
+/// use permit_pool::{PoolConfig, Quota, clock::AsyncIoClock};
+///
+/// let config: PoolConfig = toml::from_str(r#"
+///     limit = 20
+///     max_queued = 100
+///     rate = "500 per minute"
+/// "#)?;
+/// let pool = config.build(AsyncIoClock::new());
+/// assert_eq!((pool.limit(), pool.rate()), (20, Some(Quota::per_minute(500))));
+/// # Ok::<(), toml::de::Error>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PoolConfig {
+    limit: usize,
+    max_queued: Option<usize>,
+    shares: Option<SharesTable>,
+    rate: Option<Quota>,
+    meters: BTreeMap<String, Quota>,
+    adaptive: Option<AdaptiveTable>,
+    retry_budget: Option<RetryBudget>,
+    max_retry_after: Duration,
+    latency: bool,
+}
+
+/// Part of the format, so it stays even if the builder's default moves.
+const DEFAULT_MAX_RETRY_AFTER: Duration = Duration::from_secs(60 * 60);
+
+impl<'de> Deserialize<'de> for PoolConfig {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let table = PoolTable::<String>::deserialize(deserializer)?;
+        let of_keys = names([
+            ("per_key", table.per_key.is_some()),
+            ("max_keys", table.max_keys.is_some()),
+            ("keys", table.keys.is_some()),
+        ]);
+        match of_keys.first() {
+            Some(field) => Err(format!(
+                "`{field}` is for a pool with keys, and this has none"
+            )),
+            None => Self::check(table),
+        }
+        .map_err(Error::custom)
+    }
+}
+
+impl PoolConfig {
+    pub(super) fn check<K>(table: PoolTable<K>) -> Result<Self, String> {
+        let limit = table.limit;
+        drop(at("limit", Pool::try_builder(limit))?);
+        if let Some(SharesTable { high, normal, low }) = table.shares {
+            at("shares", Shares::new(high, normal, low))?;
+        }
+        if let Some(adaptive) = table.adaptive {
+            at(
+                "limit",
+                at("adaptive", adaptive.rule())?.try_check_start(limit),
+            )?;
+        }
+        let meters = BTreeMap::from_iter(table.meters.into_iter().flat_map(|named| named.0));
+        let count = bounds::try_check("a pool's number of meters", meters.len(), 0, MAX_METERS);
+        at("meters", count)?;
+        let budget = (table.retry_budget).map(|own| RetryBudget::try_new(own.percent, own.reserve));
+        Ok(Self {
+            limit,
+            max_queued: table.max_queued,
+            shares: table.shares,
+            rate: table.rate,
+            meters,
+            adaptive: table.adaptive,
+            retry_budget: at("retry_budget", budget.transpose())?,
+            max_retry_after: match table.max_retry_after {
+                Some(text) => text.parse("max_retry_after")?,
+                None => DEFAULT_MAX_RETRY_AFTER,
+            },
+            latency: table.latency.unwrap_or(false),
+        })
+    }
+
+    /// Makes the pool. A meter in the file is the [`Meter`] of the same name.
+    ///
+    /// ```
+    /// use permit_pool::{Meter, PoolConfig, clock::ManualClock};
+    ///
+    /// let config: PoolConfig = toml::from_str("limit = 8\nmeters.tokens = '900/min, burst 90'")?;
+    /// let pool = config.build(ManualClock::new());
+    /// assert_eq!(pool.meter_available(Meter::new("tokens")), Ok(90));
+    /// # Ok::<(), toml::de::Error>(())
+    /// ```
+    pub fn build<C: Timer>(&self, clock: C) -> Pool<C> {
+        let mut builder = self.builder().clock(clock);
+        if let Some(quota) = self.rate {
+            builder = builder.rate(quota);
+        }
+        for (name, &quota) in &self.meters {
+            builder = builder.meter(meter_named(name), quota);
+        }
+        if let Some(adaptive) = self.adaptive {
+            builder = builder.adaptive(bounds::or_panic(adaptive.rule()));
+        }
+        if let Some(budget) = self.retry_budget {
+            builder = builder.retry_budget(budget);
+        }
+        if self.latency {
+            builder = builder.latency();
+        }
+        builder.max_retry_after(self.max_retry_after).build()
+    }
+
+    /// Makes a pool that has no clock.
+    ///
+    /// ```
+    /// let config: permit_pool::PoolConfig = toml::from_str("limit = 8\nmax_queued = 100")?;
+    /// assert_eq!(config.build_without_clock()?.limit(), 8);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If anything is set besides `limit`, `max_queued` and `shares`.
+    pub fn build_without_clock(&self) -> Result<Pool, ConfigError> {
+        self.check_needs_no_clock()?;
+        Ok(self.builder().build())
+    }
+
+    fn builder(&self) -> PoolBuilder {
+        let builder = Pool::builder(self.limit).max_queued(self.max_queued.unwrap_or(usize::MAX));
+        match self.shares {
+            Some(SharesTable { high, normal, low }) => builder.shares(high, normal, low),
+            None => builder,
+        }
+    }
+
+    fn check_needs_no_clock(&self) -> Result<(), ConfigError> {
+        let fields = names([
+            ("rate", self.rate.is_some()),
+            ("meters", !self.meters.is_empty()),
+            ("adaptive", self.adaptive.is_some()),
+            ("retry_budget", self.retry_budget.is_some()),
+            (
+                "max_retry_after",
+                self.max_retry_after != DEFAULT_MAX_RETRY_AFTER,
+            ),
+            ("latency", self.latency),
+        ]);
+        ConfigError::check(Cause::NoClock, fields)
+    }
+
+    /// Changes `pool`, which was built from these settings, to `next`, and then holds `next` itself.
+    ///
+    /// The limit, the rate and each meter's quota can change, as with [`Pool::set_limit`],
+    /// [`Pool::set_rate`] and [`Pool::set_meter`]. An adaptive pool keeps the limit that it has found,
+    /// unless `limit` itself was edited.
+    ///
+    /// ```
+    /// use permit_pool::{PoolConfig, clock::ManualClock};
+    ///
+    /// let mut config: PoolConfig = toml::from_str("limit = 8")?;
+    /// let pool = config.build(ManualClock::new());
+    /// config.reload(&pool, toml::from_str("limit = 16")?)?;
+    ///
+    /// let error = config.reload(&pool, toml::from_str("limit = 32\nlatency = true")?).unwrap_err();
+    /// assert!(error.fields().eq(["latency"]));
+    /// assert_eq!(pool.limit(), 16);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If `next` removes the rate, adds or removes a meter, or differs in `max_queued`, `shares`,
+    /// `adaptive`, `retry_budget`, `max_retry_after` or `latency`; or if it needs a clock that the
+    /// pool lacks. The error names the fields, and neither the pool nor these settings have changed.
+    pub fn reload<C: PoolClock>(&mut self, pool: &Pool<C>, next: Self) -> Result<(), ConfigError> {
+        if pool.conditions().is_none() {
+            next.check_needs_no_clock()?;
+        }
+        ConfigError::check(Cause::Fixed, self.fixed_changes(pool, &next))?;
+        self.change(pool, next, || {});
+        Ok(())
+    }
+
+    /// The fields in which `pool` cannot follow `next`.
+    pub(super) fn fixed_changes<C: PoolClock>(&self, pool: &Pool<C>, next: &Self) -> Vec<String> {
+        let conditions = pool.conditions();
+        let mut fields = names([
+            ("max_queued", self.max_queued != next.max_queued),
+            ("shares", self.shares != next.shares),
+            ("rate", self.rate.is_some() && next.rate.is_none()),
+            ("adaptive", self.adaptive != next.adaptive),
+            ("retry_budget", self.retry_budget != next.retry_budget),
+            (
+                "max_retry_after",
+                self.max_retry_after != next.max_retry_after,
+            ),
+            ("latency", self.latency != next.latency),
+        ]);
+        for name in BTreeSet::from_iter(self.meters.keys().chain(next.meters.keys())) {
+            let stays = self.meters.contains_key(name)
+                && next.meters.contains_key(name)
+                && conditions.is_some_and(|all| all.meters.find(meter_named(name)).is_ok());
+            if !stays {
+                fields.push(format!("meters.{name}"));
+            }
+        }
+        fields
+    }
+
+    /// A limit falls first and rises last, so that new slots never go out under the old quotas.
+    pub(super) fn change<C: PoolClock>(
+        &mut self,
+        pool: &Pool<C>,
+        next: Self,
+        change_keys: impl FnOnce(),
+    ) {
+        let sets_limit = next.adaptive.is_none() || next.limit != self.limit;
+        if sets_limit && next.limit < pool.limit() {
+            pool.set_limit(next.limit);
+        }
+        if let Some(all) = pool.conditions() {
+            let now = pool.now();
+            let rate = all.rate.get().map(|tokens| tokens.quota());
+            if let Some(quota) = next.rate.filter(|&quota| rate != Some(quota)) {
+                all.rate.set(quota, now);
+            }
+            for (name, &quota) in &next.meters {
+                match all.meters.find(meter_named(name)) {
+                    Ok((_, own)) if own.tokens.quota() != quota => own.tokens.set_quota(quota, now),
+                    _ => {}
+                }
+            }
+            pool.recheck();
+        }
+        change_keys();
+        if sets_limit {
+            pool.set_limit(next.limit);
+        }
+        *self = next;
+    }
+}
+
+/// The names that are paired with `true`.
+fn names<const N: usize>(fields: [(&str, bool); N]) -> Vec<String> {
+    let chosen = fields.into_iter().filter(|&(_, is_chosen)| is_chosen);
+    chosen.map(|(name, _)| name.into()).collect()
+}
+
+/// A meter's name is `'static`, so each distinct name is leaked, once. Only the settings that a pool
+/// is built from bring new names here: reading a file and a refused reload leak nothing.
+fn meter_named(name: &str) -> Meter {
+    static NAMES: Mutex<BTreeSet<&'static str>> = Mutex::new(BTreeSet::new());
+    let mut names = NAMES.lock().unwrap_or_else(PoisonError::into_inner);
+    let name = names
+        .get(name)
+        .copied()
+        .unwrap_or_else(|| String::from(name).leak());
+    names.insert(name);
+    Meter::new(name)
+}
