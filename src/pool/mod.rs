@@ -114,6 +114,20 @@ impl Pool {
         }
     }
 
+    const_fn! {
+        /// Like [`new`](Self::new), but returns an error where that panics.
+        ///
+        /// ```
+        /// assert!(permit_pool::Pool::try_new(0).is_err());
+        /// assert_eq!(permit_pool::Pool::try_new(8)?.limit(), 8);
+        /// # Ok::<(), permit_pool::InvalidSetting>(())
+        /// ```
+        pub const fn try_new(limit: usize) -> Result<Self, InvalidSetting> {
+            const_try!(Self::check_limit(limit));
+            Ok(Self::new(limit))
+        }
+    }
+
     /// Starts on a pool with a queue bound, shares, a clock or a rate.
     ///
     /// # Panics
@@ -125,7 +139,7 @@ impl Pool {
         PoolBuilder::new(limit)
     }
 
-    /// Like [`builder`](Self::builder) and [`new`](Self::new), but returns an error where they panic.
+    /// Like [`builder`](Self::builder), but returns an error where that panics.
     ///
     /// ```
     /// assert!(permit_pool::Pool::try_builder(0).is_err());

@@ -17,7 +17,7 @@ pub use owned::{AcquireOwned, OwnedSemaphorePermit};
 pub use permit::SemaphorePermit;
 
 use crate::{
-    bounds,
+    bounds::{self, InvalidSetting, const_try},
     queue::{self, Host, Queue},
     sync::const_fn,
 };
@@ -95,10 +95,30 @@ impl Semaphore {
         }
     }
 
+    const_fn! {
+        /// Like [`new`](Self::new), but returns an error where that panics.
+        ///
+        /// ```
+        /// assert!(permit_pool::Semaphore::try_new(usize::MAX).is_err());
+        /// assert!(permit_pool::Semaphore::try_new(0).is_ok());
+        /// ```
+        pub const fn try_new(permits: usize) -> Result<Self, InvalidSetting> {
+            const_try!(Self::try_check_count(permits));
+            Ok(Self::new(permits))
+        }
+    }
+
     #[inline]
     #[track_caller]
     const fn check_count(permits: usize) {
-        bounds::check("a number of permits", permits, 0, Self::MAX_PERMITS);
+        if let Err(invalid) = Self::try_check_count(permits) {
+            invalid.panic();
+        }
+    }
+
+    #[inline(always)]
+    const fn try_check_count(permits: usize) -> Result<(), InvalidSetting> {
+        bounds::try_check("a number of permits", permits, 0, Self::MAX_PERMITS)
     }
 
     /// How many permits are free and not needed by a queued waiter.
@@ -120,6 +140,24 @@ impl Semaphore {
             let max = Self::MAX_PERMITS;
             panic!("adding {n} permits with {free} free exceeds MAX_PERMITS ({max})");
         }
+    }
+
+    /// Like [`add_permits`](Self::add_permits), but returns an error where that panics.
+    ///
+    /// ```
+    /// use permit_pool::Semaphore;
+    ///
+    /// let semaphore = Semaphore::new(1);
+    /// assert!(semaphore.try_add_permits(Semaphore::MAX_PERMITS).is_err());
+    /// assert_eq!((semaphore.try_add_permits(2), semaphore.available_permits()), (Ok(()), 3));
+    /// ```
+    pub fn try_add_permits(&self, n: usize) -> Result<(), InvalidSetting> {
+        Self::try_check_count(n)?;
+        // The queue refuses only when `n` is above the room, so the check fails too.
+        self.queue.add(n).or_else(|free| {
+            let room = Self::MAX_PERMITS.saturating_sub(free.unsigned_abs());
+            bounds::try_check("the number of permits to add", n, 0, room)
+        })
     }
 
     /// Removes up to `n` [available](Self::available_permits) permits, and returns how many.
@@ -150,6 +188,22 @@ impl Semaphore {
             let (owed, max) = (balance.unsigned_abs(), Self::MAX_PERMITS);
             panic!("removing {n} permits with {owed} owed exceeds 3 times MAX_PERMITS ({max})");
         }
+    }
+
+    /// Like [`reduce_permits`](Self::reduce_permits), but returns an error where that panics.
+    ///
+    /// ```
+    /// let semaphore = permit_pool::Semaphore::new(3);
+    /// assert!(semaphore.try_reduce_permits(usize::MAX).is_err());
+    /// assert_eq!((semaphore.try_reduce_permits(2), semaphore.available_permits()), (Ok(()), 1));
+    /// ```
+    pub fn try_reduce_permits(&self, n: usize) -> Result<(), InvalidSetting> {
+        Self::try_check_count(n)?;
+        // As in `try_add_permits`.
+        self.queue.reduce(n).or_else(|balance| {
+            let room = (3 * Self::MAX_PERMITS).saturating_sub(balance.unsigned_abs());
+            bounds::try_check("the number of permits to remove", n, 0, room)
+        })
     }
 
     /// Waits for a permit. It fails only if the semaphore is [closed](Self::close).
