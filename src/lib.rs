@@ -24,6 +24,7 @@
 //! | obey several quotas, true costs and a server's delay | [`Meter`], [`Report`] |
 //! | limit each host or tenant too | `Pool::keyed`, `KeyedPool`, `Frontier` |
 //! | try again after a failure | [`Pool::retry`], [`Retry`] |
+//! | accept any pool in a library | [`SendClock`], [`ext::PoolHandleExt`] |
 //! | hold permits yourself | [`Semaphore`], which says what "lock-free" covers |
 //! | limit a rate alone | [`RateLimiter`], or `KeyedRateLimiter` for each client |
 //!
@@ -76,6 +77,8 @@ mod pool;
 
 mod map;
 
+pub mod ext;
+
 #[cfg(feature = "serde")]
 mod config;
 
@@ -108,7 +111,7 @@ pub use policy::{Meter, Report};
 #[cfg(all(feature = "alloc", target_has_atomic = "ptr"))]
 pub use pool::SharedPool;
 pub use pool::{Denial, Refusals};
-pub use pool::{Job, NoClock, Pool, PoolBuilder, PoolClock, PoolError, Slot, Stats};
+pub use pool::{Job, NoClock, Pool, PoolBuilder, PoolClock, PoolError, SendClock, Slot, Stats};
 #[cfg(feature = "std")]
 pub use pool::{KeyStats, KeyedPool, PerKey};
 pub use queue::Priority;
@@ -124,6 +127,8 @@ pub use semaphore::{AcquireOwned, OwnedSemaphorePermit};
 /// The futures of a pool's jobs, and the markers and sealed traits in their types. You need these
 /// only to store a future in a field, or to be generic over one.
 pub mod job {
+    #[cfg(all(feature = "alloc", target_has_atomic = "ptr"))]
+    pub use crate::map::IsResult;
     #[cfg(feature = "alloc")]
     pub use crate::pool::Drain;
     pub use crate::{

@@ -13,6 +13,8 @@ mod extras;
 mod forms;
 #[cfg(feature = "std")]
 mod frontier;
+#[cfg(all(feature = "alloc", target_has_atomic = "ptr"))]
+mod is_result;
 #[cfg(feature = "std")]
 mod keyed;
 mod options;
@@ -23,4 +25,6 @@ pub use builder::Map;
 pub use extras::{Extras, MapExtras};
 #[cfg(feature = "std")]
 pub use frontier::{Feed, Frontier, PushError};
+#[cfg(all(feature = "alloc", target_has_atomic = "ptr"))]
+pub use is_result::IsResult;
 pub use options::{Iter, MapRetry, NoRetry, Unweighted, Weigh};

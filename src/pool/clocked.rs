@@ -20,15 +20,15 @@ pub struct NoClock;
 
 /// [`NoClock`] or any [`Timer`], so that a library can accept every kind of pool. Sealed.
 ///
-/// ```
-/// use permit_pool::{PoolClock, SharedPool};
+/// To spawn its jobs, ask for a [`SendClock`].
 ///
-/// fn refresh<C>(pool: &SharedPool<C>)
-/// where
-///     C: PoolClock<Sleep: Send> + Send + Sync + 'static,
-/// {
-///     smol::spawn(pool.spawn_limited(async { /* ... */ })).detach();
+/// ```
+/// use permit_pool::{Pool, PoolClock};
+///
+/// fn is_idle<C: PoolClock>(pool: &Pool<C>) -> bool {
+///     pool.stats().running == 0
 /// }
+/// assert!(is_idle(&Pool::new(8)));
 /// ```
 pub trait PoolClock: SealedClock {
     /// What a waiting job holds, and so must be `Send` for the job to be.
@@ -37,6 +37,21 @@ pub trait PoolClock: SealedClock {
     #[doc(hidden)]
     fn start_sleep(&self, until: Duration) -> Self::Sleep;
 }
+
+/// A [`PoolClock`] whose pool and jobs can go to other threads. Every clock that can be one is,
+/// [`NoClock`] included. Add `+ Timer` for timeouts and retries.
+///
+/// ```
+/// use permit_pool::{Pool, SendClock, SharedPool};
+///
+/// fn refresh<C: SendClock>(pool: &SharedPool<C>) {
+///     smol::spawn(pool.spawn_limited(async { /* ... */ })).detach();
+/// }
+/// refresh(&Pool::new(8).shared());
+/// ```
+pub trait SendClock: PoolClock<Sleep: Send> + Send + Sync + 'static {}
+
+impl<C: PoolClock<Sleep: Send> + Send + Sync + 'static> SendClock for C {}
 
 /// It cannot be named outside the crate, which seals [`PoolClock`].
 pub trait SealedClock {

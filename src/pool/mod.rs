@@ -34,7 +34,7 @@ pub use admit::keys::{KeyStats, PerKey};
 pub(crate) use admit::{Admission, Applicant, Claim, Role};
 pub use builder::PoolBuilder;
 pub(crate) use clocked::JobAlarm;
-pub use clocked::{NoClock, PoolClock};
+pub use clocked::{NoClock, PoolClock, SendClock};
 pub(crate) use counters::EndReason;
 #[cfg(feature = "alloc")]
 pub use drain::Drain;

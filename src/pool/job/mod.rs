@@ -144,6 +144,30 @@ impl<P: PoolHandle, X, W> Job<P, X, W> {
         self.map_watch(W::watched)
     }
 
+    /// A [`timeout`](Self::timeout) that may be absent, as one from a caller's settings is. The job
+    /// has the same type either way, and either way an output counts as a success in
+    /// [`Stats`](super::Stats), unless an [`outcome`](Self::outcome) says otherwise.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// use permit_pool::{Pool, clock::AsyncIoClock};
+    ///
+    /// let pool = Pool::builder(8).clock(AsyncIoClock::new()).build();
+    /// for timeout in [None, Some(Duration::from_secs(5))] {
+    ///     let job = pool.job().maybe_timeout(timeout).spawn_limited(async { 1 });
+    ///     assert_eq!(smol::block_on(job), Ok(1));
+    /// }
+    /// ```
+    #[inline]
+    pub fn maybe_timeout(self, timeout: Option<Duration>) -> Job<P, X, Watched<W::Reader>>
+    where
+        P::Clock: Timer,
+        W: Watchable,
+    {
+        self.timeout(timeout.unwrap_or(Duration::MAX))
+    }
+
     /// Says how to read the job's output, for the error rate in [`Stats`](super::Stats) and for an
     /// adaptive limit. A job that times out is an [`Outcome::Overload`].
     ///

@@ -18,7 +18,7 @@ use futures_core::{FusedStream, Stream};
 
 use crate::map::entries::heap::HeapEntries;
 use crate::map::{
-    Iter, Map, MapExtras, MapRetry, Weigh,
+    IsResult, Iter, Map, MapExtras, MapRetry, Weigh,
     entries::entry::Entry,
     forms::unordered::Unordered,
     runner::{Form, Runner},
@@ -254,7 +254,7 @@ where
     where
         O: IsResult<Value = U, Error = E>,
     {
-        collect::fail_fast(Box::pin(self.runner(Form::Vec)), O::into_result)
+        collect::fail_fast(Box::pin(self.runner(Form::Vec)), O::into)
     }
 }
 
@@ -314,27 +314,6 @@ impl<P: PoolHandle, I, F, X, W, G, R, D, T, L, Fut, V> fmt::Debug
 {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Collect").finish_non_exhaustive()
-    }
-}
-
-/// `Result`, and nothing else.
-#[diagnostic::on_unimplemented(
-    message = "`fail_fast` needs jobs that return a `Result`, and these return `{Self}`"
-)]
-pub trait IsResult {
-    type Value;
-    type Error;
-
-    #[doc(hidden)]
-    fn into_result(self) -> Result<Self::Value, Self::Error>;
-}
-
-impl<U, E> IsResult for Result<U, E> {
-    type Value = U;
-    type Error = E;
-
-    fn into_result(self) -> Self {
-        self
     }
 }
 
