@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use futures_util::{Stream, StreamExt};
-use permit_pool::{KeyedRateLimiter, Pool, Quota, clock::ManualClock};
+use permit_pool::{KeyedPool, KeyedRateLimiter, PerKey, Pool, Quota, clock::ManualClock};
 use smol::future::{block_on, yield_now};
 
 fn main() {
@@ -34,6 +34,18 @@ fn main() {
             clock.advance(Duration::from_millis(1));
         }
     });
+    report("the same in a keyed pool", |keys| {
+        drop(use_keys(keys, Duration::from_millis(1)))
+    });
+
+    // Time stands still, so no bucket refills and no key can leave.
+    let mut kept = None;
+    let heap = allocation_counter::measure(|| kept = Some(use_keys(1_000_000, Duration::ZERO)));
+    let stored = kept.map_or(0, |pool| pool.stored_keys());
+    println!(
+        "\nan idle key of a pool: {} bytes",
+        heap.bytes_current / stored as i64
+    );
 
     macro_rules! sizes {
         ($version:ident) => {{
@@ -56,6 +68,20 @@ fn main() {
     for ((name, now), (_, released)) in sizes!(permit_pool).into_iter().zip(sizes!(released)) {
         println!("{name:<32}{now:>8}{released:>20}");
     }
+}
+
+/// Runs one job for each key.
+fn use_keys(keys: usize, gap: Duration) -> KeyedPool<usize, ManualClock> {
+    let clock = ManualClock::new();
+    let pool = Pool::builder(1)
+        .clock(clock.clone())
+        .build()
+        .keyed(PerKey::new(1).rate(Quota::per_second(1)));
+    for key in 0..keys {
+        drop(pool.job().key(&key).try_reserve().unwrap());
+        clock.advance(gap);
+    }
+    pool
 }
 
 fn consume(outputs: impl Stream) {

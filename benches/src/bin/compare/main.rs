@@ -2,7 +2,9 @@
 
 mod chart;
 mod crowd;
+mod keys;
 mod map;
+mod meters;
 mod peers;
 mod pool;
 mod race;
@@ -34,9 +36,12 @@ fn main() -> anyhow::Result<()> {
     semaphore::run(&mut track);
     crowd::run(&mut track);
     pool::run(&mut track);
+    meters::run(&mut track);
+    keys::run(&mut track);
     map::run(&mut track);
     rate::run(&mut track);
     semaphore::run_at_scale(&mut track);
+    keys::run_at_scale(&mut track);
     anyhow::ensure!(
         track.has_run(),
         "no workload has {:?} in its name",
