@@ -80,6 +80,11 @@ impl<K, V, S> KeyTable<K, V, S> {
         self.shards.iter().map(|shard| shard.0.lock().len()).sum()
     }
 
+    /// The keys that the cap applies to.
+    pub(crate) fn counted(&self) -> usize {
+        self.counted.load(Relaxed)
+    }
+
     pub(crate) fn max_keys(&self) -> usize {
         self.max_keys.load(Relaxed)
     }

@@ -38,8 +38,8 @@ use crate::{
 /// # Ok::<(), permit_pool::PoolError>(()) }).unwrap();
 /// ```
 ///
-/// A key is stored from its first job on, and leaves by itself once it has no job, a full bucket
-/// and no delay. At most [a million](Self::set_max_keys) are kept. Keyed jobs take short locks.
+/// A key is stored from its first job on, and leaves by itself soon after it has no job, a full
+/// bucket and no delay. At most [a million](Self::set_max_keys) are kept. Keyed jobs take short locks.
 pub struct KeyedPool<K, C: Timer, S = RandomState>(Arc<Shared<K, C, S>>);
 
 struct Shared<K, C: Timer, S> {
@@ -195,13 +195,13 @@ impl<K: Hash + Eq, C: Timer, S: BuildHasher> KeyedPool<K, C, S> {
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
         let Shared { pool, keys, table } = &*self.0;
-        KeyRef(table.get_or_insert(key, || keys.new_key(pool), keys.may_leave(pool)))
+        KeyRef(table.get_or_insert(key, || keys.new_key(pool), keys.may_leave(pool, table)))
     }
 
     #[inline]
     pub(crate) fn find_owned(&self, key: K) -> KeyRef {
         let Shared { pool, keys, table } = &*self.0;
-        KeyRef(table.get_or_insert_owned(key, || keys.new_key(pool), keys.may_leave(pool)))
+        KeyRef(table.get_or_insert_owned(key, || keys.new_key(pool), keys.may_leave(pool, table)))
     }
 }
 

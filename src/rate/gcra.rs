@@ -17,6 +17,7 @@ const MAX_DEBT: Ticks = 1 << 120;
 
 /// How much of a late wake-up is made good, on a timer with this [tick](crate::clock::Timer::tick).
 /// A sleep ends up to one tick late, and the rest is for the executor.
+#[inline]
 pub(crate) const fn catch_up(tick: Duration) -> Duration {
     const LEAST: Duration = Duration::from_millis(4);
     let two_ticks = tick.saturating_mul(2);

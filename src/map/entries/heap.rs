@@ -78,9 +78,10 @@ pub(in crate::map) struct HeapEntries<E> {
     hub: Arc<Hub>,
     /// The pages that have such bits, oldest first.
     batch: VecDeque<usize>,
-    /// Where `rotate` looks next, and the entry that it has picked.
+    /// The first entry of the page that is being visited, and its bits that are left.
+    visiting: (usize, usize),
+    /// Where `rotate` looks next.
     cursor: usize,
-    lead: Option<usize>,
     /// One batch for each poll, so that a job that wakes itself lets the executor run.
     may_refill: bool,
 }
@@ -97,7 +98,7 @@ impl<E> HeapEntries<E> {
             hub: Arc::new(hub),
             batch: VecDeque::new(),
             cursor: 0,
-            lead: None,
+            visiting: (0, 0),
             may_refill: false,
         }
     }
@@ -106,6 +107,19 @@ impl<E> HeapEntries<E> {
     fn has_woken(&self) -> bool {
         // Relaxed: after `register`, which is ordered with the `wake` that follows a push.
         self.hub.top.load(Ordering::Relaxed) != NO_PAGE
+    }
+
+    /// Moves on to the next page that has bits, if there is one.
+    fn visit_next_page(&mut self) -> Option<()> {
+        // `rotate` may have taken a page's last bit.
+        while self.visiting.1 == 0 {
+            if self.batch.is_empty() && mem::take(&mut self.may_refill) && self.has_woken() {
+                self.refill();
+            }
+            let page = self.batch.pop_front()?;
+            self.visiting = (page * PAGE_ENTRIES, mem::take(&mut self.pages[page].1));
+        }
+        Some(())
     }
 
     fn refill(&mut self) {
@@ -165,10 +179,15 @@ impl<E> Entries<E> for HeapEntries<E> {
 
     #[inline]
     fn begin_poll(mut self: Pin<&mut Self>) {
-        self.may_refill = !self.batch.is_empty() || self.has_woken();
+        self.may_refill = self.visiting.1 != 0 || !self.batch.is_empty() || self.has_woken();
     }
 
     fn rotate(mut self: Pin<&mut Self>) {
+        let (first, bits) = mem::take(&mut self.visiting);
+        if bits != 0 {
+            self.pages[first / PAGE_ENTRIES].1 |= bits;
+            self.batch.push_front(first / PAGE_ENTRIES);
+        }
         self.refill();
         self.may_refill = false;
         for _ in 0..PAGES_PER_ROTATION {
@@ -183,8 +202,8 @@ impl<E> Entries<E> for HeapEntries<E> {
             if later != 0 {
                 let bit = first + later.trailing_zeros() as usize;
                 *bits &= !(1 << bit);
-                let index = page * PAGE_ENTRIES + bit;
-                (self.lead, self.cursor) = (Some(index), index + 1);
+                self.visiting = (page * PAGE_ENTRIES, 1 << bit);
+                self.cursor = page * PAGE_ENTRIES + bit + 1;
                 return;
             }
             self.cursor = (page + 1) * PAGE_ENTRIES;
@@ -194,25 +213,16 @@ impl<E> Entries<E> for HeapEntries<E> {
     #[inline]
     fn next_woken(self: Pin<&mut Self>) -> Option<usize> {
         let this = self.get_mut();
-        if this.lead.is_some() {
-            return this.lead.take();
+        if this.visiting.1 == 0 {
+            if this.batch.is_empty() && !this.may_refill {
+                return None;
+            }
+            this.visit_next_page()?;
         }
-        loop {
-            if this.batch.is_empty() && mem::take(&mut this.may_refill) && this.has_woken() {
-                this.refill();
-            }
-            let page = *this.batch.front()?;
-            let bits = &mut this.pages[page].1;
-            // The lead may have been a page's last bit.
-            let bit = (*bits != 0).then(|| bits.trailing_zeros() as usize);
-            *bits &= bits.wrapping_sub(1);
-            if *bits == 0 {
-                this.batch.pop_front();
-            }
-            if let Some(bit) = bit {
-                return Some(page * PAGE_ENTRIES + bit);
-            }
-        }
+        let (first, bits) = &mut this.visiting;
+        let index = *first + bits.trailing_zeros() as usize;
+        *bits &= *bits - 1;
+        Some(index)
     }
 
     fn park(self: Pin<&mut Self>, waker: &Waker) {

@@ -146,7 +146,13 @@ impl<P: PoolHandle, T, L> Source<P, T, L> {
         self.project().turn.take().expect("a turn was decided")
     }
 
-    /// For a source that is not empty. `epoch` is the map's.
+    /// For a source that is not empty: admits the turn, if that takes no waiting.
+    #[inline]
+    pub(super) fn try_admit(self: Pin<&mut Self>) -> bool {
+        !self.may_be_in_line() && self.project().admitter.try_enter()
+    }
+
+    /// For when `try_admit` has failed. `epoch` is the map's.
     #[inline]
     pub(super) fn poll(
         mut self: Pin<&mut Self>,
@@ -162,9 +168,6 @@ impl<P: PoolHandle, T, L> Source<P, T, L> {
             return Next::Idle;
         };
         if !this.admitter.admission.is_waiting() {
-            if this.admitter.as_mut().try_enter() {
-                return Next::Decided(Ok(()));
-            }
             // A place costs far more than a try, and a map that has other work to do is about to
             // free a slot of its own. But slots that its claim keeps from others must not stand idle.
             let has_rivals = || this.admitter.guard.handle.pool().rules().has_waiters();

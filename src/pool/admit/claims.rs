@@ -10,46 +10,50 @@ use crate::{
     policy::Shares,
     pool::PoolHandle,
     queue::Priority,
-    sync::{AtomicU8, Ordering::Relaxed, const_fn},
+    sync::{AtomicU32, Ordering::Relaxed, const_fn},
 };
 
-pub(crate) struct Claims {
-    by_priority: [AtomicU8; 3],
+/// A byte for each priority, so that a job which nobody outranks finds that out in one load.
+pub(crate) struct Claims(AtomicU32);
+
+const fn one(priority: Priority) -> u32 {
+    1 << (8 * priority as u32)
+}
+
+const fn count(claims: u32, priority: Priority) -> u8 {
+    (claims / one(priority)) as u8
 }
 
 impl Claims {
     const_fn! {
         pub(super) const fn new() -> Self {
-            Self {
-                by_priority: [AtomicU8::new(0), AtomicU8::new(0), AtomicU8::new(0)],
-            }
+            Self(AtomicU32::new(0))
         }
     }
 
     /// It fails if the count is full, and then the other claims serve as well.
     #[must_use]
     pub(crate) fn add(&self, priority: Priority) -> bool {
-        self.by_priority[priority as usize]
-            .fetch_update(Relaxed, Relaxed, |claims| claims.checked_add(1))
-            .is_ok()
+        let one_more = |claims| (count(claims, priority) < u8::MAX).then(|| claims + one(priority));
+        self.0.fetch_update(Relaxed, Relaxed, one_more).is_ok()
     }
 
     pub(crate) fn remove(&self, priority: Priority) {
-        self.by_priority[priority as usize].fetch_sub(1, Relaxed);
+        self.0.fetch_sub(one(priority), Relaxed);
     }
 
+    /// Tells which priorities have claims at this moment.
     #[inline]
-    pub(super) fn has(&self, priority: Priority) -> bool {
-        self.by_priority[priority as usize].load(Relaxed) != 0
+    pub(super) fn snapshot(&self) -> impl Fn(Priority) -> bool {
+        let claims = self.0.load(Relaxed);
+        move |priority| count(claims, priority) != 0
     }
 
     /// Whether a line of another priority might be served first.
     #[inline]
     pub(super) fn may_outrank(&self, priority: Priority, shares: &Shares) -> bool {
-        let is_rival = |other| other > priority || other < priority && !shares.are_strict();
-        Priority::URGENT_FIRST
-            .into_iter()
-            .any(|other| self.has(other) && is_rival(other))
+        let others = self.0.load(Relaxed) & !(0xff * one(priority));
+        others != 0 && (others > one(priority) || !shares.are_strict())
     }
 }
 

@@ -22,7 +22,7 @@ use super::{
     delay::Delay,
     mark::Status,
     meters::{Costs, Meters},
-    offers::Offers,
+    offers::{MAX_OPEN, Offers},
     rate::Rate,
     tokens::{Moment, Tokens},
 };
@@ -118,18 +118,26 @@ impl Conditions {
         if self.delay.check(moment.now).is_err() {
             return Err(NotTaken { gave_back: false });
         }
-        match self
-            .buckets(costs)
-            .position(|(tokens, cost)| !tokens.take(cost, moment))
-        {
-            None => Ok(()),
-            Some(taken) => {
+        let rate = self.rate.get();
+        if rate.is_some_and(|rate| !rate.take(1, moment)) {
+            return Err(NotTaken { gave_back: false });
+        }
+        for (index, (own, &cost)) in self.meters.all().iter().zip(costs).enumerate() {
+            if !own.tokens.take(cost, moment) {
+                let taken = usize::from(rate.is_some()) + index;
                 self.refund_first(taken, costs, moment.now);
-                Err(NotTaken {
+                return Err(NotTaken {
                     gave_back: taken > 0,
-                })
+                });
             }
         }
+        Ok(())
+    }
+
+    /// Whether a `take` that fails may have something to give back.
+    #[inline]
+    pub(super) fn takes_in_steps(&self) -> bool {
+        !self.meters.all().is_empty()
     }
 
     /// Undoes a `take`, for a job that did not start after all.
@@ -140,7 +148,10 @@ impl Conditions {
     /// Meters promise nothing, since the next jobs' costs are not known.
     pub(super) fn room(&self, now: Duration) -> u32 {
         match self.meters.all() {
-            [] => self.rate.get().map_or(u32::MAX, |rate| rate.available(now)),
+            [] => self
+                .rate
+                .get()
+                .map_or(MAX_OPEN, |rate| rate.available_up_to(MAX_OPEN, now)),
             _ => 0,
         }
     }

@@ -6,7 +6,7 @@
 //! *holds* its priority, which stops further offers, and sets the one timer that lifts the hold.
 //!
 //! A hold is always lifted when its job leaves the queue. To lift one needlessly only costs an offer.
-//! Whoever ends an offer or lifts a hold then submits, so most of this is Relaxed.
+//! Whoever lifts a hold, or ends an offer that another waited for, then submits, so most of this is Relaxed.
 
 use crate::{
     queue::Priority,
@@ -18,7 +18,10 @@ use crate::{
 };
 
 /// The most offers that are open at once. It bounds the search for a returning job's place.
-const MAX_OPEN: u32 = 32;
+pub(super) const MAX_OPEN: u32 = 32;
+
+/// The owner has held an offer back, so whoever ends one must submit.
+const WANTED: u32 = 1 << 31;
 
 const HELD: u32 = 0b111;
 const ONE_VERSION: u32 = HELD + 1;
@@ -26,6 +29,7 @@ const ONE_VERSION: u32 = HELD + 1;
 pub(crate) struct Offers {
     /// A bit for each priority, under a version that rises whenever conditions may have eased.
     holds: AtomicU32,
+    /// How many there are, and `WANTED`.
     open: AtomicU32,
     /// The weight of the open offers beyond one each.
     extra_weight: AtomicUsize,
@@ -56,8 +60,13 @@ impl Offers {
     /// Whether the next job of `priority` may have a slot.
     #[inline]
     pub(super) fn allow(&self, priority: Priority) -> bool {
-        self.holds.load(Relaxed) & bit(priority) == 0
-            && self.open.load(Relaxed) < self.room.load(Relaxed).clamp(1, MAX_OPEN)
+        if self.holds.load(Relaxed) & bit(priority) != 0 {
+            return false;
+        }
+        // One read-modify-write, so an offer has either ended before it or will see `WANTED`.
+        let most = self.room.load(Relaxed).max(1);
+        let want = |open| (open & !WANTED >= most).then_some(open | WANTED);
+        self.open.fetch_update(Relaxed, Relaxed, want).is_err()
     }
 
     pub(super) fn open(&self, weight: u32) {
@@ -74,17 +83,20 @@ impl Offers {
         turn
     }
 
-    pub(super) fn close(&self, weight: u32) {
-        self.open.fetch_sub(1, Relaxed);
+    /// Returns whether the owner has held another offer back.
+    pub(super) fn close(&self, weight: u32) -> bool {
         if weight > 1 {
             self.extra_weight.fetch_sub(weight as usize - 1, Relaxed);
         }
+        let one_fewer = |open: u32| Some((open & !WANTED) - 1);
+        let (Ok(open) | Err(open)) = self.open.fetch_update(Relaxed, Relaxed, one_fewer);
+        open & WANTED != 0
     }
 
     /// The weight of the open offers, and their number.
     #[inline]
     pub(crate) fn load(&self) -> (usize, usize) {
-        let open = self.open.load(Relaxed) as usize;
+        let open = (self.open.load(Relaxed) & !WANTED) as usize;
         (open.saturating_add(self.extra_weight.load(Relaxed)), open)
     }
 

@@ -170,12 +170,12 @@ impl<T: Presence> PoolRules<T> {
         self.extra_weight.load(Relaxed)
     }
 
-    /// The job has started, or given the slot up. The caller then submits.
-    pub(crate) fn end_offer(&self, weight: u32) {
-        if let Some(conditions) = self.conditions.get() {
-            conditions.offers.close(weight);
-        }
+    /// The job has started, or given the slot up. Returns whether the next offer was waiting for that.
+    pub(crate) fn end_offer(&self, weight: u32) -> bool {
         self.give_up_place(weight);
+        self.conditions
+            .get()
+            .is_some_and(|all| all.offers.close(weight))
     }
 
     /// Why a job could never start, if that is so.
@@ -254,13 +254,16 @@ impl<T: Presence> Rules for PoolRules<T> {
         state: &RulesState,
         has_waiter: impl Fn(Priority) -> bool,
     ) -> Option<Priority> {
-        let is_waiting = |priority| has_waiter(priority) || self.claims.has(priority);
-        let next = state.debts.next(is_waiting)?;
-        let is_allowed = self
-            .conditions
+        let is_claimed = self.claims.snapshot();
+        let is_waiting = |priority| has_waiter(priority) || is_claimed(priority);
+        let next = state
+            .debts
+            .next(is_waiting)
+            .filter(|&next| has_waiter(next))?;
+        self.conditions
             .get()
-            .is_none_or(|all| all.offers.allow(next));
-        (has_waiter(next) && is_allowed).then_some(next)
+            .is_none_or(|all| all.offers.allow(next))
+            .then_some(next)
     }
 
     #[inline]

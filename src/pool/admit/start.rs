@@ -102,10 +102,11 @@ impl<P: PoolHandle> JobGuard<P> {
             Obstacle::Conditions { due }
         };
         // A queued job looks before it takes: to give anything back has the queue ask again.
-        if let Some(conditions) = pool
-            .conditions()
-            .filter(|_| is_conditional && origin == SlotOrigin::Offered)
-        {
+        if let Some(conditions) = pool.conditions().filter(|all| {
+            is_conditional
+                && origin == SlotOrigin::Offered
+                && (all.takes_in_steps() || self.key().is_some())
+        }) {
             conditions.check(charge, 0).map_err(|_| wait(conditions))?;
         }
 

@@ -69,7 +69,7 @@ impl Tokens {
             .map_err(Denial::of_tokens)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn take(&self, cost: u32, moment: Moment) -> bool {
         let behind = self.behind.load(Relaxed);
         let is_on_time = !behind && moment.lateness.is_zero();
@@ -92,6 +92,15 @@ impl Tokens {
     pub(crate) fn available(&self, now: Duration) -> u32 {
         let (gcra, full_at) = self.bucket.read(now);
         gcra.available(full_at, now, 0)
+    }
+
+    /// It spares the division where tokens are plentiful.
+    pub(super) fn available_up_to(&self, most: u32, now: Duration) -> u32 {
+        let (gcra, full_at) = self.bucket.read(now);
+        match gcra.take(full_at, TokenRequest::new(most, now)) {
+            Ok(_) => most,
+            Err(_) => gcra.available(full_at, now, 0),
+        }
     }
 
     pub(super) fn refund(&self, tokens: u32, now: Duration) {

@@ -114,9 +114,12 @@ impl<P: PoolHandle> Admission<P> {
             if has_timed_out {
                 return Poll::Ready(Err(PoolError::QueueTimeout));
             }
-            alarm
-                .as_mut()
-                .move_to(self.as_mut().ticket_mut().next_alarm());
+            let at = self.as_mut().ticket_mut().next_alarm();
+            if at == Duration::MAX {
+                alarm.set(Alarm::unset());
+                return Poll::Pending;
+            }
+            alarm.as_mut().move_to(at);
             ready!(alarm.as_mut().poll(&guard.handle.pool().timer(), cx));
         }
         cx.waker().wake_by_ref();

@@ -113,8 +113,9 @@ impl<P: PoolHandle> JobGuard<P> {
     pub(crate) fn accept_offer(&mut self) {
         self.note(|taken| taken.is_on_offer = false);
         let pool = self.handle.pool();
-        pool.rules().end_offer(self.options.weight);
-        pool.queue.submit();
+        if pool.rules().end_offer(self.options.weight) {
+            pool.queue.submit();
+        }
     }
 
     #[inline]

@@ -34,27 +34,30 @@ impl<D: Drive<V>, V> Backlog<D, V> {
         }
     }
 
-    /// `Ready` if another job has ended, or the last one has.
-    #[inline]
-    fn poll_runner(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+    /// `Ready` if another job has ended, or the last one has. It may give a result that is next in
+    /// order after those that are `ready`.
+    #[inline(always)]
+    fn poll_runner(&mut self, cx: &mut Context<'_>) -> Poll<Option<V>> {
         self.begin_poll();
         self.may_body_lead = Some(true);
         let held = self.ready.len() + self.early.as_ref().map_or(0, Reorder::held);
-        match (
-            ready!(self.runner.as_mut().poll_job(held, cx)),
-            &mut self.early,
-        ) {
-            (Some((_, result)), None) => self.ready.push_back(result),
-            (Some((position, result)), Some(early)) => {
-                self.ready.extend(early.insert(position, result));
-                self.ready.extend(core::iter::from_fn(|| early.pop()));
-            }
-            (None, _) => {
-                self.ready.extend(self.runner.as_mut().take_stop());
-                self.are_jobs_over = true;
-            }
-        }
-        Poll::Ready(())
+        let Some((position, result)) = ready!(self.runner.as_mut().poll_job(held, cx)) else {
+            self.are_jobs_over = true;
+            return Poll::Ready(self.runner.as_mut().take_stop());
+        };
+        let Some(early) = &mut self.early else {
+            return Poll::Ready(Some(result));
+        };
+        self.ready.extend(early.insert(position, result));
+        self.ready.extend(core::iter::from_fn(|| early.pop()));
+        Poll::Ready(None)
+    }
+
+    /// Like `poll_runner`, while the body is busy. Returns whether there may be more to do.
+    #[inline(never)]
+    fn fill(&mut self, cx: &mut Context<'_>) -> bool {
+        let polled = self.poll_runner(cx).map(|result| self.ready.extend(result));
+        polled.is_ready()
     }
 
     #[inline]
@@ -72,8 +75,10 @@ impl<D: Drive<V>, V> Backlog<D, V> {
     #[inline]
     fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Option<V>> {
         while self.ready.is_empty() && !self.are_jobs_over {
-            if self.poll_runner(cx).is_pending() {
-                return self.end_poll();
+            match self.poll_runner(cx) {
+                Poll::Ready(None) => {}
+                Poll::Ready(result) => return Poll::Ready(result),
+                Poll::Pending => return self.end_poll(),
             }
         }
         Poll::Ready(self.ready.pop_front())
@@ -86,12 +91,11 @@ impl<D: Drive<V>, V> Backlog<D, V> {
         body: Pin<&mut B>,
         cx: &mut Context<'_>,
     ) -> Poll<B::Output> {
-        let is_runner_pending =
-            !self.are_jobs_over && !self.begin_poll() && self.poll_runner(cx).is_pending();
+        let is_runner_pending = !self.are_jobs_over && !self.begin_poll() && !self.fill(cx);
         if let Poll::Ready(output) = body.poll(cx) {
             return Poll::Ready(output);
         }
-        while !is_runner_pending && !self.are_jobs_over && self.poll_runner(cx).is_ready() {}
+        while !is_runner_pending && !self.are_jobs_over && self.fill(cx) {}
         self.end_poll()
     }
 

@@ -64,6 +64,8 @@ pub(super) struct KeyState {
     /// Whether the last take left some catching up to do.
     behind: bool,
     paused_until: Duration,
+    /// The time of the last sweep before its last job, in seconds.
+    pub(super) used_at: u32,
     /// Only a holder of the scheduler's lock changes this, or anything in it.
     pub(super) line: Option<Box<Line>>,
 }
@@ -77,6 +79,7 @@ impl KeyState {
             full_at: default.first_full_at(now),
             behind: false,
             paused_until: Duration::ZERO,
+            used_at: 0,
             line: None,
         }
     }

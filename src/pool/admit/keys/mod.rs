@@ -18,12 +18,16 @@ pub use per_key::PerKey;
 
 use super::{Denial, tokens::Moment};
 use crate::{
-    keys::AtCap,
+    keys::{AtCap, KeyTable},
     pool::{Pool, PoolClock, PoolError, PoolHandle},
-    sync::{Arc, AtomicBool, Mutex, Ordering::Relaxed},
+    sync::{Arc, AtomicBool, AtomicU32, Mutex, Ordering::Relaxed},
 };
 use key::{KeyState, Reserved, Settings};
 use scheduler::{Scheduler, Session};
+
+/// While there are no more keys than this, an idle one stays for a second or two, so that a key in
+/// steady use is not made anew for each job.
+const MAX_LINGERING: usize = 32_768;
 
 /// What a job in a key's line is to do.
 pub(crate) enum KeyTurn {
@@ -61,6 +65,8 @@ pub struct Keys {
     has_queue: AtomicBool,
     /// Whether any key has ever had a rate or a delay.
     use_time: AtomicBool,
+    /// In seconds, modulo the word. It dates a key's use without a reading of the clock.
+    swept_at: AtomicU32,
 }
 
 impl core::fmt::Debug for Keys {
@@ -75,6 +81,7 @@ impl Keys {
             default: Settings::of(per_key),
             scheduler: Mutex::new(Scheduler::default()),
             has_queue: AtomicBool::new(false),
+            swept_at: AtomicU32::new(0),
             use_time: AtomicBool::new(per_key.rate.is_some()),
         }
     }
@@ -101,15 +108,24 @@ impl Keys {
 
     /// The test of whether a key may leave the table, which reads the clock at most once. The table
     /// clones keys only under the lock that it holds for this, so a count of one cannot rise.
-    pub(crate) fn may_leave<C: PoolClock>(
+    #[inline]
+    pub(crate) fn may_leave<C: PoolClock, K, S>(
         &self,
         pool: &Pool<C>,
+        table: &KeyTable<K, Arc<Key>, S>,
     ) -> impl FnMut(&mut Arc<Key>) -> bool {
         let mut now = None;
         move |key| {
+            let now = *now.get_or_insert_with(|| {
+                let now = pool.now();
+                self.swept_at.store(now.as_secs() as u32, Relaxed);
+                now
+            });
             Arc::strong_count(key) == 1 && {
-                let now = *now.get_or_insert_with(|| self.now(pool).unwrap_or_default());
-                key.0.lock().is_idle(&self.default, now)
+                let state = key.0.lock();
+                let is_recent = (now.as_secs() as u32).wrapping_sub(state.used_at) < 2;
+                let lingers = is_recent && table.counted() < table.max_keys().min(MAX_LINGERING);
+                !lingers && state.is_idle(&self.default, now)
             }
         }
     }
@@ -163,6 +179,7 @@ impl Keys {
             self.void_suspended_line(handle.pool(), key);
             state = key.0.lock();
         }
+        state.used_at = self.swept_at.load(Relaxed);
         (is_head || state.line.is_none()) && state.take(&self.default, weight, moment).is_ok()
     }
 
