@@ -225,11 +225,7 @@ impl<C: PoolClock> Pool<C> {
     #[inline]
     pub(crate) fn set_cost(&self, costs: &mut Costs, meter: Meter, cost: u32) {
         let index = self.conditions().and_then(|all| all.index_of(meter).ok());
-        match (index, &mut *costs) {
-            (_, Costs::Unknown(_)) => {}
-            (None, _) => *costs = Costs::Unknown(meter),
-            (Some(index), Costs::Known(costs)) => costs[index] = cost,
-        }
+        costs.set(meter, index, cost);
     }
 
     /// Fails if the report names a meter that the pool does not have.

@@ -9,22 +9,37 @@ use crate::{
 
 /// What a job costs.
 #[derive(Clone, Copy)]
-pub(crate) enum Costs {
+pub(crate) struct Costs {
     /// In the order of the pool's meters.
-    Known([u32; MAX_METERS]),
-    /// The job named this meter, which the pool does not have.
-    #[cfg_attr(not(feature = "alloc"), expect(dead_code, reason = "no job has costs"))]
-    Unknown(Meter),
+    by_meter: [u32; MAX_METERS],
+    /// A meter that the job named, and the pool does not have.
+    unknown: Option<Meter>,
 }
 
 impl Costs {
-    pub(crate) const DEFAULT: Self = Self::Known([1; MAX_METERS]);
+    pub(crate) const DEFAULT: Self = Self {
+        by_meter: [1; MAX_METERS],
+        unknown: None,
+    };
+
+    #[cfg(feature = "alloc")]
+    #[inline]
+    pub(super) fn set(&mut self, meter: Meter, index: Option<usize>, cost: u32) {
+        match index {
+            // Every cost is written, so that a copy of them all does not span several stores.
+            Some(index) => {
+                self.by_meter =
+                    core::array::from_fn(|at| if at == index { cost } else { self.by_meter[at] })
+            }
+            None => _ = self.unknown.get_or_insert(meter),
+        }
+    }
 
     #[inline]
     pub(super) fn known(&self) -> Result<&[u32; MAX_METERS], PoolError> {
-        match self {
-            Self::Known(costs) => Ok(costs),
-            &Self::Unknown(meter) => Err(PoolError::UnknownMeter { meter }),
+        match self.unknown {
+            None => Ok(&self.by_meter),
+            Some(meter) => Err(PoolError::UnknownMeter { meter }),
         }
     }
 }

@@ -81,7 +81,8 @@ pin_project! {
         // `Some` if the waiter asks for no slot, and stands by in this role.
         standby: Option<Role>,
         member: IfKeyed<P, Option<Member<P>>>,
-        ticket: IfTimed<P::Clock, Ticket>,
+        // From the first time that it is turned down.
+        ticket: IfTimed<P::Clock, Option<Ticket>>,
     }
 }
 
@@ -92,7 +93,7 @@ impl<P: PoolHandle> Admission<P> {
             waiter: None,
             standby: None,
             member: IfKeyed::<P, _>::new(|| None),
-            ticket: IfTimed::<P::Clock, _>::new(|| Ticket::NEW),
+            ticket: IfTimed::<P::Clock, _>::new(|| None),
         }
     }
 
@@ -117,14 +118,16 @@ impl<P: PoolHandle> Admission<P> {
     #[inline]
     pub(crate) fn try_enter(mut self: Pin<&mut Self>, guard: &mut JobGuard<P>) -> bool {
         let mut ticket = self.as_mut().project().ticket.get_mut();
-        // A stream that stepped aside while it waited for a token may be late for it by now.
-        if let Some(ticket) = ticket.as_mut().filter(|ticket| ticket.has_due_time()) {
-            ticket.note_time(guard.handle.pool().now());
+        let mut lateness = Duration::ZERO;
+        if let Some(Some(ticket)) = &mut ticket {
+            // A stream that stepped aside while it waited for a token may be late for it by now.
+            if ticket.has_due_time() {
+                ticket.note_time(guard.handle.pool().now());
+            }
+            lateness = ticket.lateness();
         }
         let applying = Applying {
-            lateness: ticket
-                .as_ref()
-                .map_or(Duration::ZERO, |ticket| ticket.lateness()),
+            lateness,
             heads_its_key: false,
         };
         match (guard.try_start(applying), ticket) {
@@ -132,7 +135,7 @@ impl<P: PoolHandle> Admission<P> {
                 self.admitted(guard);
                 return true;
             }
-            (Err(Some(due)), Some(ticket)) => ticket.wait_until(due),
+            (Err(Some(due)), Some(ticket)) => ticket.get_or_insert(Ticket::NEW).wait_until(due),
             (Err(_), _) => {}
         }
         false
@@ -160,7 +163,8 @@ impl<P: PoolHandle> Admission<P> {
         let Some(ticket) = this.ticket.get_mut() else {
             return;
         };
-        guard.record_wait(core::mem::replace(ticket, Ticket::NEW).since);
+        guard.record_wait(|| ticket.as_ref()?.since);
+        *ticket = None;
         if let Some(member) = this.member.get_mut().and_then(Option::take) {
             guard.set_at_key(false);
             member.start();

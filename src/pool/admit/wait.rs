@@ -51,7 +51,7 @@ impl<P: PoolHandle> Admission<P> {
         if result.is_ok() {
             self.admitted(guard);
         } else {
-            let since = self.ticket.get().and_then(|ticket| ticket.since);
+            let since = self.ticket.get().and_then(|ticket| ticket.as_ref()?.since);
             self.reset(guard);
             guard.vacate();
             guard.handle.pool().record_refused_wait(since);
@@ -67,6 +67,7 @@ impl<P: PoolHandle> Admission<P> {
             .epoch
             .unwrap_or_else(|| pool.rules().steering().epoch());
         if let Some(ticket) = self.project().ticket.get_mut() {
+            let ticket = ticket.get_or_insert(Ticket::NEW);
             if ticket.epoch.is_none() {
                 let timeout = guard.options.queue_timeout();
                 if pool.measures_time() || timeout != Duration::MAX {
@@ -82,7 +83,9 @@ impl<P: PoolHandle> Admission<P> {
 
     fn ticket_mut(self: Pin<&mut Self>) -> &mut Ticket {
         let ticket = self.project().ticket.get_mut();
-        ticket.expect("only a pool with a clock has alarms, conditions and keys")
+        ticket
+            .and_then(Option::as_mut)
+            .expect("a wait with a clock opens a ticket")
     }
 
     fn poll_with_alarm(
@@ -172,7 +175,11 @@ impl<P: PoolHandle> Admission<P> {
 
     fn applying(&self) -> Applying {
         Applying {
-            lateness: self.ticket.get().map_or(Duration::ZERO, Ticket::lateness),
+            lateness: self
+                .ticket
+                .get()
+                .and_then(Option::as_ref)
+                .map_or(Duration::ZERO, Ticket::lateness),
             heads_its_key: true,
         }
     }

@@ -15,6 +15,7 @@ use crate::{
     policy::{Outcome, Report},
     queue::Priority,
 };
+use options::Timeout;
 
 /// Options for a job, from [`Pool::job`](super::Pool::job), followed by a way into the pool.
 ///
@@ -115,7 +116,7 @@ impl<P: PoolHandle, X, W> Job<P, X, W> {
         P::Clock: Timer,
     {
         if let Some(timeouts) = self.options.timeouts.get_mut() {
-            timeouts.queue = timeout;
+            timeouts.queue = Timeout::of(timeout);
         }
         self
     }
@@ -139,7 +140,7 @@ impl<P: PoolHandle, X, W> Job<P, X, W> {
         W: Watchable,
     {
         if let Some(timeouts) = self.options.timeouts.get_mut() {
-            timeouts.run = timeout;
+            timeouts.run = Timeout::of(timeout);
         }
         self.map_watch(W::watched)
     }

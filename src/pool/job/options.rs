@@ -12,26 +12,47 @@ use crate::{
 
 /// A job's options that are plain values.
 pub struct JobOptions<P: PoolHandle> {
-    /// Never 0.
-    pub(crate) weight: u32,
-    pub(crate) priority: Priority,
     pub(super) timeouts: IfTimed<P::Clock, Timeouts>,
     pub(crate) costs: IfTimed<P::Clock, Costs>,
     key: IfKeyed<P, Option<KeyRef>>,
+    /// Never 0.
+    pub(crate) weight: u32,
+    pub(crate) priority: Priority,
 }
 
 #[derive(Clone, Copy)]
 pub(super) struct Timeouts {
-    pub(super) queue: Duration,
-    pub(super) run: Duration,
+    pub(super) queue: Timeout,
+    pub(super) run: Timeout,
+}
+
+/// In nanoseconds, which halves its size. More than 584 years is never.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Timeout(u64);
+
+impl Timeout {
+    const NEVER: Self = Self(u64::MAX);
+
+    #[inline]
+    pub(super) fn of(timeout: Duration) -> Self {
+        u64::try_from(timeout.as_nanos()).map_or(Self::NEVER, Self)
+    }
+
+    #[inline]
+    fn get(self) -> Duration {
+        match self {
+            Self::NEVER => Duration::MAX,
+            Self(nanos) => Duration::from_nanos(nanos),
+        }
+    }
 }
 
 impl<P: PoolHandle> JobOptions<P> {
     #[inline]
     pub(crate) fn new() -> Self {
         let never = || Timeouts {
-            queue: Duration::MAX,
-            run: Duration::MAX,
+            queue: Timeout::NEVER,
+            run: Timeout::NEVER,
         };
         Self {
             weight: 1,
@@ -74,12 +95,12 @@ impl<P: PoolHandle> JobOptions<P> {
 
     #[inline]
     pub(crate) fn queue_timeout(&self) -> Duration {
-        self.timeouts.get().map_or(Duration::MAX, |t| t.queue)
+        self.timeouts.get().map_or(Duration::MAX, |t| t.queue.get())
     }
 
     #[inline]
     pub(crate) fn timeout(&self) -> Duration {
-        self.timeouts.get().map_or(Duration::MAX, |t| t.run)
+        self.timeouts.get().map_or(Duration::MAX, |t| t.run.get())
     }
 }
 

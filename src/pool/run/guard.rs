@@ -30,12 +30,15 @@ pub(crate) struct JobGuard<P: PoolHandle> {
 struct Taken {
     /// When, if the pool needs to know.
     at: Duration,
-    is_on_offer: bool,
-    has_key: bool,
-    has_tokens: bool,
-    /// Until the attempt has begun, all of it is given back unused.
-    has_begun: bool,
+    /// One byte, because a load that spans several recent stores stalls the processor.
+    parts: u8,
 }
+
+const OFFER: u8 = 1;
+const KEY: u8 = 2;
+const TOKENS: u8 = 4;
+/// Until the attempt has begun, all the rest is given back unused.
+const BEGUN: u8 = 8;
 
 /// Where the job shows in the pool's figures.
 #[derive(Default)]
@@ -59,18 +62,9 @@ impl<P: PoolHandle> JobGuard<P> {
         Self::with_acceptance(handle, options, false)
     }
 
-    /// `new` and `accept` in one, which spares the caller a copy through memory.
-    #[inline]
-    pub(crate) fn apply(handle: P, options: JobOptions<P>) -> (Self, bool) {
-        let is_accepted = handle.pool().count_in();
-        (
-            Self::with_acceptance(handle, options, is_accepted),
-            is_accepted,
-        )
-    }
-
-    #[inline]
-    fn with_acceptance(handle: P, options: JobOptions<P>, is_accepted: bool) -> Self {
+    /// For a job that the caller has just tried to count in. That spares a copy through memory.
+    #[inline(always)]
+    pub(crate) fn with_acceptance(handle: P, options: JobOptions<P>, is_accepted: bool) -> Self {
         Self {
             handle,
             options,
@@ -106,12 +100,12 @@ impl<P: PoolHandle> JobGuard<P> {
 
     pub(crate) fn hold_offer(&mut self) {
         self.occupy();
-        self.note(|taken| taken.is_on_offer = true);
+        self.note(|taken| taken.parts |= OFFER);
     }
 
     /// The slot is the job's own from here on, and the queue may offer the next.
     pub(crate) fn accept_offer(&mut self) {
-        self.note(|taken| taken.is_on_offer = false);
+        self.note(|taken| taken.parts &= !OFFER);
         let pool = self.handle.pool();
         if pool.rules().end_offer(self.options.weight) {
             pool.queue.submit();
@@ -125,28 +119,28 @@ impl<P: PoolHandle> JobGuard<P> {
 
     #[inline]
     pub(crate) fn note_key(&mut self) {
-        self.note(|taken| taken.has_key = true);
+        self.note(|taken| taken.parts |= KEY);
     }
 
     #[inline]
     pub(crate) fn note_charge(&mut self) {
-        self.note(|taken| taken.has_tokens = true);
+        self.note(|taken| taken.parts |= TOKENS);
     }
 
     /// The job has been admitted, after a wait that began at `since`.
     #[inline]
-    pub(crate) fn record_wait(&self, since: Option<Duration>) {
+    pub(crate) fn record_wait(&self, since: impl FnOnce() -> Option<Duration>) {
         if let Some((clocked, taken)) = self.handle.pool().clocked.get().zip(self.taken.get()) {
             clocked
                 .health
-                .started(|| taken.at.saturating_sub(since.unwrap_or(taken.at)));
+                .started(|| taken.at.saturating_sub(since().unwrap_or(taken.at)));
         }
     }
 
     /// From here on the attempt has used what it took.
     #[inline]
     pub(crate) fn begin(&mut self) {
-        self.note(|taken| taken.has_begun = true);
+        self.note(|taken| taken.parts |= BEGUN);
         let has_failed = self.counts.get().is_some_and(|counts| counts.has_failed);
         if let Some(clocked) = self.handle.pool().clocked.get().filter(|_| has_failed) {
             clocked.counters.retries.increment(Relaxed);
@@ -208,36 +202,38 @@ impl<P: PoolHandle> JobGuard<P> {
             pool.rules().vacate(weight);
             pool.queue.release(weight as usize);
         };
-        let Some((clocked, taken)) = pool.clocked.get().zip(self.taken.get_mut().map(mem::take))
-        else {
+        let Some((clocked, taken)) = pool.clocked.get().zip(self.taken.get_mut()) else {
             return give_back_slot();
         };
 
+        let (parts, at) = (mem::take(&mut taken.parts), taken.at);
+        let has = |part: u8| parts & part != 0;
+
         // These run last to first, and even if the clock or a waker panics.
         defer! {
-            if taken.is_on_offer {
+            if has(OFFER) {
                 pool.queue.submit();
             }
         }
         defer! {
-            if taken.is_on_offer {
+            if has(OFFER) {
                 pool.rules().end_offer(weight);
             }
             give_back_slot();
         }
-        let key = self.key().filter(|_| taken.has_key);
+        let key = self.key().filter(|_| has(KEY));
         defer! {
             if let Some((keys, key)) = key {
-                keys.release(pool, key, weight, (!taken.has_begun).then_some(taken.at));
+                keys.release(pool, key, weight, (!has(BEGUN)).then_some(at));
             }
         }
 
         let Some(costs) = self.options.costs.get() else {
             return;
         };
-        if !taken.has_begun {
-            if taken.has_tokens {
-                pool.refund_start(costs, taken.at);
+        if !has(BEGUN) {
+            if has(TOKENS) {
+                pool.refund_start(costs, at);
             }
             return;
         }
@@ -252,7 +248,7 @@ impl<P: PoolHandle> JobGuard<P> {
         }
         if clocked.health.measures_time() {
             let outcome = ending.map(|ending| ending.outcome.unwrap_or(Outcome::Success));
-            clocked.health.ended(pool, taken.at, weight, outcome);
+            clocked.health.ended(pool, at, weight, outcome);
         }
     }
 

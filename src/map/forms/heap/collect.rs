@@ -10,6 +10,9 @@ use core::{
 use super::{Boxed, ordered::Reorder};
 use crate::{map::runner::Drive, pool::PoolError};
 
+/// The most bytes that are reserved for results before they come, since a map may stop early.
+const MAX_RESERVED: usize = 16 << 20;
+
 /// A `Vec` that is filled in any order.
 struct Gather<V> {
     in_order: Vec<V>,
@@ -18,10 +21,13 @@ struct Gather<V> {
 }
 
 impl<V> Gather<V> {
-    fn new(has_window: bool) -> Self {
+    fn new<O>(runner: &impl Drive<O>) -> Self {
+        let expected = runner
+            .fewest_inputs()
+            .min(MAX_RESERVED / size_of::<V>().max(1));
         Self {
-            has_window,
-            in_order: Vec::new(),
+            has_window: runner.has_window(),
+            in_order: Vec::with_capacity(expected),
             ahead: Reorder::new(),
         }
     }
@@ -57,7 +63,7 @@ impl<D, V> Unpin for Collecting<D, V> {}
 
 impl<D: Drive<V>, V> Collecting<D, V> {
     pub(super) fn new(runner: Boxed<D>) -> Self {
-        let results = Gather::new(runner.has_window());
+        let results = Gather::new(&*runner);
         Self {
             runner,
             results,
@@ -91,7 +97,7 @@ pub(super) fn fail_fast<D: Drive<Result<O, PoolError>>, O, U, E>(
     mut runner: Boxed<D>,
     split: fn(O) -> Result<U, E>,
 ) -> impl Future<Output = Result<Result<Vec<U>, E>, PoolError>> {
-    let mut values = Gather::new(runner.has_window());
+    let mut values = Gather::new(&*runner);
     poll_fn(move |cx| {
         runner.as_mut().begin_poll();
         let outcome = loop {
