@@ -1,22 +1,21 @@
-//! reqwest, with errors that keep the server's `Retry-After`.
+//! reqwest, with errors that keep what the server said.
 
-use std::{error::Error, fmt, time::Duration};
+use std::{error::Error, fmt};
 
-use reqwest::{Response, StatusCode, header::RETRY_AFTER};
+use permit_pool::Report;
+use reqwest::{StatusCode, Url};
 
 #[derive(Debug)]
 pub enum FetchError {
-    Status {
-        status: StatusCode,
-        retry_after: Option<Duration>,
-    },
+    Status(StatusCode, Report),
     Network(reqwest::Error),
 }
 
 impl fmt::Display for FetchError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Status { status, .. } => write!(f, "the server answered {status}"),
+            Self::Status(status, _) => write!(f, "the server answered {status}"),
+            Self::Network(error) if error.is_connect() => f.write_str("cannot connect"),
             Self::Network(error) => error.fmt(f),
         }
     }
@@ -28,26 +27,19 @@ pub struct Client(reqwest::Client);
 
 impl Client {
     pub fn new() -> reqwest::Result<Self> {
-        // The server is on loopback, where a proxy from the environment could not reach it.
+        // The hosts are on loopback, where a proxy from the environment could not reach them.
         reqwest::Client::builder().no_proxy().build().map(Self)
     }
 
-    pub async fn get(&self, url: &str) -> Result<String, FetchError> {
+    /// Fetches a page, and returns its links.
+    pub async fn links(&self, url: Url) -> Result<Vec<Url>, FetchError> {
         let response = self.0.get(url).send().await.map_err(FetchError::Network)?;
         let status = response.status();
         if !status.is_success() {
-            let retry_after = retry_after(&response);
-            return Err(FetchError::Status {
-                status,
-                retry_after,
-            });
+            let report = Report::from_http(status, response.headers());
+            return Err(FetchError::Status(status, report));
         }
-        response.text().await.map_err(FetchError::Network)
+        let page = response.text().await.map_err(FetchError::Network)?;
+        Ok(page.lines().filter_map(|line| line.parse().ok()).collect())
     }
-}
-
-/// Reads a number of seconds. The header's other form, a date, is left to the backoff.
-fn retry_after(response: &Response) -> Option<Duration> {
-    let seconds = response.headers().get(RETRY_AFTER)?.to_str().ok()?;
-    seconds.parse().ok().map(Duration::from_secs)
 }

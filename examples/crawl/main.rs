@@ -1,92 +1,102 @@
 //! A polite crawler: `cargo run --release --example crawl`.
 //!
-//! A limit on concurrency is not a limit on rate. This fetches the same pages twice from a server
-//! on loopback that has a quota, 20 at a time. The first pool earns a heap of 429s, and the second,
-//! which also has a rate, stays within the quota. Retries bring every page home both times.
+//! From one page it finds 20 hosts on loopback that link to each other. One is slow, one answers 429
+//! with `Retry-After` for a while, and one is down, and none of them holds up the rest. Afterwards
+//! the hosts say what they counted. Add `-- --at-once 8 --per-second 100` to see that check fail.
 //!
 //! **Retries are for idempotent work**, such as these GETs. An attempt that failed or timed out may
 //! still have taken effect, so a retried payment can be paid twice.
 
+mod audit;
 mod client;
 mod server;
 
-use std::time::{Duration, Instant};
-
-use anyhow::{Context, Result, ensure};
-use permit_pool::{Backoff, Pool, Quota, Retry, Verdict, clock::TokioClock};
-
-use crate::{
-    client::{Client, FetchError},
-    server::Server,
+use std::{
+    cell::RefCell,
+    collections::HashSet,
+    time::{Duration, Instant},
 };
 
-const PAGES: u32 = 500;
-const AT_ONCE: usize = 20;
-/// A little under the server's quota, because requests that start evenly can arrive in bunches.
-const POLITE: Quota = Quota::per_second(180).burst(10);
+use anyhow::Result;
+use clap::Parser;
+use permit_pool::{
+    Backoff, Frontier, Outcome, PerKey, Pool, Quota, Report, Retry, Verdict, clock::TokioClock,
+};
+use reqwest::{StatusCode, Url};
+
+use crate::client::{Client, FetchError};
+
+/// Crawls its own hosts on loopback, each of which allows 2 requests at once and 5 a second.
+#[derive(Parser)]
+struct Args {
+    /// The most requests to one host at once
+    #[arg(long, default_value_t = audit::AT_ONCE)]
+    at_once: usize,
+    /// The most requests to one host in a second
+    #[arg(long, default_value_t = audit::PER_SECOND)]
+    per_second: u32,
+}
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    println!(
-        "{PAGES} pages, {AT_ONCE} at a time, from a server that allows {} requests a second",
-        server::PER_SECOND
-    );
-    let builder = || Pool::builder(AT_ONCE).clock(TokioClock::new());
-    crawl("without a rate", &builder().build()).await?;
-    crawl("with a rate", &builder().rate(POLITE).build()).await?;
-    println!("These GETs are safe to repeat. Retry only idempotent work.");
-    Ok(())
+    let args = Args::parse();
+    let rate = Quota::try_new(args.per_second, Duration::from_secs(1))?;
+    let per_host = PerKey::try_new(args.at_once)?.rate(rate);
+
+    let web = server::start()?;
+    let start = Instant::now();
+    let fetched = crawl(web[0].url(0).parse()?, per_host).await?;
+    println!("{} pages in {:.1?}", fetched.len(), start.elapsed());
+    audit::audit(&web, &fetched, start)
 }
 
-async fn crawl(label: &str, pool: &Pool<TokioClock>) -> Result<()> {
-    let server = Server::start().await?;
-    let client = Client::new()?;
-    let urls: Vec<String> = (0..PAGES).map(|page| server.url(page)).collect();
+/// Returns every page that it could fetch.
+async fn crawl(seed: Url, per_host: PerKey) -> Result<HashSet<String>> {
+    let client = &Client::new()?;
+    let seen = &RefCell::new(HashSet::from([seed.clone()]));
+    let mut fetched = HashSet::new();
 
-    // Each attempt waits for a slot and for the rate again, and holds no slot while it sleeps.
-    let backoff = Backoff::exponential(Duration::from_millis(50)).max(Duration::from_secs(1));
-    let retry = Retry::new(backoff)
-        .attempts(20)
-        .budget(Duration::from_secs(30))
+    let pool = Pool::builder(50).clock(TokioClock::new()).build();
+    let hosts = pool.keyed(per_host);
+    // Each attempt waits for its host again, and holds no slot in between.
+    let retry = Retry::new(Backoff::exponential(Duration::from_millis(200)))
+        .attempts(4)
         .when(verdict);
 
-    let start = Instant::now();
-    let results = pool
-        .job()
-        .timeout(Duration::from_secs(5))
-        .map(&urls, |url| client.get(url))
+    (hosts.job().timeout(Duration::from_secs(30)).report(report))
+        .map_stream(Frontier::new([seed]), |(url, feed)| async move {
+            for link in client.links(url).await? {
+                if seen.borrow_mut().insert(link.clone()) {
+                    feed.push(link).expect("this frontier has no bound");
+                }
+            }
+            Ok(())
+        })
+        .key_by(|(url, _)| url.origin())
+        .label_by(|(url, _)| url.to_string())
         .retry(retry)
+        .for_each_mut(async |(url, result)| match result {
+            Ok(Ok(())) => drop(fetched.insert(url)),
+            Ok(Err(error)) => println!("Gave up on {url}: {error}"),
+            Err(error) => println!("Gave up on {url}: {error}"),
+        })
         .await;
-    let time = start.elapsed();
+    Ok(fetched)
+}
 
-    ensure!(
-        results.len() == urls.len(),
-        "only {} results came back",
-        results.len()
-    );
-    for ((page, url), result) in (0..).zip(&urls).zip(results) {
-        let missing = || format!("{url} is missing");
-        let text = result.with_context(missing)?.with_context(missing)?;
-        ensure!(text == server::text_of(page), "{url} came back as {text:?}");
+/// A `Retry-After` holds back every request to that host, and to no other.
+fn report(result: &Result<(), FetchError>) -> Report {
+    match result {
+        Ok(()) => Report::new(Outcome::Success),
+        Err(FetchError::Status(_, report)) => *report,
+        Err(FetchError::Network(_)) => Report::new(Outcome::Failure),
     }
-    println!(
-        "{label:>14}: all arrived in order in {time:.1?}; the server sent {} 429s and {} 503s",
-        server.throttled(),
-        server.unavailable()
-    );
-    Ok(())
 }
 
 fn verdict(error: &FetchError) -> Verdict {
     match error {
-        FetchError::Status {
-            retry_after: Some(delay),
-            ..
-        } => Verdict::After(*delay),
-        FetchError::Status { status, .. } if status.is_server_error() || *status == 429 => {
-            Verdict::Backoff
-        }
-        FetchError::Status { .. } => Verdict::Stop,
-        FetchError::Network(_) => Verdict::Backoff,
+        FetchError::Status(StatusCode::TOO_MANY_REQUESTS, _) => Verdict::Backoff,
+        FetchError::Status(status, _) if status.is_client_error() => Verdict::Stop,
+        _ => Verdict::Backoff,
     }
 }

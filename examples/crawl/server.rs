@@ -1,14 +1,10 @@
-//! A server that answers 429 above its quota, and 503 to the first visit of some pages.
+//! A small web on loopback, with a port for each host. Every host keeps its own record of visits.
 
 use std::{
-    collections::HashSet,
     io,
     net::{Ipv4Addr, SocketAddr},
-    sync::{
-        Arc, Mutex,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    },
-    time::Duration,
+    sync::{Arc, Mutex},
+    time::{Duration, Instant},
 };
 
 use axum::{
@@ -18,73 +14,130 @@ use axum::{
     response::{IntoResponse, Response},
     routing::get,
 };
-use permit_pool::{Quota, RateLimiter, clock::StdClock};
-use tokio::{net::TcpListener, time::sleep};
+use scopeguard::defer;
+use tokio::{net::TcpSocket, time::sleep};
 
-pub const PER_SECOND: u32 = 200;
-const BURST: u32 = 100;
-/// One page in this many fails once.
-const FLAKY_EVERY: u32 = 10;
+const HOSTS: usize = 20;
+pub const PAGES: usize = 24;
+/// After this many requests, the busy host refuses all for `WAIT`.
+const WAIT_AFTER: usize = 8;
+const WAIT: Duration = Duration::from_secs(2);
 
-struct Site {
-    quota: RateLimiter<StdClock>,
-    failed_once: Mutex<HashSet<u32>>,
-    throttled: AtomicUsize,
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Fast,
+    Slow,
+    Busy,
+    Down,
 }
 
-pub struct Server {
-    address: SocketAddr,
-    site: Arc<Site>,
+/// What a host has counted.
+#[derive(Clone, Default)]
+pub struct Visits {
+    pub arrivals: Vec<Instant>,
+    pub peak: usize,
+    pub refused: usize,
+    running: usize,
 }
 
-impl Server {
-    /// Serves until the program ends, starting with a full quota.
-    pub async fn start() -> io::Result<Self> {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
-        let address = listener.local_addr()?;
-        let site = Arc::new(Site {
-            quota: RateLimiter::new(Quota::per_second(PER_SECOND).burst(BURST), StdClock::new()),
-            failed_once: Mutex::default(),
-            throttled: AtomicUsize::new(0),
+pub struct Host {
+    pub kind: Kind,
+    pub address: SocketAddr,
+    /// Every host's address, to link to.
+    web: Vec<SocketAddr>,
+    index: usize,
+    visits: Mutex<Visits>,
+}
+
+/// Serves until the program ends.
+pub fn start() -> io::Result<Vec<Arc<Host>>> {
+    let sockets: Vec<_> = (0..HOSTS).map(|_| bind()).collect::<Result<_, _>>()?;
+    let addresses = sockets.iter().map(TcpSocket::local_addr);
+    let web: Vec<_> = addresses.collect::<Result<_, _>>()?;
+
+    let mut hosts = Vec::new();
+    for (index, socket) in sockets.into_iter().enumerate() {
+        let kind = match index {
+            1 => Kind::Slow,
+            2 => Kind::Busy,
+            3 => Kind::Down,
+            _ => Kind::Fast,
+        };
+        let host = Arc::new(Host {
+            kind,
+            address: web[index],
+            web: web.clone(),
+            index,
+            visits: Mutex::default(),
         });
-        let app = Router::new()
-            .route("/pages/{page}", get(serve_page))
-            .with_state(site.clone());
-        tokio::spawn(axum::serve(listener, app).into_future());
-        Ok(Self { address, site })
+        if kind == Kind::Down {
+            // It never listens, and keeps its port so that no other program gets the requests.
+            std::mem::forget(socket);
+        } else {
+            let app = Router::new().route("/{page}", get(serve));
+            let server = axum::serve(socket.listen(128)?, app.with_state(host.clone()));
+            tokio::spawn(server.into_future());
+        }
+        hosts.push(host);
+    }
+    Ok(hosts)
+}
+
+fn bind() -> io::Result<TcpSocket> {
+    let socket = TcpSocket::new_v4()?;
+    socket.bind((Ipv4Addr::LOCALHOST, 0).into())?;
+    Ok(socket)
+}
+
+impl Host {
+    pub fn url(&self, page: usize) -> String {
+        format!("http://{}/{page}", self.address)
     }
 
-    pub fn url(&self, page: u32) -> String {
-        format!("http://{}/pages/{page}", self.address)
+    pub fn visits(&self) -> Visits {
+        self.visits.lock().unwrap().clone()
     }
 
-    /// How many 429s it has sent.
-    pub fn throttled(&self) -> usize {
-        self.site.throttled.load(Relaxed)
+    /// A page is a link on each line: to as many as four pages below it, which nothing else links
+    /// to, and to the front page of another host.
+    fn page(&self, page: usize) -> String {
+        let below = (4 * page + 1..=4 * page + 4).filter(|&page| page < PAGES);
+        let mut links: Vec<_> = below.map(|page| self.url(page)).collect();
+        let other = self.web[(self.index + page + 1) % HOSTS];
+        links.push(format!("http://{other}/0"));
+        links.join("\n")
     }
 
-    /// How many 503s it has sent.
-    pub fn unavailable(&self) -> usize {
-        self.site.failed_once.lock().unwrap().len()
+    /// Counts a request in, and says how long it must stay away if it is refused.
+    fn arrive(&self) -> Option<Duration> {
+        let mut visits = self.visits.lock().unwrap();
+        let now = Instant::now();
+        visits.arrivals.push(now);
+        visits.running += 1;
+        visits.peak = visits.peak.max(visits.running);
+
+        let until = *visits.arrivals.get(WAIT_AFTER)? + WAIT;
+        let refuses = self.kind == Kind::Busy && now < until;
+        visits.refused += usize::from(refuses);
+        refuses.then(|| until - now)
     }
 }
 
-pub fn text_of(page: u32) -> String {
-    format!("This is page {page}.")
-}
-
-async fn serve_page(State(site): State<Arc<Site>>, Path(page): Path<u32>) -> Response {
-    if let Err(refusal) = site.quota.try_acquire(1) {
-        site.throttled.fetch_add(1, Relaxed);
+async fn serve(State(host): State<Arc<Host>>, Path(page): Path<usize>) -> Response {
+    let wait = host.arrive();
+    defer! { host.visits.lock().unwrap().running -= 1 }
+    if let Some(wait) = wait {
         // The header is in whole seconds, and rounding down would invite the client back too soon.
-        let header = refusal
-            .retry_after()
-            .map(|wait| [(RETRY_AFTER, wait.as_secs_f64().ceil().to_string())]);
-        return (StatusCode::TOO_MANY_REQUESTS, header, ()).into_response();
+        let header = [(RETRY_AFTER, wait.as_secs_f64().ceil().to_string())];
+        return (StatusCode::TOO_MANY_REQUESTS, header).into_response();
     }
-    sleep(Duration::from_millis(fastrand::u64(2..=6))).await;
-    if page % FLAKY_EVERY == 0 && site.failed_once.lock().unwrap().insert(page) {
-        return StatusCode::SERVICE_UNAVAILABLE.into_response();
+    if page >= PAGES {
+        return StatusCode::NOT_FOUND.into_response();
     }
-    text_of(page).into_response()
+    let millis = match host.kind {
+        Kind::Slow => 700,
+        _ => fastrand::u64(10..=50),
+    };
+    sleep(Duration::from_millis(millis)).await;
+    host.page(page).into_response()
 }
