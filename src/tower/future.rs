@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// One attempt, whose `Err` is a failure.
-struct OneRequest;
+pub(super) struct OneRequest;
 
 impl<T, E> Plan<Result<T, E>> for OneRequest {
     fn outcome(output: &Result<T, E>) -> Option<Outcome> {

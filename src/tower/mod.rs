@@ -1,5 +1,14 @@
-//! A [`Layer`] that puts any tower service behind a shared pool.
+//! Layers that put a tower service behind a pool, or behind a rate for each client.
+//!
+//! | layer | a request | a refusal is |
+//! |---|---|---|
+//! | `HttpLayer` (feature `http`) | waits in its future, and holds its slot until the response's body ends | a 503 or a 429 |
+//! | `RateLayer` (feature `http`) | pays its key's tokens, and never waits for them | a 429 |
+//! | [`PoolLayer`] | waits in its future, with options that may depend on it | an error |
+//! | [`BackpressureLayer`] | is not taken until `poll_ready` has a slot for it | an error |
 
+mod backpressure;
+mod describe;
 mod future;
 #[cfg(feature = "http")]
 mod http;
@@ -14,9 +23,11 @@ use tower_service::Service;
 
 #[cfg(feature = "http")]
 pub use self::http::*;
+pub use backpressure::{BackpressureFuture, BackpressureLayer, BackpressureService};
+pub use describe::{DescribeJob, PlainJob};
 pub use future::ResponseFuture;
 
-use crate::pool::{Job, NoClock, NoSignal, PoolClock, PoolHandle, SharedPool, Unwatched, Watch};
+use crate::pool::{Job, NoClock, PoolClock, SharedPool, Watch};
 
 /// What a [`PoolService`] fails with: the inner service's error, or a [`PoolError`](crate::PoolError).
 pub type BoxError = alloc::boxed::Box<dyn core::error::Error + Send + Sync>;
@@ -28,7 +39,8 @@ pub type BoxError = alloc::boxed::Box<dyn core::error::Error + Send + Sync>;
 /// the inner service. Bound the waiting with [`max_queued`](crate::PoolBuilder::max_queued).
 ///
 /// The inner service is called once the job has its slot, and keeps it until the response is ready.
-/// Unless the job has an `outcome`, a response is a success and an error is a failure.
+/// Unless the job has an `outcome`, a response is a success and an error is a failure. An HTTP
+/// response is ready before its body is sent, so use `HttpLayer` for those.
 ///
 /// ```
 /// use permit_pool::{Pool, Priority, tower::PoolLayer};
@@ -147,45 +159,5 @@ impl<S: fmt::Debug, C: PoolClock, J> fmt::Debug for PoolService<S, C, J> {
             .field("inner", &self.inner)
             .field("pool", &self.layer.pool)
             .finish_non_exhaustive()
-    }
-}
-
-/// Marks a layer without [`job`](PoolLayer::job).
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct PlainJob;
-
-use sealed::DescribeJob;
-
-mod sealed {
-    use super::*;
-
-    /// `PlainJob`, or the closure that was passed to `PoolLayer::job`.
-    pub trait DescribeJob<Request, P: PoolHandle> {
-        type Signal: Future;
-        type Watch;
-
-        fn describe(&self, request: &Request, job: Job<P>) -> Job<P, Self::Signal, Self::Watch>;
-    }
-
-    impl<Request, P: PoolHandle> DescribeJob<Request, P> for PlainJob {
-        type Signal = NoSignal;
-        type Watch = Unwatched;
-
-        fn describe(&self, _: &Request, job: Job<P>) -> Job<P> {
-            job
-        }
-    }
-
-    impl<Request, P: PoolHandle, J, X: Future, W> DescribeJob<Request, P> for J
-    where
-        J: Fn(&Request, Job<P>) -> Job<P, X, W>,
-    {
-        type Signal = X;
-        type Watch = W;
-
-        fn describe(&self, request: &Request, job: Job<P>) -> Job<P, X, W> {
-            self(request, job)
-        }
     }
 }

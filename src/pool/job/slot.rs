@@ -166,3 +166,87 @@ impl<P: PoolHandle, F> fmt::Debug for Run<P, F> {
         self.job.job.describe("Run", f)
     }
 }
+
+/// For the tower layers, whose jobs do not begin and end with one future.
+#[cfg(feature = "tower")]
+mod layers {
+    use super::*;
+    use crate::pool::{Admission, Job};
+
+    impl<P: PoolHandle, W> Job<P, NoSignal, W> {
+        /// Like `try_reserve`, but a job that would have to wait comes back, and is not counted.
+        #[inline]
+        pub(crate) fn reserve_now(self) -> Result<Result<Slot<P, W>, PoolError>, Self> {
+            if self.handle.pool().is_closed() {
+                return Err(self);
+            }
+            let (mut guard, watch) = (JobGuard::new(self.handle, self.options), self.watch);
+            if core::pin::pin!(Admission::new()).try_enter(&mut guard) {
+                return Ok(guard.accept().map(|()| Slot::new(Booking { guard, watch })));
+            }
+            Err(Job {
+                handle: guard.handle.clone(),
+                options: guard.options.clone(),
+                signal: NoSignal,
+                watch,
+            })
+        }
+    }
+
+    impl<P: PoolHandle, W> Slot<P, W> {
+        /// Unlike a slot, a guard that is dropped counts as cancelled.
+        #[inline]
+        pub(crate) fn into_guard(self) -> (JobGuard<P>, W) {
+            let Booking { guard, watch } = self.into_booking();
+            (guard, watch)
+        }
+    }
+
+    impl<P: PoolHandle> JobGuard<P> {
+        /// Runs `future` in a slot that may have stood idle, which is no part of the job's latency.
+        #[inline]
+        pub(crate) fn run<F, W>(mut self, watch: W, future: F) -> Limited<P, F, NoSignal, W> {
+            if self.handle.pool().measures_time() {
+                self.note_time(self.handle.pool().now());
+            }
+            Slot(Some(Booking { guard: self, watch })).into_job(future)
+        }
+    }
+
+    #[cfg(feature = "http")]
+    impl<P: PoolHandle> JobGuard<P> {
+        /// Starts the job's `timeout`.
+        #[inline]
+        pub(crate) fn start_alarm(&self) -> crate::pool::JobAlarm<P> {
+            let timer = self.handle.pool().timer();
+            crate::pool::JobAlarm::<P>::new(|| {
+                crate::clock::Alarm::after(self.options.timeout(), &timer)
+            })
+        }
+
+        #[inline]
+        pub(crate) fn poll_alarm(
+            &self,
+            alarm: Pin<&mut crate::pool::JobAlarm<P>>,
+            cx: &mut Context<'_>,
+        ) -> Poll<()> {
+            let timer = self.handle.pool().timer();
+            alarm
+                .get_pinned()
+                .map_or(Poll::Pending, |alarm| alarm.poll(&timer, cx))
+        }
+
+        /// Ends the attempt, and then the job.
+        #[inline]
+        pub(crate) fn finish(
+            &mut self,
+            outcome: crate::Outcome,
+            report: Option<&Report>,
+            reason: EndReason,
+        ) {
+            let outcome = Some(outcome);
+            let mut this = scopeguard::guard(self, |this| this.end_vacated(reason));
+            this.end_attempt(Some(Ending { outcome, report }));
+        }
+    }
+}

@@ -6,7 +6,8 @@ use http::{Response, StatusCode, header::RETRY_AFTER, request::Parts};
 
 use crate::tower::BoxError;
 
-/// Why a layer answers a request itself, for [`RateLayer::on_rejection`](super::RateLayer::on_rejection).
+/// Why a layer answers a request itself, for the `on_rejection` of an
+/// [`HttpLayer`](super::HttpLayer::on_rejection) or a [`RateLayer`](super::RateLayer::on_rejection).
 ///
 /// ```
 /// use permit_pool::tower::Rejection;

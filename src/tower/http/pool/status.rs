@@ -1,0 +1,45 @@
+//! How a pool's refusal is put to a client.
+
+use alloc::boxed::Box;
+use core::time::Duration;
+
+use http::{StatusCode, request::Parts};
+
+use crate::{
+    pool::{Denial, PoolError},
+    tower::Rejection,
+};
+
+/// When no clock can tell how long a refusal holds. It is the least that the header can say.
+const SOON: Duration = Duration::from_secs(1);
+
+impl Rejection {
+    /// `explain` says what keeps a job like this one from starting now.
+    #[cold]
+    pub(super) fn of_pool(
+        error: PoolError,
+        explain: impl FnOnce() -> Denial,
+        request: Option<Parts>,
+    ) -> Self {
+        const BUSY: StatusCode = StatusCode::SERVICE_UNAVAILABLE;
+        const TOO_MANY: StatusCode = StatusCode::TOO_MANY_REQUESTS;
+        let (status, retry_after) = match error {
+            PoolError::QueueFull | PoolError::QueueTimeout => match explain() {
+                Denial::KeyFull => (TOO_MANY, Some(SOON)),
+                Denial::OutOfTokens { retry_after } => (TOO_MANY, retry_after),
+                denial => (BUSY, denial.retry_after().or(Some(SOON))),
+            },
+            PoolError::TooCostly { .. } | PoolError::TooHeavyForKey { .. } => (TOO_MANY, None),
+            // Not 503, which clients take to mean that nothing was done.
+            PoolError::Timeout => (StatusCode::GATEWAY_TIMEOUT, None),
+            PoolError::UnknownMeter { .. } => (StatusCode::INTERNAL_SERVER_ERROR, None),
+            _ => (BUSY, Some(SOON)),
+        };
+        Self {
+            status,
+            retry_after,
+            cause: Some(Box::new(error)),
+            request,
+        }
+    }
+}
