@@ -241,7 +241,11 @@ impl<C: Timer> PoolBuilder<C> {
     }
 
     const fn with_adaptive(mut self, rule: Adaptive) -> Self {
-        change!(self.conditions, |all| all.ceiling = rule.ceiling());
+        let ceiling = match rule.ceiling() {
+            ceiling if ceiling < u32::MAX as usize => ceiling as u32,
+            _ => u32::MAX,
+        };
+        change!(self.conditions, |all| all.ceiling = ceiling);
         change!(self.clocked, |clocked| clocked.health.adaptive = Some(rule));
         self
     }

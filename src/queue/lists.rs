@@ -3,7 +3,7 @@
 use core::{mem, ptr::NonNull, task::Waker};
 
 use super::{
-    Priority, Queue, Rules,
+    Capacity, Priority, Queue, Rules,
     gate::Reading,
     inbox::Arrivals,
     list::List,
@@ -218,14 +218,14 @@ impl<R: Rules> Lists<R> {
 
     #[inline]
     fn covers(&self, queue: &Queue<R>, credit: i64, need: u32) -> bool {
-        // The balance is read again after the total, or one from before a shrink could pass for it.
-        let is_all_free = |total| credit.min(queue.balance.read() as i64 + self.posted) >= total;
-        i64::from(need) <= credit
-            || queue
-                .rules
-                .total_below(need)
-                .map(i64::from)
-                .is_some_and(is_all_free)
+        // The balance is read again between two readings of the total. One from before a shrink, or
+        // from after a growth, could pass for all of it. A growth brings another round.
+        let total = || queue.rules.total_below(need);
+        let is_all_free = |all: Capacity| {
+            credit.min(queue.balance.read() as i64 + self.posted) >= all.permits.into()
+                && total() == Some(all)
+        };
+        i64::from(need) <= credit || total().is_some_and(is_all_free)
     }
 
     /// Decides what follows when the next waiter cannot be granted in this round.

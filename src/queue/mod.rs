@@ -38,7 +38,7 @@ use core::panic::{RefUnwindSafe, UnwindSafe};
 
 pub(crate) use balance::MAX_PERMITS;
 pub use priority::Priority;
-pub(crate) use rules::{Fifo, Rules};
+pub(crate) use rules::{Capacity, Fifo, Rules};
 pub(crate) use waiter::{Host, Request, Waiter};
 
 use crate::sync::{AtomicUsize, Maybe, Ordering, Present, UnsafeCell, abort_on_panic, const_fn};

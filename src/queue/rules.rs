@@ -51,10 +51,10 @@ pub(crate) trait Rules {
         Priority::URGENT_FIRST.into_iter().find(|&p| has_waiter(p))
     }
 
-    /// The number of permits that exist, if `need` is more. Such a waiter is granted, into debt,
-    /// once all of them are free.
+    /// The permits that exist, if `need` is more. Such a waiter is granted, into debt, once all of
+    /// them are free.
     #[inline]
-    fn total_below(&self, _need: u32) -> Option<u32> {
+    fn total_below(&self, _need: u32) -> Option<Capacity> {
         None
     }
 
@@ -69,6 +69,13 @@ pub(crate) trait Rules {
 
     /// A waiter is leaving its list, with or without permits.
     fn leaving(&self, _request: Request<Self::Mark>) {}
+}
+
+/// How many permits exist. If two readings are equal, none was added between them.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Capacity {
+    pub(crate) permits: u32,
+    pub(crate) growths: u32,
 }
 
 /// Strict priorities, and no refusals until the queue is closed.

@@ -29,7 +29,7 @@ use super::{
 use crate::{
     policy::{MAX_METERS, Meter, Report},
     pool::{Pool, PoolClock, PoolError},
-    sync::const_fn,
+    sync::{AtomicU32, const_fn},
 };
 
 const DEFAULT_MAX_RETRY_AFTER: Duration = Duration::from_secs(60 * 60);
@@ -42,8 +42,10 @@ pub(crate) struct Conditions {
 
     pub(crate) offers: Offers,
     pub(crate) counts: QueueCounts,
-    /// An adaptive limit's ceiling, or 0.
-    pub(crate) ceiling: usize,
+    /// An adaptive limit's ceiling, as far as a weight can reach, or 0.
+    pub(crate) ceiling: u32,
+    /// How often the limit has been raised. It is only ever compared for equality.
+    pub(super) growths: AtomicU32,
     pub(crate) max_retry_after: Duration,
 }
 
@@ -69,6 +71,7 @@ impl Conditions {
                 offers: Offers::new(),
                 counts: QueueCounts::new(),
                 ceiling: 0,
+                growths: AtomicU32::new(0),
                 max_retry_after: DEFAULT_MAX_RETRY_AFTER,
             }
         }

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     policy::{Debts, Shares},
-    queue::{Priority, Request, Rules},
+    queue::{Capacity, Priority, Request, Rules},
     sync::{
         AtomicU32, AtomicUsize, Maybe,
         Ordering::{self, Relaxed},
@@ -115,16 +115,22 @@ impl<T: Presence> PoolRules<T> {
 
     pub(crate) fn replace_limit(&self, old: usize, new: usize) -> bool {
         // Release: pairs with `total_below`.
-        self.limit
+        let is_replaced = self
+            .limit
             .compare_exchange(old, new, Ordering::Release, Relaxed)
-            .is_ok()
+            .is_ok();
+        if let Some(all) = self.conditions.get().filter(|_| is_replaced && new > old) {
+            // Release: pairs with `total_below`. The caller adds the slots after this.
+            all.growths.fetch_add(1, Ordering::Release);
+        }
+        is_replaced
     }
 
     /// The heaviest job that may wait. An adaptive limit may yet rise to its ceiling.
     #[inline]
     pub(super) fn max_weight(&self) -> u32 {
         let ceiling = self.conditions.get().map_or(0, |all| all.ceiling);
-        u32::try_from(self.limit().max(ceiling)).unwrap_or(u32::MAX)
+        u32::try_from(self.limit()).unwrap_or(u32::MAX).max(ceiling)
     }
 
     #[inline]
@@ -267,11 +273,12 @@ impl<T: Presence> Rules for PoolRules<T> {
     }
 
     #[inline]
-    fn total_below(&self, need: u32) -> Option<u32> {
-        self.conditions.get()?;
+    fn total_below(&self, need: u32) -> Option<Capacity> {
+        // Acquire: the limit that is read next is no older than the growths that this counts.
+        let growths = self.conditions.get()?.growths.load(Ordering::Acquire);
         // Acquire: a shrink removes its slots first, and the caller's next look must see that.
-        let limit = u32::try_from(self.limit.load(Ordering::Acquire)).ok()?;
-        (limit < need && need <= self.max_weight()).then_some(limit)
+        let permits = u32::try_from(self.limit.load(Ordering::Acquire)).ok()?;
+        (permits < need && need <= self.max_weight()).then_some(Capacity { permits, growths })
     }
 
     #[inline]

@@ -253,12 +253,12 @@ impl<C: PoolClock> Pool<C> {
     #[inline(never)]
     fn take_every_slot(&self, weight: u32) -> bool {
         let total = || crate::queue::Rules::total_below(self.rules(), weight);
-        let Some(limit) = total().filter(|&limit| self.queue.try_take(limit)) else {
+        let Some(all) = total().filter(|all| self.queue.try_take(all.permits)) else {
             return false;
         };
+        let limit = all.permits;
         // If the limit has grown meanwhile, those were not all the slots.
-        let is_alone =
-            total() == Some(limit) && self.queue.reduce((weight - limit) as usize).is_ok();
+        let is_alone = total() == Some(all) && self.queue.reduce((weight - limit) as usize).is_ok();
         if !is_alone {
             self.queue.release(limit as usize);
         }
