@@ -34,6 +34,12 @@ const LOOKS_AT_CAP: usize = 64;
 /// The most keys that `make_room` looks at, however many of them leave.
 const LIMIT_AT_CAP: usize = 16_384;
 
+#[inline]
+#[cfg_attr(loom, expect(clippy::modulo_one, reason = "loom has one shard"))]
+fn shard_index(number: usize) -> usize {
+    number % KEY_SHARDS
+}
+
 /// The key is new, and the table holds as many as it may.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct AtCap {
@@ -123,7 +129,7 @@ impl<K: Hash, V, S: BuildHasher> KeyTable<K, V, S> {
     {
         let hash = self.hasher.hash_one(key);
         // A segment uses the lowest bits and the highest seven, of 32 or of 64.
-        let shard = self.shards[(hash >> 21) as usize % KEY_SHARDS].0.lock();
+        let shard = self.shards[shard_index((hash >> 21) as usize)].0.lock();
         KeyGuard {
             table: self,
             shard,
@@ -142,11 +148,11 @@ impl<K: Hash, V, S: BuildHasher> KeyTable<K, V, S> {
         let keys = self.counted.load(Relaxed);
         let (mut looked, mut removed) = (0, 0);
         let first = self.next_shard.load(Relaxed);
-        for index in (first..first + KEY_SHARDS).map(|index| index % KEY_SHARDS) {
+        for index in (first..first + KEY_SHARDS).map(shard_index) {
             if budget.is_spent() {
                 break;
             }
-            self.next_shard.store((index + 1) % KEY_SHARDS, Relaxed);
+            self.next_shard.store(shard_index(index + 1), Relaxed);
             let swept = self.shards[index]
                 .0
                 .lock()
@@ -221,8 +227,11 @@ impl<K: Hash + Eq, V: Clone, S: BuildHasher> KeyTable<K, V, S> {
             let borrowed = borrow(key.as_ref().expect(KEPT));
             let mut guard = self.lock(borrowed);
             guard.count_use(&mut may_leave);
-            if let Some(value) = guard.find(borrowed) {
-                return Ok(value.clone());
+            if let Some(value) = guard.find(borrowed).cloned() {
+                // Before the return, whose value would be leaked if the key's drop then panicked.
+                drop(guard);
+                drop(key);
+                return Ok(value);
             }
             match guard.insert(|| into_owned(key.take().expect(KEPT)), || Some(make())) {
                 Ok(value) => return Ok(value.expect("a value was given").clone()),
