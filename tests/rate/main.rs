@@ -7,6 +7,7 @@ mod coarse;
 mod debts;
 mod exact;
 mod extremes;
+#[path = "../support/foreign.rs"]
 mod foreign;
 mod keyed;
 mod keyed_model;

@@ -1,5 +1,7 @@
 //! A clock, a waker, a hasher and a key, of which any one call can be made to panic.
 
+#![allow(dead_code, reason = "each test binary uses a part")]
+
 use std::{
     cell::{Cell, RefCell},
     collections::BTreeSet,
@@ -24,7 +26,8 @@ thread_local! {
 
 struct Planted;
 
-fn call(name: &'static str) {
+/// Marks a call into foreign code.
+pub fn call(name: &'static str) {
     match FUSE.get() {
         Some(0) => {
             FUSE.set(None);
@@ -46,6 +49,11 @@ pub fn panic_in_turn(story: impl Fn()) -> Vec<&'static str> {
         }
     }
     PANICKED_IN.take().into_iter().collect()
+}
+
+/// Whether the panic has come. It is also true under `safely`.
+pub fn has_panicked() -> bool {
+    FUSE.get().is_none()
 }
 
 /// `None` if the planted panic came in it. Any other panic fails the test.
