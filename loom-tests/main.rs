@@ -5,6 +5,9 @@
 
 #![cfg(loom)]
 
+mod admission;
+mod drain;
+mod keys;
 mod map;
 mod pool;
 mod rate;

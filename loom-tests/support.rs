@@ -126,3 +126,13 @@ impl<F: Future> Task<F> {
 pub fn block_on<F: IntoFuture>(future: F) -> F::Output {
     Task::new(future).finish()
 }
+
+/// Polls for as long as the task is woken, and does not park.
+pub fn settle<F: Future>(task: &mut Task<F>) -> Option<F::Output> {
+    while task.is_woken() {
+        if let Poll::Ready(output) = task.poll() {
+            return Some(output);
+        }
+    }
+    None
+}

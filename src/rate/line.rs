@@ -21,7 +21,7 @@ use crate::{
     queue::{Host, Priority, Queue, Request, Waiter},
     sync::{
         AtomicBool, AtomicU32, AtomicU64,
-        Ordering::{AcqRel, Relaxed},
+        Ordering::{self, Relaxed},
         SpinWait, TryLock, Uninterrupted, const_fn, during_unwind,
     },
 };
@@ -144,7 +144,7 @@ impl Line {
     /// AcqRel: if `wake_head` comes here first, the head sees the change to the bucket. If `register`
     /// does, `wake_head` sees the waker stored and the lock given up.
     fn meet(&self) {
-        self.rendezvous.swap(true, AcqRel);
+        self.rendezvous.swap(true, Ordering::AcqRel);
     }
 
     fn take_waker(&self) -> Option<Waker> {

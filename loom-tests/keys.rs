@@ -1,0 +1,91 @@
+//! Keyed pools, with one job at a time for each key.
+
+use std::rc::Rc;
+
+use loom::thread;
+use permit_pool::{KeyedPool, PerKey, Pool, PoolError, clock::ManualClock};
+
+use crate::support::*;
+
+type Keyed = KeyedPool<u8, ManualClock>;
+
+fn keyed(limit: usize) -> Rc<Keyed> {
+    let pool = Pool::builder(limit).clock(ManualClock::new()).build();
+    Rc::new(pool.keyed(PerKey::new(1)))
+}
+
+#[track_caller]
+fn assert_idle(pool: &Keyed) {
+    let (all, key) = (pool.stats(), pool.key_stats(&0));
+    assert_eq!((all.in_use, all.queued), (0, 0));
+    assert_eq!((key.in_use, key.queued), (0, 0));
+}
+
+#[test]
+fn a_key_leaves_against_a_newcomer_finding_it() {
+    model(4, || {
+        let pool = keyed(3);
+        pool.set_max_keys(1).unwrap();
+        drop(pool.job().key(&0).try_reserve().unwrap());
+        let old_key = spawn(&pool, |pool| pool.job().key(&0).try_reserve());
+        let new_key = pool.job().key(&1).try_reserve();
+        let slots = [old_key.join().unwrap(), new_key];
+        let is_at_cap = |slot: &_| matches!(slot, Err(PoolError::TooManyKeys { .. }));
+        assert_eq!(slots.iter().flatten().count(), 1);
+        assert!(slots.iter().any(is_at_cap));
+        let in_use = [0, 1].map(|key| pool.key_stats(&key).in_use == 1);
+        assert_eq!(in_use, slots.each_ref().map(Result::is_ok));
+    });
+}
+
+fn release_against_a_head(limit: usize) {
+    let (pool, data) = (keyed(limit), Rc::new(Data::new()));
+    let running = pool.job().key(&0).try_reserve().unwrap();
+    let ender = spawn(&data, |data| {
+        data.touch();
+        drop(running);
+    });
+    let head = pool.job().key(&0).spawn_limited(async { data.touch() });
+    assert_eq!(block_on(head), Ok(1));
+    ender.join().unwrap();
+    assert_idle(&pool);
+}
+
+#[test]
+fn a_release_against_the_head_of_its_key() {
+    model(3, || release_against_a_head(2));
+}
+
+/// The key has room before the pool has, so the head may go on to the pool's queue.
+#[test]
+fn a_release_against_the_head_of_its_key_in_a_full_pool() {
+    model(3, || release_against_a_head(1));
+}
+
+#[test]
+fn a_release_against_the_head_of_its_key_leaving() {
+    model(3, || {
+        let pool = keyed(2);
+        let running = pool.job().key(&0).try_reserve().unwrap();
+        let [head, next] = [(); 2].map(|()| Task::waiting(pool.job().key(&0).reserve()));
+        let ender = thread::spawn(|| drop(running));
+        drop(head);
+        assert!(next.wait().is_ok());
+        ender.join().unwrap();
+        assert_idle(&pool);
+    });
+}
+
+/// Only one key's head stands in the pool's queue, and it must call the next as it goes.
+#[test]
+fn a_head_leaves_the_pools_queue_against_another_key_arriving() {
+    model(3, || {
+        let pool = keyed(1);
+        let running = pool.job().try_reserve().unwrap();
+        let head = Task::waiting(pool.job().key(&0).reserve());
+        let leaver = thread::spawn(|| drop((head, running)));
+        assert!(block_on(pool.job().key(&1).reserve()).is_ok());
+        leaver.join().unwrap();
+        assert_idle(&pool);
+    });
+}
