@@ -1,6 +1,8 @@
 //! Freezes a thread at each atomic step of a call, and has another make every call that must not
 //! wait. These are unit tests because only they get atomics with a hook.
 
+mod admission;
+
 use core::{
     future::{pending, ready},
     pin::Pin,

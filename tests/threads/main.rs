@@ -2,8 +2,10 @@
 
 #![cfg(not(loom))]
 
+mod admission;
 mod races;
 mod soak;
+mod soak_with_keys;
 #[path = "../support/mod.rs"]
 mod support;
 
