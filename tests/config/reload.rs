@@ -1,8 +1,14 @@
+use std::{
+    pin::pin,
+    sync::{Arc, OnceLock},
+    task::Wake,
+};
+
 use permit_pool::{clock::ManualClock, *};
 
 use crate::{
     read,
-    support::{Sim, Task, ms, now},
+    support::{Sim, Task, ms, now, poll_with},
 };
 
 const TOKENS: Meter = Meter::new("tokens");
@@ -22,7 +28,7 @@ fn queued_jobs_follow_a_new_rate() {
 }
 
 #[test]
-fn a_limit_rises_only_under_the_new_quotas() {
+fn a_queued_job_is_judged_by_a_new_meter() {
     let mut config: PoolConfig = read("limit = 1\nmeters.tokens = '9/s, burst 9'");
     let pool = config.build(ManualClock::new());
     let _running = pool.try_reserve().unwrap();
@@ -35,6 +41,28 @@ fn a_limit_rises_only_under_the_new_quotas() {
     ));
     assert_eq!((pool.limit(), pool.rate()), (2, Some(Quota::per_second(7))));
     assert_eq!(config, read(next));
+}
+
+#[test]
+fn a_limit_rises_only_under_the_new_quotas() {
+    /// Notes the quota under which a job on another thread would have started.
+    struct Witness(SharedPool<ManualClock>, OnceLock<Quota>);
+    impl Wake for Witness {
+        fn wake(self: Arc<Self>) {
+            self.1.get_or_init(|| self.0.meter(TOKENS).unwrap());
+        }
+    }
+
+    let mut config: PoolConfig = read("limit = 1\nmeters.tokens = '9/s, burst 9'");
+    let pool = config.build(ManualClock::new()).shared();
+    let witness = Arc::new(Witness(pool.clone(), OnceLock::new()));
+    let _running = pool.try_reserve().unwrap();
+    let mut queued = pin!(pool.reserve());
+    assert!(poll_with(queued.as_mut(), &witness.clone().into()).is_pending());
+    config
+        .reload(&pool, read("limit = 2\nmeters.tokens = '4/s, burst 4'"))
+        .unwrap();
+    assert_eq!(witness.1.get(), Some(&Quota::per_second(4).burst(4)));
 }
 
 #[test]
