@@ -107,7 +107,7 @@ pub use map::Map;
 pub use map::{Feed, Frontier, PushError};
 pub use metrics::{HistogramSnapshot, Latency, LatencyCheckpoint, LatencyHistograms, Percentiles};
 pub use policy::{Adaptive, Backoff, Outcome, Retry, RetryBudget, Verdict};
-pub use policy::{Meter, Report};
+pub use policy::{Meter, MeterName, Report};
 #[cfg(all(feature = "alloc", target_has_atomic = "ptr"))]
 pub use pool::SharedPool;
 pub use pool::{Denial, Refusals};

@@ -1,39 +1,8 @@
 //! What a reply says about a pool's quotas.
 
-use core::{fmt, time::Duration};
+use core::time::Duration;
 
-use super::Outcome;
-
-/// Meters live on the heap. Without one, a job has no room for costs either.
-pub(crate) const MAX_METERS: usize = if cfg!(feature = "alloc") { 4 } else { 0 };
-
-/// Names a quota that jobs draw on by different amounts, such as tokens or bytes. Meters with the
-/// same name are the same meter. `PoolBuilder::meter` gives one to a pool.
-///
-/// ```
-/// const TOKENS: permit_pool::Meter = permit_pool::Meter::new("tokens");
-/// assert_eq!(TOKENS.name(), "tokens");
-/// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Meter(&'static str);
-
-impl Meter {
-    /// Names a meter. Errors show the name.
-    pub const fn new(name: &'static str) -> Self {
-        Self(name)
-    }
-
-    /// The name that it was made with.
-    pub const fn name(&self) -> &'static str {
-        self.0
-    }
-}
-
-impl fmt::Display for Meter {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.0)
-    }
-}
+use super::{MAX_METERS, Meter, Outcome};
 
 /// What an attempt has learned, for [`Job::report`](crate::Job::report) and
 /// [`Slot::finish`](crate::Slot::finish). All of it takes effect before the slot passes on.
@@ -80,12 +49,14 @@ impl Report {
 
     /// What the attempt really cost. The difference from its estimate is refunded, or is charged,
     /// into debt if need be.
+    #[cfg(feature = "alloc")]
     pub fn cost(self, meter: Meter, cost: u32) -> Self {
         self.with(meter, |reading| reading.cost = Some(cost))
     }
 
     /// What the server says is left. It applies after [`cost`](Self::cost), and only ever lowers
     /// the meter.
+    #[cfg(feature = "alloc")]
     pub fn remaining(self, meter: Meter, remaining: u32) -> Self {
         self.with(meter, |reading| reading.remaining = Some(remaining))
     }
@@ -110,6 +81,7 @@ impl Report {
         self.readings.iter().map_while(|&reading| reading)
     }
 
+    #[cfg(feature = "alloc")]
     fn with(mut self, meter: Meter, change: impl FnOnce(&mut MeterReading)) -> Self {
         let fits = |room: &&mut Option<MeterReading>| room.is_none_or(|own| own.meter == meter);
         if let Some(room) = self.readings.iter_mut().find(fits) {

@@ -1,6 +1,6 @@
 use core::{error::Error, fmt};
 
-use crate::policy::Meter;
+use crate::policy::MeterName;
 
 /// Why a pool did not run a job to its end. The job's own errors are part of its output.
 ///
@@ -41,7 +41,7 @@ pub enum PoolError {
     #[non_exhaustive]
     TooCostly {
         /// The meter.
-        meter: Meter,
+        meter: MeterName,
         /// The job's cost on it.
         cost: u32,
         /// Its quota's burst when the job was refused.
@@ -51,7 +51,7 @@ pub enum PoolError {
     #[non_exhaustive]
     UnknownMeter {
         /// The meter.
-        meter: Meter,
+        meter: MeterName,
     },
     /// The job could never start, because it weighs more than its key's limit.
     #[non_exhaustive]

@@ -2,8 +2,10 @@
 
 use core::time::Duration;
 
-use super::{Pool, PoolError, admit::conditions::Conditions};
-use crate::{clock::Timer, policy::Meter, rate::Quota};
+use super::{Pool, admit::conditions::Conditions};
+#[cfg(feature = "alloc")]
+use crate::{Meter, PoolError};
+use crate::{clock::Timer, rate::Quota};
 
 impl<C: Timer> Pool<C> {
     fn timed_conditions(&self) -> &Conditions {
@@ -83,6 +85,7 @@ impl<C: Timer> Pool<C> {
     /// # Errors
     ///
     /// [`UnknownMeter`](PoolError::UnknownMeter), here and below, if the builder was not given it.
+    #[cfg(feature = "alloc")]
     pub fn set_meter(&self, meter: Meter, quota: Quota) -> Result<(), PoolError> {
         let (_, own) = self.timed_conditions().meters.find(meter)?;
         own.tokens.set_quota(quota, self.now());
@@ -91,11 +94,13 @@ impl<C: Timer> Pool<C> {
     }
 
     /// A meter's quota.
+    #[cfg(feature = "alloc")]
     pub fn meter(&self, meter: Meter) -> Result<Quota, PoolError> {
         Ok(self.timed_conditions().meters.find(meter)?.1.tokens.quota())
     }
 
     /// The whole tokens that a meter holds now, which is 0 in debt. Queued jobs get them first.
+    #[cfg(feature = "alloc")]
     pub fn meter_available(&self, meter: Meter) -> Result<u32, PoolError> {
         let (_, own) = self.timed_conditions().meters.find(meter)?;
         Ok(own.tokens.available(self.now()))

@@ -5,6 +5,8 @@
 // Which of these a build uses depends on its target and features.
 #![allow(dead_code, unused_imports, unused_macros)]
 
+#[cfg_attr(not(feature = "alloc"), path = "no_interner.rs")]
+mod interner;
 mod interrupts;
 mod maybe;
 #[cfg(feature = "std")]
@@ -23,6 +25,7 @@ pub(crate) mod steps;
 pub(crate) use alloc::sync::Arc;
 pub(crate) use core::sync::atomic::Ordering;
 
+pub(crate) use interner::Interner;
 pub(crate) use interrupts::Uninterrupted;
 pub(crate) use maybe::{Absent, Maybe, Presence, Present};
 #[cfg(feature = "std")]

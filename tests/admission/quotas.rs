@@ -88,11 +88,11 @@ fn a_cost_above_the_burst_is_refused_at_once_by_name() {
     assert!(matches!(
         behind.finish(),
         Err(TooCostly {
-            meter: TOKENS,
+            meter,
             cost: 800,
             burst: 500,
             ..
-        })
+        }) if meter == TOKENS
     ));
     assert_eq!(
         (head.settle(), pool.meter_available(TOKENS)),

@@ -21,13 +21,13 @@ use super::{
     bound::QueueCounts,
     delay::Delay,
     mark::Status,
-    meters::{Costs, Meters},
+    meters::{Costs, Meters, Unknown},
     offers::{MAX_OPEN, Offers},
     rate::Rate,
     tokens::{Moment, Tokens},
 };
 use crate::{
-    policy::{MAX_METERS, Meter, Report},
+    policy::{MAX_METERS, Meter, MeterName, Report},
     pool::{Pool, PoolClock, PoolError},
     sync::{AtomicU32, const_fn},
 };
@@ -94,13 +94,13 @@ impl Conditions {
     }
 
     /// The meter whose cost has this index.
-    pub(super) fn meter_at(&self, index: usize) -> Meter {
-        self.meters.all()[index].meter
+    pub(super) fn meter_at(&self, index: usize) -> MeterName {
+        self.meters.all()[index].name
     }
 
     /// The index of the meter's cost.
     #[inline]
-    pub(crate) fn index_of(&self, meter: Meter) -> Result<usize, PoolError> {
+    pub(crate) fn index_of(&self, meter: Meter) -> Result<usize, Unknown> {
         self.meters.find(meter).map(|(index, _)| index)
     }
 
@@ -237,7 +237,7 @@ impl<C: PoolClock> Pool<C> {
             return Ok(());
         };
         let mut meters = report.readings().map(|reading| reading.meter);
-        meters.try_for_each(|meter| conditions.index_of(meter).map(drop))
+        Ok(meters.try_for_each(|meter| conditions.index_of(meter).map(drop))?)
     }
 
     /// `delay_key` is offered the report's delay, and hands it back if the job has no key.

@@ -2,7 +2,7 @@
 
 use super::{mark::Status, tokens::Tokens};
 use crate::{
-    policy::{MAX_METERS, Meter},
+    policy::{MAX_METERS, Meter, MeterName},
     pool::PoolError,
     sync::{AtomicU32, Ordering::Relaxed},
 };
@@ -13,7 +13,7 @@ pub(crate) struct Costs {
     /// In the order of the pool's meters.
     by_meter: [u32; MAX_METERS],
     /// A meter that the job named, and the pool does not have.
-    unknown: Option<Meter>,
+    unknown: Option<MeterName>,
 }
 
 impl Costs {
@@ -31,7 +31,7 @@ impl Costs {
                 self.by_meter =
                     core::array::from_fn(|at| if at == index { cost } else { self.by_meter[at] })
             }
-            None => _ = self.unknown.get_or_insert(meter),
+            None => _ = self.unknown.get_or_insert_with(|| MeterName::of(meter)),
         }
     }
 
@@ -44,8 +44,19 @@ impl Costs {
     }
 }
 
+/// A meter that the pool does not have. To make an error of it takes a lock.
+pub(crate) struct Unknown(Meter);
+
+impl From<Unknown> for PoolError {
+    fn from(Unknown(meter): Unknown) -> Self {
+        let meter = MeterName::of(meter);
+        Self::UnknownMeter { meter }
+    }
+}
+
 pub(crate) struct Metered {
-    pub(super) meter: Meter,
+    meter: Meter,
+    pub(super) name: MeterName,
     pub(crate) tokens: Tokens,
     /// The burst that the waiters were last judged by. Only the owner of the lists touches it.
     judged_burst: AtomicU32,
@@ -80,6 +91,7 @@ impl Meters {
         self.0.reserve_exact(1);
         self.0.push(Metered {
             meter,
+            name: MeterName::of(meter),
             tokens: Tokens::new(quota),
             judged_burst: AtomicU32::new(quota.burst_size()),
         });
@@ -95,10 +107,10 @@ impl Meters {
 
     /// The meter, and its index among a job's costs.
     #[inline]
-    pub(crate) fn find(&self, meter: Meter) -> Result<(usize, &Metered), PoolError> {
+    pub(crate) fn find(&self, meter: Meter) -> Result<(usize, &Metered), Unknown> {
         let mut meters = self.0.iter().enumerate();
         let found = meters.find(|(_, own)| own.meter == meter);
-        found.ok_or(PoolError::UnknownMeter { meter })
+        found.ok_or(Unknown(meter))
     }
 
     /// Refuses a cost that is above its meter's burst.
