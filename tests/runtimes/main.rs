@@ -3,6 +3,7 @@
 
 #![cfg(not(loom))]
 
+mod admission;
 mod suite;
 #[path = "../support/mod.rs"]
 mod support;
