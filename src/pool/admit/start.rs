@@ -219,6 +219,12 @@ pub(super) enum SlotOrigin {
 }
 
 impl<P: PoolHandle> JobOptions<P> {
+    /// Whether it asks so little that no limit and no burst could refuse it.
+    pub(super) fn is_minimal(&self) -> bool {
+        let is_cheap = |costs: [u32; MAX_METERS]| costs.iter().all(|&cost| cost <= 1);
+        self.weight <= 1 && self.costs().is_ok_and(is_cheap)
+    }
+
     #[inline]
     pub(super) fn mark(&self, status: Status, place: Place) -> Mark<PresenceOf<P::Clock>> {
         let costs = PresenceOf::<P::Clock>::store_copy(|| self.costs().unwrap_or([0; MAX_METERS]));

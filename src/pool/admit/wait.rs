@@ -164,11 +164,12 @@ impl<P: PoolHandle> Admission<P> {
         if due != Duration::MAX {
             self.as_mut().ticket_mut().wait_until(due);
         }
-        if applicant.is_represented {
+        // Its map hears of steering, but not of a limit or a burst that has become too small for it.
+        if applicant.is_represented && guard.options.is_minimal() {
             self.leave_queue();
             return Poll::Pending;
         }
-        guard.set_at_key(true);
+        guard.set_at_key(!applicant.is_represented);
         let refusal = ready!(self.poll_standby_as(guard, status, guard.options.weight, cx));
         Poll::Ready(Err(refusal))
     }
