@@ -177,6 +177,12 @@ impl<P: PoolHandle, T, L> Source<P, T, L> {
         }
         *this.has_queued = true;
         let applicant = Applicant::of(turn.role(), Some(epoch));
+        // The keys' claim ends as this job starts, which is before the next one has asked.
+        let has_rivals = || this.admitter.guard.handle.pool().rules().has_waiters();
+        if this.admitter.admission.is_at_key() && has_rivals() {
+            self.as_mut().set_claim(true);
+            this = self.as_mut().project();
+        }
         if let Poll::Ready(decision) = this.admitter.as_mut().poll(applicant, cx) {
             return Next::Decided(decision);
         }
