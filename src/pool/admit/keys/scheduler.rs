@@ -161,11 +161,12 @@ impl<'a, C: PoolClock> Session<'a, C> {
                 };
                 break;
             }
-            states[priority as usize] = if is_busy {
-                LaneState::Ready
-            } else {
-                LaneState::Free
-            };
+            if !is_busy {
+                // Nothing orders free heads, and the job behind this one may be next.
+                states[priority as usize] = LaneState::Free;
+                break;
+            }
+            states[priority as usize] = LaneState::Ready;
             reserved.weight += u64::from(weight);
             reserved.tokens += 1;
             most_urgent = most_urgent.max(Some(priority));
