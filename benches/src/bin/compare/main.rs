@@ -3,6 +3,7 @@
 mod chart;
 mod crowd;
 mod keys;
+mod layers;
 mod map;
 mod meters;
 mod peers;
@@ -40,6 +41,7 @@ fn main() -> anyhow::Result<()> {
     keys::run(&mut track);
     map::run(&mut track);
     rate::run(&mut track);
+    layers::run(&mut track);
     semaphore::run_at_scale(&mut track);
     keys::run_at_scale(&mut track);
     anyhow::ensure!(
