@@ -18,6 +18,9 @@ struct Migration;
 #[doc = include_str!("../docs/pitfalls.md")]
 struct Pitfalls;
 
+#[doc = include_str!("../docs/service.md")]
+struct Service;
+
 #[doc = include_str!("../docs/time.md")]
 struct Time;
 

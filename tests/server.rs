@@ -30,6 +30,43 @@ struct Answer {
     body: String,
 }
 
+/// What a test changes in the example's own file.
+#[derive(Parser)]
+struct Options {
+    #[arg(long, default_value_t = 8)]
+    limit: u32,
+    #[arg(long, default_value_t = 16)]
+    max_queued: u32,
+    #[arg(long, default_value_t = 100)]
+    work_ms: u32,
+    #[arg(long, default_value_t = 60)]
+    per_minute: u32,
+    #[arg(long, default_value_t = 10)]
+    burst: u32,
+}
+
+impl Options {
+    fn settings(&self) -> Settings {
+        let quota = |times| {
+            format!(
+                "{}/min, burst {}",
+                self.per_minute * times,
+                self.burst * times
+            )
+        };
+        let mut file: toml::Value =
+            toml::from_str(include_str!("../examples/server/server.toml")).unwrap();
+        file["listen"] = "127.0.0.1:0".into();
+        file["work_ms"] = self.work_ms.into();
+        file["pool"]["limit"] = self.limit.into();
+        file["pool"]["max_queued"] = self.max_queued.into();
+        file["clients"]["free"] = quota(1u32).into();
+        file["clients"]["gold"] = quota(10).into();
+        file["clients"]["gold_keys"] = vec![GOLD].into();
+        file.try_into().unwrap()
+    }
+}
+
 struct Server {
     address: SocketAddr,
     client: reqwest::Client,
@@ -39,8 +76,8 @@ struct Server {
 
 impl Server {
     async fn start(clock: impl ServerClock, options: &str) -> Self {
-        let command = format!("server --listen 127.0.0.1:0 --gold-key {GOLD} {options}");
-        let settings = Settings::parse_from(command.split_whitespace());
+        let command = format!("server {options}");
+        let settings = Options::parse_from(command.split_whitespace()).settings();
         let listener = TcpListener::bind(settings.listen).await.unwrap();
         let shutdown = CancellationToken::new();
         let signal = shutdown.clone().cancelled_owned();

@@ -71,6 +71,8 @@ fn main() {
     black_box(tower::PoolLayer::new(pool.shared()));
     #[cfg(feature = "http")]
     let _ = black_box(Report::from_http(Default::default(), &Default::default()));
+    #[cfg(feature = "http")]
+    black_box(tower::HttpLayer::new(Pool::new(1).shared()));
 }
 
 #[cfg(target_os = "none")]

@@ -1,65 +1,45 @@
-//! The routes and what guards them: first the client's rate, then the pool.
+//! The settings and the routes.
+
+#[path = "limits.rs"]
+mod limits;
 
 use std::{
     io,
     net::{IpAddr, SocketAddr},
-    num::{NonZeroU16, NonZeroU32},
     sync::Arc,
     time::Duration,
 };
 
 use axum::{
-    BoxError, Extension, Json, Router,
-    error_handling::HandleErrorLayer,
+    Extension, Json, Router,
     extract::{ConnectInfo, Request, State},
-    http::{StatusCode, header::RETRY_AFTER},
-    middleware::{self, Next},
-    response::{IntoResponse, Response},
+    http::{Extensions, header::CONTENT_TYPE},
+    middleware::map_request_with_state,
+    response::IntoResponse,
     routing::get,
 };
-use clap::Parser;
-use permit_pool::{
-    KeyedRateLimiter, Percentiles, Pool, PoolError, Priority, Quota, Refusal, SharedPool,
-    clock::Timer, tower::PoolLayer,
-};
+use permit_pool::{Percentiles, PoolCollector, PoolConfig, Quota, SharedPool, clock::Timer};
+use prometheus_client::{encoding::prometheus_text, registry::Registry};
+use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
-use tower::ServiceBuilder;
 
-/// How many times the free tier's rate and burst a gold key gets.
-const GOLD_FACTOR: u32 = 10;
-
-/// A web server that answers what it can, and refuses the rest at once.
-#[derive(Parser)]
+/// `server.toml` says what each of these means.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Settings {
-    /// Where to listen
-    #[arg(long, default_value = "127.0.0.1:3000")]
     pub listen: SocketAddr,
-    /// Requests that are worked on at once
-    #[arg(long, default_value = "8")]
-    limit: NonZeroU16,
-    /// Requests that may wait; any more get 503
-    #[arg(long, default_value_t = 16)]
-    max_queued: usize,
-    /// How long each request's work takes, in milliseconds
-    #[arg(long, default_value_t = 100)]
     work_ms: u32,
-    /// Requests a minute for each address; any more get 429
-    #[arg(long, default_value = "60")]
-    per_minute: NonZeroU32,
-    /// Requests that an address may send together
-    #[arg(long, default_value = "10")]
-    burst: NonZeroU32,
-    /// An `x-api-key` that gets ten times the rate and burst, and goes first in the queue
-    #[arg(long)]
-    gold_key: Vec<String>,
+    pool: PoolConfig,
+    clients: Clients,
 }
 
-impl Settings {
-    fn quota(&self, factor: u32) -> Quota {
-        Quota::per_minute(self.per_minute.get().saturating_mul(factor))
-            .burst(self.burst.get().saturating_mul(factor))
-    }
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Clients {
+    free: Quota,
+    gold: Quota,
+    gold_keys: Vec<String>,
 }
 
 /// A clock that axum's tasks can share. Tests pass a manual one.
@@ -73,10 +53,16 @@ enum Client {
     Gold(String),
 }
 
+impl Client {
+    fn of(request: &Extensions) -> Self {
+        request.get().cloned().expect("`identify` comes first")
+    }
+}
+
 struct App<C: ServerClock> {
     settings: Settings,
     pool: SharedPool<C>,
-    rates: KeyedRateLimiter<Client, C>,
+    registry: Registry,
     clock: C,
 }
 
@@ -87,22 +73,14 @@ pub async fn serve<C: ServerClock>(
     clock: C,
     shutdown: impl Future<Output = ()> + Send + 'static,
 ) -> io::Result<()> {
-    let pool = Pool::builder(settings.limit.get().into())
-        .max_queued(settings.max_queued)
-        // Gold goes first, but cannot starve the free tier.
-        .shares(8, 2, 1)
-        .clock(clock.clone())
-        .latency()
-        .build()
-        .shared();
-    let rates = KeyedRateLimiter::new(settings.quota(1), clock.clone());
-    for key in &settings.gold_key {
-        rates.set_key_quota(Client::Gold(key.clone()), settings.quota(GOLD_FACTOR));
-    }
+    let pool = settings.pool.build(clock.clone()).shared();
+    let (pools, mut registry) = (PoolCollector::new(), Registry::default());
+    pools.insert("work", pool.clone());
+    registry.register_collector(Box::new(pools));
     let routes = routes(Arc::new(App {
         settings,
         pool: pool.clone(),
-        rates,
+        registry,
         clock,
     }));
     let service = routes.into_make_service_with_connect_info::<SocketAddr>();
@@ -110,73 +88,46 @@ pub async fn serve<C: ServerClock>(
         .with_graceful_shutdown(async move {
             shutdown.await;
             pool.close();
-            // The port stays open meanwhile, so latecomers get a 503 and `/stats` still answers.
+            // The port stays open meanwhile, so latecomers get a 503 and `/metrics` still answers.
             pool.drain().await;
         })
         .await
 }
 
 fn routes<C: ServerClock>(app: Arc<App<C>>) -> Router {
-    let by_tier = PoolLayer::new(app.pool.clone()).job(|request: &Request, job| {
-        match request.extensions().get() {
-            Some(Client::Gold(_)) => job.priority(Priority::High),
-            _ => job,
-        }
-    });
-    let guards = ServiceBuilder::new()
-        .layer(middleware::from_fn_with_state(app.clone(), charge::<C>))
-        .layer(HandleErrorLayer::new(unavailable))
-        .layer(by_tier);
+    let work = get(work::<C>).with_state(app.clone());
+    let work = limits::guard(work, &app);
+    let identify = map_request_with_state(app.clone(), identify::<C>);
     Router::new()
-        .route("/work", get(work::<C>).route_layer(guards))
-        // Unguarded, because it matters most when the pool is full.
+        .route_service("/work", work.route_layer(identify))
+        // Unguarded, because they matter most when the pool is full.
+        .route("/metrics", get(metrics::<C>))
         .route("/stats", get(stats::<C>))
         .with_state(app)
 }
 
-/// Comes before the pool, so that a client over its rate takes no place in the queue.
-async fn charge<C: ServerClock>(
+async fn identify<C: ServerClock>(
     State(app): State<Arc<App<C>>>,
     ConnectInfo(peer): ConnectInfo<SocketAddr>,
     mut request: Request,
-    next: Next,
-) -> Response {
+) -> Request {
     // A key that we do not know counts for nothing, or each made-up one would be a full bucket.
     let offered = request.headers().get("x-api-key");
-    let mut keys = app.settings.gold_key.iter();
+    let mut keys = app.settings.clients.gold_keys.iter();
     let client = keys
         .find(|&key| offered.is_some_and(|offered| offered == key))
         .map_or(Client::Free(peer.ip()), |key| Client::Gold(key.clone()));
-
-    if let Err(refusal) = app.rates.try_acquire(&client, 1) {
-        return too_many_requests(refusal);
-    }
-    request.extensions_mut().insert(client.clone());
-    let response = next.run(request).await;
-    if response.status() == StatusCode::SERVICE_UNAVAILABLE {
-        // A full pool is not the client's doing.
-        app.rates.refund(&client, 1);
-    }
-    response
+    request.extensions_mut().insert(client);
+    request
 }
 
-fn too_many_requests(refusal: Refusal) -> Response {
-    // The header is in whole seconds. Rounded down, it would bring the client back too soon.
-    let whole_seconds = |wait: Duration| wait.as_nanos().div_ceil(1_000_000_000).to_string();
-    let header = refusal
-        .retry_after()
-        .map(|wait| [(RETRY_AFTER, whole_seconds(wait))]);
-    let body = format!("{refusal}\n");
-    (StatusCode::TOO_MANY_REQUESTS, header, body).into_response()
-}
-
-async fn unavailable(error: BoxError) -> (StatusCode, String) {
-    let status = if error.is::<PoolError>() {
-        StatusCode::SERVICE_UNAVAILABLE
-    } else {
-        StatusCode::INTERNAL_SERVER_ERROR
-    };
-    (status, format!("{error}\n"))
+async fn metrics<C: ServerClock>(State(app): State<Arc<App<C>>>) -> impl IntoResponse {
+    let mut page = String::new();
+    prometheus_text::encode(&mut page, &app.registry).expect("a string takes any text");
+    (
+        [(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")],
+        page,
+    )
 }
 
 /// Stands for a call to a database or another service.
@@ -199,7 +150,7 @@ async fn stats<C: ServerClock>(State(app): State<Arc<App<C>>>) -> Json<Value> {
         json!({ "p50": p50, "p95": p95, "p99": p99, "max": max })
     };
     let stats = app.pool.stats();
-    let latency = app.pool.latency().expect("the pool measures latency");
+    let latency = app.pool.latency();
     Json(json!({
         "limit": stats.limit,
         "running": stats.running,
@@ -208,7 +159,7 @@ async fn stats<C: ServerClock>(State(app): State<Arc<App<C>>>) -> Json<Value> {
         "refused": stats.refused,
         "cancelled": stats.cancelled,
         "closed": app.pool.is_closed(),
-        "queued_ms": in_ms(latency.queued),
-        "running_ms": in_ms(latency.running),
+        "queued_ms": latency.map(|it| in_ms(it.queued)),
+        "running_ms": latency.map(|it| in_ms(it.running)),
     }))
 }
