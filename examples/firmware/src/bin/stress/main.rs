@@ -2,8 +2,9 @@
 //! executor, and the SysTick handler, which pre-empts both. Each round has another SysTick period,
 //! which moves the pre-emptions to other instructions.
 //!
-//! It fails if the limit is passed, a permit is lost, a round hangs, or some kind of call was never
-//! pre-empted. With `--no-default-features`, which turns `critical-section` off, it hangs and says so.
+//! It fails if the limit or the rate is passed, a permit is lost, a round hangs, or some kind of call
+//! was never pre-empted. With `--no-default-features`, which turns `critical-section` off, it hangs
+//! and says so.
 
 #![no_std]
 #![no_main]
@@ -18,21 +19,20 @@ use cortex_m_semihosting::hprintln;
 use embassy_executor::{InterruptExecutor, SendSpawner, Spawner};
 use embassy_time::{Duration, Instant, Timer};
 use firmware::SpareInterrupt;
-use portable_atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
+use portable_atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed};
 
 use calls::Call;
 use subject::Subject;
 use worker::{Pace, worker};
 
 const PERIODS: u32 = 200;
-/// In cycles. Long enough that the interrupts leave thread mode some time.
-const SHORTEST_PERIOD: u32 = 6_000;
 const ROUND: Duration = Duration::from_ticks(30);
 /// A round that lasts this many ticks has hung.
 const WATCHDOG: u32 = 1_000;
 
 static INTERRUPT_EXECUTOR: InterruptExecutor = InterruptExecutor::new();
 static TICKS_THIS_ROUND: AtomicU32 = AtomicU32::new(0);
+static IS_LAST_ROUND: AtomicBool = AtomicBool::new(false);
 /// An index into `Subject::ALL`.
 static SUBJECT: AtomicUsize = AtomicUsize::new(0);
 
@@ -47,9 +47,11 @@ fn SysTick() {
     let interrupted = calls::count_preemption();
     let ticks = TICKS_THIS_ROUND.fetch_add(1, Relaxed);
     assert!(ticks < WATCHDOG, "hung in {interrupted:?}");
+    let subject = Subject::ALL[SUBJECT.load(Relaxed)];
+    calls::suspended(|| subject.steer(ticks, IS_LAST_ROUND.load(Relaxed)));
     // Not on every tick, because a release would also rescue a waiter whose wake-up was lost.
     if u64::from(ticks) < ROUND.as_ticks() && ticks.is_multiple_of(3) {
-        calls::suspended(|| worker::barge_in(Subject::ALL[SUBJECT.load(Relaxed)]));
+        calls::suspended(|| worker::barge_in(subject));
     }
     firmware::tick();
 }
@@ -57,11 +59,21 @@ fn SysTick() {
 async fn round(subject: Subject, period: u32, threads: Spawner, interrupts: SendSpawner) {
     let end = Instant::now() + ROUND;
     let seed = |index| u64::from(period) << 8 | index;
-    for index in 0..3 {
-        threads.spawn(worker(subject, Pace::Busy, seed(index), end).unwrap());
-    }
-    for index in 3..5 {
-        interrupts.spawn(worker(subject, Pace::EachTick, seed(index), end).unwrap());
+    for index in 0..5 {
+        let is_busy = index < 3;
+        let pace = if is_busy { Pace::Busy } else { Pace::EachTick };
+        // A worker that has ended keeps its storage while a stale wake-up has it in the run queue.
+        let worker = loop {
+            match worker(subject, pace, seed(index), end) {
+                Ok(worker) => break worker,
+                Err(_) => embassy_futures::yield_now().await,
+            }
+        };
+        if is_busy {
+            threads.spawn(worker);
+        } else {
+            interrupts.spawn(worker);
+        }
     }
     Timer::at(end).await;
     while worker::any_at_work() {
@@ -71,8 +83,11 @@ async fn round(subject: Subject, period: u32, threads: Spawner, interrupts: Send
 }
 
 async fn stress(subject: Subject, systick: &mut SYST, threads: Spawner, interrupts: SendSpawner) {
-    for period in (0..PERIODS).map(|step| SHORTEST_PERIOD + 7 * step) {
+    let began = Instant::now();
+    for step in 0..PERIODS {
+        let period = subject.shortest_period() + 7 * step;
         TICKS_THIS_ROUND.store(0, Relaxed);
+        IS_LAST_ROUND.store(step + 1 == PERIODS, Relaxed);
         firmware::tick_every(systick, period);
         round(subject, period, threads, interrupts).await;
     }
@@ -86,6 +101,7 @@ async fn stress(subject: Subject, systick: &mut SYST, threads: Spawner, interrup
         cancel,
         release
     );
+    subject.assert_rate(grants, began.elapsed().as_ticks());
     assert!(
         acquire > 0 && cancel > 0 && release > 0,
         "some kind of call was never pre-empted"

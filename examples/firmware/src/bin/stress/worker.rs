@@ -56,10 +56,13 @@ pub async fn worker(subject: Subject, pace: Pace, seed: u64, end: Instant) {
         let priority = [Priority::Low, Priority::Normal, Priority::High][rng.usize(..3)];
         let give_up = [GiveUp::AtOnce, GiveUp::AfterPause, GiveUp::Never][rng.usize(..3)];
         let acquire = Call::Acquire.during(|| subject.acquire(weight, priority));
-        if let Some(permit) = wait(acquire, give_up, pace).await {
+        if let Some(permit) = wait(acquire, give_up, pace).await.flatten() {
             enter(weight);
             if rng.bool() {
                 pace.pause().await;
+            } else if let (Subject::PoolWithRate, Pace::Busy) = (subject, pace) {
+                // Tokens come with a tick, so a prompt release would never meet the next one.
+                cortex_m::asm::delay(rng.u32(..subject.shortest_period()));
             }
             leave(weight, permit);
         }
