@@ -6,6 +6,7 @@
 #![cfg(loom)]
 
 mod admission;
+mod allowance;
 mod drain;
 mod keys;
 mod map;

@@ -124,6 +124,16 @@ pub use semaphore::{Acquire, AcquireError, Semaphore, SemaphorePermit, TryAcquir
 #[cfg(all(feature = "alloc", target_has_atomic = "ptr"))]
 pub use semaphore::{AcquireOwned, OwnedSemaphorePermit};
 
+/// For `permit-pool-fleet` alone. It may change in any release.
+#[cfg(feature = "std")]
+#[doc(hidden)]
+pub mod allowance {
+    pub use crate::pool::allowance::{
+        Allowance, Answer, Backlog,
+        cell::{is_set, meters_of, set, too_costly, too_heavy},
+    };
+}
+
 /// The futures of a pool's jobs, and the markers and sealed traits in their types. You need these
 /// only to store a future in a field, or to be generic over one.
 pub mod job {

@@ -28,6 +28,8 @@ use core::{fmt, time::Duration};
 
 pub use admit::Denial;
 #[cfg(feature = "std")]
+pub(crate) use admit::allowance;
+#[cfg(feature = "std")]
 pub(crate) use admit::keys::Suspension;
 #[cfg(feature = "std")]
 pub use admit::keys::{KeyStats, PerKey};

@@ -8,7 +8,7 @@ use crate::{Meter, PoolError};
 use crate::{clock::Timer, rate::Quota};
 
 impl<C: Timer> Pool<C> {
-    fn timed_conditions(&self) -> &Conditions {
+    pub(super) fn timed_conditions(&self) -> &Conditions {
         self.rules().conditions.value()
     }
 
@@ -29,9 +29,7 @@ impl<C: Timer> Pool<C> {
     /// assert!(pool.try_reserve().is_ok());
     /// ```
     pub fn pause_for(&self, delay: Duration) {
-        self.timed_conditions()
-            .delay
-            .extend_to(self.now().saturating_add(delay));
+        self.timed_conditions().pause_for(delay, self.now());
     }
 
     /// What is left of a [`pause_for`](Self::pause_for) or a reported delay, if anything.

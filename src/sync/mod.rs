@@ -11,6 +11,8 @@ mod interrupts;
 mod maybe;
 #[cfg(feature = "std")]
 mod mutex;
+#[cfg(feature = "std")]
+mod once_box;
 #[cfg_attr(loom, path = "model.rs")]
 #[cfg_attr(not(loom), path = "native.rs")]
 mod platform;
@@ -30,6 +32,8 @@ pub(crate) use interrupts::Uninterrupted;
 pub(crate) use maybe::{Absent, Maybe, Presence, Present};
 #[cfg(feature = "std")]
 pub(crate) use mutex::{KEY_SHARDS, Mutex, MutexGuard};
+#[cfg(feature = "std")]
+pub(crate) use once_box::OnceBox;
 pub(crate) use platform::*;
 pub(crate) use total::Total;
 pub(crate) use try_lock::TryLock;

@@ -13,11 +13,15 @@
 //! | `attempt_ended` | hears of each attempt's end, before its slot passes on |
 //!
 //! Whatever eases a condition, other than the passing of time, then calls [`Pool::recheck`].
+//!
+//! A fleet's `allowance` also has slots, which a job holds until it ends. So `start` takes from it, as
+//! it does from a key, and the job's guard gives them back.
 
 use core::time::Duration;
 
 use super::{
     Denial,
+    allowance::{Allowance, cell::AllowanceCell},
     bound::QueueCounts,
     delay::Delay,
     mark::Status,
@@ -39,6 +43,7 @@ pub(crate) struct Conditions {
     pub(crate) delay: Delay,
     pub(crate) rate: Rate,
     pub(crate) meters: Meters,
+    pub(crate) allowance: AllowanceCell,
 
     pub(crate) offers: Offers,
     pub(crate) counts: QueueCounts,
@@ -46,7 +51,8 @@ pub(crate) struct Conditions {
     pub(crate) ceiling: u32,
     /// How often the limit has been raised. It is only ever compared for equality.
     pub(super) growths: AtomicU32,
-    pub(crate) max_retry_after: Duration,
+    /// In nanoseconds, to keep the pool small. `u64::MAX` is no cap.
+    max_retry_after: u64,
 }
 
 /// What a job asks of the conditions.
@@ -68,18 +74,36 @@ impl Conditions {
                 delay: Delay::new(),
                 rate: Rate::new(None),
                 meters: Meters::new(),
+                allowance: AllowanceCell::new(),
                 offers: Offers::new(),
                 counts: QueueCounts::new(),
                 ceiling: 0,
                 growths: AtomicU32::new(0),
-                max_retry_after: DEFAULT_MAX_RETRY_AFTER,
+                max_retry_after: DEFAULT_MAX_RETRY_AFTER.as_nanos() as u64,
             }
+        }
+    }
+
+    pub(crate) const fn set_max_retry_after(&mut self, max: Duration) {
+        self.max_retry_after = match max.as_nanos() {
+            nanos if nanos < u64::MAX as u128 => nanos as u64,
+            _ => u64::MAX,
+        };
+    }
+
+    fn max_retry_after(&self) -> Duration {
+        match self.max_retry_after {
+            u64::MAX => Duration::MAX,
+            nanos => Duration::from_nanos(nanos),
         }
     }
 
     #[inline]
     pub(super) fn are_active(&self) -> bool {
-        self.rate.get().is_some() || !self.meters.all().is_empty() || self.delay.is_set()
+        self.rate.get().is_some()
+            || !self.meters.all().is_empty()
+            || self.delay.is_set()
+            || self.allowance.get().is_some()
     }
 
     #[inline]
@@ -101,7 +125,18 @@ impl Conditions {
     /// The index of the meter's cost.
     #[inline]
     pub(crate) fn index_of(&self, meter: Meter) -> Result<usize, Unknown> {
-        self.meters.find(meter).map(|(index, _)| index)
+        let own = self.meters.find(meter).map(|(index, _)| index);
+        own.or_else(|error| {
+            let shared = self.allowance.get().and_then(|fleet| fleet.index_of(meter));
+            shared.ok_or(error)
+        })
+    }
+
+    pub(crate) fn pause_for(&self, delay: Duration, now: Duration) {
+        self.delay.extend_to(now.saturating_add(delay));
+        if let Some(allowance) = self.allowance.get() {
+            allowance.pause_for(delay);
+        }
     }
 
     /// The longest wait, for a job that has `ahead` others like it to let by first.
@@ -148,10 +183,10 @@ impl Conditions {
         self.refund_first(usize::MAX, costs, now);
     }
 
-    /// Meters promise nothing, since the next jobs' costs are not known.
+    /// Meters and a fleet promise nothing, since the next jobs' costs and weights are not known.
     pub(super) fn room(&self, now: Duration) -> u32 {
         match self.meters.all() {
-            [] => self
+            [] if self.allowance.get().is_none() => self
                 .rate
                 .get()
                 .map_or(MAX_OPEN, |rate| rate.available_up_to(MAX_OPEN, now)),
@@ -169,14 +204,21 @@ impl Conditions {
         now: Duration,
     ) -> bool {
         if let Some(delay) = delay {
-            self.delay.extend_to(now.saturating_add(delay));
+            self.pause_for(delay, now);
         }
         let mut has_eased = false;
         for reading in report.readings() {
-            let Ok((index, own)) = self.meters.find(reading.meter) else {
+            let Ok(index) = self.index_of(reading.meter) else {
                 continue;
             };
             let (estimate, cost) = (costs[index], reading.cost.unwrap_or(costs[index]));
+            if let Some(allowance) = self.allowance.get() {
+                let extra = i64::from(cost) - i64::from(estimate);
+                allowance.report(reading.meter, extra, reading.remaining);
+            }
+            let Some(own) = self.meters.all().get(index) else {
+                continue;
+            };
             if cost < estimate {
                 own.tokens.refund(estimate - cost, now);
                 has_eased = true;
@@ -184,7 +226,8 @@ impl Conditions {
             let (debt, remaining) = (cost.saturating_sub(estimate), reading.remaining);
             if debt > 0 || remaining.is_some() {
                 let remaining = remaining.unwrap_or(u32::MAX);
-                own.tokens.lower(debt, remaining, now, self.max_retry_after);
+                own.tokens
+                    .lower(debt, remaining, now, self.max_retry_after());
             }
         }
         has_eased
@@ -213,6 +256,11 @@ impl<C: PoolClock> Pool<C> {
     #[inline]
     pub(crate) fn conditions(&self) -> Option<&Conditions> {
         self.rules().conditions.get()
+    }
+
+    #[inline]
+    pub(crate) fn allowance(&self) -> Option<&dyn Allowance> {
+        self.conditions()?.allowance.get()
     }
 
     /// Has the jobs that were told to wait ask the conditions again.
@@ -255,7 +303,7 @@ impl<C: PoolClock> Pool<C> {
         }
         let delay = report
             .delay()
-            .map(|delay| delay.min(conditions.max_retry_after));
+            .map(|delay| delay.min(conditions.max_retry_after()));
         let delay = delay.filter(|delay| !delay.is_zero()).and_then(delay_key);
         if conditions.attempt_ended(costs, report, delay, self.now()) {
             self.recheck();

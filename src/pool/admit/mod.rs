@@ -12,6 +12,7 @@
 //! A job that finds nobody waiting goes straight to the third step. One `ticket` and one alarm last
 //! through all three. **A new condition goes into `conditions`**, which says how.
 
+pub(crate) mod allowance;
 mod bound;
 mod claims;
 pub(super) mod conditions;

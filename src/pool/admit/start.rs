@@ -6,6 +6,7 @@ use core::time::Duration;
 
 use super::{
     Denial,
+    allowance::{Allowance, Answer, Backlog},
     conditions::{Charge, Conditions},
     mark::{Mark, Place, Status},
     tokens::Moment,
@@ -24,6 +25,8 @@ pub(super) enum Obstacle {
     Conditions {
         due: Duration,
     },
+    /// The fleet will never let it.
+    Refused(PoolError),
 }
 
 /// Who is asking for a start.
@@ -60,7 +63,7 @@ impl<P: PoolHandle> JobGuard<P> {
             .map_err(|obstacle| {
                 self.vacate();
                 match obstacle {
-                    Obstacle::Key => None,
+                    Obstacle::Key | Obstacle::Refused(_) => None,
                     Obstacle::Conditions { due } => Some(due),
                 }
             })
@@ -101,13 +104,20 @@ impl<P: PoolHandle> JobGuard<P> {
                 .map_or_else(|denial| denial.due(moment.now), |()| moment.now);
             Obstacle::Conditions { due }
         };
-        // A queued job looks before it takes: to give anything back has the queue ask again.
+        // A queued job looks before it takes: to give anything back has the queue ask again. So does
+        // a fleet's job, whose tokens cannot be given back at all.
+        let allowance = pool.allowance().filter(|_| is_conditional);
         if let Some(conditions) = pool.conditions().filter(|all| {
-            is_conditional
-                && origin == SlotOrigin::Offered
-                && (all.takes_in_steps() || self.key().is_some())
+            allowance.is_some()
+                || is_conditional
+                    && origin == SlotOrigin::Offered
+                    && (all.takes_in_steps() || self.key().is_some())
         }) {
             conditions.check(charge, 0).map_err(|_| wait(conditions))?;
+        }
+        if let Some(allowance) = allowance {
+            self.take_allowance(allowance, charge, origin)?;
+            self.note_allowance();
         }
 
         if let Some((keys, key)) = self.key() {
@@ -137,6 +147,29 @@ impl<P: PoolHandle> JobGuard<P> {
         });
         self.note_charge();
         Ok(())
+    }
+
+    #[inline(never)]
+    fn take_allowance(
+        &self,
+        allowance: &dyn Allowance,
+        charge: Charge<'_>,
+        origin: SlotOrigin,
+    ) -> Result<(), Obstacle> {
+        let rules = self.handle.pool().rules();
+        // A job that holds an offer still counts as queued.
+        let itself = u32::from(origin == SlotOrigin::Offered);
+        let backlog = Backlog {
+            queued: rules.queued.load(Relaxed).saturating_sub(itself),
+            limit: rules.limit(),
+        };
+        match allowance.take(self.options.weight, charge.costs, backlog) {
+            Answer::Now => Ok(()),
+            Answer::Wait(wait) => Err(Obstacle::Conditions {
+                due: charge.moment.now.saturating_add(wait),
+            }),
+            Answer::Never(error) => Err(Obstacle::Refused(error)),
+        }
     }
 
     /// Why `try_start` has just failed.
@@ -178,11 +211,14 @@ impl<P: PoolHandle> JobGuard<P> {
         if pool.is_shut_down() {
             return Err(PoolError::Closed);
         }
-        options.costs()?;
+        let costs = options.costs()?;
         let verdict = pool
             .rules()
             .check(options.weight, options.mark(Status::Closed, Place::Back));
         verdict.map_err(|status| self.error(status))?;
+        if let Some(allowance) = pool.allowance() {
+            allowance.check(options.weight, &costs)?;
+        }
         self.key()
             .map_or(Ok(()), |(keys, key)| keys.check_weight(key, options.weight))
     }

@@ -14,6 +14,8 @@ pub(super) struct Ticket {
     /// How long after that it was polled, in nanoseconds. Time spent waiting for a slot, or for
     /// its turn, is not the timer's fault and is not in this.
     lateness: u32,
+    /// Whether it last joined the pool's queue at the front, having turned an offer down.
+    pub(super) has_returned: bool,
 }
 
 impl Ticket {
@@ -23,6 +25,7 @@ impl Ticket {
         deadline: Duration::MAX,
         due: Duration::MAX,
         lateness: 0,
+        has_returned: false,
     };
 
     pub(super) fn wait_until(&mut self, due: Duration) {

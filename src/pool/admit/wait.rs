@@ -117,6 +117,10 @@ impl<P: PoolHandle> Admission<P> {
             if has_timed_out {
                 return Poll::Ready(Err(PoolError::QueueTimeout));
             }
+            if self.poll_allowance(guard, cx).is_ready() {
+                guard.handle.pool().recheck();
+                continue;
+            }
             let at = self.as_mut().ticket_mut().next_alarm();
             if at == Duration::MAX {
                 alarm.set(Alarm::unset());
@@ -127,6 +131,21 @@ impl<P: PoolHandle> Admission<P> {
         }
         cx.waker().wake_by_ref();
         Poll::Pending
+    }
+
+    /// Only a job that has turned an offer down listens. When it leaves, the next is offered a slot.
+    #[inline]
+    fn poll_allowance(&self, guard: &JobGuard<P>, cx: &Context<'_>) -> Poll<()> {
+        let has_returned = self
+            .ticket
+            .get()
+            .and_then(Option::as_ref)
+            .is_some_and(|ticket| ticket.has_returned);
+        let allowance = guard.handle.pool().allowance();
+        match allowance.filter(|_| has_returned && self.is_queued()) {
+            Some(allowance) => allowance.poll_change(guard.options.priority, cx.waker()),
+            None => Poll::Pending,
+        }
     }
 
     fn poll_key(
@@ -249,6 +268,7 @@ impl<P: PoolHandle> Admission<P> {
                     }
                     Err(Obstacle::Key) => return back_to_key(guard, cx),
                     Err(Obstacle::Conditions { due }) => Some(due),
+                    Err(Obstacle::Refused(error)) => return Poll::Ready(Err(error)),
                 },
             };
 
@@ -268,7 +288,16 @@ impl<P: PoolHandle> Admission<P> {
 
     /// For a job that has taken a place.
     #[inline]
-    fn join(self: Pin<&mut Self>, guard: &JobGuard<P>, status: Status, place: Place, waker: Waker) {
+    fn join(
+        mut self: Pin<&mut Self>,
+        guard: &JobGuard<P>,
+        status: Status,
+        place: Place,
+        waker: Waker,
+    ) {
+        if let Some(Some(ticket)) = self.as_mut().project().ticket.get_mut() {
+            ticket.has_returned = place.returned().is_some();
+        }
         let request = request(guard, guard.options.weight, status, place);
         self.new_waiter(guard).join(request, waker);
     }

@@ -37,8 +37,9 @@ struct Taken {
 const OFFER: u8 = 1;
 const KEY: u8 = 2;
 const TOKENS: u8 = 4;
+const ALLOWANCE: u8 = 8;
 /// Until the attempt has begun, all the rest is given back unused.
-const BEGUN: u8 = 8;
+const BEGUN: u8 = 16;
 
 /// Where the job shows in the pool's figures.
 #[derive(Default)]
@@ -120,6 +121,11 @@ impl<P: PoolHandle> JobGuard<P> {
     #[inline]
     pub(crate) fn note_key(&mut self) {
         self.note(|taken| taken.parts |= KEY);
+    }
+
+    #[inline]
+    pub(crate) fn note_allowance(&mut self) {
+        self.note(|taken| taken.parts |= ALLOWANCE);
     }
 
     #[inline]
@@ -220,6 +226,11 @@ impl<P: PoolHandle> JobGuard<P> {
                 pool.rules().end_offer(weight);
             }
             give_back_slot();
+        }
+        defer! {
+            if let Some(allowance) = has(ALLOWANCE).then(|| pool.allowance()).flatten() {
+                allowance.release(weight);
+            }
         }
         let key = self.key().filter(|_| has(KEY));
         defer! {

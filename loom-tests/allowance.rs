@@ -1,0 +1,63 @@
+//! The seam for a fleet.
+
+use std::{
+    panic::AssertUnwindSafe,
+    rc::Rc,
+    task::{Poll, Waker},
+    time::Duration,
+};
+
+use permit_pool::{
+    Meter, Pool, PoolError, Priority,
+    allowance::{self, Allowance, Answer, Backlog},
+    clock::ManualClock,
+};
+
+use crate::support::{model, spawn};
+
+/// Lets every job in. loom fails a load of an atomic whose making it is not ordered after.
+struct Open(AssertUnwindSafe<loom::sync::atomic::AtomicU32>);
+
+impl Allowance for Open {
+    fn take(&self, weight: u32, _: &[u32; 4], _: Backlog) -> Answer {
+        self.0
+            .fetch_add(weight, std::sync::atomic::Ordering::Relaxed);
+        Answer::Now
+    }
+
+    fn release(&self, weight: u32) {
+        let held = self
+            .0
+            .fetch_sub(weight, std::sync::atomic::Ordering::Relaxed);
+        assert_eq!(held, weight, "a job gave back what it never took");
+    }
+
+    fn index_of(&self, _: Meter) -> Option<usize> {
+        None
+    }
+
+    fn check(&self, _: u32, _: &[u32; 4]) -> Result<(), PoolError> {
+        Ok(())
+    }
+
+    fn poll_change(&self, _: Priority, _: &Waker) -> Poll<()> {
+        Poll::Pending
+    }
+
+    fn report(&self, _: Meter, _: i64, _: Option<u32>) {}
+
+    fn pause_for(&self, _: Duration) {}
+}
+
+#[test]
+fn a_job_against_joining_a_fleet() {
+    model(3, || {
+        let pool = Rc::new(Pool::builder(1).clock(ManualClock::new()).build());
+        let joining = spawn(&pool, |pool| {
+            allowance::set(pool, Open(AssertUnwindSafe(0.into())))
+        });
+        drop(pool.try_reserve().unwrap());
+        assert!(joining.join().unwrap());
+        assert!(!allowance::set(&pool, Open(AssertUnwindSafe(0.into()))));
+    });
+}

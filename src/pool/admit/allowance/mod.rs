@@ -1,0 +1,71 @@
+//! The condition of a fleet: slots and tokens that another crate leases for the pool.
+//!
+//! What is public here is hidden, and outside the compatibility promise. It is for
+//! `permit-pool-fleet`, which pins this crate's exact version.
+//!
+//! An allowance is eased by a driver that cannot reach the pool, and so cannot call `recheck`. The job
+//! that holds a priority listens for it instead, through `poll_change`.
+
+#![cfg_attr(
+    not(feature = "std"),
+    expect(dead_code, reason = "no pool can join a fleet")
+)]
+
+#[cfg_attr(not(feature = "std"), path = "no_cell.rs")]
+pub mod cell;
+
+use core::{
+    panic::RefUnwindSafe,
+    task::{Poll, Waker},
+    time::Duration,
+};
+
+use crate::{
+    policy::{MAX_METERS, Meter},
+    pool::PoolError,
+    queue::Priority,
+};
+
+/// What a pool asks of a fleet. No method is called by the owner of the lists, so they may lock.
+pub trait Allowance: Send + Sync + RefUnwindSafe {
+    /// Where a job keeps its cost on a meter that only the fleet has. The pool's own come first.
+    fn index_of(&self, meter: Meter) -> Option<usize>;
+
+    /// Refuses a job that could never start.
+    fn check(&self, weight: u32, costs: &[u32; MAX_METERS]) -> Result<(), PoolError>;
+
+    /// Takes all that the job needs, or nothing.
+    fn take(&self, weight: u32, costs: &[u32; MAX_METERS], backlog: Backlog) -> Answer;
+
+    /// Ready if an answer to a job of `priority` may have changed since it last was.
+    fn poll_change(&self, priority: Priority, waker: &Waker) -> Poll<()>;
+
+    /// Gives back the slots of a `take`.
+    fn release(&self, weight: u32);
+
+    /// A job has cost `extra` more than its estimate, and then `remaining` were left.
+    fn report(&self, meter: Meter, extra: i64, remaining: Option<u32>);
+
+    /// The pool has been told to wait.
+    fn pause_for(&self, delay: Duration);
+}
+
+/// How much more the pool could use.
+#[derive(Clone, Copy, Debug)]
+pub struct Backlog {
+    /// The jobs behind the one that asks.
+    pub queued: u32,
+    /// The pool's own limit.
+    pub limit: usize,
+}
+
+/// What an allowance says to a job.
+#[derive(Clone, Copy, Debug)]
+pub enum Answer {
+    /// It has taken what it needs.
+    Now,
+    /// It is to ask again after this long, or after a change.
+    Wait(Duration),
+    /// It could never start.
+    Never(PoolError),
+}
