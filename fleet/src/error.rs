@@ -1,0 +1,162 @@
+use std::{error::Error, fmt, sync::Arc, time::Duration};
+
+use redis::{ErrorKind, RedisError, ServerErrorKind};
+
+/// Why the server could not be used.
+///
+/// ```
+/// use permit_pool::Quota;
+/// use permit_pool_fleet::{FleetError, FleetRateLimiter};
+///
+/// # tokio::runtime::Runtime::new().unwrap().block_on(async {
+/// let limiter = FleetRateLimiter::new("clients", "localhost", Quota::per_second(5)).await;
+/// assert!(matches!(limiter, Err(FleetError::BadUrl { .. })));
+/// # });
+/// ```
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum FleetError {
+    /// The URL cannot be parsed, or needs a feature of redis-rs that is off.
+    #[non_exhaustive]
+    BadUrl {
+        /// What is wrong with it. The URL is left out, since it may hold a password.
+        reason: String,
+    },
+    /// An outage: no connection, no reply in time, or a server that cannot take writes just now.
+    #[non_exhaustive]
+    Unavailable {
+        /// What went wrong last.
+        cause: Arc<dyn Error + Send + Sync>,
+    },
+    /// The server is older than Redis 7.0.
+    ServerTooOld,
+    /// The server refused the password or a command.
+    #[non_exhaustive]
+    CommandRefused {
+        /// The server's own words.
+        cause: Arc<dyn Error + Send + Sync>,
+    },
+    /// A key holds what this version cannot read, as when a newer one wrote it. It was left alone.
+    #[non_exhaustive]
+    UnknownFormat {
+        /// The key, as the server names it.
+        key: String,
+        /// The format that it states, if any.
+        format: Option<u64>,
+    },
+    /// The fleet is running with other settings than the builder's.
+    #[non_exhaustive]
+    SettingsDiffer {
+        /// The builder's, in words.
+        ours: String,
+        /// The fleet's, in words.
+        theirs: String,
+    },
+    /// A name, a number or a quota is out of range.
+    #[non_exhaustive]
+    InvalidSetting {
+        /// Names the value and the limit.
+        reason: String,
+    },
+    /// The pool has joined a fleet before. It can do so once.
+    AlreadyJoined,
+}
+
+impl FleetError {
+    pub(crate) fn invalid(reason: String) -> Self {
+        Self::InvalidSetting { reason }
+    }
+
+    pub(crate) fn unavailable(cause: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
+        Self::Unavailable {
+            cause: cause.into().into(),
+        }
+    }
+
+    pub(crate) fn timed_out(timeout: Duration) -> Self {
+        Self::unavailable(format!("no reply within {timeout:?}"))
+    }
+
+    pub(crate) fn unreadable(reply: impl fmt::Debug) -> Self {
+        Self::unavailable(format!("a reply that cannot be read: {reply:?}"))
+    }
+
+    pub(crate) fn from_redis(error: RedisError) -> Self {
+        use ServerErrorKind::{CrossSlot, Moved, NoPerm, ResponseError};
+        let passing = ["OOM", "BUSY", "MISCONF", "NOREPLICAS"];
+        let refused = match error.kind() {
+            ErrorKind::RESP3NotSupported => return Self::ServerTooOld,
+            ErrorKind::InvalidClientConfig => {
+                return Self::BadUrl {
+                    reason: error.to_string(),
+                };
+            }
+            ErrorKind::Server(ResponseError) => {
+                !error.to_string().contains("max number of clients")
+            }
+            ErrorKind::AuthenticationFailed | ErrorKind::Server(NoPerm | CrossSlot | Moved) => true,
+            ErrorKind::Extension => !error.code().is_some_and(|code| passing.contains(&code)),
+            _ => false,
+        };
+        let cause = Arc::new(error);
+        if refused {
+            Self::CommandRefused { cause }
+        } else {
+            Self::Unavailable { cause }
+        }
+    }
+
+    pub(crate) fn is_outage(&self) -> bool {
+        matches!(self, Self::Unavailable { .. })
+    }
+}
+
+impl fmt::Display for FleetError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::BadUrl { reason } => write!(
+                f,
+                "bad server URL ({reason}); one looks like redis://127.0.0.1:6379"
+            ),
+            Self::Unavailable { cause } => write!(f, "the server is unavailable: {cause}"),
+            Self::ServerTooOld => {
+                f.write_str("the server is too old: it must be Valkey, or Redis 7.0 or later")
+            }
+            Self::CommandRefused { cause } => write!(f, "the server refused a command: {cause}"),
+            Self::UnknownFormat {
+                key,
+                format: Some(format),
+            } => write!(
+                f,
+                "{key} is stored in format {format}, and this version of permit-pool-fleet reads only format 1"
+            ),
+            Self::UnknownFormat { key, format: None } => {
+                write!(f, "{key} holds data that permit-pool-fleet did not write")
+            }
+            Self::SettingsDiffer { ours, theirs } => write!(
+                f,
+                "the fleet runs with {theirs}, but this member asks for {ours}; \
+                 join with the same, or call `overwrite` on the builder"
+            ),
+            Self::InvalidSetting { reason } => f.write_str(reason),
+            Self::AlreadyJoined => f.write_str("the pool has already joined a fleet"),
+        }
+    }
+}
+
+impl Error for FleetError {}
+
+/// Fails unless `min <= value <= max`. `what` names the value, as in "a fleet's limit".
+pub(crate) fn check_range<T: PartialOrd + fmt::Debug>(
+    what: &str,
+    value: T,
+    min: T,
+    max: T,
+) -> Result<T, FleetError> {
+    if value < min || value > max {
+        return Err(FleetError::invalid(format!(
+            "{what} must be from {min:?} to {max:?}, but is {value:?}"
+        )));
+    }
+    Ok(value)
+}

@@ -1,0 +1,202 @@
+use std::{sync::Arc, time::Duration};
+
+use permit_pool::{Meter, Pool, Quota, allowance, clock::Timer};
+
+use super::{
+    Driver, Fleet,
+    driver::Remote,
+    membership::{Membership, MeterTable},
+    shared::Shared,
+};
+use crate::{
+    Client, FleetError,
+    error::check_range,
+    gcra::Gcra,
+    keys::{self, FleetKeys},
+    link::{Link, SETUP_TIMEOUT, Subscription},
+    member::{Fallback, Member, Timing},
+    settings::Settings,
+    wire::Kind,
+};
+
+const MINUTE: Duration = Duration::from_secs(60);
+
+/// Sets up a member of a [`Fleet`]. A value that is out of range is an error from [`join`](Self::join).
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use permit_pool::{Meter, Pool, Quota, clock::TokioClock};
+/// use permit_pool_fleet::Fleet;
+///
+/// const TOKENS: Meter = Meter::new("tokens");
+///
+/// # let server = test_servers::Server::start();
+/// # let url = server.url();
+/// # tokio::runtime::Runtime::new().unwrap().block_on(async {
+/// let pool = Pool::builder(20).clock(TokioClock::new()).build();
+/// let (fleet, driver) = Fleet::builder("search-api", url)
+///     .limit(100)
+///     .rate(Quota::per_minute(500))
+///     .meter(TOKENS, Quota::per_minute(90_000).burst(9_000))
+///     .lease(Duration::from_secs(5))
+///     .poll(Duration::from_millis(100))
+///     .fallback(2, Quota::per_minute(10))
+///     .overwrite()
+///     .join(&pool)
+///     .await?;
+/// tokio::spawn(driver);
+/// pool.job().cost(TOKENS, 1_200).spawn_limited(async {}).await?;
+/// # anyhow::Ok(()) }).unwrap();
+/// ```
+#[derive(Clone, Debug)]
+#[must_use = "nothing happens until `join` is awaited"]
+pub struct FleetBuilder {
+    name: String,
+    client: Client,
+    settings: Result<Settings, FleetError>,
+    meters: Vec<Meter>,
+    timing: Timing,
+    fallback: Option<(usize, Option<Quota>)>,
+    join: Kind,
+}
+
+impl FleetBuilder {
+    pub(super) fn new(name: &str, client: Client) -> Self {
+        Self {
+            name: name.to_owned(),
+            client,
+            settings: Ok(Settings::default()),
+            meters: Vec::new(),
+            timing: Timing {
+                lease: Duration::from_secs(10),
+                poll: Duration::from_millis(250),
+            },
+            fallback: None,
+            join: Kind::Join,
+        }
+    }
+
+    fn with(mut self, set: impl FnOnce(&mut Settings) -> Result<(), FleetError>) -> Self {
+        self.settings = self
+            .settings
+            .and_then(|mut settings| set(&mut settings).map(|()| settings));
+        self
+    }
+
+    /// The weight that all members together may run at once, from 1 to `u32::MAX`. By default there is
+    /// no limit.
+    pub fn limit(self, limit: usize) -> Self {
+        self.with(|settings| settings.set_limit(limit))
+    }
+
+    /// How often jobs may start in the whole fleet. Each job, and each attempt, takes one token.
+    pub fn rate(self, quota: Quota) -> Self {
+        self.with(|settings| settings.set_quota(None, quota))
+    }
+
+    /// Shares a quota of `meter`. A job costs 1 unless it says otherwise. The pool need not have the
+    /// meter itself, and may have four together with its fleet.
+    pub fn meter(mut self, meter: Meter, quota: Quota) -> Self {
+        self.meters.push(meter);
+        self.with(|settings| settings.set_quota(Some(meter.name()), quota))
+    }
+
+    /// How long this member keeps its slots without word from it, from 100 ms to an hour. The default
+    /// is 10 s. A shorter one frees a crashed member's slots sooner, and rides out less of an outage.
+    pub fn lease(mut self, lease: Duration) -> Self {
+        self.timing.lease = lease;
+        self
+    }
+
+    /// How often a member with work calls the server when nothing else makes it, from 10 ms to a
+    /// minute. That is all that a lost notice costs. The default is 250 ms.
+    pub fn poll(mut self, poll: Duration) -> Self {
+        self.timing.poll = poll;
+        self
+    }
+
+    /// In an outage, lets this member run up to `limit` and start jobs at `rate`, which may be `None`.
+    /// By default its jobs wait.
+    ///
+    /// The fleet's limit, rate and meters do not hold these jobs back, so give each member no more than
+    /// its part.
+    pub fn fallback(mut self, limit: usize, rate: impl Into<Option<Quota>>) -> Self {
+        self.fallback = Some((limit, rate.into()));
+        self
+    }
+
+    /// Replaces the limit and quotas of a running fleet with this builder's, for every member. Without
+    /// it, to join with others is an [error](FleetError::SettingsDiffer).
+    pub fn overwrite(mut self) -> Self {
+        self.join = Kind::Overwrite;
+        self
+    }
+
+    /// Connects, and puts every job that `pool` starts from now on under the fleet. Spawn the driver.
+    ///
+    /// If the future is dropped or fails, the pool is as it was.
+    ///
+    /// # Errors
+    ///
+    /// If the server cannot be used within 5 s, a setting is out of range or differs from the
+    /// fleet's, or the pool has joined a fleet before.
+    pub async fn join<C: Timer>(self, pool: &Pool<C>) -> Result<(Fleet, Driver), FleetError> {
+        let Self { timing, .. } = self;
+        check_range(
+            "a fleet's lease",
+            timing.lease,
+            Duration::from_millis(100),
+            60 * MINUTE,
+        )?;
+        check_range(
+            "a fleet's poll",
+            timing.poll,
+            Duration::from_millis(10),
+            MINUTE,
+        )?;
+        let fallback = self.fallback.map(|(limit, rate)| {
+            let limit = check_range("a fallback's limit", limit as u64, 1, u32::MAX.into())?;
+            let rate = rate
+                .map(|rate| Gcra::of(rate, Duration::ZERO))
+                .transpose()?;
+            Ok(Fallback::new(limit, rate))
+        });
+        let (keys, id) = (FleetKeys::new(&self.name)?, keys::unique_id());
+        let channels = keys.channels(&id);
+        let member = Member::new(id, self.join, self.settings?, timing, fallback.transpose()?);
+        let meters = MeterTable::new(allowance::meters_of(pool).chain(self.meters))?;
+        let topology = self.client.open()?;
+        if allowance::is_set(pool) {
+            return Err(FleetError::AlreadyJoined);
+        }
+
+        let shared = Arc::new(Shared::new(member));
+        let listener = shared.clone();
+        let on_notice = Arc::new(move || listener.update(|state, _| state.member.notice()));
+        let link = Link::new(
+            topology,
+            Some(Subscription {
+                channels,
+                on_notice,
+            }),
+        );
+        let remote = Arc::new(Remote { link, keys });
+        // More than once only if a request was resent, and so answered as stale.
+        while let Some(request) = shared.update(|state, now| {
+            state
+                .member
+                .is_joining()
+                .then(|| state.member.poll(now))
+                .flatten()
+        }) {
+            remote.exchange(&shared, &request, SETUP_TIMEOUT).await?;
+        }
+
+        if !allowance::set(pool, Membership::new(shared.clone(), meters)) {
+            return Err(FleetError::AlreadyJoined);
+        }
+        let driver = Driver::new(shared.clone(), remote.clone(), timing);
+        Ok((Fleet { shared, remote }, driver))
+    }
+}

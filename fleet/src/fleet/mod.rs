@@ -1,0 +1,244 @@
+//! [`Fleet`]: the pure [`Member`](crate::member::Member), with a clock, a lock and a link round it.
+
+mod builder;
+mod driver;
+mod membership;
+mod shared;
+mod status;
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use permit_pool::{Meter, Quota};
+
+pub use builder::FleetBuilder;
+pub use driver::Driver;
+pub use status::{LinkState, Status};
+
+use crate::{Client, FleetError, link::SETUP_TIMEOUT, runtime, settings::Settings, wire::Reply};
+use driver::Remote;
+use shared::Shared;
+
+/// A pool's place among all the pools that have joined one name, and share its limit and quotas.
+///
+/// The handle is for watching and steering. The pool obeys the fleet whether or not it is kept.
+///
+/// ```
+/// use permit_pool::{Pool, Quota, clock::TokioClock};
+/// use permit_pool_fleet::Fleet;
+///
+/// # let server = test_servers::Server::start();
+/// # let url = server.url();
+/// # tokio::runtime::Runtime::new().unwrap().block_on(async {
+/// let pool = Pool::builder(20).clock(TokioClock::new()).build();
+/// let (fleet, driver) = Fleet::builder("search-api", url)
+///     .limit(100)
+///     .rate(Quota::per_second(500))
+///     .join(&pool)
+///     .await?;
+/// tokio::spawn(driver);
+///
+/// assert_eq!(pool.map(1..=3, |n| async move { n * n }).await, [Ok(1), Ok(4), Ok(9)]);
+/// fleet.leave().await;
+/// # anyhow::Ok(()) }).unwrap();
+/// ```
+#[derive(Clone)]
+pub struct Fleet {
+    shared: Arc<Shared>,
+    remote: Arc<Remote>,
+}
+
+impl Fleet {
+    /// Starts on a member of the fleet called `name`, which may be any text of up to 256 bytes.
+    pub fn builder(name: &str, client: impl Into<Client>) -> FleetBuilder {
+        FleetBuilder::new(name, client.into())
+    }
+
+    /// This member's allowance and link, and the fleet's totals. It makes no round trip.
+    ///
+    /// ```
+    /// # use permit_pool::{Meter, Pool, Quota, clock::TokioClock};
+    /// # use {permit_pool_fleet::Fleet, std::time::Duration};
+    /// # let server = test_servers::Server::start();
+    /// # let (url, pool) = (server.url(), Pool::builder(20).clock(TokioClock::new()).build());
+    /// # tokio::runtime::Runtime::new().unwrap().block_on(async {
+    /// let (fleet, driver) = Fleet::builder("search-api", url).limit(100).join(&pool).await?;
+    /// let status = fleet.status();
+    /// assert!(matches!(status.link, permit_pool_fleet::LinkState::Up { .. }));
+    /// assert_eq!((status.members, status.allowance, status.limit), (1, 0, Some(100)));
+    /// # anyhow::Ok(()) }).unwrap();
+    /// ```
+    pub fn status(&self) -> Status {
+        let notices = self.remote.link.is_subscribed();
+        let count = |count: u64| usize::try_from(count).unwrap_or(usize::MAX);
+        self.shared.read(|state, now| {
+            let (member, lease) = (&state.member, state.member.lease());
+            let link = match &state.error {
+                _ if member.has_left() => LinkState::Left,
+                Some(error) => LinkState::Down(error.clone()),
+                None if now < member.valid_until() => LinkState::Up { notices },
+                None => LinkState::Down(FleetError::unavailable(
+                    "the driver has not renewed the lease",
+                )),
+            };
+            Status {
+                link,
+                allowance: count(member.allowance(now)),
+                running: count(member.running()),
+                limit: member.settings().limit(),
+                members: count(lease.members),
+                held: count(lease.fleet_held),
+                wanted: count(lease.fleet_wanted),
+            }
+        })
+    }
+
+    /// What the fleet's bucket for `meter` held at this member's last call, where a debt is negative.
+    /// With `None` it is the rate's bucket. The result is `None` if the fleet has no such bucket.
+    ///
+    /// ```
+    /// # use permit_pool::{Meter, Pool, Quota, clock::TokioClock};
+    /// # use {permit_pool_fleet::Fleet, std::time::Duration};
+    /// # let server = test_servers::Server::start();
+    /// # let (url, pool) = (server.url(), Pool::builder(20).clock(TokioClock::new()).build());
+    /// # tokio::runtime::Runtime::new().unwrap().block_on(async {
+    /// let builder = Fleet::builder("search-api", url).rate(Quota::per_minute(500).burst(50));
+    /// let (fleet, driver) = builder.join(&pool).await?;
+    /// assert_eq!(fleet.available(None), Some(50));
+    /// assert_eq!(fleet.available(Meter::new("tokens")), None);
+    /// # anyhow::Ok(()) }).unwrap();
+    /// ```
+    pub fn available(&self, meter: impl Into<Option<Meter>>) -> Option<i64> {
+        let name = meter.into().map(|meter| meter.name());
+        self.shared.read(|state, _| {
+            let index = state.member.settings().position(name)?;
+            Some(state.member.available(index))
+        })
+    }
+
+    /// Ends when the lease that this member has now runs out, or at once if it has none. That is
+    /// just before the server gives its slots away, so jobs that stop on it never pass the limit.
+    ///
+    /// ```
+    /// # use permit_pool::{Meter, Pool, Quota, clock::TokioClock};
+    /// # use {permit_pool_fleet::Fleet, std::time::Duration};
+    /// # let server = test_servers::Server::start();
+    /// # let (url, pool) = (server.url(), Pool::builder(20).clock(TokioClock::new()).build());
+    /// # tokio::runtime::Runtime::new().unwrap().block_on(async {
+    /// let builder = Fleet::builder("search-api", url).limit(1).lease(Duration::from_millis(500));
+    /// let (fleet, driver) = builder.join(&pool).await?;
+    /// tokio::spawn(driver);
+    ///
+    /// let job = pool.job().cancel_on(fleet.lease_lost()).spawn_limited(async {
+    ///     drop(server);
+    ///     std::future::pending::<()>().await
+    /// });
+    /// assert_eq!(job.await, Err(permit_pool::PoolError::Cancelled));
+    /// # anyhow::Ok(()) }).unwrap();
+    /// ```
+    pub fn lease_lost(&self) -> impl Future<Output = ()> + Send + use<> {
+        let shared = self.shared.clone();
+        let lapses = shared.read(|state, _| state.member.lapses());
+        async move {
+            // The count shows a lapse that the driver has mended before this was polled again.
+            while let Some(left) = shared.read(|state, now| {
+                let left = state.member.valid_until().saturating_sub(now);
+                (state.member.lapses() == lapses && !left.is_zero()).then_some(left)
+            }) {
+                runtime::sleep(left).await;
+            }
+        }
+    }
+
+    /// Changes the limit for every member. Jobs that are running go on.
+    ///
+    /// ```
+    /// # use permit_pool::{Meter, Pool, Quota, clock::TokioClock};
+    /// # use {permit_pool_fleet::Fleet, std::time::Duration};
+    /// # let server = test_servers::Server::start();
+    /// # let (url, pool) = (server.url(), Pool::builder(20).clock(TokioClock::new()).build());
+    /// # tokio::runtime::Runtime::new().unwrap().block_on(async {
+    /// let (fleet, driver) = Fleet::builder("search-api", url).limit(100).join(&pool).await?;
+    /// fleet.set_limit(50).await?;
+    /// fleet.set_rate(Quota::per_minute(500)).await?;
+    /// fleet.set_meter(Meter::new("tokens"), Quota::per_minute(90_000).burst(9_000)).await?;
+    /// assert_eq!(fleet.status().limit, Some(50));
+    /// # anyhow::Ok(()) }).unwrap();
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If the value is out of range, or the server cannot be used within 5 s. After an outage the
+    /// change may or may not have been made, and it is safe to make it again.
+    pub async fn set_limit(&self, limit: usize) -> Result<(), FleetError> {
+        self.change(|settings| settings.set_limit(limit)).await
+    }
+
+    /// Changes or adds the rate, as [`set_limit`](Self::set_limit) does the limit. The bucket keeps
+    /// its tokens or its debt.
+    pub async fn set_rate(&self, quota: Quota) -> Result<(), FleetError> {
+        self.change(|settings| settings.set_quota(None, quota))
+            .await
+    }
+
+    /// Changes or adds a meter, as [`set_rate`](Self::set_rate) does the rate.
+    pub async fn set_meter(&self, meter: Meter, quota: Quota) -> Result<(), FleetError> {
+        self.change(|settings| settings.set_quota(Some(meter.name()), quota))
+            .await
+    }
+
+    /// A compare-and-swap loop, so that changes of different settings at once are all kept.
+    async fn change(
+        &self,
+        set: impl Fn(&mut Settings) -> Result<(), FleetError>,
+    ) -> Result<(), FleetError> {
+        loop {
+            let mut request = self.shared.read(|state, _| state.member.change_request());
+            set(&mut request.settings)?;
+            let revised = match self.remote.call(&request, SETUP_TIMEOUT).await? {
+                Reply::Settings(revised) => revised,
+                other => return Err(FleetError::unreadable(other)),
+            };
+            let is_done = revised.settings == request.settings;
+            self.shared
+                .update_and_prompt(|state, _| state.member.adopt(revised));
+            if is_done {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Starts no more jobs, gives each slot back as its job ends, and returns when the last has.
+    ///
+    /// Jobs that are queued, and all later ones, get [`Closed`](permit_pool::PoolError::Closed). To
+    /// finish them first, [`drain`](permit_pool::Pool::drain) the pool. If the server cannot be told,
+    /// the lease runs out by itself. Once this has been polled, the member leaves even if it is dropped.
+    /// A job that awaits it waits for itself.
+    ///
+    /// See [the type](Self) for an example.
+    pub async fn leave(&self) {
+        self.shared
+            .update_and_prompt(|state, _| state.member.leave());
+        loop {
+            let changed = self.shared.leaving.listen();
+            let wait = self.shared.read(|state, now| match &state.member {
+                member if member.running() > 0 => Duration::MAX,
+                member if state.has_driver => member.valid_until().saturating_sub(now),
+                _ => Duration::ZERO,
+            });
+            match wait {
+                Duration::ZERO => return,
+                Duration::MAX => changed.await,
+                _ => drop(runtime::timeout(wait, changed).await),
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Fleet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Fleet")
+            .field("key", &self.remote.keys.hash())
+            .field("status", &self.status())
+            .finish()
+    }
+}

@@ -1,0 +1,40 @@
+use crate::FleetError;
+
+/// A member and its fleet, from [`Fleet::status`](super::Fleet::status), which has an example.
+///
+/// The fleet's figures are from the member's last call to the server. Slots are counted by weight.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Status {
+    /// Whether this member can reach the server.
+    pub link: LinkState,
+    /// The slots that this member may fill now. It is 0 without a lease.
+    pub allowance: usize,
+    /// The slots that this member's jobs fill.
+    pub running: usize,
+    /// The fleet's limit, if it has one.
+    pub limit: Option<usize>,
+    /// The members that have a lease, idle ones included.
+    pub members: usize,
+    /// The slots that all members hold, filled or not.
+    pub held: usize,
+    /// The slots that all members ask for. Above the limit, they are being rationed.
+    pub wanted: usize,
+}
+
+/// The state of a member's link, in its [`Status`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum LinkState {
+    /// The last call was answered, and the lease holds.
+    #[non_exhaustive]
+    Up {
+        /// Whether the member is subscribed to notices. If not, it polls eight times as often while
+        /// it waits for slots.
+        notices: bool,
+    },
+    /// The last call failed, or the lease has run out. The driver keeps trying, unless it was dropped.
+    Down(FleetError),
+    /// The member has left.
+    Left,
+}

@@ -1,0 +1,121 @@
+//! A quota in whole numbers that Lua's doubles hold exactly.
+//!
+//! A bucket is counted in *ticks*, sized so that a microsecond and a token are both whole numbers of
+//! them. The burst and the overdraft together are at most 2^50 ticks, and the scripts cap a debt at
+//! 2^52. A quota too fine for that has its tokens rounded up, which is against the caller.
+
+use std::time::Duration;
+
+use permit_pool::Quota;
+use serde::{Deserialize, Serialize};
+
+use crate::FleetError;
+
+const MAX_TICKS: u128 = 1 << 50;
+
+/// How far `tokens.lua` lets a bucket be overdrawn.
+const AHEAD_MICROS: u128 = 25_000;
+
+/// Every key must expire, and not before its bucket is full.
+const MAX_FILL: Duration = Duration::from_secs(10 * 365 * 24 * 60 * 60);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Gcra {
+    pub(crate) per_micro: u64,
+    pub(crate) per_token: u64,
+    pub(crate) burst: u32,
+}
+
+impl Gcra {
+    /// `slack` is the refill time by which the bucket's user can exceed it. A quota for any window
+    /// is slowed to make up for it.
+    pub(crate) fn of(quota: Quota, slack: Duration) -> Result<Self, FleetError> {
+        let burst = quota.burst_size();
+        let (tokens, period) = match quota.is_windowed() {
+            true => (quota.tokens() - burst, quota.period().saturating_add(slack)),
+            false => (quota.tokens(), quota.period()),
+        };
+        // A token takes `nanos / scaled` microseconds. Both are under 2^94, and `burst` under 2^32.
+        let (nanos, scaled) = (period.as_nanos(), u128::from(tokens) * 1000);
+        let fill_micros = (nanos * u128::from(burst)).div_ceil(scaled);
+        if fill_micros > MAX_FILL.as_micros() {
+            return Err(FleetError::invalid(format!(
+                "a shared quota must refill its burst within 10 years, but {} in {:?} with a burst of {burst} does not",
+                quota.tokens(),
+                quota.period(),
+            )));
+        }
+        let divisor = num_integer::gcd(nanos, scaled);
+        let (mut per_micro, mut per_token) = (scaled / divisor, nanos / divisor);
+        if per_token * u128::from(burst) + per_micro * AHEAD_MICROS > MAX_TICKS {
+            // Rounding up adds under one tick to each token.
+            per_micro = (MAX_TICKS - u128::from(burst)) / (fill_micros + AHEAD_MICROS);
+            per_token = (per_micro * nanos).div_ceil(scaled);
+        }
+        Ok(Self {
+            per_micro: per_micro as u64,
+            per_token: per_token as u64,
+            burst,
+        })
+    }
+
+    /// The ticks of `tokens`, which must be within the burst.
+    pub(crate) fn worth(self, tokens: u32) -> u64 {
+        self.per_token * u64::from(tokens)
+    }
+
+    /// What is left of `deficit` after `elapsed`.
+    pub(crate) fn refilled(self, deficit: u64, elapsed: Duration) -> u64 {
+        deficit.saturating_sub(micros(elapsed).saturating_mul(self.per_micro))
+    }
+
+    /// How long `ticks` take to flow in, rounded up.
+    pub(crate) fn duration(self, ticks: u64) -> Duration {
+        Duration::from_micros(ticks.div_ceil(self.per_micro))
+    }
+
+    /// How long until a bucket with `deficit` covers `cost`, which must be within the burst.
+    pub(crate) fn wait(self, deficit: u64, cost: u32) -> Duration {
+        self.duration(deficit.saturating_sub(self.worth(self.burst - cost)))
+    }
+}
+
+/// Rounded down.
+pub(crate) fn micros(time: Duration) -> u64 {
+    u64::try_from(time.as_micros()).unwrap_or(u64::MAX)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_quota_fits_a_double_and_is_never_faster_than_asked() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let (mut exact, mut rounded) = (0, 0);
+        for _ in 0..100_000 {
+            let mut any = |bits: u32| (random.u64(..) >> random.u32(64 - bits..64)).max(1);
+            let (tokens, nanos, burst) = (any(32) as u32, any(64), any(32) as u32);
+            let quota = Quota::new(tokens, Duration::from_nanos(nanos)).burst(burst);
+            let Ok(gcra) = Gcra::of(quota, Duration::ZERO) else {
+                let fill = u128::from(nanos) * u128::from(burst) / u128::from(tokens);
+                assert!(fill >= MAX_FILL.as_nanos(), "{quota:?}");
+                continue;
+            };
+            let span = u128::from(gcra.worth(burst)) + u128::from(gcra.per_micro) * AHEAD_MICROS;
+            assert!(span <= MAX_TICKS && gcra.per_micro > 0, "{quota:?}");
+            let ours = u128::from(gcra.per_token) * u128::from(tokens) * 1000;
+            let asked = u128::from(gcra.per_micro) * u128::from(nanos);
+            assert!(ours >= asked, "{quota:?}");
+            if u128::from(tokens) <= u128::from(nanos) {
+                assert!(ours - asked <= asked >> 16, "{quota:?}");
+            }
+            *(if ours == asked {
+                &mut exact
+            } else {
+                &mut rounded
+            }) += 1;
+        }
+        assert!(exact > 1000 && rounded > 1000, "{exact} and {rounded}");
+    }
+}

@@ -1,0 +1,75 @@
+//! The names of keys and channels.
+//!
+//! A user's text is percent-encoded, so it holds no brace and no colon. It can neither end the hash
+//! tag nor pass for another name.
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, percent_encode};
+
+use crate::FleetError;
+
+const MAX_NAME: usize = 256;
+pub(crate) const MAX_KEY: usize = 1024;
+
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+
+fn escape(text: &[u8]) -> PercentEncode<'_> {
+    percent_encode(text, ESCAPED)
+}
+
+/// `what` is as in "a fleet's name".
+pub(crate) fn check_name(what: &str, name: &str) -> Result<(), FleetError> {
+    match name.len() {
+        0..=MAX_NAME => Ok(()),
+        length => Err(FleetError::invalid(format!(
+            "{what} must be at most {MAX_NAME} bytes, but is {length}"
+        ))),
+    }
+}
+
+/// A fleet's keys, in the order that `store.lua` takes them.
+#[derive(Debug)]
+pub(crate) struct FleetKeys(pub(crate) [String; 5]);
+
+impl FleetKeys {
+    pub(crate) fn new(name: &str) -> Result<Self, FleetError> {
+        check_name("a fleet's name", name)?;
+        let name = escape(name.as_bytes());
+        let suffixes = ["", ":leases", ":slot-line", ":token-line", ":reclaimable"];
+        Ok(Self(suffixes.map(|suffix| {
+            format!("permit-pool:{{fleet:{name}}}{suffix}")
+        })))
+    }
+
+    pub(crate) fn hash(&self) -> &str {
+        &self.0[0]
+    }
+
+    /// The channels of notices for all members, and for this one.
+    pub(crate) fn channels(&self, member: &str) -> [String; 2] {
+        let hash = self.hash();
+        [
+            format!("{hash}:notices"),
+            format!("{hash}:notices:{member}"),
+        ]
+    }
+}
+
+/// A limiter's keys. Each bucket has its own hash tag, so that a cluster spreads them.
+#[derive(Debug)]
+pub(crate) struct LimiterKeys(String);
+
+impl LimiterKeys {
+    pub(crate) fn new(name: &str) -> Result<Self, FleetError> {
+        check_name("a rate limiter's name", name)?;
+        Ok(Self(escape(name.as_bytes()).to_string()))
+    }
+
+    pub(crate) fn bucket(&self, key: &[u8]) -> String {
+        format!("permit-pool:{{rate:{}:{}}}", self.0, escape(key))
+    }
+}
+
+/// A name for a member or a limiter that no other process will choose.
+pub(crate) fn unique_id() -> String {
+    uuid::Uuid::new_v4().simple().to_string()
+}

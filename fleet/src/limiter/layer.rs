@@ -1,0 +1,44 @@
+use std::{fmt::Display, pin::Pin};
+
+use permit_pool::tower::{Checked, RateCheck, RateDecision};
+
+use super::{CheckError, Decision, FleetRateLimiter};
+
+/// The key is stored as it prints, so an `IpAddr` and its text are the same client. A refusal is a
+/// 429, and a check that [failed](CheckError::Failed) a 503.
+impl<K: Display> RateCheck<K> for FleetRateLimiter {
+    type Future = Pin<Box<dyn Future<Output = RateDecision> + Send>>;
+
+    fn check_rate(&self, key: K, cost: u32) -> Checked<Self::Future> {
+        let key = key.to_string().into_bytes();
+        if let Some(decision) = self.decide_here(&key, cost) {
+            return Checked::Now(self.for_layer(decision));
+        }
+        let limiter = self.clone();
+        Checked::Later(Box::pin(async move {
+            limiter.for_layer(limiter.ask_server(&key, cost).await)
+        }))
+    }
+}
+
+impl FleetRateLimiter {
+    fn for_layer(&self, Decision { result, deficit }: Decision) -> RateDecision {
+        let decision = match result {
+            Ok(()) => RateDecision::allowed(),
+            Err(CheckError::TooSoon { retry_after }) => {
+                RateDecision::refused().retry_after(retry_after)
+            }
+            Err(CheckError::TooCostly { .. } | CheckError::KeyTooLong { .. }) => {
+                RateDecision::refused()
+            }
+            Err(CheckError::Failed(error)) => RateDecision::unavailable(error),
+        };
+        let Some(deficit) = deficit else {
+            return decision;
+        };
+        let gcra = self.shared.gcra;
+        let missing = deficit.div_ceil(gcra.per_token).min(gcra.burst.into()) as u32;
+        let next_token = gcra.duration(deficit - gcra.worth(missing.saturating_sub(1)));
+        decision.bucket(self.shared.quota, gcra.burst - missing, next_token)
+    }
+}

@@ -1,0 +1,68 @@
+-- A fleet's keys: reading, writing and expiry. docs/fleet.md describes the format.
+local HASH, LEASES, SLOT_LINE, TOKEN_LINE, RECLAIMABLE = KEYS[1], KEYS[2], KEYS[3], KEYS[4], KEYS[5]
+local NOTICES = HASH .. ':notices'
+
+local request = cmsgpack.unpack(ARGV[1])
+local stored = redis.call('HMGET', HASH, 'format', 'state', 'settings')
+if stored[1] and tonumber(stored[1]) ~= FORMAT then return { 'format', stored[1] } end
+local state, settings = stored[2] and cmsgpack.unpack(stored[2]), stored[3]
+
+-- Without the leases, as after an eviction, a dead member's slots would never come back.
+if state and state.members > 0 and redis.call('EXISTS', LEASES) == 0 then state = nil end
+
+if state then
+    -- If the server's clock steps back, the fleet's time goes on from where it was.
+    state.skew = max(state.skew, state.time - now)
+    now = now + state.skew
+end
+
+local members, written, created = {}, {}, {}
+
+local function member(id)
+    if members[id] == nil then
+        local packed = redis.call('HGET', HASH, 'member:' .. id)
+        members[id] = packed and cmsgpack.unpack(packed)
+    end
+    return members[id]
+end
+
+local function insert(set, score, id)
+    if redis.call('ZADD', set, score, id) == 1 then created[set] = true end
+end
+
+-- A notice only saves a wait for the next poll, so a user who may not publish still works.
+local function notify(id)
+    redis.pcall('SPUBLISH', id and NOTICES .. ':' .. id or NOTICES, '')
+end
+
+local function create()
+    redis.call('DEL', unpack(KEYS))
+    redis.call('HSET', HASH, 'format', FORMAT)
+    state = {
+        epoch = now, time = now, skew = 0, expires = 0, revision = 0, paused_until = 0,
+        members = 0, limit = 0, held = 0, pinned = 0, wanted = 0, wants = {}, tickets = 0,
+        missing = 0, missing_until = 0, buckets = {}, virtual_time = 0,
+    }
+end
+
+local function save()
+    local needed = max(now, state.paused_until)
+    for _, bucket in ipairs(state.buckets) do
+        needed = max(needed, now + ceil(bucket.deficit / bucket.per_micro))
+    end
+    if state.members == 0 and needed == now then return redis.call('DEL', unpack(KEYS)) end
+    for id in pairs(written) do
+        if members[id] then
+            needed = max(needed, members[id].expires)
+            redis.call('HSET', HASH, 'member:' .. id, cmsgpack.pack(members[id]))
+        end
+    end
+    if state.members == 0 or needed > state.expires then
+        -- A second to spare, so that most exchanges need not touch every key.
+        state.expires = needed + (state.members > 0 and 1000000 or 0)
+        for _, key in ipairs(KEYS) do created[key] = true end
+    end
+    state.time = now
+    redis.call('HSET', HASH, 'state', cmsgpack.pack(state))
+    for key in pairs(created) do redis.call('PEXPIRE', key, time_to_live(state.expires - now)) end
+end

@@ -1,0 +1,40 @@
+use std::time::Duration;
+
+use crate::gcra::Gcra;
+
+/// The limit and rate that a member keeps to by itself in an outage.
+#[derive(Debug)]
+pub(crate) struct Fallback {
+    limit: u64,
+    rate: Option<Gcra>,
+    deficit: u64,
+    at: Duration,
+}
+
+impl Fallback {
+    pub(crate) fn new(limit: u64, rate: Option<Gcra>) -> Self {
+        Self {
+            limit,
+            rate,
+            deficit: 0,
+            at: Duration::ZERO,
+        }
+    }
+
+    /// Takes a token for a job that would bring the running weight to `slots`. Returns zero if it
+    /// did, and otherwise how long to wait.
+    pub(super) fn take(&mut self, now: Duration, slots: u64) -> Duration {
+        if slots > self.limit {
+            return Duration::MAX;
+        }
+        let Some(rate) = self.rate else {
+            return Duration::ZERO;
+        };
+        let deficit = rate.refilled(self.deficit, now.saturating_sub(self.at));
+        let wait = rate.wait(deficit, 1);
+        if wait.is_zero() {
+            (self.deficit, self.at) = (deficit + rate.worth(1), now);
+        }
+        wait
+    }
+}

@@ -1,0 +1,352 @@
+//! One member of a fleet, as a state machine that is handed the time and does no I/O.
+//!
+//! The pool calls [`start`](Member::start) and [`end`](Member::end). The driver calls
+//! [`poll`](Member::poll), sends what it returns, and brings back a reply or a failure.
+//!
+//! Three rules keep the allowances of a fleet within its limit:
+//!
+//! 1. A request states the allowance, and only the reply to it can raise that. The server counts the
+//!    larger of what was stated and what it grants, so it does not matter whether the reply arrives.
+//! 2. One request is out at a time, and the reply to an earlier one is never accepted.
+//! 3. A lease is counted from before its request was sent, so it ends here before it ends there.
+
+mod calls;
+mod fallback;
+mod peak;
+#[cfg(test)]
+mod simulation;
+mod stock;
+
+use std::time::Duration;
+
+use crate::{
+    settings::{MAX_BUCKETS, Settings},
+    wire::{Kind, Lease, Revised},
+};
+pub(crate) use fallback::Fallback;
+use peak::Peak;
+use stock::Stock;
+
+/// How long a job that was told to ask again has to do so, before it counts as gone.
+const ASK_AGAIN_WITHIN: Duration = Duration::from_millis(50);
+
+/// A wrong `Retry-After` should not stop a fleet for good.
+const MAX_PAUSE: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// A job's cost in each bucket, in the order of the settings.
+pub(crate) type Costs = [u32; MAX_BUCKETS];
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Job {
+    pub(crate) weight: u32,
+    pub(crate) costs: Costs,
+}
+
+/// What the pool could start besides a job that has to wait.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Backlog {
+    pub(crate) queued: u64,
+    pub(crate) pool_limit: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Answer {
+    Now,
+    /// Ask again after this long, or after a reply, a failure or the end of a job.
+    Wait(Duration),
+    TooHeavy,
+    /// In the bucket at this index.
+    TooCostly(usize),
+    Left,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Timing {
+    pub(crate) lease: Duration,
+    pub(crate) poll: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Phase {
+    Joining(Kind),
+    Joined,
+    Leaving,
+    Left,
+}
+
+/// The job that was last told to wait.
+#[derive(Clone, Copy, Debug)]
+struct Waiting {
+    job: Job,
+    want: u64,
+    /// How many further jobs to draw tokens for.
+    jobs: u64,
+    /// A job that is cancelled says nothing, so its demand ends unless it asks again by then.
+    gone_at: Duration,
+}
+
+/// What a request said.
+#[derive(Clone, Copy, Debug, Default)]
+struct Sent {
+    at: Duration,
+    kind: Kind,
+    revision: u64,
+    want: u64,
+    weight: u64,
+    blocked_on: Option<Costs>,
+    jobs: u64,
+    pause_until: Option<Duration>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Member {
+    id: String,
+    timing: Timing,
+    phase: Phase,
+    current: Revised,
+    declared: Settings,
+
+    running: u64,
+    allowance: u64,
+    peak: Peak,
+    waiting: Option<Waiting>,
+    /// Of the last job that asked.
+    weight: u32,
+    stock: Stock,
+    fallback: Option<Fallback>,
+
+    paused_until: Duration,
+    /// The end of this member's own delay, until the server is known to have it.
+    unshared_pause: Option<Duration>,
+
+    sequence: u64,
+    acked: u64,
+    in_flight: Option<Sent>,
+    /// The last request that was answered, and its lease.
+    told: Sent,
+    lease: Lease,
+    valid_until: Duration,
+    /// How many leases ran out before the next came.
+    lapses: u64,
+    round_trip: Duration,
+    next_call: Duration,
+    noticed: bool,
+    hears_notices: bool,
+    link_up: bool,
+}
+
+impl Member {
+    /// `join` is the kind of the first request.
+    pub(crate) fn new(
+        id: String,
+        join: Kind,
+        settings: Settings,
+        timing: Timing,
+        fallback: Option<Fallback>,
+    ) -> Self {
+        Self {
+            id,
+            timing,
+            phase: Phase::Joining(join),
+            stock: Stock::new(&settings),
+            declared: settings.clone(),
+            current: Revised {
+                settings,
+                revision: 0,
+            },
+            running: 0,
+            allowance: 0,
+            peak: Peak::default(),
+            waiting: None,
+            weight: 1,
+            fallback,
+            paused_until: Duration::ZERO,
+            unshared_pause: None,
+            sequence: 0,
+            acked: 0,
+            in_flight: None,
+            told: Sent::default(),
+            lease: Lease::default(),
+            valid_until: Duration::ZERO,
+            lapses: 0,
+            round_trip: Duration::ZERO,
+            next_call: Duration::ZERO,
+            noticed: false,
+            hears_notices: true,
+            link_up: true,
+        }
+    }
+
+    /// Takes the job's slots and tokens, or nothing.
+    pub(crate) fn start(&mut self, now: Duration, job: Job, backlog: Backlog) -> Answer {
+        let before = self.waiting.take();
+        if let Some(refusal) = self.refusal(&job) {
+            return refusal;
+        }
+        if now < self.paused_until {
+            return Answer::Wait(self.paused_until - now);
+        }
+        self.weight = job.weight;
+        let needed = self.running + u64::from(job.weight);
+        let has_slots = needed <= self.allowance(now);
+        let wait = match &mut self.fallback {
+            _ if has_slots && self.stock.take(now, &job.costs) => Duration::ZERO,
+            None => Duration::MAX,
+            Some(_) if self.link_up && now < self.valid_until => self.valid_until - now,
+            Some(fallback) => {
+                let wait = fallback.take(now, needed);
+                if wait.is_zero() {
+                    self.stock.owe(&job.costs);
+                }
+                wait
+            }
+        };
+        if wait.is_zero() {
+            self.running = needed;
+            self.peak.note(needed);
+            return Answer::Now;
+        }
+
+        let Backlog { queued, pool_limit } = backlog;
+        let weight = u64::from(job.weight);
+        let pool_room = pool_limit.saturating_sub(needed);
+        // A map stands in the queue once however many inputs it has, so its want doubles instead.
+        let more = queued
+            .saturating_mul(weight)
+            .max(self.running)
+            .min(pool_room);
+        let jobs = queued
+            .min(pool_room / weight)
+            .max(self.stock.expected_jobs(now));
+        let want = if has_slots { needed } else { needed + more };
+        self.peak.note(want);
+        self.waiting = Some(Waiting {
+            job,
+            want,
+            // Recent use fades while the job waits, and is no sign of less work.
+            jobs: jobs.max(before.map_or(0, |before| before.jobs)),
+            gone_at: Duration::MAX,
+        });
+        Answer::Wait(wait)
+    }
+
+    /// Why the job could never start, if that is so.
+    pub(crate) fn refusal(&self, job: &Job) -> Option<Answer> {
+        let settings = self.settings();
+        if self.is_leaving() {
+            return Some(Answer::Left);
+        }
+        if u64::from(job.weight) > settings.limit {
+            return Some(Answer::TooHeavy);
+        }
+        let mut buckets = settings.buckets.iter().zip(job.costs);
+        let too_costly = buckets.position(|(bucket, cost)| cost > bucket.gcra.burst);
+        too_costly.map(Answer::TooCostly)
+    }
+
+    /// Ends a job that `start` let in.
+    pub(crate) fn end(&mut self, weight: u32) {
+        self.running -= u64::from(weight);
+    }
+
+    /// The job that waits, if any, has been told to ask again.
+    pub(crate) fn prompted(&mut self, now: Duration) {
+        if let Some(waiting) = &mut self.waiting {
+            waiting.gone_at = waiting.gone_at.min(now + ASK_AGAIN_WITHIN);
+        }
+    }
+
+    /// A job has cost `extra` more than its estimate.
+    pub(crate) fn correct(&mut self, meter: &str, extra: i64) {
+        if let Some(index) = self.settings().position(Some(meter)) {
+            self.stock.correct(index, extra);
+        }
+    }
+
+    /// Whoever enforces the quota says that only `remaining` tokens are left.
+    pub(crate) fn lower(&mut self, now: Duration, meter: &str, remaining: u32) {
+        if let Some(index) = self.settings().position(Some(meter)) {
+            self.stock.lower(now, index, remaining);
+        }
+    }
+
+    pub(crate) fn pause_for(&mut self, now: Duration, delay: Duration) {
+        let until = now + delay.min(MAX_PAUSE);
+        if until > self.paused_until.max(now) {
+            self.paused_until = until;
+            self.unshared_pause = Some(until);
+            self.noticed = true;
+        }
+    }
+
+    /// Starts no more jobs, and gives the slots back as those that run end.
+    pub(crate) fn leave(&mut self) {
+        if !self.is_leaving() {
+            self.phase = Phase::Leaving;
+            self.allowance = 0;
+            self.waiting = None;
+            self.stock.give_back_all();
+            self.noticed = true;
+        }
+    }
+
+    /// Goes by `revised` from now on, unless it is older than what the member has.
+    pub(crate) fn adopt(&mut self, revised: Revised) {
+        if revised.revision < self.current.revision {
+            return;
+        }
+        if revised.settings != self.current.settings {
+            self.stock.rearrange(&revised.settings);
+            // Its costs were in the old order. It is about to ask again.
+            self.waiting = None;
+            self.noticed = true;
+        }
+        self.current = revised;
+    }
+
+    pub(crate) fn settings(&self) -> &Settings {
+        &self.current.settings
+    }
+
+    pub(crate) fn running(&self) -> u64 {
+        self.running
+    }
+
+    pub(crate) fn allowance(&self, now: Duration) -> u64 {
+        if now < self.valid_until {
+            self.allowance
+        } else {
+            0
+        }
+    }
+
+    /// The fleet as the server last described it.
+    pub(crate) fn lease(&self) -> &Lease {
+        &self.lease
+    }
+
+    /// What the bucket at `index` held then.
+    pub(crate) fn available(&self, index: usize) -> i64 {
+        self.stock.available(index)
+    }
+
+    pub(crate) fn valid_until(&self) -> Duration {
+        self.valid_until
+    }
+
+    pub(crate) fn lapses(&self) -> u64 {
+        self.lapses
+    }
+
+    pub(crate) fn is_joining(&self) -> bool {
+        matches!(self.phase, Phase::Joining(_))
+    }
+
+    pub(crate) fn is_leaving(&self) -> bool {
+        matches!(self.phase, Phase::Leaving | Phase::Left)
+    }
+
+    pub(crate) fn has_left(&self) -> bool {
+        self.phase == Phase::Left
+    }
+}

@@ -1,0 +1,34 @@
+use std::time::Duration;
+
+/// The most slots that were needed in this window of time and the one before.
+#[derive(Debug, Default)]
+pub(super) struct Peak {
+    started: Duration,
+    current: u64,
+    previous: u64,
+}
+
+impl Peak {
+    pub(super) fn note(&mut self, slots: u64) {
+        self.current = self.current.max(slots);
+    }
+
+    pub(super) fn get(&self) -> u64 {
+        self.current.max(self.previous)
+    }
+
+    pub(super) fn ends(&self, window: Duration) -> Duration {
+        self.started + window
+    }
+
+    /// One step however late it is: a process that was held up has not been idle.
+    pub(super) fn advance(&mut self, now: Duration, window: Duration, running: u64) {
+        if self.ends(window) <= now {
+            *self = Self {
+                started: now,
+                current: running,
+                previous: self.current,
+            };
+        }
+    }
+}

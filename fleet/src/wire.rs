@@ -1,0 +1,189 @@
+//! What a member and `exchange.lua` say to each other, as MessagePack. Times are in microseconds.
+//!
+//! A request states absolute figures, so any request makes up for all that were lost before it.
+
+use redis::{Cmd, Value};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use crate::{
+    FleetError,
+    keys::FleetKeys,
+    script,
+    settings::{MAX_BUCKETS, Settings},
+};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Kind {
+    /// Fails if the fleet runs with other settings.
+    Join,
+    /// Joins, and replaces the fleet's settings.
+    Overwrite,
+    #[default]
+    Renew,
+    Leave,
+    /// Only replaces the settings, unless they have changed since `revision`.
+    Change,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub(crate) struct Request {
+    pub(crate) kind: Kind,
+    pub(crate) id: String,
+    pub(crate) sequence: u64,
+    /// The last request whose reply was accepted.
+    pub(crate) acked: u64,
+    pub(crate) revision: u64,
+    #[serde(skip)]
+    pub(crate) settings: Settings,
+    /// The settings that the member joined with.
+    #[serde(skip)]
+    pub(crate) declared: Settings,
+
+    pub(crate) lease: u64,
+    pub(crate) poll: u64,
+    /// How late the member may call before others go past it for tokens.
+    pub(crate) patience: u64,
+    /// A delay for the whole fleet, or 0.
+    pub(crate) pause: u64,
+
+    // From the last lease, so that the server can tell what it has forgotten.
+    pub(crate) epoch: u64,
+    pub(crate) since: u64,
+    pub(crate) held: u64,
+    pub(crate) fleet_held: u64,
+    /// Whether that lease still holds.
+    pub(crate) leased: bool,
+
+    /// The member starts nothing above this until it has the reply.
+    pub(crate) allowance: u64,
+    pub(crate) running: u64,
+    pub(crate) want: u64,
+    /// The weight of its next job.
+    pub(crate) weight: u64,
+
+    /// Whether that job waits for tokens.
+    pub(crate) blocked: bool,
+    /// How many further jobs it would like tokens for.
+    pub(crate) jobs: u64,
+    pub(crate) buckets: Vec<BucketReport>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct BucketReport {
+    pub(crate) name: String,
+    /// The cost of the job that is blocked, or 0.
+    pub(crate) first: u32,
+    /// The cost to expect of each further job.
+    pub(crate) each: u32,
+    /// The total of true costs less estimates.
+    pub(crate) corrected: i64,
+    /// The total of tokens that were drawn and not used.
+    pub(crate) returned: u64,
+    /// When the oldest was drawn, of those that the server may not have booked.
+    pub(crate) returned_since: u64,
+    /// The most that the bucket should hold.
+    pub(crate) remaining: Option<i64>,
+    /// What it held at the last lease.
+    pub(crate) available: i64,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+pub(crate) struct Lease {
+    /// On the server's clock.
+    pub(crate) time: u64,
+    /// When the fleet's keys were made.
+    pub(crate) epoch: u64,
+    /// When this member's record was made.
+    pub(crate) since: u64,
+    pub(crate) grant: u64,
+    /// What the server counts for this member: the grant, or more until it confirms a smaller one.
+    pub(crate) held: u64,
+    /// Whether others would use what this member gives back.
+    pub(crate) contended: bool,
+    /// What is left of the fleet's delay.
+    pub(crate) pause: u64,
+    /// What is left of this member's turn.
+    pub(crate) turn: Option<u64>,
+    /// In the order of the request's buckets.
+    pub(crate) tokens: Option<Vec<u64>>,
+    /// How many further jobs they cover.
+    pub(crate) jobs: u64,
+    /// When to call again, for a member that is in the line for tokens.
+    pub(crate) token_wait: Option<u64>,
+    pub(crate) members: u64,
+    pub(crate) fleet_held: u64,
+    pub(crate) fleet_wanted: u64,
+    /// In the order of the fleet's buckets. A debt is negative.
+    pub(crate) available: Vec<i64>,
+}
+
+/// The fleet's settings, and the time of their last deliberate change.
+#[derive(Clone, Debug)]
+pub(crate) struct Revised {
+    pub(crate) settings: Settings,
+    pub(crate) revision: u64,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Reply {
+    Lease(Lease, Revised),
+    /// The server had seen this request or a later one, and did nothing.
+    Stale,
+    Left,
+    /// The answer to a `Change`.
+    Settings(Revised),
+}
+
+impl Request {
+    pub(crate) fn write(&self, keys: &FleetKeys, command: &mut Cmd) {
+        command.arg(keys.0.len()).arg(&keys.0[..]);
+        command
+            .arg(pack(self))
+            .arg(pack(&self.settings))
+            .arg(pack(&self.declared));
+    }
+
+    pub(crate) fn read(&self, keys: &FleetKeys, reply: &Value) -> Result<Reply, FleetError> {
+        #[derive(Deserialize)]
+        struct Revision {
+            revision: u64,
+        }
+
+        let (word, body, settings) = match script::split(reply, keys.hash())? {
+            (b"stale", []) => return Ok(Reply::Stale),
+            (word, [Value::BulkString(body), Value::BulkString(settings)]) => {
+                (word, body, settings)
+            }
+            _ => return Err(FleetError::unreadable(reply)),
+        };
+        let revised = Revised {
+            revision: unpack::<Revision>(body)?.revision,
+            settings: match settings.as_slice() {
+                [] => self.settings.clone(),
+                theirs => unpack(theirs)?,
+            },
+        };
+        match word {
+            _ if revised.settings.buckets.len() > MAX_BUCKETS => {
+                Err(FleetError::unreadable(revised))
+            }
+            b"lease" => Ok(Reply::Lease(unpack(body)?, revised)),
+            b"left" => Ok(Reply::Left),
+            b"settings" => Ok(Reply::Settings(revised)),
+            b"mismatch" => Err(FleetError::SettingsDiffer {
+                ours: self.settings.to_string(),
+                theirs: revised.settings.to_string(),
+            }),
+            _ => Err(FleetError::unreadable(reply)),
+        }
+    }
+}
+
+fn pack(value: &impl Serialize) -> Vec<u8> {
+    rmp_serde::to_vec_named(value).expect("plain data can be written to a Vec")
+}
+
+fn unpack<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, FleetError> {
+    rmp_serde::from_slice(bytes).map_err(FleetError::unreadable)
+}

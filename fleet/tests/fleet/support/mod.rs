@@ -1,0 +1,47 @@
+pub mod journal;
+pub mod worker;
+
+use std::time::{Duration, Instant};
+
+use permit_pool::{Meter, Pool, SharedPool, clock::TokioClock};
+use permit_pool_fleet::{Fleet, FleetBuilder};
+
+pub const TOKENS: Meter = Meter::new("tokens");
+
+/// What a bound on a real wait allows for a busy machine.
+pub const LEEWAY: Duration = millis(500);
+
+pub const fn millis(count: u64) -> Duration {
+    Duration::from_millis(count)
+}
+
+pub fn pool() -> SharedPool<TokioClock> {
+    Pool::builder(1000)
+        .clock(TokioClock::new())
+        .build()
+        .shared()
+}
+
+/// A member in this process, with its driver spawned.
+pub async fn join(builder: FleetBuilder) -> (SharedPool<TokioClock>, Fleet) {
+    let pool = pool();
+    let (fleet, driver) = builder.join(&pool).await.unwrap();
+    tokio::spawn(driver);
+    (pool, fleet)
+}
+
+/// Panics unless `condition` comes true within 20 s.
+pub async fn until(what: &str, mut condition: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(20);
+    while !condition() {
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        tokio::time::sleep(millis(2)).await;
+    }
+}
+
+/// Panics unless `future` ends within 20 s.
+pub async fn soon<F: IntoFuture>(future: F) -> F::Output {
+    tokio::time::timeout(Duration::from_secs(20), future)
+        .await
+        .expect("it hangs")
+}
