@@ -62,7 +62,7 @@ pub trait SealedClock {
     fn time(&self) -> Duration;
 
     #[doc(hidden)]
-    fn tick_of(clock: &Self) -> Duration;
+    fn timer_tick(&self) -> Duration;
 
     #[doc(hidden)]
     fn histograms_of(_pool: &Pool<Self>) -> Option<&LatencyHistograms>
@@ -91,8 +91,8 @@ impl<T: Timer> SealedClock for T {
     }
 
     #[inline]
-    fn tick_of(clock: &Self) -> Duration {
-        clock.tick()
+    fn timer_tick(&self) -> Duration {
+        self.tick()
     }
 
     fn histograms_of(pool: &Pool<Self>) -> Option<&LatencyHistograms> {
@@ -116,7 +116,7 @@ impl SealedClock for NoClock {
         Duration::ZERO
     }
 
-    fn tick_of(_: &Self) -> Duration {
+    fn timer_tick(&self) -> Duration {
         Duration::ZERO
     }
 }

@@ -268,7 +268,7 @@ impl<C: PoolClock> Pool<C> {
     /// How much of a late wake-up a rate makes good.
     #[inline]
     fn catch_up(&self) -> Duration {
-        rate::catch_up(C::tick_of(&self.clock))
+        rate::catch_up(self.clock.timer_tick())
     }
 
     #[inline]

@@ -62,7 +62,10 @@ impl<J> fmt::Debug for Reporter<J> {
 pub trait Watch<T>: Watchable {
     /// Whether the user has said how to read an output.
     #[doc(hidden)]
-    const READS_OUTPUT: bool = false;
+    #[inline]
+    fn reads_output(&self) -> bool {
+        false
+    }
 
     #[doc(hidden)]
     fn outcome_of(&self, output: &T) -> Option<Outcome>;
@@ -118,7 +121,10 @@ impl<T> Watch<T> for Watched {
 }
 
 impl<T, J: Fn(&T) -> Outcome> Watch<T> for Watched<J> {
-    const READS_OUTPUT: bool = true;
+    #[inline]
+    fn reads_output(&self) -> bool {
+        true
+    }
 
     #[inline]
     fn outcome_of(&self, output: &T) -> Option<Outcome> {
@@ -127,7 +133,10 @@ impl<T, J: Fn(&T) -> Outcome> Watch<T> for Watched<J> {
 }
 
 impl<T, J: Fn(&T) -> Report> Watch<T> for Watched<Reporter<J>> {
-    const READS_OUTPUT: bool = true;
+    #[inline]
+    fn reads_output(&self) -> bool {
+        true
+    }
 
     #[inline]
     fn outcome_of(&self, output: &T) -> Option<Outcome> {
