@@ -53,13 +53,8 @@ fn parse_duration(text: &str) -> Result<Duration, String> {
     }
     let chars = text.chars().filter(|&c| c != '_');
     let chars = Vec::from_iter(chars.map(|c| c.to_ascii_lowercase()));
-    let mut sum = Duration::ZERO;
-    // Term by term, because humantime panics on a sum that is 1 ns above `Duration::MAX`.
-    for term in chars.chunk_by(|last, next| !last.is_alphabetic() || next.is_alphabetic()) {
-        let term = humantime::parse_duration(&String::from_iter(term))
-            .map_err(|error| format!(r#"it is not a duration such as "250ms": {error}"#))?;
-        sum = sum.checked_add(term).ok_or("the duration is too long")?;
-    }
+    let sum = crate::rate::sum_of_terms(&chars)
+        .map_err(|cause| format!(r#"it is not a duration such as "250ms": {cause}"#))?;
     match sum {
         Duration::ZERO => {
             Err(r#"a duration must be above zero; for no bound, write "forever""#.into())

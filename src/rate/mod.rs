@@ -24,6 +24,8 @@ pub use quota::Quota;
 pub use refusal::Refusal;
 #[cfg(feature = "serde")]
 pub use text::ParseQuotaError;
+#[cfg(feature = "serde")]
+pub(crate) use text::sum_of_terms;
 use throttle::Throttle;
 pub(crate) use {
     bucket::Bucket,

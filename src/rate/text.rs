@@ -205,15 +205,18 @@ fn parse_period(text: &str) -> Result<Duration, String> {
         ""
     };
     let chars = Vec::from_iter(one.chars().chain(text.chars().filter(|&c| c != '_')));
-    let invalid =
-        |cause: &dyn fmt::Display| format!("the period {} cannot be read: {cause}", quote(text));
-    // Term by term, because humantime panics on a sum that is 1 ns above `Duration::MAX`.
+    sum_of_terms(&chars)
+        .map_err(|cause| format!("the period {} cannot be read: {cause}", quote(text)))
+}
+
+/// Reads a duration term by term, because humantime panics on a sum that is 1 ns above
+/// `Duration::MAX`.
+pub(crate) fn sum_of_terms(chars: &[char]) -> Result<Duration, String> {
     let mut terms = chars.chunk_by(|last, next| !last.is_alphabetic() || next.is_alphabetic());
     terms.try_fold(Duration::ZERO, |sum, term| {
-        let term =
-            humantime::parse_duration(&String::from_iter(term)).map_err(|error| invalid(&error))?;
-        sum.checked_add(term)
-            .ok_or_else(|| invalid(&"it is too long"))
+        let term = humantime::parse_duration(&String::from_iter(term))
+            .map_err(|error| format!("{error}"))?;
+        sum.checked_add(term).ok_or_else(|| "it is too long".into())
     })
 }
 

@@ -69,7 +69,7 @@ fn a_bad_retry_names_the_field() {
         ("backoff = '1,5s'", "`backoff`: it is not a duration"),
         ("backoff = ''", "`backoff`: a duration must be above zero"),
         ("backoff = '5M'", r#"`backoff`: "M" could be a minute or a month"#),
-        ("backoff = '18446744073709551615s 999999999ns 1ns'", "`backoff`: the duration is too long"),
+        ("backoff = '18446744073709551615s 999999999ns 1ns'", "`backoff`: it is not a duration such as \"250ms\": it is too long"),
         ("backoff = '1s'\nattempts = 0", "`attempts`: a retry's attempts must be from 1"),
         ("backoff = '1s'\ntime_limit = '0'", "`time_limit`: a duration must be above zero"),
         ("backoff = '1s'\nmax_backoff = '5ms'", "`max_backoff` must be at least `backoff`, which is 1s, but is 5ms"),
