@@ -116,7 +116,7 @@ impl<K, C: Timer, S> KeyedPool<K, C, S> {
 impl<K: Hash + Eq, C: Timer, S: BuildHasher> KeyedPool<K, C, S> {
     /// Gives `key` settings of its own, for its waiting jobs too, until they are
     /// [removed](Self::reset_key). Such a key never leaves, and is outside the cap. It keeps its
-    /// tokens, up to the new burst, and its running jobs.
+    /// running jobs, and any tokens that it has used stay used.
     ///
     /// ```
     /// use permit_pool::{PerKey, Pool, clock::ManualClock};

@@ -40,7 +40,7 @@ pub struct Stats {
     pub overloaded: u64,
     /// The part of all outcomes so far that were not successes, or 0 if there are none.
     pub error_rate: f64,
-    /// Jobs whose last attempt failed and whose next is yet to queue. They are not in `queued`.
+    /// Jobs whose last attempt failed and whose next is yet to queue, or in a map to start.
     pub between_attempts: usize,
     /// Attempts that have started, other than each job's first.
     pub retries: u64,

@@ -41,10 +41,7 @@ pub(crate) enum Place {
     Offered {
         turn: u8,
     },
-    /// It has turned an offer down, and its priority's share has yet to be refunded.
-    Returning {
-        turn: u8,
-    },
+    /// It has turned an offer down, and goes back to the front.
     Front {
         turn: u8,
     },
@@ -57,7 +54,7 @@ impl Place {
     #[inline]
     pub(super) fn returned(self) -> Option<u8> {
         match self {
-            Self::Returning { turn } | Self::Front { turn } => Some(turn),
+            Self::Front { turn } => Some(turn),
             _ => None,
         }
     }

@@ -36,6 +36,8 @@ pub(crate) struct Offers {
     /// How many more jobs the conditions had room for, at the last start. With none, offers go
     /// out one at a time, which keeps the order exact when tokens are scarce.
     room: AtomicU32,
+    /// By priority, the weight that was offered and did not start, until the owner refunds it.
+    declined: [AtomicU32; 3],
     /// Only the owner of the lists touches it.
     last_turn: AtomicU8,
 }
@@ -52,6 +54,7 @@ impl Offers {
                 open: AtomicU32::new(0),
                 extra_weight: AtomicUsize::new(0),
                 room: AtomicU32::new(0),
+                declined: [AtomicU32::new(0), AtomicU32::new(0), AtomicU32::new(0)],
                 last_turn: AtomicU8::new(0),
             }
         }
@@ -91,6 +94,17 @@ impl Offers {
         let one_fewer = |open: u32| Some((open & !WANTED) - 1);
         let (Ok(open) | Err(open)) = self.open.fetch_update(Relaxed, Relaxed, one_fewer);
         open & WANTED != 0
+    }
+
+    pub(super) fn note_declined(&self, weight: u32, priority: Priority) {
+        let more = |declined: u32| Some(declined.saturating_add(weight));
+        let _ = self.declined[priority as usize].fetch_update(Relaxed, Relaxed, more);
+    }
+
+    pub(super) fn take_declined(&self, priority: Priority) -> u32 {
+        let none = |declined| (declined != 0).then_some(0);
+        let taken = self.declined[priority as usize].fetch_update(Relaxed, Relaxed, none);
+        taken.unwrap_or(0)
     }
 
     /// The weight of the open offers, and their number.

@@ -184,6 +184,14 @@ impl<T: Presence> PoolRules<T> {
             .is_some_and(|all| all.offers.close(weight))
     }
 
+    /// Like `end_offer`, for a job that did not start, and so owes its priority's share nothing.
+    pub(crate) fn decline_offer(&self, weight: u32, priority: Priority) {
+        if let Some(conditions) = self.conditions.get().filter(|_| !self.shares.are_strict()) {
+            conditions.offers.note_declined(weight, priority);
+        }
+        self.end_offer(weight);
+    }
+
     /// Why a job could never start, if that is so.
     #[inline]
     pub(super) fn check(&self, weight: u32, mark: Mark<T>) -> Result<(), Status> {
@@ -205,6 +213,15 @@ impl<T: Presence> Rules for PoolRules<T> {
 
     #[inline]
     fn refresh(&self, state: &mut RulesState) -> bool {
+        if let Some(conditions) = self.conditions.get().filter(|_| !self.shares.are_strict()) {
+            for priority in Priority::URGENT_FIRST {
+                state.debts.refund(
+                    self.shares,
+                    priority,
+                    conditions.offers.take_declined(priority),
+                );
+            }
+        }
         let steering = self.steering();
         let stale = (core::mem::replace(&mut state.steering, steering) != steering)
             | (state.heaviest > self.max_weight())
@@ -220,15 +237,7 @@ impl<T: Presence> Rules for PoolRules<T> {
 
     #[inline]
     fn judge(&self, state: &mut RulesState, request: Request<Mark<T>>) -> Mark<T> {
-        let Request {
-            need,
-            priority,
-            mut mark,
-        } = request;
-        if let Place::Returning { turn } = mark.place {
-            state.debts.refund(self.shares, priority, need);
-            mark.place = Place::Front { turn };
-        }
+        let Request { need, mut mark, .. } = request;
         mark.status = state.steering.apply(mark.status);
         if !Self::is_refusal(mark) {
             match self.check(need, mark) {
@@ -304,7 +313,7 @@ impl<T: Presence> Rules for PoolRules<T> {
     fn forgoing(&self, request: Request<Mark<T>>) {
         self.vacate(request.need);
         if let Place::Offered { .. } = request.mark.place {
-            self.end_offer(request.need);
+            self.decline_offer(request.need, request.priority);
         }
     }
 

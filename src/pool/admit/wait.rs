@@ -280,7 +280,7 @@ impl<P: PoolHandle> Admission<P> {
             }
             pool.take_place(guard.options.weight, false);
             self.as_mut()
-                .join(guard, status, Place::Returning { turn }, waker);
+                .join(guard, status, Place::Front { turn }, waker);
             guard.vacate();
             decision = ready!(self.as_mut().waiter().take_decision());
         }

@@ -223,7 +223,7 @@ impl<P: PoolHandle> JobGuard<P> {
         }
         defer! {
             if has(OFFER) {
-                pool.rules().end_offer(weight);
+                pool.rules().decline_offer(weight, self.options.priority);
             }
             give_back_slot();
         }

@@ -150,5 +150,5 @@ fn a_pool_with_a_clock_agrees_with_the_model() {
 
 #[test]
 fn a_keyed_pool_agrees_with_the_model() {
-    seeds(450).for_each(|seed| run(seed, true));
+    seeds(500).for_each(|seed| run(seed, true));
 }
