@@ -11,11 +11,9 @@
 //! | `take`, `give_back` | charges a job as it starts, and undoes that |
 //! | `room` | says how many more jobs would surely pass |
 //! | `attempt_ended` | hears of each attempt's end, before its slot passes on |
+//! | `release_held` | gets back what a job held while it ran. `start` takes it, and notes a [`Held`] |
 //!
 //! Whatever eases a condition, other than the passing of time, then calls [`Pool::recheck`].
-//!
-//! A fleet's `allowance` also has slots, which a job holds until it ends. So `start` takes from it, as
-//! it does from a key, and the job's guard gives them back.
 
 use core::time::Duration;
 
@@ -60,6 +58,19 @@ pub(crate) struct Conditions {
 pub(super) struct Charge<'a> {
     pub(super) costs: &'a [u32; MAX_METERS],
     pub(super) moment: Moment,
+}
+
+/// What a running job holds of the conditions, a bit for each. Its guard has room for four.
+#[derive(Clone, Copy)]
+pub(crate) struct Held(pub(crate) u8);
+
+impl Held {
+    pub(super) const ALLOWANCE: Self = Self(1);
+
+    #[inline]
+    fn contains(self, part: Self) -> bool {
+        self.0 & part.0 != 0
+    }
 }
 
 /// `take` failed. If it had to give anything back, others may have been turned away meanwhile.
@@ -261,6 +272,13 @@ impl<C: PoolClock> Pool<C> {
     #[inline]
     pub(crate) fn allowance(&self) -> Option<&dyn Allowance> {
         self.conditions()?.allowance.get()
+    }
+
+    #[inline]
+    pub(crate) fn release_held(&self, held: Held, weight: u32) {
+        if held.contains(Held::ALLOWANCE) {
+            self.allowance().inspect(|fleet| fleet.release(weight));
+        }
     }
 
     /// Has the jobs that were told to wait ask the conditions again.

@@ -7,7 +7,7 @@ use core::time::Duration;
 use super::{
     Denial,
     allowance::{Allowance, Answer, Backlog},
-    conditions::{Charge, Conditions},
+    conditions::{Charge, Conditions, Held},
     mark::{Mark, Place, Status},
     tokens::Moment,
 };
@@ -117,7 +117,7 @@ impl<P: PoolHandle> JobGuard<P> {
         }
         if let Some(allowance) = allowance {
             self.take_allowance(allowance, charge, origin)?;
-            self.note_allowance();
+            self.note_held(Held::ALLOWANCE);
         }
 
         if let Some((keys, key)) = self.key() {

@@ -8,7 +8,10 @@ use crate::{
     policy::{Outcome, Report},
     pool::{
         EndReason, JobOptions, PoolError, PoolHandle,
-        admit::keys::{KeyRef, Keys},
+        admit::{
+            conditions::Held,
+            keys::{KeyRef, Keys},
+        },
         clocked::IfTimed,
     },
     sync::{AtomicU32, Ordering::Relaxed},
@@ -37,9 +40,10 @@ struct Taken {
 const OFFER: u8 = 1;
 const KEY: u8 = 2;
 const TOKENS: u8 = 4;
-const ALLOWANCE: u8 = 8;
 /// Until the attempt has begun, all the rest is given back unused.
-const BEGUN: u8 = 16;
+const BEGUN: u8 = 8;
+/// The bits from here up are a [`Held`].
+const HELD_SHIFT: u32 = 4;
 
 /// Where the job shows in the pool's figures.
 #[derive(Default)]
@@ -124,8 +128,9 @@ impl<P: PoolHandle> JobGuard<P> {
     }
 
     #[inline]
-    pub(crate) fn note_allowance(&mut self) {
-        self.note(|taken| taken.parts |= ALLOWANCE);
+    pub(crate) fn note_held(&mut self, held: Held) {
+        debug_assert!(held.0.leading_zeros() >= HELD_SHIFT);
+        self.note(|taken| taken.parts |= held.0 << HELD_SHIFT);
     }
 
     #[inline]
@@ -228,9 +233,7 @@ impl<P: PoolHandle> JobGuard<P> {
             give_back_slot();
         }
         defer! {
-            if let Some(allowance) = has(ALLOWANCE).then(|| pool.allowance()).flatten() {
-                allowance.release(weight);
-            }
+            pool.release_held(Held(parts >> HELD_SHIFT), weight);
         }
         let key = self.key().filter(|_| has(KEY));
         defer! {
