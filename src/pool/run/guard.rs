@@ -202,19 +202,31 @@ impl<P: PoolHandle> JobGuard<P> {
 
     /// **The one ending.** It feeds back what the attempt taught and only then frees the slot, so
     /// that the lesson holds for the next job. The job stays accepted.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn end_attempt(&mut self, ending: Option<Ending<'_>>) {
         self.has_slot = false;
-        let (pool, weight) = (self.handle.pool(), self.options.weight);
         if let Some(outcome) = ending.and_then(|ending| ending.outcome) {
-            pool.counters.record(outcome);
+            self.handle.pool().counters.record(outcome);
         }
-        let give_back_slot = || {
-            pool.rules().vacate(weight);
-            pool.queue.release(weight as usize);
-        };
+        match self.taken.get() {
+            Some(_) => self.end_timed_attempt(ending),
+            None => self.give_back_slot(),
+        }
+    }
+
+    #[inline(always)]
+    fn give_back_slot(&self) {
+        let (pool, weight) = (self.handle.pool(), self.options.weight);
+        pool.rules().vacate(weight);
+        pool.queue.release(weight as usize);
+    }
+
+    /// Apart, so that a pool without a clock can have the rest inlined.
+    #[inline]
+    fn end_timed_attempt(&mut self, ending: Option<Ending<'_>>) {
+        let (pool, weight) = (self.handle.pool(), self.options.weight);
         let Some((clocked, taken)) = pool.clocked.get().zip(self.taken.get_mut()) else {
-            return give_back_slot();
+            return self.give_back_slot();
         };
 
         let (parts, at) = (mem::take(&mut taken.parts), taken.at);
@@ -230,7 +242,7 @@ impl<P: PoolHandle> JobGuard<P> {
             if has(OFFER) {
                 pool.rules().decline_offer(weight, self.options.priority);
             }
-            give_back_slot();
+            self.give_back_slot();
         }
         defer! {
             pool.release_held(Held(parts >> HELD_SHIFT), weight);
