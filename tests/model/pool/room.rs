@@ -69,7 +69,9 @@ impl Model {
         }
         let max = self.setup.max_queued.unwrap_or(u32::MAX as usize);
         let is_shed = |outside_the_bound: usize| {
-            let left = (max + outside_the_bound).saturating_sub(self.places_taken());
+            let left = max
+                .saturating_add(outside_the_bound)
+                .saturating_sub(self.places_taken());
             let Some(key) = job.work.key.map(|key| self.keys[key].settings) else {
                 return left == 0;
             };
