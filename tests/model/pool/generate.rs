@@ -7,6 +7,7 @@ use fastrand::Rng;
 use permit_pool::{Outcome, Priority};
 
 use super::{
+    draw::Draw,
     model::{Model, State},
     scenario::*,
 };
@@ -41,32 +42,32 @@ fn meter(random: &mut Rng) -> Rate {
 
 fn key_settings(random: &mut Rng) -> KeySettings {
     KeySettings {
-        limit: random.usize(1..5),
+        limit: random.count(1..5),
         rate: (random.u8(..3) == 0).then(|| rate(random)),
-        max_queued: random.choice([0, 2, 99, 99, 99, 99]).unwrap(),
-        share: random.choice([1, 1, 2, 3]).unwrap(),
+        max_queued: random.pick([0, 2, 99, 99, 99, 99]).unwrap(),
+        share: random.pick([1, 1, 2, 3]).unwrap(),
     }
 }
 
 impl Generator {
     pub fn new(seed: u64, has_keys: bool) -> Self {
         let mut random = Rng::with_seed(seed);
-        let meters = random.choice([0, 0, 1, METERS]).unwrap();
+        let meters = random.pick([0, 0, 1, METERS]).unwrap();
         let setup = Setup {
-            limit: random.usize(1..7),
-            max_queued: (random.u8(..3) == 0).then(|| random.usize(..7)),
+            limit: random.count(1..7),
+            max_queued: (random.u8(..3) == 0).then(|| random.count(0..7)),
             shares: (random.u8(..3) == 0).then(|| array::from_fn(|_| random.u16(1..9))),
             rate: random.bool().then(|| rate(&mut random)),
             meters: (0..meters).map(|_| meter(&mut random)).collect(),
             per_key: has_keys.then(|| key_settings(&mut random)),
-            max_weight: random.choice([1, 3]).unwrap(),
+            max_weight: random.pick([1, 3]).unwrap(),
         };
         Self {
             setup,
-            keyed: u8::from(has_keys) * random.choice([6, 10]).unwrap(),
-            maps: random.choice([0, 2, 5]).unwrap(),
-            timeouts: random.choice([0, 3]).unwrap(),
-            retries: random.choice([0, 5]).unwrap(),
+            keyed: u8::from(has_keys) * random.pick([6, 10]).unwrap(),
+            maps: random.pick([0, 2, 5]).unwrap(),
+            timeouts: random.pick([0, 3]).unwrap(),
+            retries: random.pick([0, 5]).unwrap(),
             has_priorities: random.u8(..4) > 0,
             has_delays: random.bool(),
             is_steered: random.u8(..4) > 0,
@@ -89,13 +90,13 @@ impl Generator {
                 0..25 => (model.jobs.len() < 30).then(|| self.submit()),
                 25..55 => {
                     let running = Vec::from_iter(model.running().map(|job| job.id));
-                    let id = self.random.choice(running);
+                    let id = self.random.pick(running);
                     id.map(|id| Action::Finish(id, self.reply()))
                 }
                 55..82 => Some(self.advance(model, alarm)),
                 82..86 => {
-                    let end = self.random.choice([Action::Cancel, Action::Drop]).unwrap();
-                    let job = self.random.choice(model.jobs.values());
+                    let end = self.random.pick([Action::Cancel, Action::Drop]).unwrap();
+                    let job = self.random.pick(model.jobs.values());
                     job.map(|job| end(job.task))
                 }
                 86..92 if model.is_paused => Some(Action::Resume),
@@ -125,15 +126,15 @@ impl Generator {
     fn submit(&mut self) -> Action {
         let (form, jobs) = match (self.chance(self.maps), self.random.bool()) {
             (false, _) => (Form::Lone, 1),
-            (true, true) => (Form::Awaited, self.random.usize(1..12)),
-            (true, false) => (Form::ForEach, self.random.usize(1..12)),
+            (true, true) => (Form::Awaited, self.random.count(1..12)),
+            (true, false) => (Form::ForEach, self.random.count(1..12)),
         };
-        let key = self.chance(self.keyed).then(|| self.random.usize(..KEYS));
+        let key = self.chance(self.keyed).then(|| self.random.count(0..KEYS));
         let priorities = [Priority::Normal, Priority::Low, Priority::High];
         let options = Options {
             form,
             by_key: form != Form::Lone && key.is_some() && self.chance(7),
-            priority: priorities[self.random.usize(..3) * usize::from(self.has_priorities)],
+            priority: priorities[self.random.count(0..3) * usize::from(self.has_priorities)],
             queue_timeout: self.maybe_nanos(self.timeouts),
             timeout: self.maybe_nanos(self.timeouts),
             attempts: if self.chance(self.retries) { 3 } else { 1 },
@@ -146,7 +147,7 @@ impl Generator {
             },
             costs: array::from_fn(|_| self.random.u32(..7)),
             key: match options.by_key {
-                true => Some(self.random.usize(..KEYS)),
+                true => Some(self.random.count(0..KEYS)),
                 false => key,
             },
         };
@@ -161,7 +162,7 @@ impl Generator {
         Reply {
             costs: array::from_fn(|meter| figure(meter, 4)),
             remaining: array::from_fn(|meter| figure(meter, 1)),
-            outcome: self.random.choice(outcomes).unwrap(),
+            outcome: self.random.pick(outcomes).unwrap(),
             retry_in: self.maybe_nanos(3),
             retry_after: self.maybe_nanos(self.has_delays.into()),
         }
@@ -169,11 +170,11 @@ impl Generator {
 
     fn steer(&mut self) -> Option<Action> {
         let (random, setup) = (&mut self.random, &self.setup);
-        let (key, has_keys) = (random.usize(..KEYS), setup.per_key.is_some());
+        let (key, has_keys) = (random.count(0..KEYS), setup.per_key.is_some());
         Some(match random.u8(..100) {
-            0..22 => Action::SetLimit(random.usize(1..7)),
+            0..22 => Action::SetLimit(random.count(1..7)),
             22..30 if setup.rate.is_some() || random.u8(..8) == 0 => Action::SetRate(rate(random)),
-            30..42 => Action::SetMeter(random.choice(0..setup.meters.len())?, meter(random)),
+            30..42 => Action::SetMeter(random.pick(0..setup.meters.len())?, meter(random)),
             42..57 if has_keys => Action::SetKey(key, Some(key_settings(random))),
             57..61 if has_keys => Action::SetKey(key, None),
             61..72 if has_keys => Action::PauseKeyFor(key, nanos(random, 5..150)),

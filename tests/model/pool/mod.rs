@@ -2,6 +2,7 @@
 //! in a random order, until none is left, so a lost wake-up shows as a job that could have started.
 //! The starts, the results and the figures are then compared with the model's.
 
+mod draw;
 mod generate;
 mod model;
 mod order;

@@ -9,6 +9,7 @@ use permit_pool::{
 };
 use tokio::sync::oneshot;
 
+use super::draw::Draw;
 use super::scenario::*;
 use crate::support::Task;
 
@@ -132,7 +133,7 @@ impl Subject {
         self.act(action);
         for _ in 0..10_000 {
             let woken = self.tasks.iter().filter(|(_, task)| task.is_woken());
-            let Some(id) = self.random.choice(Vec::from_iter(woken.map(|(&id, _)| id))) else {
+            let Some(id) = self.random.pick(Vec::from_iter(woken.map(|(&id, _)| id))) else {
                 return mem::take(&mut self.seen.borrow_mut().started);
             };
             if self.tasks.get_mut(&id).unwrap().poll().is_ready() {
