@@ -2,6 +2,7 @@
 //! wait. These are unit tests because only they get atomics with a hook.
 
 mod admission;
+mod cancel;
 
 use core::{
     future::{pending, ready},

@@ -280,50 +280,69 @@ impl<H: Host<R>, R: Rules> Waiter<H, R> {
         }
     }
 
+    /// `cancel` for a poll, which must not wait: it tries once for the lists, and says whether the
+    /// waiter has left. If not, nothing has changed, and the caller asks to be polled again.
+    #[inline]
+    #[allow(dead_code)]
+    pub(crate) fn try_cancel(self: Pin<&mut Self>) -> bool {
+        // SAFETY: `try_leave` clears the node only when it is no longer queued.
+        let Self { host, node } = unsafe { self.get_unchecked_mut() };
+        let has_left =
+            node.is_none() || Self::try_leave(host.as_ref().expect(FINISHED).queue(), node);
+        if !has_left {
+            // One spin, which tells loom that polling again is of no use until the owner has moved.
+            SpinWait::new().wait();
+        }
+        has_left
+    }
+
     #[inline(never)]
     fn leave_queue(self: Pin<&mut Self>) {
-        // SAFETY: the node is cleared only below, when it is no longer queued.
+        // SAFETY: `try_leave` clears the node only when it is no longer queued.
         let this = unsafe { self.get_unchecked_mut() };
         let Some(host) = &this.host else { return };
-        let queue = host.queue();
         // To unwind past a queued node would free it. A panic during unwinding aborts instead.
         let mut place = scopeguard::guard(&mut this.node, |node| {
             assert!(node.is_none(), "a waiter could not leave its queue");
         });
         let mut spin_wait = SpinWait::new();
-        while let Some(node) = &**place {
-            if let Some(decision) = node.decision() {
-                let request = node.request();
-                **place = None;
-                if decision == Decision::Granted {
-                    queue.forgo(request);
-                }
-                break;
-            }
-            // The one place where a thread waits: the owner may be looking at the node. Everything
-            // is settled before the pass ends, because its wakers may panic.
-            let owned = Pass::run(queue, |pass| {
-                let mut owner = pass.try_own()?;
-                let node = place.as_ref()?;
-                let (request, decision) = (node.request(), node.decision());
-                // SAFETY: with no decision the node is queued, so `try_own` found it in a list.
-                let unlink = |lists: &mut Lists<R>| unsafe { lists.cancel(queue, node) };
-                let waker = decision
-                    .is_none()
-                    .then(|| owner.with_lists(|lists, _| unlink(lists)));
-                **place = None;
-                if decision == Some(Decision::Granted) {
-                    queue.rules.forgoing(request);
-                    // The owner's round follows, so there is no need to submit.
-                    let _ = queue.balance.give_back(request.need as usize);
-                }
-                Some(waker)
-            });
-            if owned.is_none() {
-                spin_wait.wait();
-            }
+        // The one place where a thread waits: the owner may be looking at the node.
+        while !Self::try_leave(host.queue(), &mut place) {
+            spin_wait.wait();
         }
         ScopeGuard::into_inner(place);
+    }
+
+    #[inline]
+    fn try_leave(queue: &Queue<R>, place: &mut Option<Node<R::Mark>>) -> bool {
+        let Some(node) = place else { return true };
+        if let Some(decision) = node.decision() {
+            let request = node.request();
+            *place = None;
+            if decision == Decision::Granted {
+                queue.forgo(request);
+            }
+            return true;
+        }
+        // Everything is settled before the pass ends, because its wakers may panic.
+        let owned = Pass::run(queue, |pass| {
+            let mut owner = pass.try_own()?;
+            let node = place.as_ref()?;
+            let (request, decision) = (node.request(), node.decision());
+            // SAFETY: with no decision the node is queued, so `try_own` found it in a list.
+            let unlink = |lists: &mut Lists<R>| unsafe { lists.cancel(queue, node) };
+            let waker = decision
+                .is_none()
+                .then(|| owner.with_lists(|lists, _| unlink(lists)));
+            *place = None;
+            if decision == Some(Decision::Granted) {
+                queue.rules.forgoing(request);
+                // The owner's round follows, so there is no need to submit.
+                let _ = queue.balance.give_back(request.need as usize);
+            }
+            Some(waker)
+        });
+        owned.is_some()
     }
 }
 
