@@ -32,6 +32,7 @@ impl EmbassyClock {
 
 // embassy's own conversions can overflow, and round a sleep down.
 impl Clock for EmbassyClock {
+    #[inline(never)]
     fn now(&self) -> Duration {
         let ticks = Instant::now().as_ticks();
         let nanos = ticks % TICK_HZ * NANOS_PER_SECOND / TICK_HZ;

@@ -44,7 +44,7 @@ pub struct PoolBuilder<C: PoolClock = NoClock> {
     clock: ManuallyDrop<C>,
     // Made by `clock` and not by `build`, which cannot branch on the clock's type in a `const fn`.
     conditions: ManuallyDrop<IfTimed<C, Conditions>>,
-    clocked: ManuallyDrop<IfTimed<C, ClockedState>>,
+    clocked: ManuallyDrop<IfTimed<C, ClockedState<C>>>,
 }
 
 /// Changes a part of a builder with a clock. A `const fn` cannot reach through a `ManuallyDrop`.
@@ -217,7 +217,7 @@ impl<C: PoolClock> PoolBuilder<C> {
 impl<C: Timer> PoolBuilder<C> {
     const_fn! {
         const fn with_rate(mut self, quota: Quota) -> Self {
-            change!(self.conditions, |all| all.rate = Rate::new(Some(quota)));
+            change!(self.conditions, |all| all.rate = Rate::new(quota));
             self
         }
     }
@@ -246,13 +246,12 @@ impl<C: Timer> PoolBuilder<C> {
             _ => u32::MAX,
         };
         change!(self.conditions, |all| all.ceiling = ceiling);
-        change!(self.clocked, |clocked| clocked.health.adaptive = Some(rule));
+        change!(self.clocked, |clocked| clocked.health.set_adaptive(rule));
         self
     }
 
     const fn with_histograms(mut self, storage: HistogramStorage) -> Self {
-        change!(self.clocked, |clocked| clocked.health.latency =
-            Some(storage));
+        change!(self.clocked, |clocked| clocked.health.set_latency(storage));
         self
     }
 }

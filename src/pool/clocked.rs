@@ -147,13 +147,13 @@ impl<C: PoolClock> Timer for AsTimer<'_, C> {
 }
 
 /// What only a pool with a clock has, apart from its conditions, which the queue's rules hold.
-pub(super) struct ClockedState {
-    pub(super) health: Health,
+pub(super) struct ClockedState<C: PoolClock> {
+    pub(super) health: Health<C>,
     pub(super) retries: Retries,
     pub(super) counters: TimedCounters,
 }
 
-impl ClockedState {
+impl<C: PoolClock> ClockedState<C> {
     const_fn! {
         pub(super) const fn new() -> Self {
             Self {

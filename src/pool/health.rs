@@ -1,23 +1,29 @@
 //! What a pool with a clock learns from its jobs' times: latency figures and an adaptive limit.
+//!
+//! Each is reached through a pointer that its builder method sets, so that firmware which does not
+//! call the method does not link the code.
 
 use core::time::Duration;
 
 use super::{Pool, PoolClock};
 use crate::{
     clock::Timer,
-    metrics::{Latency, LatencyCheckpoint, LatencyHistograms},
+    metrics::{Histogram, Latency, LatencyCheckpoint, LatencyHistograms},
     policy::{Adaptive, Controller, Outcome, Sample},
     sync::{TryLock, const_fn},
 };
 
-pub(super) struct Health {
-    pub(super) latency: Option<HistogramStorage>,
+pub(super) struct Health<C: PoolClock> {
+    latency: Option<(HistogramStorage, Record)>,
     /// Made at the first use, so that the builder stays `const`.
     #[cfg(feature = "std")]
     own_histograms: std::sync::OnceLock<std::boxed::Box<LatencyHistograms>>,
-    pub(super) adaptive: Option<Adaptive>,
+    adaptive: Option<(Adaptive, Adapt<C>)>,
     controller: TryLock<Controller>,
 }
+
+type Record = fn(&Histogram, Duration);
+type Adapt<C> = fn(&Health<C>, &Pool<C>, &Adaptive, Sample);
 
 /// Who provides the room for latency figures.
 #[derive(Clone, Copy)]
@@ -27,7 +33,7 @@ pub(super) enum HistogramStorage {
     Heap,
 }
 
-impl Health {
+impl<C: PoolClock> Health<C> {
     const_fn! {
         pub(super) const fn new() -> Self {
             Self {
@@ -40,6 +46,14 @@ impl Health {
         }
     }
 
+    pub(super) const fn set_latency(&mut self, storage: HistogramStorage) {
+        self.latency = Some((storage, Histogram::record));
+    }
+
+    pub(super) const fn set_adaptive(&mut self, rule: Adaptive) {
+        self.adaptive = Some((rule, Self::adapt));
+    }
+
     /// Whether jobs should read the clock and call the hooks below.
     #[inline]
     pub(super) fn measures_time(&self) -> bool {
@@ -48,23 +62,32 @@ impl Health {
 
     #[inline]
     fn histograms(&self) -> Option<&LatencyHistograms> {
-        Some(match self.latency? {
+        Some(match self.latency?.0 {
             HistogramStorage::Caller(lent) => lent,
             #[cfg(feature = "std")]
             HistogramStorage::Heap => self.own_histograms.get_or_init(Default::default),
         })
     }
 
-    /// An attempt starts, `queued` after it first asked.
     #[inline]
-    pub(super) fn started(&self, queued: impl FnOnce() -> Duration) {
-        if let Some(histograms) = self.histograms() {
-            histograms.queued.record(queued());
+    fn record(
+        &self,
+        pick: impl FnOnce(&LatencyHistograms) -> &Histogram,
+        time: impl FnOnce() -> Duration,
+    ) {
+        if let Some((histograms, (_, record))) = self.histograms().zip(self.latency) {
+            record(pick(histograms), time());
         }
     }
 
+    /// An attempt starts, `queued` after it first asked.
+    #[inline]
+    pub(super) fn started(&self, queued: impl FnOnce() -> Duration) {
+        self.record(|all| &all.queued, queued);
+    }
+
     /// An attempt is about to give up its slot. It has no outcome if it was dropped or cancelled.
-    pub(super) fn ended<C: PoolClock>(
+    pub(super) fn ended(
         &self,
         pool: &Pool<C>,
         started: Duration,
@@ -72,25 +95,27 @@ impl Health {
         outcome: Option<Outcome>,
     ) {
         let ended = pool.now();
-        if let Some(histograms) = self.histograms() {
-            histograms.running.record(ended.saturating_sub(started));
-        }
-        let (Some(adaptive), Some(outcome)) = (&self.adaptive, outcome) else {
-            return;
-        };
-        // A job that finds the controller busy does not wait. The rules work on many samples, and
-        // do not miss one.
-        let change = self.controller.try_with(|controller| {
-            let limit = pool.limit();
-            let (in_use, _) = pool.load(limit);
+        self.record(|all| &all.running, || ended.saturating_sub(started));
+        if let (Some((rule, adapt)), Some(outcome)) = (&self.adaptive, outcome) {
             let job = Sample {
                 outcome,
                 started,
                 ended,
                 weight: weight as usize,
-                in_use,
+                in_use: 0,
             };
-            (limit, adaptive.next_limit(controller, limit, &job))
+            adapt(self, pool, rule, job);
+        }
+    }
+
+    /// It fills in the job's `in_use`.
+    fn adapt(&self, pool: &Pool<C>, rule: &Adaptive, mut job: Sample) {
+        // A job that finds the controller busy does not wait. The rules work on many samples, and
+        // do not miss one.
+        let change = self.controller.try_with(|controller| {
+            let limit = pool.limit();
+            (job.in_use, _) = pool.load(limit);
+            (limit, rule.next_limit(controller, limit, &job))
         });
         if let Some((old, new)) = change {
             // It fails if somebody else has just set the limit, and then theirs stands.
@@ -103,12 +128,9 @@ impl<C: PoolClock> Pool<C> {
     /// A wait that began at `since` has ended in a refusal.
     #[inline]
     pub(super) fn record_refused_wait(&self, since: Option<Duration>) {
-        let histograms = self
-            .clocked
-            .get()
-            .and_then(|clocked| clocked.health.histograms());
-        if let Some((histograms, since)) = histograms.zip(since) {
-            histograms.refused.record(self.now().saturating_sub(since));
+        if let Some((clocked, since)) = self.clocked.get().zip(since) {
+            let waited = || self.now().saturating_sub(since);
+            clocked.health.record(|all| &all.refused, waited);
         }
     }
 }

@@ -97,7 +97,7 @@ pub struct Pool<C: PoolClock = NoClock> {
     counters: Counters,
     drains: Drains,
     clock: C,
-    clocked: IfTimed<C, ClockedState>,
+    clocked: IfTimed<C, ClockedState<C>>,
 }
 
 impl Pool {

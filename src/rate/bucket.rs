@@ -259,10 +259,14 @@ impl Bucket {
         }
     }
 
+    pub(crate) fn set_quota(&self, quota: Quota, now: Duration) {
+        self.turn_page(now, Some(Gcra::of(quota)));
+    }
+
     /// Carries the bucket's tokens, or its debt, over to a page that is based at `now`, with a new
     /// quota or not.
     #[cold]
-    pub(crate) fn turn_page(&self, now: Duration, new: Option<Gcra>) {
+    fn turn_page(&self, now: Duration, new: Option<Gcra>) {
         let Ok(_) = self.rewrite::<Infallible>(now, &|old, full_at| {
             let Some(new) = new else {
                 return Ok((old, full_at));
@@ -279,17 +283,15 @@ impl Bucket {
         now: Duration,
         change: &impl Fn(Gcra, Ticks) -> Result<(Gcra, Ticks), E>,
     ) -> Result<(Gcra, Ticks), E> {
-        let mut result = None;
         self.writer.wait_with(|()| {
-            result = Some(loop {
+            loop {
                 let (word, old) = self.snapshot();
                 match change(old.gcra, old.decode(word, now)) {
                     Ok((gcra, full_at)) if !self.try_turn_page(word, now, gcra, full_at) => {}
                     decided => break decided,
                 }
-            });
-        });
-        result.expect("`wait_with` runs its closure")
+            }
+        })
     }
 
     /// For the holder of the writers' lock. It fails if a check has changed `word`.

@@ -8,7 +8,10 @@
 
 use core::time::Duration;
 
-use super::{Quota, Refusal};
+use super::{
+    Quota, Refusal,
+    divide::{quotient, quotient_up},
+};
 
 pub(crate) type Ticks = i128;
 
@@ -28,7 +31,7 @@ pub(crate) const fn catch_up(tick: Duration) -> Duration {
 }
 
 /// A quota in ticks.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Gcra {
     /// Zero if the bucket never refills.
     pub(crate) per_nano: u32,
@@ -119,7 +122,8 @@ impl Gcra {
         }
     }
 
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline)]
+    #[cfg_attr(target_os = "none", inline(never))]
     pub(crate) fn ticks(self, time: Duration) -> Ticks {
         time.as_nanos() as Ticks * Ticks::from(self.per_nano)
     }
@@ -144,13 +148,14 @@ impl Gcra {
         let nanos = match self.per_nano {
             0 => return Duration::MAX,
             1 => ticks as u128,
-            per_nano => (ticks as u128).div_ceil(per_nano.into()),
+            per_nano => quotient_up(ticks as u128, per_nano.into()),
         };
         u64::try_from(nanos).map_or(Duration::MAX, Duration::from_nanos)
     }
 
     /// When the bucket will be full if it gives the tokens.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline)]
+    #[cfg_attr(target_os = "none", inline(never))]
     pub(crate) fn take(self, full_at: Ticks, request: TokenRequest) -> Result<Ticks, Refusal> {
         let TokenRequest { cost, reserved, .. } = request;
         let is_early = self.is_windowed && request.backdate_to < request.now;
@@ -219,24 +224,23 @@ impl Gcra {
     }
 
     /// The tokens that are owed, rounded up. `u32::MAX` is that many or more.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline)]
     pub(crate) fn debt(self, full_at: Ticks, now: Duration) -> u32 {
         match -self.level(full_at, now) {
             ..=0 => 0,
-            owed => {
-                u32::try_from((owed as u128).div_ceil(self.per_token.into())).unwrap_or(u32::MAX)
-            }
+            owed => u32::try_from(quotient_up(owed as u128, self.per_token)).unwrap_or(u32::MAX),
         }
     }
 
     /// What the bucket holds. It is negative in debt, or if `now` is before the last take.
+    #[cfg_attr(target_os = "none", inline(never))]
     fn level(self, full_at: Ticks, now: Duration) -> Ticks {
         self.capacity() - (full_at - self.ticks(now)).max(0)
     }
 
     pub(crate) fn available(self, full_at: Ticks, now: Duration, reserved: u64) -> u32 {
-        let tokens = self.level(full_at, now) / Ticks::from(self.per_token);
-        (tokens - Ticks::from(reserved)).max(0) as u32
+        let tokens = quotient(self.level(full_at, now).max(0) as u128, self.per_token);
+        (tokens as u64).saturating_sub(reserved) as u32
     }
 
     /// The same tokens in a bucket of the `new` quota, as far as they fit, or the same debt.
@@ -275,12 +279,12 @@ impl Gcra {
 
     /// The same level in the ticks of `new`, rounded down.
     fn rescale(self, level: Ticks, new: Self) -> Ticks {
-        let per_token = Ticks::from(self.per_token);
-        let (whole, part) = (
-            level.div_euclid(per_token),
-            level.rem_euclid(per_token) as u128,
-        );
-        let part = part * u128::from(new.per_token) / u128::from(self.per_token);
+        let whole = match level {
+            0.. => quotient(level as u128, self.per_token) as Ticks,
+            _ => -(quotient_up(-level as u128, self.per_token) as Ticks),
+        };
+        let part = (level - whole * Ticks::from(self.per_token)) as u128;
+        let part = quotient(part * u128::from(new.per_token), self.per_token);
         (whole.saturating_mul(new.per_token.into()) + part as Ticks).max(-MAX_DEBT)
     }
 }

@@ -4,12 +4,23 @@
 //! atomic word, and `Line` is the queue of those who wait for it. A `Throttle` is the two together,
 //! behind [`RateLimiter`] and a keyed limiter's overall quota.
 
+#[cfg_attr(
+    all(
+        feature = "critical-section",
+        target_os = "none",
+        not(target_has_atomic = "64")
+    ),
+    path = "locked_bucket.rs"
+)]
 mod bucket;
+mod divide;
 mod gcra;
 #[cfg(feature = "std")]
 mod keyed;
 mod limiter;
 mod line;
+#[cfg(all(test, not(loom)))]
+mod locked_bucket;
 mod quota;
 mod refusal;
 #[cfg(feature = "serde")]

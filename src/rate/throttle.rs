@@ -105,7 +105,7 @@ impl Throttle {
     }
 
     pub(super) fn set_quota(&self, quota: Quota, now: Duration) {
-        self.bucket.turn_page(now, Some(Gcra::of(quota)));
+        self.bucket.set_quota(quota, now);
         self.line.wake_head();
     }
 }

@@ -42,7 +42,5 @@ fn with<T, R>(lock: &Lock<T>, visit: impl FnOnce(&mut T) -> R) -> R {
 
 #[cfg(not(any(feature = "std", loom)))]
 fn with<T, R>(lock: &Lock<T>, visit: impl Fn(&mut T) -> R) -> R {
-    let mut output = None;
-    lock.wait_with(|value| output = Some(visit(value)));
-    output.expect("`wait_with` runs its closure")
+    lock.wait_with(visit)
 }

@@ -5,6 +5,7 @@
 // Which of these a build uses depends on its target and features.
 #![allow(dead_code, unused_imports, unused_macros)]
 
+mod hook;
 #[cfg_attr(not(feature = "alloc"), path = "no_interner.rs")]
 mod interner;
 mod interrupts;
@@ -18,6 +19,12 @@ mod once_box;
 mod platform;
 mod total;
 mod try_lock;
+#[cfg(not(target_has_atomic = "64"))]
+#[cfg_attr(
+    not(all(feature = "critical-section", target_os = "none")),
+    path = "portable_wide.rs"
+)]
+mod wide;
 mod wrapped;
 
 #[cfg(all(test, not(loom)))]
@@ -27,6 +34,7 @@ pub(crate) mod steps;
 pub(crate) use alloc::sync::Arc;
 pub(crate) use core::sync::atomic::Ordering;
 
+pub(crate) use hook::{Hook, Table};
 pub(crate) use interner::Interner;
 pub(crate) use interrupts::Uninterrupted;
 pub(crate) use maybe::{Absent, Maybe, Presence, Present};

@@ -9,6 +9,8 @@ pub(super) use portable_atomic as bare;
 pub(crate) use super::steps::{
     AtomicBool, AtomicIsize, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, AtomicUsize,
 };
+#[cfg(all(not(test), not(target_has_atomic = "64")))]
+pub(crate) use super::wide::AtomicU64;
 #[cfg(all(not(test), target_has_atomic = "64"))]
 pub(crate) use bare::AtomicU64;
 #[cfg(not(test))]
@@ -22,13 +24,6 @@ pub(super) use std::thread;
 use super::steps::sleep;
 #[cfg(all(feature = "std", not(test)))]
 use thread::sleep;
-
-// portable-atomic may emulate 64 bits with a spin lock, which an interrupt must not find taken.
-#[cfg(all(not(test), not(target_has_atomic = "64")))]
-super::wrapped::atomic!(
-    integer AtomicU64(portable_atomic::AtomicU64) of u64,
-    holding super::Uninterrupted::begin()
-);
 
 #[cfg(not(any(target_has_atomic = "ptr", feature = "portable-atomic")))]
 compile_error!(

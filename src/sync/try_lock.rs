@@ -41,12 +41,12 @@ impl<T> TryLock<T> {
     }
 
     /// Runs `change` on the value, once no other caller is doing so.
-    pub(crate) fn wait_with(&self, mut change: impl FnMut(&mut T)) {
+    pub(crate) fn wait_with<R>(&self, mut change: impl FnMut(&mut T) -> R) -> R {
         let mut spin_wait = SpinWait::new();
         loop {
             let uninterrupted = Uninterrupted::begin();
-            if self.try_with(&mut change).is_some() {
-                return;
+            if let Some(output) = self.try_with(&mut change) {
+                return output;
             }
             drop(uninterrupted);
             spin_wait.wait();

@@ -83,7 +83,7 @@ impl Conditions {
         pub(crate) const fn new() -> Self {
             Self {
                 delay: Delay::new(),
-                rate: Rate::new(None),
+                rate: Rate::unset(),
                 meters: Meters::new(),
                 allowance: AllowanceCell::new(),
                 offers: Offers::new(),
@@ -109,7 +109,8 @@ impl Conditions {
         }
     }
 
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline)]
+    #[cfg_attr(target_os = "none", inline(never))]
     pub(super) fn are_active(&self) -> bool {
         self.rate.get().is_some()
             || !self.meters.all().is_empty()
@@ -151,6 +152,7 @@ impl Conditions {
     }
 
     /// The longest wait, for a job that has `ahead` others like it to let by first.
+    #[cfg_attr(target_os = "none", inline(never))]
     pub(super) fn check(&self, charge: Charge<'_>, ahead: u32) -> Result<(), Denial> {
         let now = charge.moment.now;
         let check = |(tokens, cost): (&Tokens, u32)| {
@@ -161,7 +163,7 @@ impl Conditions {
     }
 
     /// Takes from all or none.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline)]
     pub(super) fn take(&self, charge: Charge<'_>) -> Result<(), NotTaken> {
         let Charge { costs, moment } = charge;
         if self.delay.check(moment.now).is_err() {

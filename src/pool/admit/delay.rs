@@ -29,7 +29,8 @@ impl Delay {
         self.0.fetch_max(nanos, Relaxed);
     }
 
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline)]
+    #[cfg_attr(target_os = "none", inline(never))]
     pub(crate) fn check(&self, now: Duration) -> Result<(), Denial> {
         let retry_after = match self.0.load(Relaxed) {
             0 => return Ok(()),

@@ -5,7 +5,7 @@ use core::{convert::Infallible, time::Duration};
 use super::Denial;
 use crate::{
     rate::{Bucket, Gcra, Quota, Ticks, TokenRequest},
-    sync::{AtomicBool, Ordering::Relaxed, const_fn},
+    sync::{AtomicBool, Hook, Ordering::Relaxed, Table, const_fn},
 };
 
 /// When a job asks to start, and how much of a late wake-up it may make good.
@@ -45,6 +45,29 @@ pub(crate) struct Tokens {
     bucket: Bucket,
     /// Whether the last take left some catching up to do. Relaxed: the bucket has the last word.
     behind: AtomicBool,
+    /// Installed once there is a quota. A take that still sees the stand-in's bucket fails to swap
+    /// it, and looks again.
+    hook: Hook<Admitting>,
+}
+
+/// Stands in until there is a quota. It is full, whatever quota its tokens are carried over to.
+const UNSET: Quota = Quota::new(1, Duration::MAX).burst(u32::MAX);
+
+/// What admission asks of a bucket. Every pool with a clock has the calls, and few have a quota.
+struct Admitting {
+    check: fn(&Tokens, u32, u64, Duration) -> Result<(), Denial>,
+    take: fn(&Tokens, u32, Moment, bool) -> bool,
+    available_up_to: fn(&Tokens, u32, Duration) -> u32,
+    refund: fn(&Tokens, u32, Duration),
+}
+
+impl Table for Admitting {
+    const FUNCTIONS: &Self = &Self {
+        check: Tokens::check_bucket,
+        take: Tokens::take_fully,
+        available_up_to: Tokens::count_up_to,
+        refund: Tokens::refund_bucket,
+    };
 }
 
 impl Tokens {
@@ -53,12 +76,34 @@ impl Tokens {
             Self {
                 bucket: Bucket::new(quota),
                 behind: AtomicBool::new(false),
+                hook: Hook::installed(),
             }
         }
     }
 
+    const_fn! {
+        /// Nothing may be asked of it before `set_quota`.
+        pub(super) const fn unset() -> Self {
+            Self {
+                bucket: Bucket::new(UNSET),
+                behind: AtomicBool::new(false),
+                hook: Hook::empty(),
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_set(&self) -> bool {
+        self.hook.is_installed()
+    }
+
     /// Whether `cost` tokens are there, after `reserved` others. It takes nothing.
+    #[inline]
     pub(super) fn check(&self, cost: u32, reserved: u64, now: Duration) -> Result<(), Denial> {
+        (self.hook.functions().check)(self, cost, reserved, now)
+    }
+
+    fn check_bucket(&self, cost: u32, reserved: u64, now: Duration) -> Result<(), Denial> {
         let (gcra, full_at) = self.bucket.read(now);
         let request = TokenRequest {
             reserved,
@@ -75,7 +120,7 @@ impl Tokens {
         let is_on_time = !behind && moment.lateness.is_zero();
         cost == 0
             || is_on_time && self.bucket.take_quickly(cost, moment.now).is_some()
-            || self.take_fully(cost, moment, behind)
+            || (self.hook.functions().take)(self, cost, moment, behind)
     }
 
     #[inline(never)]
@@ -94,8 +139,13 @@ impl Tokens {
         gcra.available(full_at, now, 0)
     }
 
-    /// It spares the division where tokens are plentiful.
+    #[inline]
     pub(super) fn available_up_to(&self, most: u32, now: Duration) -> u32 {
+        (self.hook.functions().available_up_to)(self, most, now)
+    }
+
+    /// It spares the division where tokens are plentiful.
+    fn count_up_to(&self, most: u32, now: Duration) -> u32 {
         let (gcra, full_at) = self.bucket.read(now);
         match gcra.take(full_at, TokenRequest::new(most, now)) {
             Ok(_) => most,
@@ -104,6 +154,10 @@ impl Tokens {
     }
 
     pub(super) fn refund(&self, tokens: u32, now: Duration) {
+        (self.hook.functions().refund)(self, tokens, now);
+    }
+
+    fn refund_bucket(&self, tokens: u32, now: Duration) {
         self.change(now, |gcra, full_at| gcra.refund(full_at, now, tokens));
     }
 
@@ -127,6 +181,10 @@ impl Tokens {
     }
 
     pub(crate) fn set_quota(&self, quota: Quota, now: Duration) {
-        self.bucket.turn_page(now, Some(Gcra::of(quota)));
+        self.bucket.set_quota(quota, now);
+        if !self.is_set() && quota.starts_empty() {
+            self.lower(0, 0, now, Duration::ZERO);
+        }
+        self.hook.install();
     }
 }
