@@ -308,26 +308,25 @@ impl<C: PoolClock> Pool<C> {
         Ok(meters.try_for_each(|meter| conditions.index_of(meter).map(drop))?)
     }
 
-    /// `delay_key` is offered the report's delay, and hands it back if the job has no key.
+    /// `delay_key` is offered the report's delay, and hands it back if the job has no key. Returns
+    /// whether the caller must `recheck`.
     pub(crate) fn apply_report(
         &self,
         costs: &Costs,
         report: &Report,
         delay_key: impl FnOnce(Duration) -> Option<Duration>,
-    ) {
+    ) -> bool {
         let (Some(conditions), Ok(costs)) = (self.conditions(), costs.known()) else {
-            return;
+            return false;
         };
         if *report == Report::new(report.outcome()) {
-            return;
+            return false;
         }
         let delay = report
             .delay()
             .map(|delay| delay.min(conditions.max_retry_after()));
         let delay = delay.filter(|delay| !delay.is_zero()).and_then(delay_key);
-        if conditions.attempt_ended(costs, report, delay, self.now()) {
-            self.recheck();
-        }
+        conditions.attempt_ended(costs, report, delay, self.now())
     }
 
     /// Undoes the charge for a job that was admitted at `now` and never began.

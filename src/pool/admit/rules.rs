@@ -184,12 +184,17 @@ impl<T: Presence> PoolRules<T> {
             .is_some_and(|all| all.offers.close(weight))
     }
 
-    /// Like `end_offer`, for a job that did not start, and so owes its priority's share nothing.
+    /// Like `end_offer`, for a job that did not start.
     pub(crate) fn decline_offer(&self, weight: u32, priority: Priority) {
+        self.refund_share(weight, priority);
+        self.end_offer(weight);
+    }
+
+    /// A job that gives the queue's slot back unused owes its priority's share nothing.
+    pub(super) fn refund_share(&self, weight: u32, priority: Priority) {
         if let Some(conditions) = self.conditions.get().filter(|_| !self.shares.are_strict()) {
             conditions.offers.note_declined(weight, priority);
         }
-        self.end_offer(weight);
     }
 
     /// Why a job could never start, if that is so.
@@ -312,8 +317,9 @@ impl<T: Presence> Rules for PoolRules<T> {
 
     fn forgoing(&self, request: Request<Mark<T>>) {
         self.vacate(request.need);
+        self.refund_share(request.need, request.priority);
         if let Place::Offered { .. } = request.mark.place {
-            self.decline_offer(request.need, request.priority);
+            self.end_offer(request.need);
         }
     }
 

@@ -163,6 +163,8 @@ impl<P: PoolHandle> Admission<P> {
         if let Some(member @ None) = self.as_mut().project().member.get_mut() {
             guard.check()?;
             *member = Some(Member::join(guard, applicant)?);
+            // A map that stood by until now did so without this job's weight and costs.
+            self.as_mut().leave_queue();
         }
         let mut pool_is_busy = false;
         let due = loop {
@@ -248,8 +250,15 @@ impl<P: PoolHandle> Admission<P> {
             let checked = conditions.offers.version();
             let Place::Offered { turn } = mark.place else {
                 guard.occupy();
-                let taken = guard.take_the_rest(self.applying(), SlotOrigin::Granted);
-                return taken.map_or_else(|_| back_to_key(guard, cx), |()| Poll::Ready(Ok(())));
+                if guard
+                    .take_the_rest(self.applying(), SlotOrigin::Granted)
+                    .is_ok()
+                {
+                    return Poll::Ready(Ok(()));
+                }
+                let (rules, options) = (guard.handle.pool().rules(), &guard.options);
+                rules.refund_share(options.weight, options.priority);
+                return back_to_key(guard, cx);
             };
             guard.hold_offer();
 

@@ -247,6 +247,12 @@ impl<P: PoolHandle> JobGuard<P> {
         defer! {
             pool.release_held(Held(parts >> HELD_SHIFT), weight);
         }
+        // After the key, whose next job may be more urgent than those that waited for a refund.
+        let mut has_eased = scopeguard::guard(false, |has_eased| {
+            if has_eased {
+                pool.recheck();
+            }
+        });
         let key = self.key().filter(|_| has(KEY));
         defer! {
             if let Some((keys, key)) = key {
@@ -264,7 +270,7 @@ impl<P: PoolHandle> JobGuard<P> {
             return;
         }
         if let Some(report) = ending.and_then(|ending| ending.report) {
-            pool.apply_report(costs, report, |delay| {
+            *has_eased = pool.apply_report(costs, report, |delay| {
                 let Some((keys, key)) = key else {
                     return Some(delay);
                 };

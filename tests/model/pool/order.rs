@@ -32,6 +32,15 @@ pub struct Turns {
     keyed_start_in: [usize; 3],
 }
 
+impl Turns {
+    /// When several orders of a step's starts are allowed, a lead is only as sure as its least.
+    fn keep_least_leads(&mut self, other: &Self) {
+        for (pair, lead) in &mut self.leads {
+            *lead = other.leads.get(pair).map_or(0, |&theirs| theirs.min(*lead));
+        }
+    }
+}
+
 /// The jobs that wait for the pool, and not for their keys.
 #[derive(Default)]
 struct Contenders<'a> {
@@ -86,20 +95,26 @@ impl Model {
                 false => Ok(self),
             };
         }
-        let mut error = None;
+        let (mut found, mut error) = (None::<Self>, None);
         for &id in started.iter().filter(|id| ready.contains(id)) {
             let mut model = self.clone();
             model.note_turn(&self.jobs[&id], &self.rivals(&contenders));
             model.start(id);
             model.note_who_waits();
             let rest = started.iter().copied().filter(|&other| other != id);
-            match model.explain(&Vec::from_iter(rest)) {
-                Ok(model) => return Ok(model),
-                Err(why) => error = error.or(Some(why)),
+            match (model.explain(&Vec::from_iter(rest)), &mut found) {
+                (Ok(model), Some(found)) => found.turns.keep_least_leads(&model.turns),
+                (Ok(model), None) => found = Some(model),
+                (Err(why), _) => error = error.or(Some(why)),
             }
         }
-        Err(error
-            .unwrap_or_else(|| format!("{started:?} started, but only {ready:?} may\n{self:?}")))
+        let unexplained = || format!("{started:?} started, but only {ready:?} may\n{self:?}");
+        found.ok_or_else(|| error.unwrap_or_else(unexplained))
+    }
+
+    /// Whether any job may be waiting for the pool, and not for its key.
+    pub fn may_have_contenders(&self) -> bool {
+        !self.contenders().possible.is_empty()
     }
 
     fn outranks(&self, first: &Job, second: &Job) -> bool {

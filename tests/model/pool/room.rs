@@ -64,7 +64,7 @@ impl Model {
     pub fn is_shed(&self, job: &Job) -> Option<bool> {
         let in_line = job.work.key.map_or(0, |key| self.queued_at(key).count());
         let fits = self.fits_pool(job) && self.fits_its_key(job);
-        if fits && in_line == 0 && !self.queued().any(|other| self.fits_its_key(other)) {
+        if fits && in_line == 0 && !self.may_have_contenders() {
             return Some(false);
         }
         let max = self.setup.max_queued.unwrap_or(u32::MAX as usize);
