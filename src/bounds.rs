@@ -14,6 +14,7 @@ use core::fmt;
 /// assert_eq!(error.to_string(), "a retry budget's percentage must be from 1 to 1000, but is 0");
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub struct InvalidSetting {
     what: &'static str,

@@ -40,6 +40,7 @@
 //! | `serde` | settings from a file: `PoolConfig`, `KeyedPoolConfig`, `PerKey`, [`Retry`], and a [`Quota`] as text, such as `50/s`; implies `std` |
 //! | `prometheus` | `PoolCollector`, for prometheus-client 0.26; implies `std` |
 //! | `tracing` | events for refusals, retries and changes of limit; needs an allocator |
+//! | `defmt` | `defmt::Format` for errors, options and figures such as [`Stats`] |
 //! | `critical-section` | use from interrupts, on bare metal. With `alloc`, a hosted program must supply an implementation too |
 //! | `portable-atomic` | chips without compare-and-swap |
 

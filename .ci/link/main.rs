@@ -67,6 +67,8 @@ fn main() {
     black_box("50/s".parse::<Quota>().is_ok());
     #[cfg(feature = "prometheus")]
     PoolCollector::new().insert("link", Pool::new(1).shared());
+    #[cfg(all(feature = "defmt", target_os = "none"))]
+    defmt::println!("{} {}", pool.stats(), pool.try_admit().err());
     #[cfg(feature = "tower")]
     black_box(tower::PoolLayer::new(pool.shared()));
     #[cfg(feature = "http")]
@@ -119,6 +121,24 @@ mod section {
         unsafe fn acquire() {}
 
         unsafe fn release((): ()) {}
+    }
+}
+
+#[cfg(all(feature = "defmt", target_os = "none"))]
+mod logger {
+    #[defmt::global_logger]
+    struct Silent;
+    defmt::timestamp!("");
+
+    // SAFETY: it has no state to guard.
+    unsafe impl defmt::Logger for Silent {
+        fn acquire() {}
+
+        unsafe fn flush() {}
+
+        unsafe fn release() {}
+
+        unsafe fn write(_: &[u8]) {}
     }
 }
 

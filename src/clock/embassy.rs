@@ -20,6 +20,7 @@ const NANOS_PER_SECOND: u64 = 1_000_000_000;
 ///     Pool::builder(2).clock(EmbassyClock::new()).rate(Quota::per_second(5)).build();
 /// ```
 #[derive(Clone, Copy, Debug, Default)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub struct EmbassyClock;
 

@@ -152,6 +152,7 @@ impl Counts {
 /// Each figure is within 7% of the exact percentile (by nearest rank), for durations from zero to
 /// three days. Longer ones are reported as at least three days. With no jobs, all are zero.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub struct Percentiles {
     /// How many jobs were measured.

@@ -10,6 +10,7 @@ use crate::sync::const_fn;
 
 /// How long jobs waited and ran. [`Pool::latency`](crate::Pool::latency) returns it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub struct Latency {
     /// From a job's first poll until it could start, with any wait for the pool's rate. A job that

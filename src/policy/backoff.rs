@@ -19,6 +19,7 @@ const DEFAULT_CAP: Duration = Duration::from_secs(60);
 /// assert_eq!([1, 2, 3, 4].map(|failures| backoff.delay(failures)), [50, 100, 200, 300].map(ms));
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[must_use = "this only describes delays; pass it to `Retry::new`"]
 pub struct Backoff {
     base: Duration,

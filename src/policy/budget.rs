@@ -33,6 +33,7 @@ const MAX_RESERVE: usize = 1_000_000;
 /// assert_eq!(RetryBudget::try_new(10, 10), Ok(BUDGET));
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[must_use = "this only describes a budget; pass it to `PoolBuilder::retry_budget`"]
 pub struct RetryBudget {
     percent: u32,

@@ -18,6 +18,7 @@ pub(crate) const MAX_METERS: usize = if cfg!(feature = "alloc") { 4 } else { 0 }
 /// assert_eq!(TOKENS.name(), "tokens");
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Meter(&'static str);
 
 impl Meter {
@@ -86,5 +87,12 @@ impl fmt::Display for MeterName {
 impl fmt::Debug for MeterName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Debug::fmt(&self.meter(), f)
+    }
+}
+
+#[cfg(feature = "defmt")]
+impl defmt::Format for MeterName {
+    fn format(&self, f: defmt::Formatter<'_>) {
+        self.meter().format(f);
     }
 }

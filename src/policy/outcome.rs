@@ -3,6 +3,7 @@
 /// [`Job::outcome`](crate::Job::outcome) says how to read it. It feeds the error rate in
 /// [`Stats`](crate::Stats), and an adaptive limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub enum Outcome {
     /// It worked.

@@ -22,6 +22,7 @@ use super::{MAX_METERS, Meter, Outcome};
 /// assert_eq!(busy.delay(), Some(Duration::from_secs(30)));
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[must_use = "a report does nothing until it is given to a pool"]
 pub struct Report {
     outcome: Outcome,
@@ -31,6 +32,7 @@ pub struct Report {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub(crate) struct MeterReading {
     pub(crate) meter: Meter,
     pub(crate) cost: Option<u32>,

@@ -7,6 +7,7 @@ use crate::bounds::{self, InvalidSetting};
 
 /// What to do about an error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub enum Verdict {
     /// Give up, and return this error.
@@ -49,6 +50,7 @@ pub struct Retry<V = AnyError> {
 
 /// The verdict of a [`Retry`] without [`when`](Retry::when): every error is worth another try.
 #[derive(Clone, Copy, Debug)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub struct AnyError;
 
@@ -206,6 +208,19 @@ impl<V> fmt::Debug for Retry<V> {
             .field("attempts", &self.attempts)
             .field("budget", &self.time_limit)
             .finish_non_exhaustive()
+    }
+}
+
+#[cfg(feature = "defmt")]
+impl<V> defmt::Format for Retry<V> {
+    fn format(&self, f: defmt::Formatter<'_>) {
+        defmt::write!(
+            f,
+            "Retry {{ backoff: {}, attempts: {}, time_limit: {}, .. }}",
+            self.backoff,
+            self.attempts,
+            self.time_limit
+        );
     }
 }
 

@@ -15,6 +15,7 @@ use crate::{
 /// The clock of a pool that has none. Such a pool spends nothing on time, and the methods that
 /// need it do not compile.
 #[derive(Clone, Copy, Debug, Default)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub struct NoClock;
 

@@ -12,6 +12,7 @@ use crate::policy::MeterName;
 /// assert!(matches!(refused, Err(PoolError::TooHeavy { weight: 25, limit: 10, .. })));
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub enum PoolError {
     /// The job came after [`Pool::close`](super::Pool::close), or had not started by

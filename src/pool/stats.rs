@@ -11,6 +11,7 @@ use crate::{
 /// and `running` and `in_use` can be off by the weight that is being queued, handed over or
 /// resized. The totals only ever grow, and are 64 bits wide on every target.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub struct Stats {
     /// The most weight that may run at once.
@@ -57,6 +58,7 @@ pub struct Stats {
 /// assert_eq!(pool.stats().refusals.queue_full, 1);
 /// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub struct Refusals {
     /// `Closed`.

@@ -10,6 +10,7 @@
 /// assert!(Priority::High > Priority::Low);
 /// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub enum Priority {
     /// Work that can wait, such as a batch.

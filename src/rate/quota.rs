@@ -22,6 +22,7 @@ use crate::bounds::{self, InvalidSetting, const_try, or_panic};
 /// const WARMING_UP: Quota = Quota::new(5, Duration::from_secs(90)).starting_empty();
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[must_use = "this only describes a rate; give it to a limiter or a pool"]
 pub struct Quota {
     pub(super) tokens: u32,

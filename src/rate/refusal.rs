@@ -13,6 +13,7 @@ use core::{error::Error, fmt, time::Duration};
 /// assert_eq!(retry_after(2), None);
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub enum Refusal {
     /// There are too few tokens yet, or waiters need them.

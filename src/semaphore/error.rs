@@ -2,6 +2,7 @@ use core::{error::Error, fmt};
 
 /// The [`Semaphore`](crate::Semaphore) was closed before it handed out the permits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct AcquireError(pub(super) ());
 
 impl fmt::Display for AcquireError {
@@ -14,6 +15,7 @@ impl Error for AcquireError {}
 
 /// Why permits could not be had at once. It is exhaustive, as tokio's is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub enum TryAcquireError {
     /// The semaphore is closed.
     Closed,

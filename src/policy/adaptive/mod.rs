@@ -191,6 +191,14 @@ impl fmt::Debug for Adaptive {
     }
 }
 
+#[cfg(feature = "defmt")]
+impl defmt::Format for Adaptive {
+    fn format(&self, f: defmt::Formatter<'_>) {
+        let (name, floor, ceiling) = (self.name, self.floor, self.ceiling);
+        defmt::write!(f, "Adaptive::{=str}({}..={})", name, floor, ceiling);
+    }
+}
+
 /// A job that has ended.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Sample {

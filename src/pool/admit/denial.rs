@@ -18,6 +18,7 @@ use crate::{pool::PoolError, rate::Refusal};
 /// # Ok::<(), Denial>(())
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub enum Denial {
     /// The pool has too few free slots, or queued jobs come first.

@@ -32,6 +32,7 @@ impl Settings {
 /// A snapshot of one key, from [`KeyedPool::key_stats`](crate::KeyedPool::key_stats). Totals are
 /// kept for the pool alone, because idle keys leave.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub struct KeyStats {
     /// The most weight that the key may run at once.

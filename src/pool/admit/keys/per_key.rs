@@ -13,6 +13,7 @@ use crate::{
 /// const GOLD: PerKey = PerKey::new(8).share(3);
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[must_use = "this only describes a key; pass it to `keyed` or `set_key`"]
 pub struct PerKey {
     pub(super) limit: usize,
