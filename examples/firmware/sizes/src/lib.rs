@@ -3,6 +3,9 @@
 
 #![no_std]
 
+pub mod jobs;
+pub mod logged;
+
 use core::{
     hint::black_box,
     pin::pin,

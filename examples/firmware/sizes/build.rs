@@ -1,0 +1,3 @@
+fn main() {
+    println!("cargo::rustc-link-arg-bin=flash-log-defmt=-Tdefmt.x");
+}
