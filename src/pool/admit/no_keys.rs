@@ -57,6 +57,14 @@ impl Keys {
 pub(crate) struct Member<P>(Infallible, PhantomData<P>);
 
 impl<P: PoolHandle> Member<P> {
+    pub(crate) fn sole(_: &JobGuard<P>, _: &Waker) -> Option<Self> {
+        None
+    }
+
+    pub(crate) fn is_sole(&self, _: &Waker) -> bool {
+        match self.0 {}
+    }
+
     pub(crate) fn join(_: &mut JobGuard<P>, _: Applicant) -> Result<Self, PoolError> {
         unreachable!("no job has a key")
     }

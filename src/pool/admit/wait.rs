@@ -1,6 +1,7 @@
 //! An admission that has to wait: for its key, for a slot, or for the conditions.
 
 use core::{
+    ops::ControlFlow::{self, Break, Continue},
     pin::Pin,
     task::{Context, Poll, Waker, ready},
     time::Duration,
@@ -29,6 +30,12 @@ type MarkOf<P> = Mark<PresenceOf<<P as PoolHandle>::Clock>>;
 /// How often one poll may find its alarm already due, before it yields.
 const ALARMS_PER_POLL: usize = 2;
 
+/// What a job does when its key's line lets it go.
+enum LineEnd {
+    Started,
+    Queue,
+}
+
 impl<P: PoolHandle> Admission<P> {
     #[inline(never)]
     pub(super) fn poll_waiting(
@@ -43,7 +50,7 @@ impl<P: PoolHandle> Admission<P> {
             Some(alarm) => self
                 .as_mut()
                 .poll_with_alarm(guard, alarm, applicant, status, cx),
-            None => self.as_mut().poll_queue(guard, status, cx),
+            None => self.as_mut().poll_queue(guard, status, true, cx),
         });
         if let Some(mut alarm) = alarm.get_pinned() {
             alarm.set(Alarm::unset());
@@ -107,9 +114,13 @@ impl<P: PoolHandle> Admission<P> {
                 }
             }
             // Before the timeout, so that a job whose turn comes on the deadline starts.
-            let turn = match guard.key() {
+            let at_key = match guard.key() {
                 Some(_) => self.as_mut().poll_key(guard, applicant, status, cx),
-                None => self.as_mut().poll_queue(guard, status, cx),
+                None => Continue(true),
+            };
+            let turn = match at_key {
+                Break(turn) => turn,
+                Continue(is_new) => self.as_mut().poll_queue(guard, status, is_new, cx),
             };
             if turn.is_ready() {
                 return turn;
@@ -148,18 +159,47 @@ impl<P: PoolHandle> Admission<P> {
         }
     }
 
+    /// On `Continue` the job is to stand in the pool's queue, and this says whether it has just come.
+    #[inline]
     fn poll_key(
         mut self: Pin<&mut Self>,
         guard: &mut JobGuard<P>,
         applicant: Applicant,
         status: Status,
         cx: &mut Context<'_>,
-    ) -> Poll<Result<(), PoolError>> {
+    ) -> ControlFlow<Poll<Result<(), PoolError>>, bool> {
         // A job that steering has refused must not start because its key has room by now.
         let status = guard.handle.pool().rules().steering().apply(status);
         if !matches!(status, Status::Waiting { .. }) {
-            return Poll::Ready(Err(guard.error(status)));
+            return Break(Poll::Ready(Err(guard.error(status))));
         }
+        let is_queued = self.is_queued();
+        match self.as_mut().project().member.get_mut() {
+            Some(Some(member)) if is_queued && member.is_sole(cx.waker()) => {
+                return Continue(false);
+            }
+            Some(member @ None) if applicant.role == Role::Job => {
+                *member = Member::sole(guard, cx.waker());
+                if member.is_some() {
+                    return Continue(true);
+                }
+            }
+            _ => {}
+        }
+        match self.poll_line(guard, applicant, status, cx) {
+            Poll::Ready(Ok(LineEnd::Queue)) => Continue(false),
+            turn => Break(turn.map_ok(|_| ())),
+        }
+    }
+
+    #[inline(never)]
+    fn poll_line(
+        mut self: Pin<&mut Self>,
+        guard: &mut JobGuard<P>,
+        applicant: Applicant,
+        status: Status,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<LineEnd, PoolError>> {
         if let Some(member @ None) = self.as_mut().project().member.get_mut() {
             guard.check()?;
             *member = Some(Member::join(guard, applicant)?);
@@ -172,11 +212,11 @@ impl<P: PoolHandle> Admission<P> {
             let member = member.and_then(Option::as_mut).expect("it has joined");
             match member.poll(pool_is_busy, cx.waker())? {
                 KeyTurn::Wait { due } => break due,
-                KeyTurn::Queue => return self.poll_queue(guard, status, cx),
+                KeyTurn::Queue => return Poll::Ready(Ok(LineEnd::Queue)),
                 KeyTurn::Try => {
                     self.as_mut().leave_queue();
                     if guard.try_start(self.applying()).is_ok() {
-                        return Poll::Ready(Ok(()));
+                        return Poll::Ready(Ok(LineEnd::Started));
                     }
                     pool_is_busy = true;
                 }
@@ -206,11 +246,13 @@ impl<P: PoolHandle> Admission<P> {
         }
     }
 
+    /// A job that is not `is_new` met the queue's bound when it joined its key's line.
     #[inline]
     fn poll_queue(
         mut self: Pin<&mut Self>,
         guard: &mut JobGuard<P>,
         status: Status,
+        is_new: bool,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), PoolError>> {
         let mut decision = ready!(if self.is_queued() {
@@ -220,14 +262,13 @@ impl<P: PoolHandle> Admission<P> {
             // Before taking a place, because these may panic.
             let waker = cx.waker().clone();
             self.as_mut().leave_queue();
-            // A job with a key met the bound when it joined the key's line.
             let is_bounded = matches!(
                 status,
                 Status::Waiting {
                     role: Role::Job,
                     ..
                 }
-            ) && !self.is_at_key();
+            ) && is_new;
             if !guard
                 .handle
                 .pool()

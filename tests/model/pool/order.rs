@@ -3,7 +3,7 @@
 //! - The order of jobs that queued in the same step.
 //! - Whether a key that has just got room, along with other changes, is in time for this step.
 //! - The exact turns under shares, as long as nobody gets too far ahead of a rival that waits.
-//! - Where the keys' one place in the pool's queue is, after their lines have changed.
+//! - Where a key's one place in the pool's queue is, after the keys' lines have changed.
 
 use std::collections::BTreeMap;
 
@@ -27,9 +27,9 @@ pub struct Turns {
     leads: BTreeMap<(Party, Party), u32>,
     /// Keys that may have been too late for this step.
     late_keys: Vec<Key>,
-    /// The last step in which any key's line changed, and in which a keyed job started, by priority.
+    /// The last step in which any key's line changed, and in which a job of each key started.
     lines_changed_in: usize,
-    keyed_start_in: [usize; 3],
+    keyed_start_in: [[usize; 3]; KEYS],
 }
 
 impl Turns {
@@ -169,8 +169,8 @@ impl Model {
             return self.outranks(rival, job);
         }
         match (job.work.key, rival.work.key) {
-            (Some(_), None) => {
-                let last_start = self.turns.keyed_start_in[job.options.priority as usize];
+            (Some(key), None) => {
+                let last_start = self.turns.keyed_start_in[key][job.options.priority as usize];
                 rival.queued_in < job.queued_in.max(job.held_in).max(last_start)
             }
             (None, Some(_)) => {
@@ -212,8 +212,8 @@ impl Model {
             *lead = lead.saturating_sub(self.service(*other, job.work.weight));
         }
         self.turns.leads = leads;
-        if job.work.key.is_some() {
-            self.turns.keyed_start_in[job.options.priority as usize] = self.step;
+        if let Some(key) = job.work.key {
+            self.turns.keyed_start_in[key][job.options.priority as usize] = self.step;
         }
     }
 

@@ -1,11 +1,12 @@
 //! One key's limit, rate and delay: sequential code that is handed the time.
 
-use core::time::Duration;
+use core::{task::Waker, time::Duration};
 use std::boxed::Box;
 
 use super::{PerKey, line::Line};
 use crate::{
     pool::admit::{Denial, tokens::Moment},
+    queue::Priority,
     rate::{Gcra, Ticks, TokenRequest},
 };
 
@@ -69,6 +70,9 @@ pub(super) struct KeyState {
     pub(super) used_at: u32,
     /// Only a holder of the scheduler's lock changes this, or anything in it.
     pub(super) line: Option<Box<Line>>,
+    /// The key's only waiting job, if that stands in the pool's queue with no line. The next
+    /// `Session` to lock the key makes a line of it.
+    pub(super) sole_waiter: Option<(Priority, Waker)>,
 }
 
 impl KeyState {
@@ -82,7 +86,18 @@ impl KeyState {
             paused_until: Duration::ZERO,
             used_at: 0,
             line: None,
+            sole_waiter: None,
         }
+    }
+
+    #[inline]
+    pub(super) fn has_waiters(&self) -> bool {
+        self.line.is_some() || self.sole_waiter.is_some()
+    }
+
+    pub(super) fn queued(&self) -> usize {
+        let sole = usize::from(self.sole_waiter.is_some());
+        self.line.as_ref().map_or(sole, |line| line.len())
     }
 
     #[inline]
@@ -187,7 +202,7 @@ impl KeyState {
             limit: settings.per_key.limit,
             running: self.running,
             in_use: self.in_use,
-            queued: self.line.as_ref().map_or(0, |line| line.len()),
+            queued: self.queued(),
             tokens: settings
                 .gcra
                 .map(|gcra| gcra.available(self.full_at, now, 0)),

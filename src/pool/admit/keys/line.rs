@@ -32,6 +32,8 @@ pub(super) struct Lane {
 
 pub(super) struct Waiting {
     pub(super) weight: u32,
+    /// Whether it is a lone job of weight one.
+    pub(super) is_plain: bool,
     /// `None` once it has been woken.
     pub(super) waker: Option<Waker>,
 }
@@ -44,6 +46,8 @@ pub(super) enum LaneState {
     Free,
     /// The key has room, and the head is in the scheduler's order under its lane's tag.
     Ready,
+    /// The head has been taken out of that order, to stand in the pool's queue beside others.
+    Dispatched,
 }
 
 impl Default for LaneState {

@@ -5,9 +5,9 @@ use std::boxed::Box;
 
 use super::{
     Key, KeyTurn, Keys,
-    key::KeyState,
+    key::{KeyState, Reserved},
     line::{LaneState, Line, Waiting},
-    scheduler::Session,
+    scheduler::{SOLE_WAITER, Session},
 };
 use crate::{
     pool::{Applicant, JobGuard, PoolClock, PoolError, PoolHandle, Role},
@@ -21,6 +21,8 @@ pub(crate) struct Member<P: PoolHandle> {
     key: Arc<Key>,
     place: LinePlace,
     has_started: bool,
+    /// Whether it came as its key's sole waiter, and has not seen a line made of it.
+    may_be_sole: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -28,6 +30,7 @@ struct LinePlace {
     id: u64,
     priority: Priority,
     weight: u32,
+    is_plain: bool,
 }
 
 impl LinePlace {
@@ -48,6 +51,7 @@ impl LinePlace {
                 session.scheduler.members += 1;
                 Waiting {
                     weight: self.weight,
+                    is_plain: self.is_plain,
                     waker: None,
                 }
             })
@@ -59,6 +63,48 @@ fn keys_of<P: PoolHandle>(handle: &P) -> &Keys {
 }
 
 impl<P: PoolHandle> Member<P> {
+    /// Makes a lone job its key's sole waiter, if it can be. It must join the pool's queue next.
+    #[inline]
+    pub(crate) fn sole(guard: &JobGuard<P>, waker: &Waker) -> Option<Self> {
+        let (keys, key) = guard.key()?;
+        let (key, priority) = (key.0.as_ref().ok()?, guard.options.priority);
+        if guard.options.weight != 1 || keys.have_a_queue() || !keys.have_equal_shares() {
+            return None;
+        }
+        let (waker, now) = (waker.clone(), keys.now(guard.handle.pool()));
+        let mut state = key.0.lock();
+        let room = state.check(
+            &keys.default,
+            1,
+            Reserved::default(),
+            now.unwrap_or_default(),
+        );
+        let max_queued = state.settings(&keys.default).per_key.max_queued;
+        if room.is_err() || max_queued == 0 || state.has_waiters() {
+            return None;
+        }
+        state.sole_waiter = Some((priority, waker));
+        Some(Self {
+            handle: guard.handle.clone(),
+            key: key.clone(),
+            place: LinePlace {
+                id: SOLE_WAITER,
+                priority,
+                weight: 1,
+                is_plain: true,
+            },
+            has_started: false,
+            may_be_sole: true,
+        })
+    }
+
+    /// Whether it is its key's sole waiter still, and has left this waker with the key.
+    #[inline]
+    pub(crate) fn is_sole(&self, waker: &Waker) -> bool {
+        let is_same = |(_, own): &(_, Waker)| own.will_wake(waker);
+        self.may_be_sole && self.key.0.lock().sole_waiter.as_ref().is_some_and(is_same)
+    }
+
     /// For a job with a key, which has passed `JobGuard::check`. It must be polled next.
     pub(crate) fn join(guard: &mut JobGuard<P>, applicant: Applicant) -> Result<Self, PoolError> {
         let (handle, options) = (guard.handle.clone(), &guard.options);
@@ -70,7 +116,7 @@ impl<P: PoolHandle> Member<P> {
         session.evict_suspended();
         let mut state = session.lock(&key);
         let per_key = state.settings(&keys.default).per_key;
-        let queued = state.line.as_ref().map_or(0, |line| line.len());
+        let queued = state.queued();
         // A key may hold its share of the places that are left, and only a key that holds none may
         // take the last. So a loud key leaves room for any number of quiet ones.
         let has_room = |left: u64| match queued as u64 {
@@ -87,6 +133,7 @@ impl<P: PoolHandle> Member<P> {
             id,
             priority,
             weight,
+            is_plain: weight == 1 && applicant.role == Role::Job,
         };
         place.enter(&mut session, &mut state);
         guard.set_at_key(!applicant.is_represented);
@@ -96,6 +143,7 @@ impl<P: PoolHandle> Member<P> {
             key,
             place,
             has_started: false,
+            may_be_sole: false,
         };
         // After the member exists, so that a waker that panics here cannot strand its record.
         drop(session);
@@ -109,12 +157,14 @@ impl<P: PoolHandle> Member<P> {
             id,
             priority,
             weight,
+            ..
         } = self.place;
         let (waker, now) = (waker.clone(), keys.now(pool));
 
         let mut session = Session::open(keys, pool, now);
         session.evict_suspended();
         let mut state = session.lock(&self.key);
+        self.may_be_sole = false;
         keys.check_weight_in(&state, weight)?;
         // Out of the way, so that the refresh does not wake the task that is being polled.
         session.after.to_drop = self.place.enter(&mut session, &mut state).waker.take();
@@ -130,23 +180,25 @@ impl<P: PoolHandle> Member<P> {
             _ if lane.head != Some(id) => KeyTurn::Wait { due: Duration::MAX },
             LaneState::Blocked { due } => KeyTurn::Wait { due },
             LaneState::Free => KeyTurn::Try,
+            LaneState::Dispatched => KeyTurn::Queue,
             LaneState::Ready if session.delegate(priority, lane) => KeyTurn::Queue,
             LaneState::Ready => KeyTurn::Wait { due: Duration::MAX },
         })
     }
 
     /// Leaves the line, because the job has started.
+    #[inline]
     pub(crate) fn start(mut self) {
         self.has_started = true;
     }
-}
 
-impl<P: PoolHandle> Drop for Member<P> {
-    fn drop(&mut self) {
+    #[inline(never)]
+    fn leave_line(&mut self) {
         let LinePlace {
             id,
             priority,
             weight,
+            ..
         } = self.place;
         let mut session = Session::open(keys_of(&self.handle), self.handle.pool(), None);
         let mut state = session.lock(&self.key);
@@ -160,5 +212,16 @@ impl<P: PoolHandle> Drop for Member<P> {
             session.note_start(line, priority, weight);
         }
         session.refresh(&self.key, &mut state, false);
+    }
+}
+
+impl<P: PoolHandle> Drop for Member<P> {
+    #[inline]
+    fn drop(&mut self) {
+        // A key with a line has no sole waiter, so any that it has is this job.
+        let take_sole = || self.key.0.lock().sole_waiter.take();
+        if self.may_be_sole.then(take_sole).flatten().is_none() {
+            self.leave_line();
+        }
     }
 }

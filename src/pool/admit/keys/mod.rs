@@ -3,6 +3,9 @@
 //! A job whose key has room, and no line, takes only that key's lock. Any other joins the key's
 //! `line`, and the `scheduler` tells the heads of the lines when to ask the pool. A job takes from
 //! its key only as it starts, so one that waits holds nothing of the key's or of the pool's.
+//!
+//! The commonest waiter has its key to itself, and lacks only a slot. While the scheduler has no
+//! order to keep, such a *sole waiter* goes straight to the pool's queue, and is woken once.
 
 mod key;
 mod line;
@@ -20,7 +23,7 @@ use super::{Denial, tokens::Moment};
 use crate::{
     keys::{AtCap, KeyTable},
     pool::{Pool, PoolClock, PoolError, PoolHandle},
-    sync::{Arc, AtomicBool, AtomicU32, Mutex, Ordering::Relaxed},
+    sync::{Arc, AtomicBool, AtomicU32, AtomicUsize, Mutex, Ordering::Relaxed},
 };
 use key::{KeyState, Reserved, Settings};
 use scheduler::{Scheduler, Session};
@@ -56,13 +59,15 @@ impl KeyRef {
 
 /// What all the keys of a pool share, whatever their type.
 ///
-/// The flags are Relaxed. The first only sends a job the slower way, and a job that misses the
-/// second asks at time zero, is told to wait, and finds that time past.
+/// The atomics are Relaxed. The first two only decide whether a job goes the slower way, and a job
+/// that misses the third asks at time zero, is told to wait, and finds that time past.
 pub struct Keys {
     default: Settings,
     scheduler: Mutex<Scheduler>,
-    /// Whether any key's head is waiting for the pool.
+    /// Whether any key's head is in the scheduler's order.
     has_queue: AtomicBool,
+    /// How many keys have a share other than the default.
+    other_shares: AtomicUsize,
     /// Whether any key has ever had a rate or a delay.
     use_time: AtomicBool,
     /// In seconds, modulo the word. It dates a key's use without a reading of the clock.
@@ -81,6 +86,7 @@ impl Keys {
             default: Settings::of(per_key),
             scheduler: Mutex::new(Scheduler::default()),
             has_queue: AtomicBool::new(false),
+            other_shares: AtomicUsize::new(0),
             swept_at: AtomicU32::new(0),
             use_time: AtomicBool::new(per_key.rate.is_some()),
         }
@@ -89,6 +95,11 @@ impl Keys {
     #[inline]
     pub(crate) fn have_a_queue(&self) -> bool {
         self.has_queue.load(Relaxed)
+    }
+
+    #[inline]
+    fn have_equal_shares(&self) -> bool {
+        self.other_shares.load(Relaxed) == 0
     }
 
     #[inline]
@@ -131,8 +142,13 @@ impl Keys {
     }
 
     /// Refuses a job that its key could never start.
+    #[inline]
     pub(crate) fn check_weight(&self, key: &KeyRef, weight: u32) -> Result<(), PoolError> {
-        self.check_weight_in(&key.get()?.0.lock(), weight)
+        let key = key.get()?;
+        match weight {
+            1 => Ok(()),
+            _ => self.check_weight_in(&key.0.lock(), weight),
+        }
     }
 
     fn check_weight_in(&self, state: &KeyState, weight: u32) -> Result<(), PoolError> {
@@ -150,7 +166,7 @@ impl Keys {
         now: Duration,
     ) -> Result<(), Denial> {
         let state = key.get().map_err(Denial::Refused)?.0.lock();
-        let tokens = state.line.as_ref().map_or(0, |line| line.len() as u64);
+        let tokens = state.queued() as u64;
         state.check(
             &self.default,
             weight,
@@ -180,7 +196,7 @@ impl Keys {
             state = key.0.lock();
         }
         state.used_at = self.swept_at.load(Relaxed);
-        (is_head || state.line.is_none()) && state.take(&self.default, weight, moment).is_ok()
+        (is_head || !state.has_waiters()) && state.take(&self.default, weight, moment).is_ok()
     }
 
     /// The consumer of a suspended stream may want the very key that the stream waits for.
@@ -232,10 +248,16 @@ impl Keys {
         }
         let now = pool.now();
         self.change(pool, key, Some(now), |state, to_wake| {
-            let limit = state.settings(&self.default).per_key.limit;
+            let old = state.settings(&self.default).per_key;
             state.set_own(&self.default, per_key.map(Settings::of), now);
+            let new = state.settings(&self.default).per_key;
+            match [old, new].map(|own| own.share == self.default.per_key.share) {
+                [true, false] => _ = self.other_shares.fetch_add(1, Relaxed),
+                [false, true] => _ = self.other_shares.fetch_sub(1, Relaxed),
+                _ => {}
+            }
             // Any of them may be too heavy now.
-            if state.settings(&self.default).per_key.limit < limit {
+            if new.limit < old.limit {
                 to_wake.extend(state.line.iter_mut().flat_map(|line| line.take_wakers()));
             }
         });

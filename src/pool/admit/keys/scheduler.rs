@@ -6,6 +6,12 @@
 //! While any head is ready, the scheduler claims its priority, so the keys keep their turn from one
 //! delegate to the next.
 //!
+//! One delegate at a time would have every job woken twice. But if all shares are equal, nothing
+//! that comes later can pass a first head of weight one. So while the pool is full, such heads are
+//! *dispatched* to its queue without waiting for each other. The next delegate waits for them all
+//! to start, or it could take slot after slot while their tasks had yet to be polled. A map's heads
+//! are not dispatched, since a stream must leave the queue at each yield.
+//!
 //! One mutex guards all this, and is taken before any key's. Wakers are only moved under it.
 
 use core::{mem, task::Waker, time::Duration};
@@ -14,13 +20,19 @@ use std::{boxed::Box, collections::BTreeMap, vec::Vec};
 use super::{
     Key, Keys,
     key::{KeyState, Reserved},
-    line::{Lane, LaneState, Line, Tag},
+    line::{Lane, LaneState, Line, Tag, Waiting},
 };
 use crate::{
     pool::{Pool, PoolClock},
     queue::Priority,
     sync::{self, Arc, MutexGuard, Ordering::Relaxed},
 };
+
+/// Its number in a line. Serial numbers start after it.
+pub(super) const SOLE_WAITER: u64 = 0;
+
+/// A session readies one head for each priority at most, so with this many the order empties.
+const DISPATCHES_PER_SESSION: usize = 2;
 
 #[derive(Default)]
 pub(super) struct Scheduler {
@@ -39,10 +51,42 @@ pub(super) struct Scheduler {
 /// One priority.
 #[derive(Default)]
 struct Level {
-    ready: BTreeMap<Tag, Arc<Key>>,
-    delegate: Option<u64>,
+    ready: BTreeMap<Tag, Head>,
+    delegate: Option<Tag>,
+    dispatched: usize,
     virtual_time: u128,
     has_claim: bool,
+}
+
+struct Head {
+    key: Arc<Key>,
+    is_plain: bool,
+}
+
+impl Level {
+    fn tag(&self, weight: u32, share: u16, serial: u64) -> Tag {
+        let length = (u64::from(weight) << 32) / u64::from(share);
+        (self.virtual_time + u128::from(length), serial)
+    }
+
+    fn is_waiting(&self) -> bool {
+        !self.ready.is_empty() || self.dispatched > 0
+    }
+
+    /// Forgets the lane's head, and says whether that was to stand in the pool's queue.
+    fn withdraw(&mut self, lane: &mut Lane) -> bool {
+        match (mem::take(&mut lane.state), lane.tag) {
+            (LaneState::Dispatched, _) => {
+                self.dispatched -= 1;
+                true
+            }
+            (LaneState::Ready, Some(tag)) => {
+                self.ready.remove(&tag);
+                self.delegate.take_if(|own| *own == tag).is_some()
+            }
+            _ => false,
+        }
+    }
 }
 
 /// The scheduler, locked. Dropping it calls the next delegates, unlocks, and then wakes.
@@ -79,14 +123,39 @@ impl<'a, C: PoolClock> Session<'a, C> {
         }
     }
 
-    /// Locks a key, and takes its line away if that is void. A session does so for one key only.
+    /// Locks a key, takes its line away if that is void, and makes a line of its sole waiter. A
+    /// session does so for one key only.
     pub(super) fn lock<'k>(&mut self, key: &'k Key) -> MutexGuard<'k, KeyState> {
         let mut state = key.0.lock();
         let generation = self.scheduler.generation;
         if let Some(line) = state.line.take_if(|line| line.generation != generation) {
             self.after.void_line = Some(line);
         }
+        if let Some((priority, waker)) = state.sole_waiter.take() {
+            state.line = Some(self.line_of_one(priority, waker));
+        }
         state
+    }
+
+    fn line_of_one(&mut self, priority: Priority, waker: Waker) -> Box<Line> {
+        self.evict_suspended();
+        self.scheduler.members += 1;
+        let serial = self.next_serial();
+        let mut line = Box::new(Line::new(self.scheduler.generation));
+        let (lane, level) = (
+            line.lane(priority),
+            &mut self.scheduler.levels[priority as usize],
+        );
+        let record = Waiting {
+            weight: 1,
+            is_plain: true,
+            waker: Some(waker),
+        };
+        lane.members.insert(SOLE_WAITER, record);
+        lane.tag = Some(level.tag(1, self.keys.default.per_key.share, serial));
+        (lane.head, lane.state) = (Some(SOLE_WAITER), LaneState::Dispatched);
+        level.dispatched += 1;
+        line
     }
 
     pub(super) fn next_serial(&mut self) -> u64 {
@@ -115,10 +184,11 @@ impl<'a, C: PoolClock> Session<'a, C> {
     /// Whether the head of this ready lane may stand in the pool's queue. If so it is the delegate.
     pub(super) fn delegate(&mut self, priority: Priority, lane: &Lane) -> bool {
         let level = &mut self.scheduler.levels[priority as usize];
-        if level.delegate.is_none() && level.ready.keys().next() == lane.tag.as_ref() {
-            level.delegate = lane.head;
+        let is_next = level.dispatched == 0 && level.ready.keys().next() == lane.tag.as_ref();
+        if level.delegate.is_none() && is_next {
+            level.delegate = lane.tag;
         }
-        level.delegate == lane.head
+        level.delegate == lane.tag
     }
 
     /// The head of the lane has started. The next one needs a tag of its own.
@@ -129,19 +199,19 @@ impl<'a, C: PoolClock> Session<'a, C> {
             line.lane(priority),
             &mut self.scheduler.levels[priority as usize],
         );
+        level.withdraw(lane);
         if let Some(tag) = lane.tag.take() {
             level.virtual_time = level.virtual_time.max(tag.0);
-            level.ready.remove(&tag);
         }
-        lane.state = LaneState::default();
     }
 
     /// Works out again which of the key's heads have room, and wakes those that must act on it.
     /// `pool_is_busy` is for a head that has just found the pool so.
     pub(super) fn refresh(&mut self, key: &Arc<Key>, state: &mut KeyState, pool_is_busy: bool) {
         let Some(line) = &state.line else { return };
-        let is_busy =
-            pool_is_busy || self.has_ready_heads() || self.after.pool.rules().has_waiters();
+        let is_busy = pool_is_busy
+            || self.scheduler.levels.iter().any(Level::is_waiting)
+            || self.after.pool.rules().has_waiters();
         let (default, now) = (&self.keys.default, self.scheduler.now);
 
         let mut states = [LaneState::default(); 3];
@@ -194,72 +264,78 @@ impl<'a, C: PoolClock> Session<'a, C> {
         new: LaneState,
         share: u16,
     ) {
-        let first = lane
-            .members
-            .first_key_value()
-            .map(|(&id, first)| (id, first.weight));
-        let head = first.map(|(id, _)| id);
-        if (lane.head, lane.state) == (head, new) {
+        let first = lane.members.first_key_value();
+        let head = first.map(|(&id, _)| id);
+        let first = first.map(|(_, first)| (first.weight, first.is_plain));
+        let is_same = lane.head == head;
+        let stays_dispatched = (lane.state, new) == (LaneState::Dispatched, LaneState::Ready);
+        if is_same && (lane.state == new || stays_dispatched) {
             return;
         }
         let serial = self.next_serial();
         let level = &mut self.scheduler.levels[priority as usize];
-        let was_delegate = level
-            .delegate
-            .take_if(|&mut id| Some(id) == lane.head)
-            .is_some();
+        let must_step_out = level.withdraw(lane) && is_same;
         match (new, first) {
-            (LaneState::Ready, Some((_, weight))) => {
-                let length = (u128::from(weight) << 32) / u128::from(share);
+            (LaneState::Ready, Some((weight, is_plain))) => {
                 let tag = *lane
                     .tag
-                    .get_or_insert((level.virtual_time + length, serial));
-                level.ready.insert(tag, key.clone());
+                    .get_or_insert_with(|| level.tag(weight, share, serial));
+                let key = key.clone();
+                level.ready.insert(tag, Head { key, is_plain });
             }
-            _ => {
-                lane.tag.and_then(|tag| level.ready.remove(&tag));
-                lane.tag = lane.tag.filter(|_| head.is_some());
-            }
+            (_, None) => lane.tag = None,
+            _ => {}
         }
-        let must_step_out = was_delegate && lane.head == head;
         if must_step_out || new != LaneState::Ready && new != LaneState::default() {
             self.after.to_wake.extend(lane.take_head_waker());
         }
         (lane.head, lane.state) = (head, new);
     }
 
-    fn has_ready_heads(&self) -> bool {
-        self.scheduler
-            .levels
-            .iter()
-            .any(|level| !level.ready.is_empty())
+    /// Wakes those of the ready heads that are to stand in the pool's queue next.
+    fn call_heads(&mut self, priority: Priority) {
+        let level = &mut self.scheduler.levels[priority as usize];
+        let may_dispatch = self.keys.have_equal_shares() && self.after.pool.queue.credit() <= 0;
+        for _ in 0..DISPATCHES_PER_SESSION {
+            let Some(first) = level.ready.first_entry() else {
+                return;
+            };
+            let is_dispatched = may_dispatch && first.get().is_plain;
+            if !is_dispatched && (level.delegate.is_some() || level.dispatched > 0) {
+                return;
+            }
+            let mut state = first.get().key.0.lock();
+            let line = state.line.as_mut().expect("a ready head is in a line");
+            let lane = line.lane(priority);
+            if level.delegate.take_if(|own| own == first.key()).is_none() {
+                self.after.to_wake.extend(lane.take_head_waker());
+            }
+            if !is_dispatched {
+                return;
+            }
+            lane.state = LaneState::Dispatched;
+            level.dispatched += 1;
+            drop(state);
+            first.remove();
+        }
     }
 }
 
 impl<C: PoolClock> Drop for Session<'_, C> {
     fn drop(&mut self) {
-        let is_suspended = self.scheduler.is_suspended;
+        let (is_suspended, mut has_queue) = (self.scheduler.is_suspended, false);
         let claims = &self.after.pool.rules().claims;
         for priority in Priority::URGENT_FIRST {
             let level = &mut self.scheduler.levels[priority as usize];
-            let Some(next) = level.ready.values().next().filter(|_| !is_suspended) else {
-                if mem::take(&mut level.has_claim) {
-                    claims.remove(priority);
-                    self.after.has_dropped_a_claim = true;
-                }
-                continue;
-            };
-            level.has_claim = level.has_claim || claims.add(priority);
-            if level.delegate.is_none() {
-                let mut state = next.0.lock();
-                let waker = state
-                    .line
-                    .as_mut()
-                    .and_then(|line| line.lane(priority).take_head_waker());
-                self.after.to_wake.extend(waker);
+            if level.is_waiting() && !is_suspended {
+                level.has_claim = level.has_claim || claims.add(priority);
+                self.call_heads(priority);
+                has_queue |= !self.scheduler.levels[priority as usize].ready.is_empty();
+            } else if mem::take(&mut level.has_claim) {
+                claims.remove(priority);
+                self.after.has_dropped_a_claim = true;
             }
         }
-        let has_queue = !is_suspended && self.has_ready_heads();
         if self.keys.has_queue.load(Relaxed) != has_queue {
             self.keys.has_queue.store(has_queue, Relaxed);
         }
