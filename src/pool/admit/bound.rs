@@ -120,6 +120,12 @@ impl<C: PoolClock> Pool<C> {
         (u64::from(rules.max_queued) + idle).saturating_sub(rules.queued() as u64)
     }
 
+    #[cfg(feature = "std")]
+    #[inline]
+    pub(super) fn has_a_place_left(&self) -> bool {
+        self.rules().queued() < self.rules().max_queued as usize || self.places_left() > 0
+    }
+
     /// To be called before the pool is paused.
     pub(crate) fn note_pause(&self) {
         let rules = self.rules();

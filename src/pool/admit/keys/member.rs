@@ -71,7 +71,8 @@ impl<P: PoolHandle> Member<P> {
         if guard.options.weight != 1 || keys.have_a_queue() || !keys.have_equal_shares() {
             return None;
         }
-        let (waker, now) = (waker.clone(), keys.now(guard.handle.pool()));
+        let pool = Some(guard.handle.pool()).filter(|pool| pool.has_a_place_left())?;
+        let (waker, now) = (waker.clone(), keys.now(pool));
         let mut state = key.0.lock();
         let room = state.check(
             &keys.default,
