@@ -61,6 +61,8 @@ fn main() {
     use_timer(AsyncIoClock::new());
     #[cfg(feature = "embassy-time")]
     use_timer(EmbassyClock::new());
+    #[cfg(feature = "quanta")]
+    use_timer(QuantaClock::new().with_timer(OwnTimer));
     #[cfg(feature = "serde")]
     black_box(black_box(None::<PoolConfig>).map(|config| config.build(OwnTimer)));
     #[cfg(feature = "serde")]

@@ -6,6 +6,7 @@
 //! | `AsyncIoClock` | `async-io` | smol, async-std, and any other executor on an operating system |
 //! | `EmbassyClock` | `embassy-time` | embassy |
 //! | `StdClock` | `std` | checks that never wait, such as `try_acquire` |
+//! | `QuantaClock` | `quanta` | faster checks, on the processor's counter. It can sleep through any of the timers |
 //! | `ManualClock` | `std` | tests |
 //!
 //! For anything else, implement [`Clock`] and [`Timer`].
@@ -17,6 +18,8 @@ mod async_io;
 mod embassy;
 #[cfg(feature = "std")]
 mod manual;
+#[cfg(feature = "quanta")]
+mod quanta;
 #[cfg(feature = "std")]
 mod system;
 #[cfg(feature = "tokio")]
@@ -26,6 +29,8 @@ use core::time::Duration;
 
 #[cfg(feature = "async-io")]
 pub use self::async_io::{AsyncIoClock, AsyncIoSleep};
+#[cfg(feature = "quanta")]
+pub use self::quanta::QuantaClock;
 #[cfg(feature = "tokio")]
 pub use self::tokio::TokioClock;
 pub(crate) use alarm::Alarm;
@@ -75,7 +80,8 @@ pub trait Clock {
     label = "no timer here",
     note = "use `TokioClock` (feature `tokio`), `AsyncIoClock` (`async-io`) or `EmbassyClock` (`embassy-time`)",
     note = "a pool gets its timer first, before `rate`: `Pool::builder(limit).clock(TokioClock::new())`",
-    note = "`StdClock` cannot wake a task, so it serves only a rate limiter's `try_acquire`"
+    note = "`StdClock` cannot wake a task, so it serves only a rate limiter's `try_acquire`",
+    note = "`QuantaClock` borrows a timer: `QuantaClock::new().with_timer(TokioClock::new())`"
 )]
 pub trait Timer: Clock {
     /// The future of [`sleep_until`](Self::sleep_until). Dropping it cancels the wake-up.

@@ -1,11 +1,14 @@
-//! Rate checks beside governor's. Both read `std::time::Instant`, unless the name says otherwise.
+//! Rate checks beside governor's. Both read `std::time::Instant`, or both read quanta, its default.
 
 use std::{hash::RandomState, hint::black_box, num::NonZeroU32};
 
 use governor::{
     clock::MonotonicClock, middleware::NoOpMiddleware, state::keyed::DashMapStateStore,
 };
-use permit_pool::{KeyedRateLimiter, Quota, RateLimiter, clock::StdClock};
+use permit_pool::{
+    KeyedRateLimiter, Quota, RateLimiter,
+    clock::{QuantaClock, StdClock},
+};
 
 use crate::race::{Track, repeat};
 
@@ -22,7 +25,6 @@ pub fn run(track: &mut Track) {
     for (threads, suffix) in [(1, ""), (2, ", two threads")] {
         let limiter = RateLimiter::new(ours, StdClock::new());
         let same_clock = governor::RateLimiter::direct_with_clock(theirs, MonotonicClock);
-        let default_clock = governor::RateLimiter::direct(theirs);
         track.race(
             &format!("rate check{suffix}"),
             1,
@@ -32,6 +34,18 @@ pub fn run(track: &mut Track) {
                 }),
                 ("governor", &|| {
                     checks(threads, |_| black_box(&same_clock).check().is_ok())
+                }),
+            ],
+        );
+
+        let limiter = RateLimiter::new(ours, QuantaClock::new());
+        let default_clock = governor::RateLimiter::direct(theirs);
+        track.race(
+            &format!("rate check on quanta{suffix}"),
+            1,
+            &[
+                ("permit-pool", &|| {
+                    checks(threads, |_| black_box(&limiter).try_acquire(1).is_ok())
                 }),
                 ("governor on its default clock", &|| {
                     checks(threads, |_| black_box(&default_clock).check().is_ok())
@@ -53,6 +67,21 @@ pub fn run(track: &mut Track) {
                     checks(threads, |n| limiter.try_acquire(&(n % KEYS), 1).is_ok())
                 }),
                 ("governor", &|| {
+                    checks(threads, |n| keyed.check_key(&(n % KEYS)).is_ok())
+                }),
+            ],
+        );
+
+        let limiter = KeyedRateLimiter::<usize, _>::new(ours, QuantaClock::new());
+        let keyed = governor::RateLimiter::dashmap(theirs);
+        track.race(
+            &format!("keyed rate check on quanta{suffix}"),
+            1,
+            &[
+                ("permit-pool", &|| {
+                    checks(threads, |n| limiter.try_acquire(&(n % KEYS), 1).is_ok())
+                }),
+                ("governor on its default clock", &|| {
                     checks(threads, |n| keyed.check_key(&(n % KEYS)).is_ok())
                 }),
             ],
