@@ -16,8 +16,9 @@ mod shard;
 mod tests;
 
 use core::{
+    array,
     borrow::Borrow,
-    hash::{BuildHasher, Hash},
+    hash::{BuildHasher, Hash, Hasher},
 };
 use std::{borrow::ToOwned, boxed::Box};
 
@@ -58,7 +59,7 @@ pub(crate) struct Swept {
 struct PaddedShard<K, V>(Mutex<Shard<K, V>>);
 
 pub(crate) struct KeyTable<K, V, S> {
-    shards: Box<[PaddedShard<K, V>]>,
+    shards: Box<[PaddedShard<K, V>; KEY_SHARDS]>,
     hasher: S,
     /// The cap on keys that are not pinned.
     max_keys: AtomicUsize,
@@ -71,9 +72,7 @@ pub(crate) struct KeyTable<K, V, S> {
 impl<K, V, S> KeyTable<K, V, S> {
     pub(crate) fn new(max_keys: usize, hasher: S) -> Self {
         Self {
-            shards: (0..KEY_SHARDS)
-                .map(|_| PaddedShard(Mutex::new(Shard::new())))
-                .collect(),
+            shards: Box::new(array::from_fn(|_| PaddedShard(Mutex::new(Shard::new())))),
             hasher,
             max_keys: AtomicUsize::new(max_keys),
             counted: AtomicUsize::new(0),
@@ -118,7 +117,18 @@ impl<K, V, S> KeyTable<K, V, S> {
 
 impl<K: Hash, V, S: BuildHasher> KeyTable<K, V, S> {
     fn rehash(&self) -> impl Fn(&K) -> u64 {
-        |key| self.hasher.hash_one(key)
+        |key| self.hash(key)
+    }
+
+    #[inline(always)]
+    #[expect(
+        clippy::manual_hash_one,
+        reason = "written out, SipHash is inlined for the key's length"
+    )]
+    fn hash<Q: Hash + ?Sized>(&self, key: &Q) -> u64 {
+        let mut hasher = self.hasher.build_hasher();
+        key.hash(&mut hasher);
+        hasher.finish()
     }
 
     /// Locks the key's shard, to find, insert, pin or unpin it.
@@ -127,7 +137,7 @@ impl<K: Hash, V, S: BuildHasher> KeyTable<K, V, S> {
     where
         K: Borrow<Q>,
     {
-        let hash = self.hasher.hash_one(key);
+        let hash = self.hash(key);
         // A segment uses the lowest bits and the highest seven, of 32 or of 64.
         let shard = self.shards[shard_index((hash >> 21) as usize)].0.lock();
         KeyGuard {
@@ -214,6 +224,31 @@ impl<K: Hash + Eq, V: Clone, S: BuildHasher> KeyTable<K, V, S> {
         key: T,
         borrow: impl Fn(&T) -> &Q,
         into_owned: impl Fn(T) -> K,
+        make: impl FnMut() -> V,
+        mut may_leave: impl FnMut(&mut V) -> bool,
+    ) -> Result<V, AtCap>
+    where
+        K: Borrow<Q>,
+    {
+        let mut guard = self.lock(borrow(&key));
+        guard.count_use(&mut may_leave);
+        let Some(value) = guard.find(borrow(&key)).cloned() else {
+            return self.insert_new(guard, key, borrow, into_owned, make, may_leave);
+        };
+        // Before the return, whose value would be leaked if the key's drop then panicked.
+        drop(guard);
+        drop(key);
+        Ok(value)
+    }
+
+    /// For a key that `guard` did not find.
+    #[inline(never)]
+    fn insert_new<'a, T, Q: Hash + Eq + ?Sized>(
+        &'a self,
+        guard: KeyGuard<'a, K, V, S>,
+        key: T,
+        borrow: impl Fn(&T) -> &Q,
+        into_owned: impl Fn(T) -> K,
         mut make: impl FnMut() -> V,
         mut may_leave: impl FnMut(&mut V) -> bool,
     ) -> Result<V, AtCap>
@@ -222,24 +257,23 @@ impl<K: Hash + Eq, V: Clone, S: BuildHasher> KeyTable<K, V, S> {
     {
         const KEPT: &str = "the key is taken only by an insertion, which succeeds";
         let mut key = Some(key);
-        let mut has_made_room = false;
-        loop {
-            let borrowed = borrow(key.as_ref().expect(KEPT));
-            let mut guard = self.lock(borrowed);
-            guard.count_use(&mut may_leave);
-            if let Some(value) = guard.find(borrowed).cloned() {
-                // Before the return, whose value would be leaked if the key's drop then panicked.
-                drop(guard);
-                drop(key);
-                return Ok(value);
-            }
-            match guard.insert(|| into_owned(key.take().expect(KEPT)), || Some(make())) {
-                Ok(value) => return Ok(value.expect("a value was given").clone()),
-                Err(at_cap) if has_made_room => return Err(at_cap),
-                Err(_) => drop(guard),
-            }
-            self.make_room(LOOKS_AT_CAP, &mut may_leave);
-            has_made_room = true;
+        let mut insert = |mut guard: KeyGuard<'_, K, V, S>, key: &mut Option<T>| {
+            let value = guard.insert(|| into_owned(key.take().expect(KEPT)), || Some(make()))?;
+            Ok(value.expect("a value was given").clone())
+        };
+        if let Ok(value) = insert(guard, &mut key) {
+            return Ok(value);
         }
+        self.make_room(LOOKS_AT_CAP, &mut may_leave);
+        let borrowed = borrow(key.as_ref().expect(KEPT));
+        let mut guard = self.lock(borrowed);
+        guard.count_use(&mut may_leave);
+        let Some(value) = guard.find(borrowed).cloned() else {
+            return insert(guard, &mut key);
+        };
+        // As above.
+        drop(guard);
+        drop(key);
+        Ok(value)
     }
 }

@@ -60,7 +60,7 @@ impl<K: Hash + Eq, S: BuildHasher> Buckets<K, S> {
 
     /// Runs `visit` on the key's state and the time. A new key is stored only if that leaves it
     /// with something to remember. Once `visit` has taken tokens, nothing can panic.
-    #[inline]
+    #[inline(always)]
     pub(super) fn with<Q, T>(
         &self,
         key: &Q,

@@ -7,7 +7,7 @@ use core::{
 };
 
 use super::{KeyedRateLimiter, state::KeyState, waiting::Overall};
-use crate::rate::{Refusal, TokenRequest};
+use crate::rate::{Refusal, Ticks, TokenRequest};
 
 impl<K: Hash + Eq, C, S: BuildHasher> KeyedRateLimiter<K, C, S> {
     /// For one who will not wait.
@@ -18,16 +18,29 @@ impl<K: Hash + Eq, C, S: BuildHasher> KeyedRateLimiter<K, C, S> {
         cost: u32,
         now: Duration,
     ) -> Result<(), Refusal> {
-        // A branch of its own lets an ordinary key's arithmetic start before its entry is loaded.
-        let own = if state.is_plain() {
-            self.buckets
-                .common
-                .take(state.full_at, TokenRequest::new(cost, now))
-        } else {
-            self.buckets
-                .gcra(state)
-                .take(state.full_at, newcomer(state, cost, now))
-        };
+        // The commonest case. Its result stays in registers, and most of its arithmetic can start
+        // before the key's entry is loaded.
+        if state.is_plain() && self.overall.is_none() {
+            let gcra = self.buckets.common;
+            let (now, worth) = (
+                gcra.ticks(now),
+                Ticks::from(gcra.per_token) * Ticks::from(cost),
+            );
+            let full_at = now.max(state.full_at) + worth;
+            if full_at <= now + gcra.capacity() {
+                state.full_at = full_at;
+                return Ok(());
+            }
+        }
+        self.check_fully(state, cost, now)
+    }
+
+    #[inline(never)]
+    fn check_fully(&self, state: &mut KeyState, cost: u32, now: Duration) -> Result<(), Refusal> {
+        let own = self
+            .buckets
+            .gcra(state)
+            .take(state.full_at, newcomer(state, cost, now));
         let Some(overall) = &self.overall else {
             state.full_at = own?;
             return Ok(());
