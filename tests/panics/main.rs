@@ -8,6 +8,7 @@
 mod executor;
 #[path = "../support/foreign.rs"]
 mod foreign;
+mod http;
 mod jobs;
 mod maps;
 mod story;

@@ -14,7 +14,7 @@ use http_body::Body;
 use http_body_util::Full;
 use permit_pool::{
     KeyedRateLimiter, Pool, Quota,
-    clock::{StdClock, TokioClock},
+    clock::{Clock, QuantaClock, StdClock, TokioClock},
     tower::{HttpLayer, RateLayer},
 };
 use tower::{Layer, Service, limit::ConcurrencyLimitLayer, service_fn};
@@ -23,6 +23,7 @@ use tower_governor::{
 };
 
 use crate::{
+    held::HeldLimit,
     peers::ready,
     race::{Track, time},
 };
@@ -32,6 +33,7 @@ const KEYS: usize = 1_000;
 const LIMIT: usize = 64;
 /// No key runs out in a race.
 const BURST: u32 = 1_000_000_000;
+const ON_STD: &str = "permit-pool, on the std clock";
 
 type Ask = Request<()>;
 
@@ -74,6 +76,9 @@ pub fn run(track: &mut Track) {
             ("tower's ConcurrencyLimit", &|| {
                 requests(ConcurrencyLimitLayer::new(LIMIT).layer(hello), ask)
             }),
+            ("the same, holding until the body ends", &|| {
+                requests(HeldLimit::new(hello, LIMIT), ask)
+            }),
             ("permit-pool, on a pool with a clock", &|| {
                 requests(timed().layer(hello), ask)
             }),
@@ -82,10 +87,10 @@ pub fn run(track: &mut Track) {
     );
 
     let empty = service_fn(|_: Ask| done(Ok(Reply::default())));
-    let ours = |has_headers| {
-        let limiter = KeyedRateLimiter::new(Quota::per_second(1000).burst(BURST), StdClock::new());
-        RateLayer::new(limiter, |request: &Ask| client(request).unwrap()).headers(has_headers)
-    };
+    let key = |request: &Ask| client(request).unwrap();
+    // tower-governor reads quanta.
+    let ours = |has_headers| RateLayer::new(limiter(QuantaClock::new()), key).headers(has_headers);
+    let on_std = |has_headers| RateLayer::new(limiter(StdClock::new()), key).headers(has_headers);
     let theirs = || {
         let mut config = GovernorConfigBuilder::default().key_extractor(Client);
         config.period(Duration::from_millis(1)).burst_size(BURST);
@@ -104,6 +109,7 @@ pub fn run(track: &mut Track) {
                     ask,
                 )
             }),
+            (ON_STD, &|| requests(on_std(true).layer(empty), ask)),
         ],
     );
     track.race(
@@ -117,9 +123,14 @@ pub fn run(track: &mut Track) {
                     ask,
                 )
             }),
+            (ON_STD, &|| requests(on_std(false).layer(empty), ask)),
             ("no layer", &|| requests(empty, ask)),
         ],
     );
+}
+
+fn limiter<C: Clock>(clock: C) -> KeyedRateLimiter<usize, C> {
+    KeyedRateLimiter::new(Quota::per_second(1000).burst(BURST), clock)
 }
 
 /// Each request goes to a clone of the service, as it does under hyper.

@@ -2,6 +2,7 @@
 
 mod chart;
 mod crowd;
+mod held;
 mod keys;
 mod layers;
 mod map;

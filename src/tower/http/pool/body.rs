@@ -4,16 +4,17 @@ use alloc::boxed::Box;
 use core::{
     fmt,
     pin::Pin,
-    task::{Context, Poll, ready},
+    task::{Context, Poll},
 };
 
 use bytes::Buf;
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
+use scopeguard::ScopeGuard;
 
 use crate::{
     policy::{Outcome, Report},
-    pool::{EndReason, JobGuard, PoolHandle},
+    pool::{EndReason, JobGuard, PoolError, PoolHandle},
 };
 
 pin_project! {
@@ -40,13 +41,14 @@ pin_project! {
         // Before `sending`, so that it is gone before the slot is free.
         #[pin]
         body: Option<B>,
-        sending: Option<Sending<P>>,
+        sending: Sending<P>,
     }
 }
 
 /// A job whose response has begun. Dropping it ends the job.
 pub(super) struct Sending<P: PoolHandle> {
-    pub(super) guard: JobGuard<P>,
+    /// `None` once the job has ended.
+    guard: Option<JobGuard<P>>,
     /// What the head of the response said.
     pub(super) outcome: Outcome,
     pub(super) report: Option<Box<Report>>,
@@ -55,23 +57,53 @@ pub(super) struct Sending<P: PoolHandle> {
     pub(super) unsent: u64,
 }
 
-impl<P: PoolHandle> Drop for Sending<P> {
+impl<P: PoolHandle> Sending<P> {
+    /// Until its fields are filled in, ending it cancels the job.
     #[inline]
-    fn drop(&mut self) {
+    pub(super) fn new(guard: Option<JobGuard<P>>) -> Self {
+        Self {
+            guard,
+            outcome: Outcome::Success,
+            report: None,
+            unsent: u64::MAX,
+        }
+    }
+
+    #[inline]
+    pub(super) fn check_report(&self) -> Result<(), PoolError> {
+        match (&self.guard, &self.report) {
+            (Some(guard), Some(report)) => guard.handle.pool().check_report(report),
+            _ => Ok(()),
+        }
+    }
+
+    #[inline]
+    pub(super) fn end(&mut self) {
+        let mut guard = scopeguard::guard(&mut self.guard, |guard| *guard = None);
         let reason = match (self.unsent, self.outcome) {
             (0, _) => EndReason::Completed,
             // The guard's own drop cancels the job, with no outcome.
             (_, Outcome::Success) => return,
             _ => EndReason::Cancelled,
         };
-        self.guard
-            .finish(self.outcome, self.report.as_deref(), reason);
+        if let Some(guard) = &mut **guard {
+            guard.finish(self.outcome, self.report.as_deref(), reason);
+        }
+    }
+}
+
+impl<P: PoolHandle> Drop for Sending<P> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.guard.is_some() {
+            self.end();
+        }
     }
 }
 
 impl<B, P: PoolHandle> SlotBody<B, P> {
     #[inline]
-    pub(super) fn new(body: B, sending: Option<Sending<P>>) -> Self {
+    pub(super) fn new(body: B, sending: Sending<P>) -> Self {
         let body = Some(body);
         Self { body, sending }
     }
@@ -90,10 +122,15 @@ impl<B: Body, P: PoolHandle> Body for SlotBody<B, P> {
         let Some(mut body) = this.body.as_mut().as_pin_mut() else {
             return Poll::Ready(None);
         };
-        let frame = ready!(body.as_mut().poll_frame(cx));
-        let Some(sending) = this.sending else {
-            return Poll::Ready(frame);
+        // An executor may keep a body that has panicked, so the slot cannot wait for the drop.
+        let mut sending = scopeguard::guard(this.sending, Sending::end);
+        let Poll::Ready(frame) = body.as_mut().poll_frame(cx) else {
+            ScopeGuard::into_inner(sending);
+            return Poll::Pending;
         };
+        if sending.guard.is_none() {
+            return Poll::Ready(frame);
+        }
         let data = match &frame {
             Some(Ok(frame)) => frame.data_ref(),
             Some(Err(_)) if sending.outcome == Outcome::Success => {
@@ -104,12 +141,13 @@ impl<B: Body, P: PoolHandle> Body for SlotBody<B, P> {
         };
         if let Some(data) = data.filter(|_| !body.is_end_stream()) {
             sending.unsent = sending.unsent.saturating_sub(data.remaining() as u64);
+            ScopeGuard::into_inner(sending);
             return Poll::Ready(frame);
         }
         // Nothing follows trailers, an error or the last of the data.
         sending.unsent = 0;
         this.body.set(None);
-        *this.sending = None;
+        drop(sending);
         Poll::Ready(frame)
     }
 
@@ -128,20 +166,20 @@ impl<B: Body, P: PoolHandle> Body for SlotBody<B, P> {
 
 impl<B, P: PoolHandle> From<B> for SlotBody<B, P> {
     fn from(body: B) -> Self {
-        Self::new(body, None)
+        Self::new(body, Sending::new(None))
     }
 }
 
 impl<B: Default, P: PoolHandle> Default for SlotBody<B, P> {
     fn default() -> Self {
-        Self::new(B::default(), None)
+        Self::from(B::default())
     }
 }
 
 impl<B, P: PoolHandle> fmt::Debug for SlotBody<B, P> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("SlotBody")
-            .field("has_slot", &self.sending.is_some())
+            .field("has_slot", &self.sending.guard.is_some())
             .finish_non_exhaustive()
     }
 }

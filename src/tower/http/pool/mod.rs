@@ -2,25 +2,21 @@
 
 mod body;
 mod future;
+mod length;
 mod status;
 
-use core::{
-    fmt,
-    task::{Context, Poll},
-};
+use core::fmt;
 
 use http::{Request, Response};
-use http_body::Body;
 use tower_layer::Layer;
-use tower_service::Service;
 
 pub use body::SlotBody;
 pub use future::HttpFuture;
 
-use super::{EmptyBody, Rejection, Respond};
+use super::{EmptyBody, Rejection};
 use crate::{
-    pool::{Job, NoSignal, PoolHandle, Watch},
-    tower::{DescribeJob, PlainJob},
+    pool::{Job, NoSignal, PoolHandle},
+    tower::PlainJob,
 };
 
 /// Makes each HTTP request a job of a pool, which keeps its slot **until the response's body ends**
@@ -151,33 +147,6 @@ impl<S, P: Clone, J: Clone, R: Clone> Layer<S> for HttpLayer<P, J, R> {
 pub struct HttpService<S, P, J = PlainJob, R = EmptyBody> {
     inner: S,
     layer: HttpLayer<P, J, R>,
-}
-
-impl<S, P, J, R, B, T> Service<Request<B>> for HttpService<S, P, J, R>
-where
-    S: Service<Request<B>, Response = Response<T>> + Clone,
-    T: Body,
-    P: PoolHandle,
-    J: DescribeJob<Request<B>, P, Signal = NoSignal, Watch: Watch<Result<Response<T>, S::Error>>>,
-    R: Respond<T>,
-{
-    type Response = Response<SlotBody<T, P>>;
-    type Error = S::Error;
-    type Future = HttpFuture<S, B, P, J::Watch, R>;
-
-    #[inline]
-    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
-        self.inner.poll_ready(cx)
-    }
-
-    #[inline]
-    fn call(&mut self, request: Request<B>) -> Self::Future {
-        let Self { inner, layer } = self;
-        let job = layer
-            .describe
-            .describe(&request, Job::new(layer.pool.clone()));
-        HttpFuture::new(job, inner, request, layer.respond.clone())
-    }
 }
 
 impl<S: fmt::Debug, P: PoolHandle, J, R> fmt::Debug for HttpService<S, P, J, R> {

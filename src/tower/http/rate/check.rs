@@ -50,6 +50,14 @@ pub trait RateCheck<K> {
 
     /// Takes `cost` of the key's tokens if it has them, and else none. It does not wait for tokens.
     fn check_rate(&self, key: K, cost: u32) -> Checked<Self::Future>;
+
+    /// The same, for a layer that sends no headers, so the decision need not describe the bucket.
+    /// `None` is short for a request that is allowed at once.
+    #[doc(hidden)]
+    #[inline]
+    fn check_rate_without_bucket(&self, key: K, cost: u32) -> Option<Checked<Self::Future>> {
+        Some(self.check_rate(key, cost))
+    }
 }
 
 /// What [`RateCheck::check_rate`] returns. See that trait for an example.
@@ -182,6 +190,12 @@ impl<K: Hash + Eq + Clone, C: Clock, S: BuildHasher> RateCheck<K> for KeyedRateL
             Err(refusal) => RateDecision::of_refusal(refusal),
         })
     }
+
+    #[inline]
+    fn check_rate_without_bucket(&self, key: K, cost: u32) -> Option<Checked<Self::Future>> {
+        let refusal = self.try_acquire(&key, cost).err()?;
+        Some(Checked::Now(RateDecision::of_refusal(refusal)))
+    }
 }
 
 impl<K, L: RateCheck<K> + ?Sized> RateCheck<K> for Arc<L> {
@@ -190,5 +204,10 @@ impl<K, L: RateCheck<K> + ?Sized> RateCheck<K> for Arc<L> {
     #[inline]
     fn check_rate(&self, key: K, cost: u32) -> Checked<L::Future> {
         L::check_rate(self, key, cost)
+    }
+
+    #[inline]
+    fn check_rate_without_bucket(&self, key: K, cost: u32) -> Option<Checked<L::Future>> {
+        L::check_rate_without_bucket(self, key, cost)
     }
 }

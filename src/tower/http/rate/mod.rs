@@ -4,21 +4,17 @@ mod check;
 mod future;
 mod headers;
 
-use alloc::{boxed::Box, sync::Arc};
-use core::{
-    fmt, mem,
-    task::{Context, Poll},
-};
+use alloc::sync::Arc;
+use core::fmt;
 
 use http::{Request, Response};
 use tower_layer::Layer;
-use tower_service::Service;
 
 pub use check::{Checked, RateCheck, RateDecision};
 pub use future::RateFuture;
 
-use super::{EmptyBody, Rejection, Respond};
-use future::{Asking, Replies};
+use super::{EmptyBody, Rejection};
+use future::Replies;
 
 /// Charges each request to a key of a [`KeyedRateLimiter`](crate::KeyedRateLimiter), or of any other
 /// [`RateCheck`], and answers 429 with `Retry-After` when the key is over its rate. No request waits
@@ -165,40 +161,6 @@ impl<S, L, K: Clone, N: Clone, R: Clone> Layer<S> for RateLayer<L, K, N, R> {
 pub struct RateService<S, L, K, N, R = EmptyBody> {
     inner: S,
     layer: RateLayer<L, K, N, R>,
-}
-
-impl<S, L, K, N, R, B, T, Key> Service<Request<B>> for RateService<S, L, K, N, R>
-where
-    S: Service<Request<B>, Response = Response<T>> + Clone,
-    L: RateCheck<Key>,
-    K: Fn(&Request<B>) -> Key,
-    N: Fn(&Request<B>) -> u32,
-    R: Respond<T>,
-{
-    type Response = Response<T>;
-    type Error = S::Error;
-    type Future = RateFuture<S, B, L::Future, R>;
-
-    #[inline]
-    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
-        self.inner.poll_ready(cx)
-    }
-
-    #[inline]
-    fn call(&mut self, request: Request<B>) -> Self::Future {
-        let Self { inner, layer } = self;
-        let (key, cost) = ((layer.key)(&request), (layer.cost)(&request));
-        match L::check_rate(&layer.limiter, key, cost) {
-            Checked::Now(decision) => RateFuture::decided(decision, inner, request, &layer.replies),
-            Checked::Later(decision) => RateFuture::asking(Asking {
-                decision: Box::pin(decision),
-                // Readiness belongs to the instance that was polled.
-                ready: mem::replace(inner, inner.clone()),
-                request,
-                replies: layer.replies.clone(),
-            }),
-        }
-    }
 }
 
 impl<S: Clone, L, K: Clone, N: Clone, R: Clone> Clone for RateService<S, L, K, N, R> {
