@@ -211,13 +211,16 @@ impl<K: Hash + Eq, C: Timer, S: BuildHasher, X, W> Job<KeyedPool<K, C, S>, X, W>
     /// Besides a pool's errors it can get [`TooManyKeys`](PoolError::TooManyKeys) and
     /// [`TooHeavyForKey`](PoolError::TooHeavyForKey).
     #[inline]
-    pub fn key<Q>(mut self, key: &Q) -> Self
+    pub fn key<Q>(self, key: &Q) -> Self
     where
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
-        self.options.set_key(self.handle.find(key));
-        self
+        let Self { handle, options, signal, watch } = self;
+        let mut options = options.by_fields();
+        options.set_key(handle.find(key));
+        let options = options.by_fields();
+        Self { handle, options, signal, watch }
     }
 }
 

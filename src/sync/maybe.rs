@@ -118,6 +118,11 @@ impl<P: Presence, T> Maybe<P, T> {
         P::get(&self.0)
     }
 
+    #[inline(always)]
+    pub(crate) fn map_ref<U>(&self, map: impl FnOnce(&T) -> U) -> Maybe<P, U> {
+        Maybe::new(|| map(self.get().expect("`make` runs only if present")))
+    }
+
     #[inline]
     pub(crate) fn get_mut(&mut self) -> Option<&mut T> {
         P::get_mut(&mut self.0)
@@ -135,6 +140,6 @@ impl<P: Presence, T> Maybe<P, T> {
 impl<P: Presence, T: Clone> Clone for Maybe<P, T> {
     #[inline]
     fn clone(&self) -> Self {
-        Self::new(|| self.get().expect("`make` runs only if present").clone())
+        self.map_ref(T::clone)
     }
 }

@@ -22,6 +22,16 @@ impl Costs {
         unknown: None,
     };
 
+    /// See `JobOptions::by_fields`.
+    #[inline(always)]
+    pub(crate) fn by_fields(&self) -> Self {
+        let [a, b, c, d] = self.by_meter;
+        Self {
+            by_meter: [a, b, c, d],
+            unknown: self.unknown,
+        }
+    }
+
     #[cfg(feature = "alloc")]
     #[inline]
     pub(super) fn set(&mut self, meter: Meter, index: Option<usize>, cost: u32) {

@@ -63,6 +63,19 @@ impl<P: PoolHandle> JobOptions<P> {
         }
     }
 
+    /// A move, one field at a time. A plain one copies in wide pieces that span several recent
+    /// stores, and each of those stalls the processor for longer than an atomic write takes.
+    #[inline(always)]
+    pub(crate) fn by_fields(self) -> Self {
+        Self {
+            timeouts: self.timeouts.map_ref(|own| Timeouts { queue: own.queue, run: own.run }),
+            costs: self.costs.map_ref(Costs::by_fields),
+            key: self.key,
+            weight: self.weight,
+            priority: self.priority,
+        }
+    }
+
     #[inline]
     pub(crate) fn set_weight(&mut self, weight: u32) {
         self.weight = weight.max(1);

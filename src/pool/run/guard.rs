@@ -72,7 +72,7 @@ impl<P: PoolHandle> JobGuard<P> {
     pub(crate) fn with_acceptance(handle: P, options: JobOptions<P>, is_accepted: bool) -> Self {
         Self {
             handle,
-            options,
+            options: options.by_fields(),
             has_slot: false,
             is_accepted,
             taken: IfTimed::<P::Clock, _>::new(Taken::default),
