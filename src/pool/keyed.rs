@@ -216,11 +216,21 @@ impl<K: Hash + Eq, C: Timer, S: BuildHasher, X, W> Job<KeyedPool<K, C, S>, X, W>
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
-        let Self { handle, options, signal, watch } = self;
+        let Self {
+            handle,
+            options,
+            signal,
+            watch,
+        } = self;
         let mut options = options.by_fields();
         options.set_key(handle.find(key));
         let options = options.by_fields();
-        Self { handle, options, signal, watch }
+        Self {
+            handle,
+            options,
+            signal,
+            watch,
+        }
     }
 }
 

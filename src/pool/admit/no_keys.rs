@@ -15,6 +15,12 @@ pub(crate) enum KeyTurn {
 #[derive(Clone)]
 pub(crate) enum KeyRef {}
 
+impl KeyRef {
+    pub(crate) fn try_release(&self, _: u32) -> bool {
+        match *self {}
+    }
+}
+
 #[derive(Debug)]
 pub enum Keys {}
 

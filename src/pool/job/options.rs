@@ -68,7 +68,10 @@ impl<P: PoolHandle> JobOptions<P> {
     #[inline(always)]
     pub(crate) fn by_fields(self) -> Self {
         Self {
-            timeouts: self.timeouts.map_ref(|own| Timeouts { queue: own.queue, run: own.run }),
+            timeouts: self.timeouts.map_ref(|own| Timeouts {
+                queue: own.queue,
+                run: own.run,
+            }),
             costs: self.costs.map_ref(Costs::by_fields),
             key: self.key,
             weight: self.weight,

@@ -208,10 +208,27 @@ impl<P: PoolHandle> JobGuard<P> {
         if let Some(outcome) = ending.and_then(|ending| ending.outcome) {
             self.handle.pool().counters.record(outcome);
         }
-        match self.taken.get() {
-            Some(_) => self.end_timed_attempt(ending),
-            None => self.give_back_slot(),
+        if self.end_quickly(ending) {
+            self.note(|taken| taken.parts = 0);
+            self.give_back_slot();
+        } else {
+            self.end_timed_attempt(ending);
         }
+    }
+
+    /// Does all but free the slot, if there is nothing to feed back and no lock to take.
+    #[inline(always)]
+    fn end_quickly(&self, ending: Option<Ending<'_>>) -> bool {
+        let Some(&Taken { parts, .. }) = self.taken.get() else {
+            return true;
+        };
+        let release = |key: &KeyRef| key.try_release(self.options.weight);
+        // Firmware would rather have the flash than the shortcut.
+        cfg!(not(target_os = "none"))
+            && parts & !(KEY | TOKENS) == BEGUN
+            && ending.is_none_or(|ending| ending.report.is_none())
+            && !self.handle.pool().measures_time()
+            && self.options.key().is_none_or(release)
     }
 
     #[inline(always)]
@@ -221,8 +238,7 @@ impl<P: PoolHandle> JobGuard<P> {
         pool.queue.release(weight as usize);
     }
 
-    /// Apart, so that a pool without a clock can have the rest inlined.
-    #[inline]
+    #[inline(never)]
     fn end_timed_attempt(&mut self, ending: Option<Ending<'_>>) {
         let (pool, weight) = (self.handle.pool(), self.options.weight);
         let Some((clocked, taken)) = pool.clocked.get().zip(self.taken.get_mut()) else {

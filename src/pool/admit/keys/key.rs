@@ -66,8 +66,7 @@ pub(super) struct KeyState {
     /// Whether the last take left some catching up to do.
     behind: bool,
     paused_until: Duration,
-    /// The time of the last sweep before its last job, in seconds.
-    pub(super) used_at: u32,
+    has_default_rate: bool,
     /// Only a holder of the scheduler's lock changes this, or anything in it.
     pub(super) line: Option<Box<Line>>,
     /// The key's only waiting job, if that stands in the pool's queue with no line. The next
@@ -84,10 +83,23 @@ impl KeyState {
             full_at: default.first_full_at(now),
             behind: false,
             paused_until: Duration::ZERO,
-            used_at: 0,
+            has_default_rate: default.gcra.is_some(),
             line: None,
             sole_waiter: None,
         }
+    }
+
+    /// How many jobs are running, if the default limit and that are all there is to the key.
+    #[inline]
+    pub(super) fn as_count(&self) -> Option<u32> {
+        let is_plain = !self.has_default_rate && self.own.is_none() && self.paused_until.is_zero();
+        let is_count = is_plain && !self.has_waiters() && self.in_use == self.running;
+        u32::try_from(self.running).ok().filter(|_| is_count)
+    }
+
+    #[inline]
+    pub(super) fn set_count(&mut self, running: u32) {
+        (self.in_use, self.running) = (running as usize, running as usize);
     }
 
     #[inline]
@@ -150,6 +162,7 @@ impl KeyState {
                 .map_err(Denial::of_tokens)?;
             self.behind = self.full_at < gcra.ticks(moment.now);
         }
+        self.paused_until = Duration::ZERO;
         self.in_use += weight as usize;
         self.running += 1;
         Ok(())

@@ -73,7 +73,7 @@ impl<P: PoolHandle> Member<P> {
         }
         let pool = Some(guard.handle.pool()).filter(|pool| pool.has_a_place_left())?;
         let (waker, now) = (waker.clone(), keys.now(pool));
-        let mut state = key.0.lock();
+        let mut state = key.lock();
         let room = state.check(
             &keys.default,
             1,
@@ -103,7 +103,7 @@ impl<P: PoolHandle> Member<P> {
     #[inline]
     pub(crate) fn is_sole(&self, waker: &Waker) -> bool {
         let is_same = |(_, own): &(_, Waker)| own.will_wake(waker);
-        self.may_be_sole && self.key.0.lock().sole_waiter.as_ref().is_some_and(is_same)
+        self.may_be_sole && self.key.lock().sole_waiter.as_ref().is_some_and(is_same)
     }
 
     /// For a job with a key, which has passed `JobGuard::check`. It must be polled next.
@@ -220,7 +220,7 @@ impl<P: PoolHandle> Drop for Member<P> {
     #[inline]
     fn drop(&mut self) {
         // A key with a line has no sole waiter, so any that it has is this job.
-        let take_sole = || self.key.0.lock().sole_waiter.take();
+        let take_sole = || self.key.lock().sole_waiter.take();
         if self.may_be_sole.then(take_sole).flatten().is_none() {
             self.leave_line();
         }

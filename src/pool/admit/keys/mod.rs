@@ -1,6 +1,6 @@
 //! The condition of a job's key: a limit, a rate and a delay of its own, and a fair turn.
 //!
-//! A job whose key has room, and no line, takes only that key's lock. Any other joins the key's
+//! A job whose key has room, and no line, takes at most that key's `lock`. Any other joins the key's
 //! `line`, and the `scheduler` tells the heads of the lines when to ask the pool. A job takes from
 //! its key only as it starts, so one that waits holds nothing of the key's or of the pool's.
 //!
@@ -9,6 +9,7 @@
 
 mod key;
 mod line;
+mod lock;
 mod member;
 mod per_key;
 mod scheduler;
@@ -16,6 +17,7 @@ mod scheduler;
 use core::time::Duration;
 
 pub use key::KeyStats;
+pub(crate) use lock::Key;
 pub(crate) use member::Member;
 pub use per_key::PerKey;
 
@@ -42,14 +44,17 @@ pub(crate) enum KeyTurn {
     Queue,
 }
 
-/// The table holds one `Arc` of this, and each job of the key another.
-pub(crate) struct Key(Mutex<KeyState>);
-
 /// A job's key, or why the table had no room for it.
 #[derive(Clone)]
 pub(crate) struct KeyRef(pub(crate) Result<Arc<Key>, AtCap>);
 
 impl KeyRef {
+    /// `Keys::release`, if that needs no lock.
+    #[inline]
+    pub(crate) fn try_release(&self, weight: u32) -> bool {
+        weight == 1 && self.0.as_ref().is_ok_and(|key| key.try_release())
+    }
+
     #[inline]
     pub(crate) fn get(&self) -> Result<&Arc<Key>, PoolError> {
         let refusal = |&AtCap { max_keys }: &AtCap| PoolError::TooManyKeys { max_keys };
@@ -114,7 +119,7 @@ impl Keys {
 
     pub(crate) fn new_key<C: PoolClock>(&self, pool: &Pool<C>) -> Arc<Key> {
         let state = KeyState::new(&self.default, self.now(pool).unwrap_or_default());
-        Arc::new(Key(Mutex::new(state)))
+        Arc::new(Key::new(state))
     }
 
     /// The test of whether a key may leave the table, which reads the clock at most once. The table
@@ -133,10 +138,9 @@ impl Keys {
                 now
             });
             Arc::strong_count(key) == 1 && {
-                let state = key.0.lock();
-                let is_recent = (now.as_secs() as u32).wrapping_sub(state.used_at) < 2;
+                let is_recent = (now.as_secs() as u32).wrapping_sub(key.used_at.load(Relaxed)) < 2;
                 let lingers = is_recent && table.counted() < table.max_keys().min(MAX_LINGERING);
-                !lingers && state.is_idle(&self.default, now)
+                !lingers && key.lock().is_idle(&self.default, now)
             }
         }
     }
@@ -147,7 +151,7 @@ impl Keys {
         let key = key.get()?;
         match weight {
             1 => Ok(()),
-            _ => self.check_weight_in(&key.0.lock(), weight),
+            _ => self.check_weight_in(&key.lock(), weight),
         }
     }
 
@@ -165,7 +169,7 @@ impl Keys {
         weight: u32,
         now: Duration,
     ) -> Result<(), Denial> {
-        let state = key.get().map_err(Denial::Refused)?.0.lock();
+        let state = key.get().map_err(Denial::Refused)?.lock();
         let tokens = state.queued() as u64;
         state.check(
             &self.default,
@@ -189,13 +193,26 @@ impl Keys {
         is_head: bool,
     ) -> bool {
         let Ok(key) = &key.0 else { return false };
-        let mut state = key.0.lock();
+        key.used_at.store(self.swept_at.load(Relaxed), Relaxed);
+        weight == 1 && key.try_take(self.default.per_key.limit)
+            || self.take_locked(handle.pool(), key, weight, moment, is_head)
+    }
+
+    #[inline(never)]
+    fn take_locked<C: PoolClock>(
+        &self,
+        pool: &Pool<C>,
+        key: &Key,
+        weight: u32,
+        moment: Moment,
+        is_head: bool,
+    ) -> bool {
+        let mut state = key.lock();
         if state.line.is_some() && !is_head {
             drop(state);
-            self.void_suspended_line(handle.pool(), key);
-            state = key.0.lock();
+            self.void_suspended_line(pool, key);
+            state = key.lock();
         }
-        state.used_at = self.swept_at.load(Relaxed);
         (is_head || !state.has_waiters()) && state.take(&self.default, weight, moment).is_ok()
     }
 
@@ -208,7 +225,6 @@ impl Keys {
     }
 
     /// `unused_since` is when the job took its token, if it never began.
-    #[inline]
     pub(crate) fn release<C: PoolClock>(
         &self,
         pool: &Pool<C>,
@@ -217,7 +233,7 @@ impl Keys {
         unused_since: Option<Duration>,
     ) {
         let Ok(key) = &key.0 else { return };
-        let mut state = key.0.lock();
+        let mut state = key.lock();
         state.release(&self.default, weight, unused_since);
         if state.line.is_some() {
             drop(state);
@@ -279,7 +295,7 @@ impl Keys {
     /// `None` stands for a key that is not in the table.
     pub(crate) fn stats(&self, key: Option<&Key>, now: Duration) -> KeyStats {
         match key {
-            Some(key) => key.0.lock().stats(&self.default, now),
+            Some(key) => key.lock().stats(&self.default, now),
             None => KeyState::new(&self.default, now).stats(&self.default, now),
         }
     }

@@ -21,6 +21,7 @@ use super::{
     Key, Keys,
     key::{KeyState, Reserved},
     line::{Lane, LaneState, Line, Tag, Waiting},
+    lock::StateGuard,
 };
 use crate::{
     pool::{Pool, PoolClock},
@@ -125,8 +126,8 @@ impl<'a, C: PoolClock> Session<'a, C> {
 
     /// Locks a key, takes its line away if that is void, and makes a line of its sole waiter. A
     /// session does so for one key only.
-    pub(super) fn lock<'k>(&mut self, key: &'k Key) -> MutexGuard<'k, KeyState> {
-        let mut state = key.0.lock();
+    pub(super) fn lock<'k>(&mut self, key: &'k Key) -> StateGuard<'k> {
+        let mut state = key.lock();
         let generation = self.scheduler.generation;
         if let Some(line) = state.line.take_if(|line| line.generation != generation) {
             self.after.void_line = Some(line);
@@ -304,7 +305,7 @@ impl<'a, C: PoolClock> Session<'a, C> {
             if !is_dispatched && (level.delegate.is_some() || level.dispatched > 0) {
                 return;
             }
-            let mut state = first.get().key.0.lock();
+            let mut state = first.get().key.lock();
             let line = state.line.as_mut().expect("a ready head is in a line");
             let lane = line.lane(priority);
             if level.delegate.take_if(|own| own == first.key()).is_none() {
