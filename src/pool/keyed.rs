@@ -42,6 +42,8 @@ use crate::{
 /// bucket and no delay. At most [a million](Self::set_max_keys) are kept. Keyed jobs take short locks.
 pub struct KeyedPool<K, C: Timer, S = RandomState>(Arc<Shared<K, C, S>>);
 
+/// Aligned, because every job writes the `Arc`'s count, and only reads most of this.
+#[repr(align(128))]
 struct Shared<K, C: Timer, S> {
     pool: SharedPool<C>,
     keys: Keys,
