@@ -7,6 +7,7 @@
 
 mod admission;
 mod allowance;
+mod clock;
 mod drain;
 mod keys;
 mod map;

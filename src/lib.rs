@@ -35,6 +35,7 @@
 //! | `std` (default) | blocking acquires, `KeyedRateLimiter`, `StdClock` and `ManualClock`; implies `alloc` |
 //! | `alloc` | owned permits, `SharedPool`, `drain`, and the maps other than `inline` |
 //! | `tokio`, `async-io`, `embassy-time` | that runtime's [`clock`], for rates, timeouts and retries |
+//! | `embedded-hal-async` | `RateLimiter::acquire_with_delay`, which waits on a `DelayNs` |
 //! | `quanta` | `QuantaClock`, on the processor's counter, for faster checks; implies `std` |
 //! | `tower` | a layer that puts a service behind a pool; implies `std` |
 //! | `http` | layers that answer 429 and 503 themselves, and `Report::from_http` for clients; implies `tower` |

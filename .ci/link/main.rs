@@ -42,12 +42,20 @@ impl Timer for OwnTimer {
     }
 }
 
+#[cfg(feature = "embedded-hal-async")]
+impl embedded_hal_async::delay::DelayNs for OwnTimer {
+    async fn delay_ns(&mut self, _: u32) {
+        core::future::pending().await
+    }
+}
+
 fn main() {
     let pool = Pool::new(1);
     poll(Semaphore::new(1).acquire());
     poll(pool.spawn_limited(ready(())));
     pool.set_limit(2);
     use_timer(OwnTimer);
+    black_box(CounterClock::new(|| black_box(0), 32, 1_000).now());
 
     #[cfg(any(feature = "alloc", feature = "std"))]
     poll(pool.drain());
@@ -61,6 +69,8 @@ fn main() {
     use_timer(AsyncIoClock::new());
     #[cfg(feature = "embassy-time")]
     use_timer(EmbassyClock::new());
+    #[cfg(feature = "embedded-hal-async")]
+    poll(RateLimiter::new(Quota::per_second(1), OwnTimer).acquire_with_delay(1, &mut OwnTimer));
     #[cfg(feature = "quanta")]
     use_timer(QuantaClock::new().with_timer(OwnTimer));
     #[cfg(feature = "serde")]

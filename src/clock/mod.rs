@@ -7,6 +7,7 @@
 //! | `EmbassyClock` | `embassy-time` | embassy |
 //! | `StdClock` | `std` | checks that never wait, such as `try_acquire` |
 //! | `QuantaClock` | `quanta` | faster checks, on the processor's counter. It can sleep through any of the timers |
+//! | [`CounterClock`] | | checks on a tick counter that wraps, and waits on a `DelayNs` |
 //! | `ManualClock` | `std` | tests |
 //!
 //! For anything else, implement [`Clock`] and [`Timer`].
@@ -14,6 +15,7 @@
 mod alarm;
 #[cfg(feature = "async-io")]
 mod async_io;
+mod counter;
 #[cfg(feature = "embassy-time")]
 mod embassy;
 #[cfg(feature = "std")]
@@ -34,6 +36,7 @@ pub use self::quanta::QuantaClock;
 #[cfg(feature = "tokio")]
 pub use self::tokio::TokioClock;
 pub(crate) use alarm::Alarm;
+pub use counter::CounterClock;
 #[cfg(feature = "embassy-time")]
 pub use embassy::{EmbassyClock, EmbassySleep};
 #[cfg(feature = "std")]
@@ -53,8 +56,8 @@ const SYSTEM_TICK: Duration = if cfg!(windows) {
 
 /// Tells monotonic time.
 ///
-/// The time must never wrap, or a rate limiter stops for good. So widen a narrow counter: a 32-bit
-/// count of milliseconds wraps after 49 days.
+/// The time must never wrap, or a rate limiter stops for good. A 32-bit count of milliseconds wraps
+/// after 49 days, so widen it with a [`CounterClock`].
 ///
 /// ```
 /// use std::time::{Duration, Instant};

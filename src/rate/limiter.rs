@@ -32,8 +32,8 @@ use crate::{
 /// # Ok::<(), permit_pool::Refusal>(()) }).unwrap();
 /// ```
 pub struct RateLimiter<C> {
-    throttle: Throttle,
-    clock: C,
+    pub(super) throttle: Throttle,
+    pub(super) clock: C,
 }
 
 impl<C: Clock> RateLimiter<C> {

@@ -13,6 +13,8 @@
     path = "locked_bucket.rs"
 )]
 mod bucket;
+#[cfg(feature = "embedded-hal-async")]
+mod delay;
 mod divide;
 mod gcra;
 #[cfg(feature = "std")]

@@ -1,9 +1,5 @@
 //! The clock on the processor's counter.
 
-#![cfg(not(any(loom, miri)))]
-
-mod support;
-
 use std::{
     cell::Cell,
     future::{Pending, pending},
@@ -11,7 +7,8 @@ use std::{
 };
 
 use permit_pool::{Pool, Quota, RateLimiter, clock::*};
-use support::*;
+
+use crate::support::*;
 
 const HOUR: Duration = ms(3_600_000);
 
@@ -19,7 +16,7 @@ static_assertions::assert_impl_all!(QuantaClock: Copy, Default, Send, Sync, Unpi
 static_assertions::assert_impl_all!(QuantaClock<TokioClock>: Copy, permit_pool::SendClock);
 
 #[test]
-fn quanta_keeps_the_systems_time() {
+fn it_keeps_the_systems_time() {
     let clock = QuantaClock::new();
     let (outer, start, inner) = (Instant::now(), clock.now(), Instant::now());
     std::thread::sleep(ms(50));
@@ -58,7 +55,7 @@ impl Timer for Elsewhere {
 }
 
 #[test]
-fn quanta_asks_its_timer_for_the_time_that_is_left() {
+fn it_asks_its_timer_for_the_time_that_is_left() {
     let timer = Elsewhere::default();
     let clock = QuantaClock::new().with_timer(&timer);
     let asked_for = |at| {
@@ -86,11 +83,11 @@ async fn waits_for_a_rate_and_a_timeout(timer: impl Timer + Copy) {
 }
 
 #[tokio::test]
-async fn quanta_sleeps_through_tokio() {
+async fn it_sleeps_through_tokio() {
     waits_for_a_rate_and_a_timeout(TokioClock::new()).await;
 }
 
 #[test]
-fn quanta_sleeps_through_async_io() {
+fn it_sleeps_through_async_io() {
     smol::block_on(waits_for_a_rate_and_a_timeout(AsyncIoClock::new()));
 }
