@@ -1,7 +1,7 @@
 //! Real HTTP requests, a few at a time, under the runtime of your choice.
 //!
 //! ```sh
-//! cargo run --release --example fetch -- --runtime smol --requests 10000 --limit 20 --map
+//! cargo run --example fetch -- --runtime smol --requests 10000 --limit 20 --map
 //! ```
 //!
 //! The server is part of the example, on loopback. It counts the requests in flight for itself, so
