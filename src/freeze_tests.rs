@@ -3,6 +3,7 @@
 
 mod admission;
 mod cancel;
+mod polls;
 
 use core::{
     future::{pending, ready},
@@ -343,7 +344,7 @@ fn a_half_written_change_of_quota_shows_no_tokens_that_are_not_there() {
 
 /// The stated limits. They also show that the harness can tell a call that waits.
 #[test]
-fn a_frozen_owner_delays_a_queued_drop_a_queue_timeout_and_a_grant() {
+fn a_frozen_owner_delays_a_queued_drop_an_unordered_stream_and_a_grant() {
     const BRIEFLY: Duration = Duration::from_millis(50);
     let mut delayed = [false; 3];
     at_every_step(|step| {
@@ -352,19 +353,19 @@ fn a_frozen_owner_delays_a_queued_drop_a_queue_timeout_and_a_grant() {
         let (_, dropping) = freeze(step, BRIEFLY, || semaphore.add_permits(1), || drop(second));
         delayed[0] |= matches!(dropping, Meanwhile::Waited);
 
-        let clock = ManualClock::new();
-        let pool = &Pool::builder(1).clock(clock.clone()).build();
-        let _running = pool.try_reserve();
-        let mut job = Task::start(
-            pool.job()
-                .queue_timeout(BRIEFLY)
-                .spawn_limited(pending::<()>()),
-        )
-        .expect("it has to wait");
-        clock.advance(BRIEFLY);
-        let time_out = || assert_eq!(job.settle(), Some(Err(PoolError::QueueTimeout)));
+        let pool = &Pool::new(1);
+        let (finish, finished) = futures_util::future::abortable(pending::<()>());
+        let stream = pool.map(
+            [finish, futures_util::future::abortable(pending()).0],
+            |job| job,
+        );
+        let mut stream = core::pin::pin!(stream.unordered());
+        let mut item =
+            Task::start(futures_util::StreamExt::next(&mut stream)).expect("it has to wait");
+        finished.abort();
+        let yielding = || assert!(item.settle().is_some());
         delayed[1] |= matches!(
-            freeze(step, BRIEFLY, || pool.resume(), time_out).1,
+            freeze(step, BRIEFLY, || pool.resume(), yielding).1,
             Meanwhile::Waited
         );
 

@@ -283,7 +283,6 @@ impl<H: Host<R>, R: Rules> Waiter<H, R> {
     /// `cancel` for a poll, which must not wait: it tries once for the lists, and says whether the
     /// waiter has left. If not, nothing has changed, and the caller asks to be polled again.
     #[inline]
-    #[allow(dead_code)]
     pub(crate) fn try_cancel(self: Pin<&mut Self>) -> bool {
         // SAFETY: `try_leave` clears the node only when it is no longer queued.
         let Self { host, node } = unsafe { self.get_unchecked_mut() };

@@ -233,19 +233,41 @@ impl<P: PoolHandle, T, L> Source<P, T, L> {
     /// Has those same turns leave every line, and keeps them for `evict`.
     #[cold]
     pub(super) fn withdraw(self: Pin<&mut Self>, with_retries: bool) {
+        let leaves_queue = self.would_withdraw(with_retries);
         let this = self.project();
         if let Some(Some(by_key)) = this.by_key.get_mut() {
             by_key.withdraw(with_retries);
         }
-        if with_retries || this.turn.as_ref().is_some_and(Turn::is_input) {
+        if leaves_queue {
             let _claim = this.claim.take();
             this.admitter.reset();
         }
     }
 
     #[inline]
+    pub(super) fn is_queued(&self) -> bool {
+        self.admitter.admission.is_queued()
+    }
+
+    #[inline]
     pub(super) fn may_be_in_line(&self) -> bool {
         self.admitter.admission.is_waiting() || self.has_keys()
+    }
+
+    /// Goes before `withdraw` or `step_aside`, so that those need not wait for another thread.
+    #[inline]
+    pub(super) fn poll_leave_queue(self: Pin<&mut Self>, cx: &Context<'_>) -> Poll<()> {
+        self.project()
+            .admitter
+            .fields()
+            .admission
+            .poll_leave_queue(cx)
+    }
+
+    /// Whether `withdraw` would take the map out of the pool's queue.
+    #[inline]
+    pub(super) fn would_withdraw(&self, with_retries: bool) -> bool {
+        with_retries || self.turn.as_ref().is_some_and(Turn::is_input)
     }
 
     /// Leaves every line, before the consumer of a stream gets control.

@@ -180,6 +180,20 @@ impl<P: PoolHandle> Admission<P> {
         this.waiter.set(None);
     }
 
+    /// `leave_queue` for a poll, which does not wait for the owner of the lists. It asks to be
+    /// polled again instead.
+    #[inline]
+    pub(crate) fn poll_leave_queue(mut self: Pin<&mut Self>, cx: &Context<'_>) -> Poll<()> {
+        if let Some(waiter) = self.as_mut().project().waiter.as_pin_mut() {
+            if !waiter.try_cancel() {
+                cx.waker().wake_by_ref();
+                return Poll::Pending;
+            }
+            self.leave_queue();
+        }
+        Poll::Ready(())
+    }
+
     /// Leaves every line, but keeps the ticket for when the same applicant asks again.
     #[inline]
     pub(crate) fn step_aside(self: Pin<&mut Self>, guard: &mut JobGuard<P>) {

@@ -52,6 +52,10 @@ impl<P: PoolHandle> Admission<P> {
                 .poll_with_alarm(guard, alarm, applicant, status, cx),
             None => self.as_mut().poll_queue(guard, status, true, cx),
         });
+        if result.is_err() {
+            // Whatever refuses a job that is still listed will do so again at the next poll.
+            ready!(self.as_mut().poll_leave_queue(cx));
+        }
         if let Some(mut alarm) = alarm.get_pinned() {
             alarm.set(Alarm::unset());
         }
@@ -260,8 +264,8 @@ impl<P: PoolHandle> Admission<P> {
         } else {
             guard.check()?;
             // Before taking a place, because these may panic.
+            ready!(self.as_mut().poll_leave_queue(cx));
             let waker = cx.waker().clone();
-            self.as_mut().leave_queue();
             let is_bounded = matches!(
                 status,
                 Status::Waiting {
@@ -391,8 +395,8 @@ impl<P: PoolHandle> Admission<P> {
         let decision = ready!(if self.standby == Some(role) {
             self.as_mut().waiter().poll_decision(cx)
         } else {
+            ready!(self.as_mut().poll_leave_queue(cx));
             let waker = cx.waker().clone();
-            self.as_mut().leave_queue();
             *self.as_mut().project().standby = Some(role);
             let request = request(guard, weight, status, Place::Standby);
             self.as_mut().new_waiter(guard).stand_by(request, waker);

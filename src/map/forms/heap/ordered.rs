@@ -56,6 +56,14 @@ impl<V> Reorder<V> {
         self.held -= 1;
         Some(value)
     }
+
+    /// Undoes the release of the last value.
+    #[cold]
+    fn put_back(&mut self, value: V) {
+        self.values.push_front(Some(value));
+        self.next -= 1;
+        self.held += 1;
+    }
 }
 
 /// Yields results in input order.
@@ -77,6 +85,21 @@ impl<D: Drive<V>, V> Ordered<D, V> {
     }
 }
 
+/// Yields `result` once the map has left the pool's lines.
+#[inline(always)]
+fn deliver<V>(
+    result: V,
+    runner: &mut Boxed<impl Drive<V>>,
+    results: &mut Reorder<V>,
+    cx: &Context<'_>,
+) -> Poll<Option<V>> {
+    if runner.as_mut().poll_step_aside(cx).is_ready() {
+        return Poll::Ready(Some(result));
+    }
+    results.put_back(result);
+    Poll::Pending
+}
+
 impl<D: Drive<V>, V> Stream for Ordered<D, V> {
     type Item = V;
 
@@ -89,13 +112,12 @@ impl<D: Drive<V>, V> Stream for Ordered<D, V> {
         } = self.get_mut();
         // No job starts first, so the slot that was free at the last yield is free at this one.
         if let Some(result) = results.pop() {
-            return Poll::Ready(Some(result));
+            return deliver(result, runner, results, cx);
         }
         runner.as_mut().begin_poll();
         while let Some((position, result)) = ready!(runner.as_mut().poll_job(results.held(), cx)) {
             if let Some(result) = results.insert(position, result) {
-                runner.as_mut().step_aside();
-                return Poll::Ready(Some(result));
+                return deliver(result, runner, results, cx);
             }
         }
         let stop = runner.as_mut().take_stop();
