@@ -89,3 +89,68 @@ fn a_head_leaves_the_pools_queue_against_another_key_arriving() {
         assert_idle(&pool);
     });
 }
+
+/// The pool has a slot to spare, so only the key can order one job after the other.
+fn one_job_after_another(first_weight: u32, second_weight: u32) {
+    let pool = Pool::builder(4).clock(ManualClock::new()).build();
+    let limit = first_weight.max(second_weight) as usize;
+    let (pool, data) = (
+        Rc::new(pool.keyed(PerKey::new(limit))),
+        Rc::new(Data::new()),
+    );
+    let reserve = |pool: &Keyed, weight| pool.job().key(&0).weight(weight).try_reserve();
+    let running = reserve(&pool, first_weight).unwrap();
+    let ender = spawn(&data, |data| {
+        data.touch();
+        drop(running);
+    });
+    if let Ok(_slot) = reserve(&pool, second_weight) {
+        assert_eq!(data.touch(), 1);
+    }
+    ender.join().unwrap();
+    assert_idle(&pool);
+}
+
+#[test]
+fn a_key_passes_from_job_to_job_in_its_word() {
+    model(3, || one_job_after_another(1, 1));
+}
+
+#[test]
+fn a_key_passes_from_its_word_to_its_mutex() {
+    model(3, || one_job_after_another(1, 2));
+}
+
+#[test]
+fn a_key_passes_from_its_mutex_to_its_word() {
+    model(3, || one_job_after_another(2, 1));
+}
+
+/// The newcomer makes a line of the sole waiter while that one starts.
+#[test]
+fn a_sole_waiter_starts_against_a_second_job_of_its_key() {
+    model(2, || {
+        let pool = keyed(1);
+        let running = pool.job().try_reserve().unwrap();
+        let sole = Task::waiting(pool.job().key(&0).reserve());
+        drop(running);
+        let starter = thread::spawn(|| assert!(sole.wait().is_ok()));
+        assert!(block_on(pool.job().key(&0).reserve()).is_ok());
+        starter.join().unwrap();
+        assert_idle(&pool);
+    });
+}
+
+#[test]
+fn a_key_has_its_own_settings_just_when_it_is_outside_the_cap() {
+    model(3, || {
+        let pool = keyed(2);
+        pool.set_max_keys(1).unwrap();
+        let _held = pool.job().key(&0);
+        let setter = spawn(&pool, |pool| pool.set_key(0, PerKey::new(2)));
+        pool.reset_key(&0);
+        setter.join().unwrap();
+        let has_room = pool.job().key(&1).try_reserve().is_ok();
+        assert_eq!(has_room, pool.key_stats(&0).limit == 2);
+    });
+}

@@ -131,12 +131,14 @@ impl<K: Hash + Eq, C: Timer, S: BuildHasher> KeyedPool<K, C, S> {
     /// ```
     pub fn set_key(&self, key: K, per_key: PerKey) {
         let Shared { pool, keys, table } = &*self.0;
-        let new = keys.new_key(pool);
+        let (new, now) = (keys.new_key(pool), pool.now());
+        // One lock covers both, so a key is pinned just when it has settings of its own.
         let mut entry = table.lock(&key);
         let stored = entry.pin(&key).cloned();
         let stored = stored.unwrap_or_else(|| entry.insert_pinned(key, new).clone());
+        let change = keys.set_own(stored, Some(per_key), now);
         drop(entry);
-        keys.set_own(pool, &stored, Some(per_key));
+        keys.announce(pool, change);
     }
 
     /// Puts `key` back on the settings that every key has.
@@ -146,9 +148,12 @@ impl<K: Hash + Eq, C: Timer, S: BuildHasher> KeyedPool<K, C, S> {
         Q: Hash + Eq + ?Sized,
     {
         let Shared { pool, keys, table } = &*self.0;
-        let stored = table.lock(key).unpin(key).cloned();
-        if let Some(stored) = stored {
-            keys.set_own(pool, &stored, None);
+        let now = pool.now();
+        let mut entry = table.lock(key);
+        if let Some(stored) = entry.unpin(key).cloned() {
+            let change = keys.set_own(stored, None, now);
+            drop(entry);
+            keys.announce(pool, change);
         }
     }
 

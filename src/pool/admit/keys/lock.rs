@@ -9,7 +9,7 @@ use core::ops::{Deref, DerefMut};
 use super::key::KeyState;
 use crate::sync::{
     AtomicU32, Mutex, MutexGuard,
-    Ordering::{Acquire, Relaxed, Release},
+    Ordering::{self, Relaxed},
 };
 
 /// The count is in the state.
@@ -46,7 +46,7 @@ impl Key {
         let one_more = |running| (running < limit).then(|| running + 1);
         // Acquire: sees what the key's earlier jobs did.
         self.running
-            .fetch_update(Acquire, Relaxed, one_more)
+            .fetch_update(Ordering::Acquire, Relaxed, one_more)
             .is_ok()
     }
 
@@ -56,7 +56,7 @@ impl Key {
         let one_fewer = |running| (running != IN_STATE).then(|| running - 1);
         // Release: publishes what the job did to the key's next.
         self.running
-            .fetch_update(Release, Relaxed, one_fewer)
+            .fetch_update(Ordering::Release, Relaxed, one_fewer)
             .is_ok()
     }
 
@@ -66,7 +66,7 @@ impl Key {
         // Only a holder of the mutex writes `IN_STATE`, or overwrites it.
         if self.running.load(Relaxed) != IN_STATE {
             // Acquire: as in `try_take`.
-            state.set_count(self.running.swap(IN_STATE, Acquire));
+            state.set_count(self.running.swap(IN_STATE, Ordering::Acquire));
         }
         let running = &self.running;
         StateGuard { running, state }
@@ -78,7 +78,7 @@ impl Drop for StateGuard<'_> {
     fn drop(&mut self) {
         if let Some(count) = self.state.as_count() {
             // Release: as in `try_release`, for every job that has ended under the mutex.
-            self.running.store(count, Release);
+            self.running.store(count, Ordering::Release);
         }
     }
 }

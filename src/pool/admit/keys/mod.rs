@@ -252,28 +252,39 @@ impl Keys {
         });
     }
 
-    /// Gives the key settings of its own, or with `None` the default ones.
-    pub(crate) fn set_own<C: PoolClock>(
+    /// Gives the key settings of its own, or with `None` the default ones. It wakes nobody, so it may
+    /// run under the table's lock. The caller passes the result on to `announce`.
+    pub(crate) fn set_own(
         &self,
-        pool: &Pool<C>,
-        key: &Arc<Key>,
+        key: Arc<Key>,
         per_key: Option<PerKey>,
-    ) {
+        now: Duration,
+    ) -> NewSettings {
         if per_key.is_some_and(|per_key| per_key.rate.is_some()) {
             self.use_time.store(true, Relaxed);
         }
-        let now = pool.now();
-        self.change(pool, key, Some(now), |state, to_wake| {
-            let old = state.settings(&self.default).per_key;
-            state.set_own(&self.default, per_key.map(Settings::of), now);
-            let new = state.settings(&self.default).per_key;
-            match [old, new].map(|own| own.share == self.default.per_key.share) {
-                [true, false] => _ = self.other_shares.fetch_add(1, Relaxed),
-                [false, true] => _ = self.other_shares.fetch_sub(1, Relaxed),
-                _ => {}
-            }
+        let mut state = key.lock();
+        let old = state.settings(&self.default).per_key;
+        state.set_own(&self.default, per_key.map(Settings::of), now);
+        let new = state.settings(&self.default).per_key;
+        match [old, new].map(|own| own.share == self.default.per_key.share) {
+            [true, false] => _ = self.other_shares.fetch_add(1, Relaxed),
+            [false, true] => _ = self.other_shares.fetch_sub(1, Relaxed),
+            _ => {}
+        }
+        drop(state);
+        let has_shrunk = new.limit < old.limit;
+        NewSettings {
+            key,
+            now,
+            has_shrunk,
+        }
+    }
+
+    pub(crate) fn announce<C: PoolClock>(&self, pool: &Pool<C>, new: NewSettings) {
+        self.change(pool, &new.key, Some(new.now), |state, to_wake| {
             // Any of them may be too heavy now.
-            if new.limit < old.limit {
+            if new.has_shrunk {
                 to_wake.extend(state.line.iter_mut().flat_map(|line| line.take_wakers()));
             }
         });
@@ -323,6 +334,14 @@ impl Keys {
         session.scheduler.is_suspended &= !is_intact;
         is_intact
     }
+}
+
+/// A change that the key's line has yet to hear of.
+#[must_use = "the key's waiting jobs are not woken until this is announced"]
+pub(crate) struct NewSettings {
+    key: Arc<Key>,
+    now: Duration,
+    has_shrunk: bool,
 }
 
 /// The generation of the lines that a stream has left standing.
