@@ -104,3 +104,20 @@ fn trial(call: &str, has_token: bool, shuts_down: bool, step: usize) -> Option<(
     );
     Some(())
 }
+
+#[test]
+fn a_job_that_turns_an_offer_down_is_counted_once_throughout() {
+    at_every_step(|step| {
+        let pool = &Pool::builder(3)
+            .clock(ManualClock::new())
+            .rate(RATE)
+            .build();
+        drop(pool.try_reserve());
+        let mut head = Task::start(pool.reserve()).expect("it has no token");
+        pool.recheck();
+        let turn_down = || assert!(head.settle().is_none());
+        let ((), queued) = without_waiting(step, turn_down, || pool.stats().queued)?;
+        assert_eq!(queued, 1, "step {step}");
+        Some(())
+    });
+}

@@ -50,7 +50,7 @@ impl<T: Presence> PoolRules<T> {
     }
 
     #[inline]
-    pub(super) fn give_up_place(&self, weight: u32) {
+    pub(crate) fn give_up_place(&self, weight: u32) {
         self.queued.fetch_sub(1, Relaxed);
         if let Some(counts) = self.counts().filter(|_| weight > 1) {
             counts

@@ -60,7 +60,7 @@ pub(super) struct Charge<'a> {
     pub(super) moment: Moment,
 }
 
-/// What a running job holds of the conditions, a bit for each. Its guard has room for four.
+/// What a running job holds of the conditions, a bit for each. Its guard has room for three.
 #[derive(Clone, Copy)]
 pub(crate) struct Held(pub(crate) u8);
 

@@ -178,7 +178,6 @@ impl<T: Presence> PoolRules<T> {
 
     /// The job has started, or given the slot up. Returns whether the next offer was waiting for that.
     pub(crate) fn end_offer(&self, weight: u32) -> bool {
-        self.give_up_place(weight);
         self.conditions
             .get()
             .is_some_and(|all| all.offers.close(weight))
@@ -319,6 +318,7 @@ impl<T: Presence> Rules for PoolRules<T> {
         self.vacate(request.need);
         self.refund_share(request.need, request.priority);
         if let Place::Offered { .. } = request.mark.place {
+            self.give_up_place(request.need);
             self.end_offer(request.need);
         }
     }

@@ -332,7 +332,7 @@ impl<P: PoolHandle> Admission<P> {
                 self.as_mut().ticket_mut().wait_until(due);
                 conditions.offers.hold(guard.options.priority, checked);
             }
-            pool.take_place(guard.options.weight, false);
+            guard.keep_place();
             self.as_mut()
                 .join(guard, status, Place::Front { turn }, waker);
             guard.vacate();

@@ -42,8 +42,10 @@ const KEY: u8 = 2;
 const TOKENS: u8 = 4;
 /// Until the attempt has begun, all the rest is given back unused.
 const BEGUN: u8 = 8;
+/// With `OFFER`: the job's place among the queued has passed to its new waiter.
+const REQUEUED: u8 = 16;
 /// The bits from here up are a [`Held`].
-const HELD_SHIFT: u32 = 4;
+const HELD_SHIFT: u32 = 5;
 
 /// Where the job shows in the pool's figures.
 #[derive(Default)]
@@ -112,9 +114,15 @@ impl<P: PoolHandle> JobGuard<P> {
     pub(crate) fn accept_offer(&mut self) {
         self.note(|taken| taken.parts &= !OFFER);
         let pool = self.handle.pool();
+        pool.rules().give_up_place(self.options.weight);
         if pool.rules().end_offer(self.options.weight) {
             pool.queue.submit();
         }
+    }
+
+    /// The job has turned its offer down, and is about to queue again without being counted anew.
+    pub(crate) fn keep_place(&mut self) {
+        self.note(|taken| taken.parts |= REQUEUED);
     }
 
     #[inline]
@@ -256,6 +264,9 @@ impl<P: PoolHandle> JobGuard<P> {
         }
         defer! {
             if has(OFFER) {
+                if !has(REQUEUED) {
+                    pool.rules().give_up_place(weight);
+                }
                 pool.rules().decline_offer(weight, self.options.priority);
             }
             self.give_back_slot();
