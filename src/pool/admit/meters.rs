@@ -25,9 +25,8 @@ impl Costs {
     /// See `JobOptions::by_fields`.
     #[inline(always)]
     pub(crate) fn by_fields(&self) -> Self {
-        let [a, b, c, d] = self.by_meter;
         Self {
-            by_meter: [a, b, c, d],
+            by_meter: core::array::from_fn(|at| self.by_meter[at]),
             unknown: self.unknown,
         }
     }
