@@ -78,7 +78,7 @@ impl<P: PoolHandle> Sending<P> {
     }
 
     #[inline]
-    pub(super) fn end(&mut self) {
+    fn end(&mut self) {
         let mut guard = scopeguard::guard(&mut self.guard, |guard| *guard = None);
         let reason = match (self.unsent, self.outcome) {
             (0, _) => EndReason::Completed,
@@ -147,8 +147,10 @@ impl<B: Body, P: PoolHandle> Body for SlotBody<B, P> {
         // Nothing follows trailers, an error or the last of the data.
         sending.unsent = 0;
         this.body.set(None);
+        // Moved, so that only this path has to keep it in memory across a call that may panic.
+        let held = frame;
         drop(sending);
-        Poll::Ready(frame)
+        Poll::Ready(held)
     }
 
     #[inline]
