@@ -134,6 +134,47 @@ fn cancel_against_cancel() {
     });
 }
 
+/// The quitter's node is parked, and its demand hides the permit from the newcomer and its pass.
+#[test]
+fn taking_a_parked_node_back_against_an_enqueue() {
+    model(4, || {
+        let semaphore = Arc::new(Semaphore::new(1));
+        let too_large = queued(&semaphore, 2);
+        let canceller = thread::spawn(|| drop(too_large));
+        drop(block_on(semaphore.acquire()).unwrap());
+        canceller.join().unwrap();
+        assert_eq!(semaphore.available_permits(), 1);
+    });
+}
+
+#[test]
+fn taking_a_parked_node_back_against_the_cancel_of_a_listed_one() {
+    model(3, || {
+        let semaphore = Arc::new(Semaphore::new(1));
+        let [oldest, small, newest] = [2, 1, 2].map(|need| queued(&semaphore, need));
+        let canceller = thread::spawn(|| drop(newest));
+        drop(oldest);
+        canceller.join().unwrap();
+        drop(small.wait().unwrap());
+        assert_eq!(semaphore.available_permits(), 1);
+    });
+}
+
+/// Under loom, a drop that finds the lists owned leaves its request at once.
+#[test]
+fn a_cancel_request_against_the_owner_giving_up() {
+    model(5, || {
+        let semaphore = Arc::new(Semaphore::new(0));
+        let [too_large, small] = [2, 1].map(|need| queued(&semaphore, need));
+        let adder = semaphore.clone();
+        let adder = thread::spawn(move || adder.add_permits(1));
+        drop(too_large);
+        adder.join().unwrap();
+        drop(small.wait().unwrap());
+        assert_eq!(semaphore.available_permits(), 1);
+    });
+}
+
 #[test]
 fn waker_swap_against_grant() {
     model(5, || {

@@ -67,17 +67,18 @@ impl Balance {
         }
     }
 
-    /// For reports, and for deciding to submit. Nothing may be granted on the strength of it.
+    /// For reports. Nothing may be granted on the strength of it.
     #[inline]
     pub(super) fn peek(&self) -> isize {
         self.0.load(Ordering::Relaxed)
     }
 
-    /// For the owner, who grants permits on the strength of it.
+    /// For the owner, who grants permits on the strength of it, and for deciding not to submit.
     #[inline]
     pub(super) fn read(&self) -> isize {
-        // Acquire: the permits may come from a holder who has added them and not yet submitted.
-        self.0.load(Ordering::Acquire)
+        // SeqCst: the handshake of `Queue::take_back`. It also sees what a holder did who has added
+        // permits and not yet submitted.
+        self.0.load(Ordering::SeqCst)
     }
 
     #[inline]
@@ -155,5 +156,12 @@ impl Balance {
     pub(super) fn withdraw(&self, need: usize) {
         // Relaxed: the waiter held nothing, and an addition continues holders' release sequences.
         self.0.fetch_add(need as isize, Ordering::Relaxed);
+    }
+
+    /// `withdraw` and `read` in one, for a cancel that hopes to do without a round.
+    #[inline]
+    pub(super) fn withdraw_and_read(&self, need: usize) -> isize {
+        // SeqCst: the handshake of `Queue::take_back`.
+        self.0.fetch_add(need as isize, Ordering::SeqCst) + need as isize
     }
 }

@@ -3,29 +3,36 @@
 //! | value | meaning |
 //! |---|---|
 //! | `FREE` | nobody owns the lists, and every queued node is in one |
-//! | a node, tagged `PARKED` | the same, but for this node, which the next owner will list |
+//! | a node | the same, but for this *parked* node, which the next owner will list |
 //! | `OWNED` | somebody does, and nothing has been submitted since they last looked |
 //! | `DIRTY` | somebody does, and must go round again |
-//! | a node | the same, and this is the newest of a stack of nodes to be listed |
+//! | a node, tagged `NODE` | the same, and this is the newest of a stack of submissions |
+//! | a [`CancelRequest`], tagged `CANCEL` | the same |
 //!
 //! Every change is a read-modify-write of this word, so submitting and giving up are totally
 //! ordered: either the owner sees the submission, or the submitter becomes the owner.
 
 use core::ptr::{self, NonNull};
 
-use super::node::{Link, Loose, Node};
-use crate::sync::{self, AtomicPtr, Ordering, SpinWait, const_fn};
+use super::{
+    cancel_request::{CancelRequest, CancelRequests},
+    node::{Link, Loose, Node},
+};
+use crate::sync::{self, AtomicPtr, Ordering, Parker, SpinWait, const_fn};
 
-/// Nodes are aligned to at least four, so the two low bits of the word tell its cases apart.
+/// Nodes and requests are aligned to at least four, which leaves two bits. The lower means "owned".
 const TAG: usize = 3;
-const PARKED: usize = 2;
+const NODE: usize = 1;
+const CANCEL: usize = 3;
+
+type Word<M> = *mut Node<M>;
 
 pub(super) struct Inbox<M>(AtomicPtr<Node<M>>);
 
 impl<M> Inbox<M> {
-    const FREE: *mut Node<M> = ptr::null_mut();
-    const OWNED: *mut Node<M> = ptr::without_provenance_mut(1);
-    const DIRTY: *mut Node<M> = ptr::without_provenance_mut(3);
+    const FREE: Word<M> = ptr::null_mut();
+    const OWNED: Word<M> = ptr::without_provenance_mut(1);
+    const DIRTY: Word<M> = ptr::without_provenance_mut(3);
 
     const_fn! {
         pub(super) const fn new() -> Self {
@@ -33,39 +40,55 @@ impl<M> Inbox<M> {
         }
     }
 
-    fn top_node(word: *mut Node<M>) -> Link<M> {
-        NonNull::new(word).filter(|_| word.addr() & TAG == 0)
+    #[inline]
+    fn is_owned(word: Word<M>) -> bool {
+        word.addr() & 1 != 0
+    }
+
+    /// The newest submission, with its tag, in a word that `is_owned`.
+    #[inline]
+    fn top(word: Word<M>) -> Link<M> {
+        NonNull::new(word).filter(|_| word.addr() > TAG)
+    }
+
+    /// Whether there is no owner, and no node is parked.
+    #[inline]
+    pub(super) fn is_free(&self) -> bool {
+        // SeqCst: the handshake of `Queue::take_back`. It also sees all that the last pass did.
+        self.0.load(Ordering::SeqCst) == Self::FREE
     }
 
     /// Makes the caller the owner and returns the parked node, or returns the word as it was found.
     #[inline]
-    pub(super) fn try_own(&self) -> Result<Option<Loose<M>>, *mut Node<M>> {
-        let is_parked = |word: &*mut Node<M>| word.addr() & TAG == PARKED;
-        let guess = sync::hint(|| self.0.load(Ordering::Relaxed)).filter(is_parked);
-        let mut expected = guess.unwrap_or(Self::FREE);
-        // Acquire: sees the lists as the last owner left them, and the parked node.
-        while let Err(seen) =
-            self.0
-                .compare_exchange(expected, Self::OWNED, Ordering::Acquire, Ordering::Relaxed)
-        {
-            if seen != Self::FREE && !is_parked(&seen) {
-                return Err(seen);
+    pub(super) fn try_own(&self) -> Result<Option<Loose<M>>, Word<M>> {
+        let mut seen = sync::hint(|| self.0.load(Ordering::Relaxed)).unwrap_or(Self::FREE);
+        while !Self::is_owned(seen) {
+            // SeqCst: the handshake of `Queue::take_back`. It also sees the lists as the last owner
+            // left them, and the parked node.
+            match self.exchange(seen, Self::OWNED, Ordering::SeqCst) {
+                // SAFETY: the exchange took the parked node, if there was one, out of the inbox.
+                Ok(()) => return Ok(unsafe { Self::claim_node(seen) }),
+                Err(now) => seen = now,
             }
-            expected = seen;
         }
-        // SAFETY: the exchange took the parked node, if there was one, out of the inbox.
-        Ok(unsafe { Self::claim(expected) })
+        Err(seen)
     }
 
     /// Leaves the node for the next owner, if there is no owner now and no other node is parked.
     #[inline]
     pub(super) fn try_park(&self, node: Loose<M>) -> Result<(), Loose<M>> {
-        let word = Self::expose(&node).map_addr(|address| address | PARKED);
-        // Release: publishes the node. Acquire: sees all that the last pass saw and did.
-        let parked = self
-            .0
-            .compare_exchange(Self::FREE, word, Ordering::AcqRel, Ordering::Relaxed);
-        parked.map(drop).map_err(|_| node)
+        // SeqCst: the handshake of `Queue::take_back`. It also publishes the node, and sees all that
+        // the last pass saw and did.
+        let parked = self.exchange(Self::FREE, Self::expose(node.as_raw(), 0), Ordering::SeqCst);
+        parked.map_err(|_| node)
+    }
+
+    /// Takes the node out of the inbox, if it is still parked there. Nobody else has then used it.
+    #[inline]
+    pub(super) fn try_unpark(&self, node: &Node<M>) -> bool {
+        let word = ptr::without_provenance_mut(ptr::from_ref(node).addr());
+        sync::hint(|| self.0.load(Ordering::Relaxed)).is_none_or(|guess| guess == word)
+            && self.exchange(word, Self::FREE, Ordering::Relaxed).is_ok()
     }
 
     /// Makes the caller the owner, with its node still to be listed, or else leaves the node and
@@ -77,27 +100,44 @@ impl<M> Inbox<M> {
                 Ok(parked) => return Some(Arrivals::NONE.after(node).after(parked)),
                 Err(seen) => seen,
             };
-            let top = Self::top_node(seen);
+            let top = Self::top(seen);
             let word = match &node {
                 Some(node) => {
                     node.next.set(top);
-                    Self::expose(node)
+                    Self::expose(node.as_raw(), NODE)
                 }
                 None => top.map_or(Self::DIRTY, NonNull::as_ptr),
             };
             // Release: the owner's next round sees the node, and what made us submit. That is why
             // the word is written even when it does not change.
-            let submitted =
-                self.0
-                    .compare_exchange(seen, word, Ordering::Release, Ordering::Relaxed);
-            if submitted.is_ok() {
+            if self.exchange(seen, word, Ordering::Release).is_ok() {
                 return None;
             }
         }
     }
 
+    /// Leaves the request to the present owner. Returns false if there is none.
+    ///
+    /// # Safety
+    ///
+    /// The request's node was admitted to this queue. On `true`, the caller upholds the request
+    /// invariant.
+    pub(super) unsafe fn try_submit_cancel(&self, request: &CancelRequest<M>) -> bool {
+        let word = Self::expose(NonNull::from(request), CANCEL);
+        let mut seen = Self::OWNED;
+        while Self::is_owned(seen) {
+            request.below.set(Self::top(seen));
+            // Release: publishes the request.
+            match self.exchange(seen, word, Ordering::Release) {
+                Ok(()) => return true,
+                Err(now) => seen = now,
+            }
+        }
+        false
+    }
+
     /// Gives the lists up, unless something was submitted. Then the caller owns them still, and
-    /// gets the nodes that came.
+    /// gets what came.
     ///
     /// # Safety
     ///
@@ -105,68 +145,109 @@ impl<M> Inbox<M> {
     #[inline]
     pub(super) unsafe fn give_up(&self) -> Result<(), Arrivals<M>> {
         // Release: publishes the lists to the next owner.
-        let given_up = self.0.compare_exchange(
-            Self::OWNED,
-            Self::FREE,
-            Ordering::Release,
-            Ordering::Relaxed,
-        );
+        let given_up = self.exchange(Self::OWNED, Self::FREE, Ordering::Release);
         if given_up.is_ok() {
             SpinWait::relieve();
             return Ok(());
         }
-        // Acquire: pairs with every submission since the last look.
-        let mut stack = self.0.swap(Self::OWNED, Ordering::Acquire);
-        let mut arrivals = Arrivals::NONE;
-        // SAFETY: the inbox was the place of the whole stack, and the swap took it out.
-        while let Some(newest) = unsafe { Self::claim(stack) } {
-            stack = newest.next.get().map_or(ptr::null_mut(), NonNull::as_ptr);
-            arrivals = arrivals.after(Some(newest));
-        }
-        Err(arrivals)
-    }
-
-    /// An exchange compares addresses. If a node was freed and another came in its place, it can
-    /// succeed with the old node's pointer in hand. So nodes go through the inbox by address alone.
-    #[inline]
-    fn expose(node: &Loose<M>) -> *mut Node<M> {
-        ptr::without_provenance_mut(node.as_raw().as_ptr().expose_provenance())
+        // SAFETY: the caller is the owner still.
+        Err(unsafe { self.take_submissions() })
     }
 
     /// # Safety
     ///
-    /// If `word` names a node, the caller has just taken that node out of the inbox.
+    /// The caller is the owner.
+    #[cold]
+    unsafe fn take_submissions(&self) -> Arrivals<M> {
+        // Acquire: pairs with every submission since the last look.
+        let mut stack = Self::top(self.0.swap(Self::OWNED, Ordering::Acquire));
+        let mut arrivals = Arrivals::NONE;
+        while let Some(newest) = stack.map(NonNull::as_ptr) {
+            if Parker::CAN_PARK && newest.addr() & TAG == CANCEL {
+                // SAFETY: the inbox was the place of the whole stack, and the swap took it out.
+                stack = unsafe { Self::claim_request(newest, &mut arrivals.cancels) };
+            } else {
+                // SAFETY: as above.
+                let node = unsafe { Self::claim_node(newest) };
+                stack = node.as_ref().and_then(|node| node.next.get());
+                arrivals = arrivals.after(node);
+            }
+        }
+        arrivals
+    }
+
+    #[inline(always)]
+    fn exchange(&self, old: Word<M>, new: Word<M>, success: Ordering) -> Result<(), Word<M>> {
+        let exchanged = self
+            .0
+            .compare_exchange(old, new, success, Ordering::Relaxed);
+        exchanged.map(drop)
+    }
+
+    /// An exchange compares addresses. If a node was freed and another came in its place, it can
+    /// succeed with the old node's pointer in hand. So all goes through the inbox by address alone.
     #[inline]
-    unsafe fn claim(word: *mut Node<M>) -> Option<Loose<M>> {
-        let node = NonNull::new(ptr::with_exposed_provenance_mut(word.addr() & !TAG))?;
+    fn expose<T>(pointer: NonNull<T>, tag: usize) -> Word<M> {
+        ptr::without_provenance_mut(pointer.as_ptr().expose_provenance() | tag)
+    }
+
+    #[inline]
+    fn exposed<T>(word: Word<M>) -> Option<NonNull<T>> {
+        NonNull::new(ptr::with_exposed_provenance_mut(word.addr() & !TAG))
+    }
+
+    /// # Safety
+    ///
+    /// `word` names nothing, or a node that the caller has just taken out of the inbox.
+    #[inline]
+    unsafe fn claim_node(word: Word<M>) -> Option<Loose<M>> {
         // SAFETY: the node was exposed on its way in, and the caller holds its only place.
-        Some(unsafe { Loose::new(node) })
+        Self::exposed(word).map(|node| unsafe { Loose::new(node) })
+    }
+
+    /// Moves a request to `cancels`, and returns what was under it.
+    ///
+    /// # Safety
+    ///
+    /// `word` names a request that the caller has just taken out of the inbox.
+    #[inline]
+    unsafe fn claim_request(word: Word<M>, cancels: &mut CancelRequests<M>) -> Link<M> {
+        let request = Self::exposed(word)?;
+        // SAFETY: the request was exposed on its way in, and the caller holds its only place.
+        unsafe { cancels.push(request) };
+        // SAFETY: by the request invariant it is alive, and `cancels` is now its place.
+        unsafe { request.as_ref() }.below.get()
     }
 }
 
-/// Loose nodes, chained through `next`, oldest first.
-pub(super) struct Arrivals<M>(Link<M>);
+/// What the owner has taken out of the inbox.
+pub(super) struct Arrivals<M> {
+    /// Loose nodes, chained through `next`, oldest first.
+    nodes: Link<M>,
+    pub(super) cancels: CancelRequests<M>,
+}
 
 impl<M> Arrivals<M> {
-    pub(super) const NONE: Self = Self(None);
+    pub(super) const NONE: Self = Self {
+        nodes: None,
+        cancels: CancelRequests::NONE,
+    };
 
     /// The same, with `older` in front.
     #[inline]
-    fn after(self, older: Option<Loose<M>>) -> Self {
-        let Some(older) = older else { return self };
-        older.next.set(self.0);
-        Self(Some(older.into_raw()))
+    fn after(mut self, older: Option<Loose<M>>) -> Self {
+        if let Some(older) = older {
+            older.next.set(self.nodes);
+            self.nodes = Some(older.into_raw());
+        }
+        self
     }
-}
-
-impl<M> Iterator for Arrivals<M> {
-    type Item = Loose<M>;
 
     #[inline]
-    fn next(&mut self) -> Option<Loose<M>> {
+    pub(super) fn next_node(&mut self) -> Option<Loose<M>> {
         // SAFETY: `after` made this chain the node's place, and the next line unchains it.
-        let oldest = unsafe { Loose::new(self.0?) };
-        self.0 = oldest.next.get();
+        let oldest = unsafe { Loose::new(self.nodes?) };
+        self.nodes = oldest.next.get();
         Some(oldest)
     }
 }

@@ -4,6 +4,7 @@ use core::{mem, ptr::NonNull, task::Waker};
 
 use super::{
     Capacity, Priority, Queue, Rules,
+    cancel_request::CancelRequests,
     gate::Reading,
     inbox::Arrivals,
     list::List,
@@ -71,23 +72,29 @@ impl<R: Rules> Lists<R> {
     pub(super) fn round(
         &mut self,
         queue: &Queue<R>,
-        arrivals: Arrivals<R::Mark>,
+        mut arrivals: Arrivals<R::Mark>,
+        served: &mut CancelRequests<R::Mark>,
         wakers: &mut Wakers,
     ) -> Progress {
         // The order matters. The balance is read after the arrivals were taken, so it shows their
         // demand. The gate and the rules are read after the balance, so permits released after a
         // close, pause or clear are not seen without it.
-        let balance = queue.balance.read();
+        let balance = queue.read_as_owner();
         let gate = queue.gate.read();
         if queue.rules.refresh(&mut self.state) {
             self.judge_all(queue);
         }
-        arrivals.for_each(|node| self.enlist(queue, node));
-        // Refusals move demand from one term to the other, and leave this as it is.
-        let credit = balance as i64 + self.posted;
+        while let Some(node) = arrivals.next_node() {
+            self.enlist(queue, node);
+        }
+        // Cancels and refusals move demand from one term to the other, and leave this as it is.
+        let credit = balance + self.posted;
         // No demand holds permits back for a deferred waiter on its way in. It brings another round.
         let may_grant = gate.is_open() || !gate.is_paused() && gate.deferred() == self.deferred;
 
+        // SAFETY: a request is submitted after its node, so by now a queued node is in a list.
+        let unlink = |node: &Node<R::Mark>| unsafe { self.cancel(queue, node) };
+        arrivals.cancels.serve(served, unlink);
         let mut progress = self.refuse(queue, gate.is_closed(), wakers);
         if progress == Progress::Done && may_grant {
             progress = self.grant(queue, credit, gate, wakers);
@@ -108,7 +115,7 @@ impl<R: Rules> Lists<R> {
     #[inline]
     pub(super) fn grant_exactly_one(&mut self, queue: &Queue<R>) -> Option<Waker> {
         // In the order of `round`. An open gate means that nobody is deferred or to be refused.
-        let credit = queue.balance.read() as i64 + self.posted;
+        let credit = queue.read_as_owner() + self.posted;
         if !queue.gate.read().is_open() {
             return None;
         }
@@ -133,6 +140,13 @@ impl<R: Rules> Lists<R> {
             Demand::None => {}
             Demand::Deferred | Demand::PostedLate => self.deferred += 1,
         }
+        self.place(queue, node);
+    }
+
+    /// `enlist` for the parked node, whose demand is always posted.
+    #[inline]
+    pub(super) fn enlist_parked(&mut self, queue: &Queue<R>, node: Loose<R::Mark>) {
+        self.posted += i64::from(node.need);
         self.place(queue, node);
     }
 
@@ -257,17 +271,43 @@ impl<R: Rules> Lists<R> {
         Progress::Done
     }
 
-    /// Takes a waiter out of the queue without a decision.
+    /// Takes a waiter out of the queue without a decision. Its waker stays in the node.
     ///
     /// # Safety
     ///
     /// `node` is in one of these lists.
     #[inline]
-    pub(super) unsafe fn cancel(&mut self, queue: &Queue<R>, node: &Node<R::Mark>) -> Waker {
+    pub(super) unsafe fn cancel(&mut self, queue: &Queue<R>, node: &Node<R::Mark>) {
         // SAFETY: a listed node is always in `list_of` it.
         let node = unsafe { self.list_of(node).remove(NonNull::from(node)) };
         self.leave_empty_handed(queue, &node);
-        node.into_waker()
+    }
+
+    /// `cancel`, with the shortcut for the commonest case: a round would then grant and refuse
+    /// nobody. Returns whether that is so. If not, a `round` must follow.
+    ///
+    /// # Safety
+    ///
+    /// `node` is in one of these lists.
+    #[inline]
+    pub(super) unsafe fn cancel_without_round(
+        &mut self,
+        queue: &Queue<R>,
+        node: &Node<R::Mark>,
+    ) -> bool {
+        if !Queue::<R>::HAS_SHORTCUTS || node.demand.get() != Demand::Posted {
+            // SAFETY: the caller's promise.
+            unsafe { self.cancel(queue, node) };
+            return false;
+        }
+        // SAFETY: a listed node is always in `list_of` it.
+        let need = unsafe { self.list_of(node).remove(NonNull::from(node)) }.need;
+        self.posted -= i64::from(need);
+        self.publish_posted(queue);
+        let posted = self.posted;
+        // In the order of `round`. An open gate means that nobody is deferred or to be refused.
+        let credit = queue.balance.withdraw_and_read(need as usize) as i64 + posted;
+        credit <= 0 && queue.gate.read().is_open()
     }
 
     #[inline]

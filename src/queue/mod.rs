@@ -17,17 +17,20 @@
 //! So the owner can work out what the listed waiters may have, and at worst it finds too little.
 //! Whoever may have changed that (by queueing, or adding to a negative balance) then *submits*:
 //! becomes the owner and runs a [`Pass`], or marks the inbox so that the present owner goes round
-//! again. Only [`Queue::admit`] skips that, for a node that nothing could be granted to. Nobody
-//! waits for the owner, except to take a node out of a list.
+//! again. Only [`Queue::admit`] and [`Queue::take_back`] skip that, when nothing could be granted.
+//! Nobody waits for the owner, except a drop that has to take its node out of a list.
 
 #![allow(unsafe_code)]
 
 mod balance;
+mod cancel;
+mod cancel_request;
 mod gate;
 mod inbox;
 mod list;
 mod lists;
 mod node;
+mod owner;
 mod pass;
 mod priority;
 mod rules;
@@ -41,13 +44,16 @@ pub use priority::Priority;
 pub(crate) use rules::{Capacity, Fifo, Rules};
 pub(crate) use waiter::{Host, Request, Waiter};
 
-use crate::sync::{AtomicUsize, Maybe, Ordering, Present, UnsafeCell, abort_on_panic, const_fn};
+use crate::sync::{
+    AtomicUsize, Maybe, Ordering, Present, UnsafeCell, between_seq_cst_accesses, const_fn,
+};
 use balance::Balance;
 use gate::Gate;
 use inbox::Inbox;
 use list::List;
 use lists::Lists;
-use node::Loose;
+use node::{Demand, Loose};
+use owner::Owner;
 use pass::Pass;
 
 pub(crate) struct Queue<R: Rules = Fifo> {
@@ -86,6 +92,9 @@ impl<R: Rules<Standby = Present>> Queue<R> {
 }
 
 impl<R: Rules> Queue<R> {
+    /// Whether the commonest passes go without a round. Firmware would rather have the flash.
+    const HAS_SHORTCUTS: bool = R::IS_PLAIN && cfg!(not(target_os = "none"));
+
     const_fn! {
         /// `permits` is at most `MAX_PERMITS`, as is every count that is passed to a queue.
         const fn from_parts(permits: usize, rules: R, lists: Lists<R>) -> Self {
@@ -118,12 +127,22 @@ impl<R: Rules> Queue<R> {
             .saturating_add_unsigned(self.posted.load(Ordering::Relaxed))
     }
 
-    /// `credit() <= -need`, in fewer instructions than saturating takes.
+    /// For a caller that has just found the lists unowned: whether a pass would do nothing, even if
+    /// `unlisted` demand were listed.
     #[inline]
-    fn has_no_credit_besides(&self, need: isize) -> bool {
-        let owed = (-need).checked_sub(self.balance());
-        let posted = self.posted.load(Ordering::Relaxed);
-        owed.is_some_and(|owed| owed >= 0 && posted <= owed as usize)
+    fn needs_no_pass(&self, unlisted: u32) -> bool {
+        let balance = self.balance.read() as i64;
+        let demand = self.posted.load(Ordering::Relaxed) as i64 + i64::from(unlisted);
+        balance + demand <= 0 && self.gate.read().is_open()
+    }
+
+    /// The balance, for a caller that has just taken the lists.
+    #[inline]
+    fn read_as_owner(&self) -> i64 {
+        if Self::HAS_SHORTCUTS {
+            between_seq_cst_accesses();
+        }
+        self.balance.read() as i64
     }
 
     /// Takes `need` permits if that overtakes nobody and the queue is neither closed nor paused.
@@ -141,7 +160,8 @@ impl<R: Rules> Queue<R> {
     }
 
     /// Returns permits that were held, or demand that was posted and never queued.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline)]
+    #[cfg_attr(target_os = "none", inline(never))]
     pub(crate) fn release(&self, permits: usize) {
         if self.balance.give_back(permits).was_owed() {
             self.submit();
@@ -204,44 +224,36 @@ impl<R: Rules> Queue<R> {
     /// Mostly no permit is free, and a pass would only list it. So it is *parked* for the next pass,
     /// which saves owning the lists. The look at the credit comes after, so it follows every pass
     /// that missed the node, and any later pass, or later node, takes the matter over.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline)]
     fn admit(&self, node: Loose<R::Mark>) {
-        let need = node.need as isize;
-        let parked = match R::IS_PLAIN {
+        let need = node.need;
+        let parked = match R::IS_PLAIN && node.demand.get() == Demand::Posted {
             true => self.inbox.try_park(node),
             false => Err(node),
         };
-        match parked {
-            Ok(()) if self.has_no_credit_besides(need) && self.gate.read().is_open() => {}
-            parked => self.submit_with(parked.err()),
+        if parked.is_ok() {
+            between_seq_cst_accesses();
+            if self.needs_no_pass(need) {
+                return;
+            }
         }
+        self.submit_with(parked.err());
     }
 
     /// Has a pass run that sees all that this thread has written: now, or by the present owner.
     #[inline]
     pub(crate) fn submit(&self) {
-        // Firmware would rather have the flash than the shortcut.
-        if R::IS_PLAIN && cfg!(not(target_os = "none")) {
+        if Self::HAS_SHORTCUTS {
             Pass::hand_over(self);
         } else {
             self.submit_with(None);
         }
     }
 
-    /// Only a bug can panic in `work`. That aborts, since it may leave a queued node in no place.
-    ///
-    /// # Safety
-    ///
-    /// The caller is the owner, and has no other borrow of the lists.
-    #[inline(always)]
-    unsafe fn with_lists<T>(&self, work: impl FnOnce(&mut Lists<R>) -> T) -> T {
-        // SAFETY: the inbox allows one owner at a time.
-        let open = |lists: *mut Lists<R>| work(unsafe { &mut *lists });
-        abort_on_panic(|| self.lists.with_mut(open))
-    }
-
     #[inline(never)]
     fn submit_with(&self, node: Option<Loose<R::Mark>>) {
-        Pass::run(self, |pass| pass.submit(node));
+        if let Some(owner) = Owner::or_submit(self, node) {
+            Pass::run(owner, None);
+        }
     }
 }

@@ -44,24 +44,25 @@ unsafe impl<M: Send> Sync for Node<M> {}
 /// Whether a node's need shows in the balance.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Demand {
-    Posted,
+    Posted = 1,
     /// It did not fit. The gate counts the node until it leaves.
-    Deferred,
+    Deferred = 2,
     /// It was deferred, and the owner has posted it since.
-    PostedLate,
+    PostedLate = 3,
     /// It is standing by: its need is only for the rules to judge, and is never granted.
-    None,
+    None = 0,
 }
 
+/// One bit answers each question, which keeps a jump table out of every grant and cancel.
 impl Demand {
     #[inline]
     pub(super) fn is_posted(self) -> bool {
-        matches!(self, Self::Posted | Self::PostedLate)
+        self as u8 & Self::Posted as u8 != 0
     }
 
     #[inline]
     pub(super) fn was_deferred(self) -> bool {
-        matches!(self, Self::Deferred | Self::PostedLate)
+        self as u8 & Self::Deferred as u8 != 0
     }
 }
 
@@ -121,6 +122,16 @@ impl<M> Node<M> {
 
     /// # Safety
     ///
+    /// The node is in no list and will not be again, and this is the only call for it.
+    #[inline]
+    pub(super) unsafe fn take_waker(&self) -> Waker {
+        // SAFETY: it is moved out once. It is not being written, since that takes owning a list
+        // that holds the node.
+        ManuallyDrop::into_inner(self.waker.with(|waker| unsafe { waker.read() }))
+    }
+
+    /// # Safety
+    ///
     /// The caller is the node's waiter and owns the list that the node is in.
     pub(super) unsafe fn swap_waker(&self, waker: &mut Waker) {
         // SAFETY: the waiter and the owner are the only ones who use this cell.
@@ -153,19 +164,12 @@ impl<M> Loose<M> {
         self.0
     }
 
-    /// Ends the node's time in the queue without a decision, for a waiter that is cancelling.
-    #[inline]
-    pub(super) fn into_waker(self) -> Waker {
-        // SAFETY: a node stops being queued once, so the waker is moved out once. It is not being
-        // written, since that takes owning a list that holds the node.
-        ManuallyDrop::into_inner(self.waker.with(|waker| unsafe { waker.read() }))
-    }
-
     /// Hands the node back to its waiter, who may free it at once.
     #[inline]
     pub(super) fn settle(self, decision: Decision) -> Waker {
         let node = self.0.as_ptr();
-        let waker = self.into_waker();
+        // SAFETY: the node is in no list, and the store below ends its time in the queue.
+        let waker = unsafe { self.take_waker() };
         // SAFETY: the node is alive until this store lands, and nothing but the atomic is
         // borrowed across it.
         let word = unsafe { &(*node).decision };

@@ -12,8 +12,8 @@ use scopeguard::ScopeGuard;
 use super::{
     Fifo, Priority, Queue, Rules,
     balance::Post,
-    lists::Lists,
     node::{Decision, Demand, Loose, Node},
+    owner::Owner,
     pass::Pass,
 };
 use crate::sync::{Present, SpinWait};
@@ -147,20 +147,29 @@ impl<H: Host<R>, R: Rules> Waiter<H, R> {
         post: Post,
         cx: &mut Context<'_>,
     ) -> Poll<Outcome<R>> {
-        let queue = self.host().queue();
+        // SAFETY: no node is queued, so none is moved or overwritten.
+        let Self { host, node } = unsafe { self.as_mut().get_unchecked_mut() };
+        let queue = host.as_ref().expect(FINISHED).queue();
+        if !post.may_stand() || request.need == 0 || queue.is_closed() {
+            return self.start_without_demand(request, post, cx);
+        }
         // Until it is listed, demand is given back just like held permits.
-        let give_back = move |()| queue.release(request.need as usize);
-        if post.may_stand() && request.need != 0 && !queue.is_closed() {
-            let on_panic = scopeguard::guard((), give_back);
-            let waker = cx.waker().clone();
-            ScopeGuard::into_inner(on_panic);
-            self.as_mut().enqueue(request, Demand::Posted, waker);
-            return self.take_decision();
+        let on_panic = scopeguard::guard((), move |()| queue.release(request.need as usize));
+        let waker = cx.waker().clone();
+        ScopeGuard::into_inner(on_panic);
+        let node = &*node.insert(Node::new(request, Demand::Posted, waker));
+        // SAFETY: the node is new and pinned, and `cancel` runs before it is dropped.
+        queue.admit(unsafe { Loose::new(NonNull::from(node)) });
+        match node.decision() {
+            None => Poll::Pending,
+            Some(_) => self.take_early_decision(),
         }
-        if post.was_made() {
-            give_back(());
-        }
-        self.start_without_demand(request, cx)
+    }
+
+    /// Out of line, which saves `start_waiting` registers.
+    #[cold]
+    fn take_early_decision(self: Pin<&mut Self>) -> Poll<Outcome<R>> {
+        self.take_decision()
     }
 
     /// The queue is closed, or nothing is needed, or the demand did not fit.
@@ -168,8 +177,12 @@ impl<H: Host<R>, R: Rules> Waiter<H, R> {
     fn start_without_demand(
         mut self: Pin<&mut Self>,
         request: Request<R::Mark>,
+        post: Post,
         cx: &mut Context<'_>,
     ) -> Poll<Outcome<R>> {
+        if post.was_made() {
+            self.host().queue().release(request.need as usize);
+        }
         if self.host().queue().is_closed() {
             Poll::Ready(Err(request.mark))
         } else if request.need == 0 {
@@ -200,7 +213,7 @@ impl<H: Host<R>, R: Rules> Waiter<H, R> {
         self.enqueue(request, Demand::None, waker);
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline)]
     fn enqueue(self: Pin<&mut Self>, request: Request<R::Mark>, demand: Demand, waker: Waker) {
         assert!(!self.is_waiting());
         // SAFETY: no node is queued, so none is moved or overwritten.
@@ -215,7 +228,8 @@ impl<H: Host<R>, R: Rules> Waiter<H, R> {
     }
 
     /// Polls a waiter that has just queued, and so has the task's waker already.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    #[cfg_attr(target_os = "none", inline(never))]
     pub(crate) fn take_decision(self: Pin<&mut Self>) -> Poll<Outcome<R>> {
         match self.node.as_ref().expect(FINISHED).decision() {
             None => Poll::Pending,
@@ -225,11 +239,14 @@ impl<H: Host<R>, R: Rules> Waiter<H, R> {
 
     /// Polls a waiter that `is_waiting`.
     #[inline(always)]
-    pub(crate) fn poll_decision(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Outcome<R>> {
-        let node = self.node.as_ref().expect(FINISHED);
-        if let Some(decision) = node.decision() {
-            return Poll::Ready(self.conclude(decision));
+    pub(crate) fn poll_decision(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Outcome<R>> {
+        if let Poll::Ready(outcome) = self.as_mut().take_decision() {
+            return Poll::Ready(outcome);
         }
+        let node = self.node.as_ref().expect(FINISHED);
         if !node.will_wake(cx.waker()) {
             Self::replace_waker(self.host().queue(), node, cx.waker());
         }
@@ -239,16 +256,16 @@ impl<H: Host<R>, R: Rules> Waiter<H, R> {
     #[cold]
     fn replace_waker(queue: &Queue<R>, node: &Node<R::Mark>, new: &Waker) {
         let mut waker = new.clone();
-        let replaced = Pass::run(queue, |pass| {
-            let owner = pass.try_own();
-            let listed = owner.is_some() && node.decision().is_none();
-            if listed {
+        let mut replaced = false;
+        if let Some(owner) = Owner::try_new(queue) {
+            replaced = node.decision().is_none();
+            if replaced {
                 // SAFETY: this is the node's waiter and the owner, and with no decision the node
                 // is in a list.
                 unsafe { node.swap_waker(&mut waker) };
             }
-            listed
-        });
+            Pass::take_over(owner, None);
+        }
         if !replaced {
             // A poll never waits for the owner. It asks to be polled again.
             waker.wake();
@@ -273,10 +290,14 @@ impl<H: Host<R>, R: Rules> Waiter<H, R> {
     }
 
     /// Leaves the queue. Permits that were granted and not collected are released.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline)]
+    #[cfg_attr(target_os = "none", inline(never))]
     pub(crate) fn cancel(self: Pin<&mut Self>) {
-        if self.is_waiting() {
-            self.leave_queue();
+        // SAFETY: the queue clears the node only when it is no longer queued.
+        let Self { host, node } = unsafe { self.get_unchecked_mut() };
+        if let (Some(_), Some(host)) = (&node, host) {
+            // SAFETY: `enqueue` admitted the node to the host's queue.
+            unsafe { host.queue().cancel(node) };
         }
     }
 
@@ -284,64 +305,16 @@ impl<H: Host<R>, R: Rules> Waiter<H, R> {
     /// waiter has left. If not, nothing has changed, and the caller asks to be polled again.
     #[inline]
     pub(crate) fn try_cancel(self: Pin<&mut Self>) -> bool {
-        // SAFETY: `try_leave` clears the node only when it is no longer queued.
+        // SAFETY: the queue clears the node only when it is no longer queued.
         let Self { host, node } = unsafe { self.get_unchecked_mut() };
-        let has_left =
-            node.is_none() || Self::try_leave(host.as_ref().expect(FINISHED).queue(), node);
+        let Some(host) = host else { return true };
+        // SAFETY: `enqueue` admitted the node to the host's queue.
+        let has_left = unsafe { host.queue().try_cancel(node) };
         if !has_left {
             // One spin, which tells loom that polling again is of no use until the owner has moved.
             SpinWait::new().wait();
         }
         has_left
-    }
-
-    #[inline(never)]
-    fn leave_queue(self: Pin<&mut Self>) {
-        // SAFETY: `try_leave` clears the node only when it is no longer queued.
-        let this = unsafe { self.get_unchecked_mut() };
-        let Some(host) = &this.host else { return };
-        // To unwind past a queued node would free it. A panic during unwinding aborts instead.
-        let mut place = scopeguard::guard(&mut this.node, |node| {
-            assert!(node.is_none(), "a waiter could not leave its queue");
-        });
-        let mut spin_wait = SpinWait::new();
-        // The one place where a thread waits: the owner may be looking at the node.
-        while !Self::try_leave(host.queue(), &mut place) {
-            spin_wait.wait();
-        }
-        ScopeGuard::into_inner(place);
-    }
-
-    #[inline]
-    fn try_leave(queue: &Queue<R>, place: &mut Option<Node<R::Mark>>) -> bool {
-        let Some(node) = place else { return true };
-        if let Some(decision) = node.decision() {
-            let request = node.request();
-            *place = None;
-            if decision == Decision::Granted {
-                queue.forgo(request);
-            }
-            return true;
-        }
-        // Everything is settled before the pass ends, because its wakers may panic.
-        let owned = Pass::run(queue, |pass| {
-            let mut owner = pass.try_own()?;
-            let node = place.as_ref()?;
-            let (request, decision) = (node.request(), node.decision());
-            // SAFETY: with no decision the node is queued, so `try_own` found it in a list.
-            let unlink = |lists: &mut Lists<R>| unsafe { lists.cancel(queue, node) };
-            let waker = decision
-                .is_none()
-                .then(|| owner.with_lists(|lists, _| unlink(lists)));
-            *place = None;
-            if decision == Some(Decision::Granted) {
-                queue.rules.forgoing(request);
-                // The owner's round follows, so there is no need to submit.
-                let _ = queue.balance.give_back(request.need as usize);
-            }
-            Some(waker)
-        });
-        owned.is_some()
     }
 }
 

@@ -41,7 +41,8 @@ impl<H: Host + Deref<Target = Semaphore>> Acquiring<H> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    #[cfg_attr(target_os = "none", inline(never))]
     pub(super) fn poll(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,

@@ -14,6 +14,9 @@ mod maybe;
 mod mutex;
 #[cfg(feature = "std")]
 mod once_box;
+#[cfg(not(loom))]
+#[cfg_attr(not(feature = "std"), path = "no_parker.rs")]
+mod parker;
 #[cfg_attr(loom, path = "model.rs")]
 #[cfg_attr(not(loom), path = "native.rs")]
 mod platform;
@@ -92,10 +95,10 @@ pub(crate) fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, 
 
 /// The waker of a thread in `block_on`.
 #[cfg(feature = "std")]
-struct Unparker(thread::Thread);
+struct ThreadWaker(thread::Thread);
 
 #[cfg(feature = "std")]
-impl std::task::Wake for Unparker {
+impl std::task::Wake for ThreadWaker {
     fn wake(self: Arc<Self>) {
         self.0.unpark();
     }
@@ -107,7 +110,7 @@ pub(crate) fn block_on<F: Future>(future: F) -> F::Output {
     use core::task::{Context, Poll};
 
     let mut future = core::pin::pin!(future);
-    let waker = thread_waker(|| Arc::new(Unparker(thread::current())).into());
+    let waker = thread_waker(|| Arc::new(ThreadWaker(thread::current())).into());
     loop {
         match future.as_mut().poll(&mut Context::from_waker(&waker)) {
             Poll::Ready(output) => return output,

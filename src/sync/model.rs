@@ -1,7 +1,12 @@
 //! loom's stand-ins for `native.rs`.
 
-use core::{cell::RefCell, ops::Deref, task::Waker};
-use std::vec::Vec;
+use core::{
+    cell::{Cell, RefCell},
+    mem,
+    ops::Deref,
+    task::Waker,
+};
+use std::{rc::Rc, vec::Vec};
 
 pub(super) use loom::thread;
 pub(crate) use loom::{
@@ -65,6 +70,15 @@ impl<T> NodeCell<T> {
     pub(crate) fn new(value: T) -> Self {
         Self(NodeUnsafeCell::new(value))
     }
+
+    #[track_caller]
+    pub(crate) fn take(&self) -> T
+    where
+        T: Default,
+    {
+        // SAFETY: the pointer is to our own value, and loom panics if another thread may be using it.
+        self.0.with_mut(|value| mem::take(unsafe { &mut *value }))
+    }
 }
 
 impl<T: Copy> NodeCell<T> {
@@ -116,6 +130,11 @@ impl SpinWait {
         Self
     }
 
+    /// So a drop goes straight to its request.
+    pub(crate) fn is_spinning(&self) -> bool {
+        false
+    }
+
     /// Must directly follow the failed attempt on the list: loom switches threads only at atomic
     /// operations, so `relieve` cannot then slip in between.
     pub(crate) fn wait(&mut self) {
@@ -127,6 +146,41 @@ impl SpinWait {
 
     pub(crate) fn relieve() {
         PARKED.take().iter().for_each(thread::Thread::unpark);
+    }
+}
+
+/// loom's `unpark` orders memory, even for a thread that never parks, and so would hide a missing
+/// ordering. This one is called only for a thread that is parked.
+#[derive(Clone)]
+pub(crate) struct Parker(Rc<Cell<Option<thread::Thread>>>);
+
+pub(crate) type Unparker = Parker;
+
+impl Parker {
+    pub(crate) const CAN_PARK: bool = true;
+
+    pub(crate) fn new() -> Self {
+        Self(Rc::default())
+    }
+
+    pub(crate) fn unparker(&self) -> Option<Unparker> {
+        Some(self.clone())
+    }
+
+    pub(crate) fn park_until(self, is_over: impl Fn() -> bool) {
+        while !is_over() {
+            // The unparker's clone is gone once it has been used. That stands for the token.
+            if Rc::strong_count(&self.0) == 1 {
+                thread::yield_now();
+            } else {
+                self.0.set(Some(thread::current()));
+                thread::park();
+            }
+        }
+    }
+
+    pub(crate) fn unpark(self) {
+        self.0.take().iter().for_each(thread::Thread::unpark);
     }
 }
 

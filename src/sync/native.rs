@@ -20,10 +20,11 @@ pub(crate) use atomic_waker::AtomicWaker;
 #[cfg(feature = "std")]
 pub(super) use std::thread;
 
+pub(crate) use super::parker::{Parker, Unparker};
 #[cfg(test)]
-use super::steps::sleep;
+pub(super) use super::steps::{current_thread, park, sleep};
 #[cfg(all(feature = "std", not(test)))]
-use thread::sleep;
+pub(super) use thread::{current as current_thread, park, sleep};
 
 #[cfg(not(any(target_has_atomic = "ptr", feature = "portable-atomic")))]
 compile_error!(
@@ -75,13 +76,15 @@ pub(crate) extern "C" fn abort_on_panic<T>(work: impl FnOnce() -> T) -> T {
     work()
 }
 
-/// Paces a thread that waits for another to give up the waiter list.
+/// Paces a thread that waits for another to give up the waiter lists, or a `TryLock`.
 pub(crate) struct SpinWait {
     tries: u32,
     may_sleep: bool,
 }
 
 impl SpinWait {
+    const SPINS: u32 = 128;
+
     pub(crate) fn new() -> Self {
         Self {
             tries: 0,
@@ -89,13 +92,17 @@ impl SpinWait {
         }
     }
 
+    /// Whether the next `wait` only spins.
+    pub(crate) fn is_spinning(&self) -> bool {
+        self.tries < Self::SPINS
+    }
+
     /// Spins for as long as a running owner needs, then sleeps, because the owner was pre-empted.
     /// Yielding would hand the core to other threads that end up here too, so that is only for
     /// a sandbox that forbids sleeping. There `sleep` panics, and the caller cannot stop waiting.
     #[cfg(feature = "std")]
     pub(crate) fn wait(&mut self) {
-        const SPINS: u32 = 128;
-        match self.tries.checked_sub(SPINS) {
+        match self.tries.checked_sub(Self::SPINS) {
             None => core::hint::spin_loop(),
             Some(_) if !self.may_sleep => thread::yield_now(),
             Some(sleeps) => {

@@ -8,6 +8,7 @@ use super::{platform::bare, wrapped::atomic};
 
 std::thread_local! {
     static HOOK: Cell<Option<Box<dyn FnMut()>>> = const { Cell::new(None) };
+    static PARK_HOOK: Cell<Option<Box<dyn FnOnce()>>> = const { Cell::new(None) };
     static REFUSED_SLEEPS: Cell<Option<usize>> = const { Cell::new(None) };
 }
 
@@ -19,11 +20,32 @@ pub(crate) fn before_each<T>(hook: impl FnMut() + 'static, call: impl FnOnce() -
     output
 }
 
-/// Runs `call` as in a sandbox that forbids sleeping, and returns how often it tried to.
+/// Runs `call`, and `hook` before the first time that a drop inside it parks.
+pub(crate) fn before_parking(hook: impl FnOnce() + 'static, call: impl FnOnce()) {
+    PARK_HOOK.set(Some(Box::new(hook)));
+    call();
+    PARK_HOOK.set(None);
+}
+
+pub(super) fn park() {
+    if let Ok(Some(hook)) = PARK_HOOK.try_with(Cell::take) {
+        hook();
+    }
+    std::thread::park();
+}
+
+/// Runs `call` as on a thread that has no handle to park with, in a sandbox that forbids sleeping.
+/// Returns how often it tried to sleep.
 pub(crate) fn refusing_sleep(call: impl FnOnce()) -> usize {
     REFUSED_SLEEPS.set(Some(0));
     call();
     REFUSED_SLEEPS.take().expect("it was set above")
+}
+
+/// `thread::current`, which panics once std has cleaned up after the thread.
+pub(super) fn current_thread() -> std::thread::Thread {
+    assert!(REFUSED_SLEEPS.get().is_none(), "the thread has no handle");
+    std::thread::current()
 }
 
 /// `thread::sleep`, which panics when the system refuses.

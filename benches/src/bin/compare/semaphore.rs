@@ -42,6 +42,11 @@ pub fn run(track: &mut Track) {
         5,
         each_gate!(queue_and_cancel(1000)),
     );
+    track.race(
+        "queue, and cancel the oldest of 1,000",
+        5,
+        each_gate!(cancel_the_oldest(1000)),
+    );
     track.race("512 tasks on tokio", 5, each_gate!(on_tokio()));
     track.race("512 tasks on smol, fair peers", 4, each_gate!(on_smol()));
 }
@@ -116,12 +121,28 @@ fn hand_over<G: Gate>(waiters: usize) -> f64 {
     })
 }
 
+/// The newest waiter is the one that leaves.
 fn queue_and_cancel<G: Gate>(waiters: usize) -> f64 {
     let gate = G::with_permits(1);
     let _held = ready(pin!(gate.take()));
     let _queue = queue_with(|| gate.take(), waiters);
     repeat(1, 1_000_000, |_| {
         assert!(poll(pin!(gate.take())).is_pending())
+    })
+}
+
+/// As when every waiter has the same timeout: the first gives up, and a new one joins at the back.
+fn cancel_the_oldest<G: Gate>(waiters: usize) -> f64 {
+    const CANCELS: usize = 1_000_000;
+    let gate = G::with_permits(1);
+    let _held = ready(pin!(gate.take()));
+    let mut queue = queue_with(|| gate.take(), waiters);
+    time(CANCELS, || {
+        for turn in (0..waiters).cycle().take(CANCELS) {
+            let waiter = &mut queue[turn];
+            waiter.set(gate.take());
+            assert!(poll(waiter.as_mut()).is_pending());
+        }
     })
 }
 
