@@ -134,9 +134,9 @@ fn cancel_against_cancel() {
     });
 }
 
-/// The quitter's node is parked, and its demand hides the permit from the newcomer and its pass.
+/// The quitter's demand hides the permit from the newcomer and its pass.
 #[test]
-fn taking_a_parked_node_back_against_an_enqueue() {
+fn a_cancel_without_a_round_against_an_enqueue() {
     model(4, || {
         let semaphore = Arc::new(Semaphore::new(1));
         let too_large = queued(&semaphore, 2);
@@ -148,7 +148,7 @@ fn taking_a_parked_node_back_against_an_enqueue() {
 }
 
 #[test]
-fn taking_a_parked_node_back_against_the_cancel_of_a_listed_one() {
+fn the_newest_waiter_leaves_against_the_oldest() {
     model(3, || {
         let semaphore = Arc::new(Semaphore::new(1));
         let [oldest, small, newest] = [2, 1, 2].map(|need| queued(&semaphore, need));
@@ -157,6 +157,69 @@ fn taking_a_parked_node_back_against_the_cancel_of_a_listed_one() {
         canceller.join().unwrap();
         drop(small.wait().unwrap());
         assert_eq!(semaphore.available_permits(), 1);
+    });
+}
+
+/// A node stays parked only if no permit is free and no other is parked, so `listed` has an even
+/// length. Between leaving the inbox and being withdrawn, its demand hides the permit that `race`
+/// adds. `race` returns the waiter who is owed that permit.
+fn take_a_parked_node_back(
+    listed: &[u32],
+    race: fn(&Arc<Semaphore>, &mut Vec<Task<AcquireOwned>>) -> Task<AcquireOwned>,
+) {
+    let semaphore = Arc::new(Semaphore::new(0));
+    let mut listed = Vec::from_iter(listed.iter().map(|&need| queued(&semaphore, need)));
+    let parked = queued(&semaphore, 2);
+    let canceller = thread::spawn(|| drop(parked));
+    let owed = race(&semaphore, &mut listed);
+    canceller.join().unwrap();
+    let permit = owed.wait().unwrap();
+    drop((listed, permit));
+    assert_eq!(semaphore.available_permits(), 1);
+}
+
+#[test]
+fn taking_a_parked_node_back_against_a_pass() {
+    model(4, || {
+        take_a_parked_node_back(&[1, 1], |semaphore, listed| {
+            semaphore.add_permits(1);
+            listed.remove(0)
+        })
+    });
+}
+
+#[test]
+fn taking_a_parked_node_back_against_another_being_parked() {
+    model(4, || {
+        let semaphore = Arc::new(Semaphore::new(0));
+        let parked = queued(&semaphore, 2);
+        let canceller = thread::spawn(|| drop(parked));
+        semaphore.add_permits(1);
+        drop(block_on(semaphore.acquire()).unwrap());
+        canceller.join().unwrap();
+        assert_eq!(semaphore.available_permits(), 1);
+    });
+}
+
+#[test]
+fn taking_a_parked_node_back_against_another_being_listed() {
+    model(4, || {
+        take_a_parked_node_back(&[], |semaphore, _| {
+            let newcomer = queued(semaphore, 1);
+            semaphore.add_permits(1);
+            newcomer
+        })
+    });
+}
+
+#[test]
+fn taking_a_parked_node_back_against_the_cancel_of_a_listed_one() {
+    model(4, || {
+        take_a_parked_node_back(&[2, 1], |semaphore, listed| {
+            semaphore.add_permits(1);
+            drop(listed.remove(0));
+            listed.remove(0)
+        })
     });
 }
 

@@ -49,8 +49,9 @@ use permit::Held;
 /// Acquiring, polling, releasing, adding, reducing and closing all return even if another thread
 /// is frozen in the middle of a call. The limits to that:
 ///
-/// - Dropping a future that is still queued waits until no other thread is working on the waiter
-///   list, because the future holds its own entry in that list.
+/// - Dropping a future that is still queued may wait for another thread that is working on the
+///   waiter list, because the future holds its own entry in that list. It spins briefly, and then
+///   with `std` parks until that thread has taken the entry out.
 /// - A thread that is frozen inside a call can delay the tasks that are queued.
 /// - One call may do work, and wake tasks, on behalf of others.
 /// - On bare metal, executors that pre-empt each other need the `critical-section` feature.

@@ -76,7 +76,7 @@ pub(crate) extern "C" fn abort_on_panic<T>(work: impl FnOnce() -> T) -> T {
     work()
 }
 
-/// Paces a thread that waits for another to give up the waiter lists, or a `TryLock`.
+/// Paces a thread that waits for another. A queued drop uses only the spins, and then parks if it can.
 pub(crate) struct SpinWait {
     tries: u32,
     may_sleep: bool,
