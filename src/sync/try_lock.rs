@@ -20,36 +20,48 @@ impl<T> TryLock<T> {
         }
     }
 
-    /// Runs `change` on the value, unless another caller is doing so.
-    pub(crate) fn try_with<R>(&self, change: impl FnOnce(&mut T) -> R) -> Option<R> {
-        struct Unlock<'a>(&'a AtomicBool);
-        impl Drop for Unlock<'_> {
-            fn drop(&mut self) {
-                // Release: publishes the change to the next caller.
-                self.0.store(false, Ordering::Release);
-                SpinWait::relieve();
-            }
-        }
-
+    fn try_lock(&self) -> Option<Locked<'_, T>> {
         // Acquire: sees the last caller's change.
         self.taken
             .compare_exchange(false, true, Ordering::Acquire, Ordering::Relaxed)
             .ok()?;
-        let _unlock = Unlock(&self.taken);
-        // SAFETY: this call set `taken`, so no other reference to the value exists.
-        Some(self.value.with_mut(|value| change(unsafe { &mut *value })))
+        Some(Locked(self))
+    }
+
+    /// Runs `change` on the value, unless another caller is doing so.
+    pub(crate) fn try_with<R>(&self, change: impl FnOnce(&mut T) -> R) -> Option<R> {
+        Some(self.try_lock()?.run(change))
     }
 
     /// Runs `change` on the value, once no other caller is doing so.
-    pub(crate) fn wait_with<R>(&self, mut change: impl FnMut(&mut T) -> R) -> R {
+    pub(crate) fn wait_with<R>(&self, change: impl FnOnce(&mut T) -> R) -> R {
         let mut spin_wait = SpinWait::new();
         loop {
             let uninterrupted = Uninterrupted::begin();
-            if let Some(output) = self.try_with(&mut change) {
-                return output;
+            if let Some(locked) = self.try_lock() {
+                return locked.run(change);
             }
             drop(uninterrupted);
             spin_wait.wait();
         }
+    }
+}
+
+struct Locked<'a, T>(&'a TryLock<T>);
+
+impl<T> Locked<'_, T> {
+    fn run<R>(self, change: impl FnOnce(&mut T) -> R) -> R {
+        // SAFETY: `try_lock` set `taken` to make this, so no other reference to the value exists.
+        self.0
+            .value
+            .with_mut(|value| change(unsafe { &mut *value }))
+    }
+}
+
+impl<T> Drop for Locked<'_, T> {
+    fn drop(&mut self) {
+        // Release: publishes the change to the next caller.
+        self.0.taken.store(false, Ordering::Release);
+        SpinWait::relieve();
     }
 }
