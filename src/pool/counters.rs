@@ -135,7 +135,7 @@ impl Counters {
 
 impl<C: PoolClock> Pool<C> {
     /// Counts a job in, or as refused if the pool is closed.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline)]
     pub(super) fn count_in(&self) -> bool {
         // Late jobs leave the count alone, or a steady stream of them would keep `drain` waiting.
         if self.rules().steering().is_closed() {
@@ -150,7 +150,7 @@ impl<C: PoolClock> Pool<C> {
         is_open
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn count_out(&self, reason: EndReason) {
         let total = match reason {
             EndReason::Completed => &self.counters.completed,

@@ -150,7 +150,8 @@ impl<R: Rules> Lists<R> {
         self.place(queue, node);
     }
 
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline)]
+    #[cfg_attr(target_os = "none", inline(never))]
     fn place(&mut self, queue: &Queue<R>, node: Loose<R::Mark>) {
         let mark = queue.rules.judge(&mut self.state, node.request());
         node.mark.set(mark);
@@ -310,7 +311,8 @@ impl<R: Rules> Lists<R> {
         credit <= 0 && queue.gate.read().is_open()
     }
 
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline)]
+    #[cfg_attr(target_os = "none", inline(never))]
     fn leave_empty_handed(&mut self, queue: &Queue<R>, node: &Node<R::Mark>) {
         if node.demand.get().is_posted() {
             queue.balance.withdraw(node.need as usize);

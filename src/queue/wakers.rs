@@ -39,7 +39,8 @@ impl Wakers {
     }
 
     /// If a waker panics, the later ones are still here for another call.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline)]
+    #[cfg_attr(target_os = "none", inline(never))]
     pub(super) fn wake_all(&mut self) {
         while self.woken < self.len {
             // SAFETY: initialised by the invariant, which the next line keeps.

@@ -116,7 +116,8 @@ impl<P: PoolHandle> Admission<P> {
     }
 
     /// Admits the applicant only if that takes no waiting. For one who is not `is_waiting`.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline)]
+    #[cfg_attr(target_os = "none", inline(never))]
     pub(crate) fn try_enter(mut self: Pin<&mut Self>, guard: &mut JobGuard<P>) -> bool {
         let mut ticket = self.as_mut().project().ticket.get_mut();
         let mut lateness = Duration::ZERO;
@@ -144,7 +145,7 @@ impl<P: PoolHandle> Admission<P> {
 
     /// On `Ready(Ok)`, `guard` holds all that the job needs to start. On `Ready(Err)` it holds
     /// nothing. If this panics, the caller must `reset` and vacate.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline)]
     pub(crate) fn poll(
         mut self: Pin<&mut Self>,
         guard: &mut JobGuard<P>,
@@ -158,7 +159,7 @@ impl<P: PoolHandle> Admission<P> {
         self.poll_waiting(guard, alarm, applicant, cx)
     }
 
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline)]
     fn admitted(self: Pin<&mut Self>, guard: &mut JobGuard<P>) {
         let this = self.project();
         let Some(ticket) = this.ticket.get_mut() else {
@@ -173,7 +174,8 @@ impl<P: PoolHandle> Admission<P> {
     }
 
     /// Leaves the pool's queue, and keeps any place in a key's line.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline)]
+    #[cfg_attr(target_os = "none", inline(never))]
     pub(crate) fn leave_queue(self: Pin<&mut Self>) {
         let mut this = self.project();
         *this.standby = None;
@@ -182,7 +184,7 @@ impl<P: PoolHandle> Admission<P> {
 
     /// `leave_queue` for a poll, which does not wait for the owner of the lists. It asks to be
     /// polled again instead.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline)]
     pub(crate) fn poll_leave_queue(mut self: Pin<&mut Self>, cx: &Context<'_>) -> Poll<()> {
         if let Some(waiter) = self.as_mut().project().waiter.as_pin_mut() {
             if !waiter.try_cancel() {
@@ -205,7 +207,8 @@ impl<P: PoolHandle> Admission<P> {
     }
 
     /// Leaves every line, and forgets the applicant.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline)]
+    #[cfg_attr(target_os = "none", inline(never))]
     pub(crate) fn reset(mut self: Pin<&mut Self>, guard: &mut JobGuard<P>) {
         guard.set_at_key(false);
         self.set(Self::new());

@@ -40,7 +40,7 @@ pub(super) struct Applying {
 impl<P: PoolHandle> JobGuard<P> {
     /// Starts a job that has no place in the queue, if that overtakes nobody. The error has the
     /// time at which the conditions will let it, if they alone are in the way.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline)]
     pub(super) fn try_start(&mut self, applying: Applying) -> Result<(), Option<Duration>> {
         let (pool, weight) = (self.handle.pool(), self.options.weight);
         let rules = pool.rules();
@@ -70,7 +70,8 @@ impl<P: PoolHandle> JobGuard<P> {
     }
 
     /// For a job that holds a slot. On an error the caller vacates.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline)]
+    #[cfg_attr(target_os = "none", inline(never))]
     pub(super) fn take_the_rest(
         &mut self,
         applying: Applying,
@@ -205,7 +206,7 @@ impl<P: PoolHandle> JobGuard<P> {
     }
 
     /// Refuses a job that could never start.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline)]
     pub(crate) fn check(&self) -> Result<(), PoolError> {
         let (pool, options) = (self.handle.pool(), &self.options);
         if pool.is_shut_down() {
@@ -280,7 +281,7 @@ impl<P: PoolHandle> JobOptions<P> {
 }
 
 impl<C: PoolClock> Pool<C> {
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline)]
     fn take_slot(&self, weight: u32) -> bool {
         let is_taken = weight as usize <= Pool::MAX_LIMIT
             && (self.queue.try_take(weight)

@@ -71,7 +71,7 @@ impl<P: PoolHandle> Admission<P> {
     }
 
     /// Begins the wait, unless it has begun, and returns the status to queue with.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline)]
     fn open_ticket(self: Pin<&mut Self>, guard: &JobGuard<P>, applicant: Applicant) -> Status {
         let pool = guard.handle.pool();
         let mut epoch = applicant
@@ -251,7 +251,7 @@ impl<P: PoolHandle> Admission<P> {
     }
 
     /// A job that is not `is_new` met the queue's bound when it joined its key's line.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline)]
     fn poll_queue(
         mut self: Pin<&mut Self>,
         guard: &mut JobGuard<P>,
@@ -341,7 +341,7 @@ impl<P: PoolHandle> Admission<P> {
     }
 
     /// For a job that has taken a place.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline)]
     fn join(
         mut self: Pin<&mut Self>,
         guard: &JobGuard<P>,
@@ -356,7 +356,7 @@ impl<P: PoolHandle> Admission<P> {
         self.new_waiter(guard).join(request, waker);
     }
 
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline)]
     fn new_waiter(mut self: Pin<&mut Self>, guard: &JobGuard<P>) -> Pin<&mut WaiterOf<P>> {
         let waiter = Waiter::new(ToQueue(guard.handle.clone()));
         self.as_mut().project().waiter.set(Some(waiter));
@@ -409,7 +409,7 @@ impl<P: PoolHandle> Admission<P> {
 }
 
 /// A weight of 0 asks for nothing, and so costs nothing.
-#[inline]
+#[cfg_attr(not(target_os = "none"), inline)]
 fn request<P: PoolHandle>(
     guard: &JobGuard<P>,
     weight: u32,

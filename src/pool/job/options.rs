@@ -38,7 +38,7 @@ impl Timeout {
         u64::try_from(timeout.as_nanos()).map_or(Self::NEVER, Self)
     }
 
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline)]
     fn get(self) -> Duration {
         match self {
             Self::NEVER => Duration::MAX,

@@ -239,7 +239,7 @@ impl<P: PoolHandle> JobGuard<P> {
             && self.options.key().is_none_or(release)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn give_back_slot(&self) {
         let (pool, weight) = (self.handle.pool(), self.options.weight);
         pool.rules().vacate(weight);
@@ -312,13 +312,15 @@ impl<P: PoolHandle> JobGuard<P> {
     }
 
     /// Gives the slot back and then counts the job out, so that `drain` finds the pool empty.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline)]
+    #[cfg_attr(target_os = "none", inline(never))]
     pub(crate) fn end(&mut self, reason: EndReason) {
         scopeguard::guard(self, |this| this.end_vacated(reason)).vacate();
     }
 
     /// All that is left of `end` when the slot has been given back.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    #[cfg_attr(target_os = "none", inline(never))]
     pub(crate) fn end_vacated(&mut self, reason: EndReason) {
         if self.is_counted_aside() {
             self.leave_counts();
