@@ -13,8 +13,16 @@ pub(crate) struct Costs {
     /// In the order of the pool's meters.
     by_meter: [u32; MAX_METERS],
     /// A meter that the job named, and the pool does not have.
-    unknown: Option<MeterName>,
+    unknown: Option<UnknownName>,
 }
+
+#[cfg(feature = "alloc")]
+type UnknownName = MeterName;
+
+/// Without an allocator a job can name no meter, and needs no room for one.
+#[cfg(not(feature = "alloc"))]
+#[derive(Clone, Copy)]
+enum UnknownName {}
 
 impl Costs {
     pub(crate) const DEFAULT: Self = Self {
@@ -46,8 +54,10 @@ impl Costs {
 
     #[inline]
     pub(super) fn known(&self) -> Result<&[u32; MAX_METERS], PoolError> {
-        match self.unknown {
+        let unknown = self.unknown;
+        match unknown {
             None => Ok(&self.by_meter),
+            #[cfg(feature = "alloc")]
             Some(meter) => Err(PoolError::UnknownMeter { meter }),
         }
     }
