@@ -7,6 +7,7 @@
 use crate::{
     bounds::{self, InvalidSetting, const_try},
     queue::Priority,
+    sync::Capability,
 };
 
 /// By priority, least urgent first.
@@ -40,8 +41,9 @@ impl Shares {
         Ok(Self([low, normal, high]))
     }
 
-    pub(crate) const fn are_strict(self) -> bool {
-        self.0[0] == 0
+    #[inline(always)]
+    pub(crate) fn are_strict(self) -> bool {
+        !Capability::Shares.is_used() || self.0[0] == 0
     }
 
     /// The debt for `weight`: its product with the other two shares, which avoids fractions.
@@ -60,10 +62,13 @@ impl Debts {
 
     #[inline]
     pub(crate) fn next(&self, is_waiting: impl Fn(Priority) -> bool) -> Option<Priority> {
-        Priority::URGENT_FIRST
+        let mut waiting = Priority::URGENT_FIRST
             .into_iter()
-            .filter(|&priority| is_waiting(priority))
-            .min_by_key(|&priority| self.0[priority as usize])
+            .filter(|&priority| is_waiting(priority));
+        match Capability::Shares.is_used() {
+            true => waiting.min_by_key(|&priority| self.0[priority as usize]),
+            false => waiting.next(),
+        }
     }
 
     #[inline]

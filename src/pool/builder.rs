@@ -19,7 +19,7 @@ use crate::{
     policy::{Adaptive, RetryBudget, Shares},
     queue::Queue,
     rate::Quota,
-    sync::{Maybe, const_fn},
+    sync::{Capabilities, Capability, Maybe, const_fn},
 };
 
 /// Sets up a [`Pool`], from [`Pool::builder`]. It works in a `static`.
@@ -41,6 +41,7 @@ pub struct PoolBuilder<C: PoolClock = NoClock> {
     limit: usize,
     max_queued: usize,
     shares: Shares,
+    capabilities: Capabilities,
     clock: ManuallyDrop<C>,
     // Made by `clock` and not by `build`, which cannot branch on the clock's type in a `const fn`.
     conditions: ManuallyDrop<IfTimed<C, Conditions>>,
@@ -63,6 +64,7 @@ impl PoolBuilder {
             limit,
             max_queued: usize::MAX,
             shares: Shares::STRICT,
+            capabilities: Capabilities::NONE,
             clock: ManuallyDrop::new(NoClock),
             conditions: ManuallyDrop::new(Maybe::absent()),
             clocked: ManuallyDrop::new(Maybe::absent()),
@@ -77,6 +79,7 @@ impl PoolBuilder {
                 limit: self.limit,
                 max_queued: self.max_queued,
                 shares: self.shares,
+                capabilities: self.capabilities,
                 clock: ManuallyDrop::new(clock),
                 conditions: ManuallyDrop::new(Maybe::present(Conditions::new())),
                 clocked: ManuallyDrop::new(Maybe::present(ClockedState::new())),
@@ -217,6 +220,7 @@ impl<C: PoolClock> PoolBuilder<C> {
 impl<C: Timer> PoolBuilder<C> {
     const_fn! {
         const fn with_rate(mut self, quota: Quota) -> Self {
+            self.capabilities.add(Capability::Conditions);
             change!(self.conditions, |all| all.rate = Rate::new(quota));
             self
         }
@@ -224,6 +228,7 @@ impl<C: Timer> PoolBuilder<C> {
 
     #[cfg(feature = "alloc")]
     fn with_meter(mut self, meter: crate::Meter, quota: Quota) -> Result<Self, InvalidSetting> {
+        self.capabilities.add(Capability::Conditions);
         self.conditions.value_mut().meters.add(meter, quota)?;
         Ok(self)
     }
@@ -245,12 +250,14 @@ impl<C: Timer> PoolBuilder<C> {
             ceiling if ceiling < u32::MAX as usize => ceiling as u32,
             _ => u32::MAX,
         };
+        self.capabilities.add(Capability::Adaptive);
         change!(self.conditions, |all| all.ceiling = ceiling);
         change!(self.clocked, |clocked| clocked.health.set_adaptive(rule));
         self
     }
 
     const fn with_histograms(mut self, storage: HistogramStorage) -> Self {
+        self.capabilities.add(Capability::Latency);
         change!(self.clocked, |clocked| clocked.health.set_latency(storage));
         self
     }
@@ -275,6 +282,7 @@ impl<C: PoolClock> PoolBuilder<C> {
     /// # Ok::<(), PoolError>(())
     /// ```
     pub const fn max_queued(mut self, max: usize) -> Self {
+        self.capabilities.add(Capability::QueueBound);
         self.max_queued = max;
         self
     }
@@ -290,6 +298,7 @@ impl<C: PoolClock> PoolBuilder<C> {
     /// If a share is 0.
     #[track_caller]
     pub const fn shares(mut self, high: u16, normal: u16, low: u16) -> Self {
+        self.capabilities.add(Capability::Shares);
         self.shares = bounds::or_panic(Shares::new(high, normal, low));
         self
     }
@@ -301,6 +310,7 @@ impl<C: PoolClock> PoolBuilder<C> {
         normal: u16,
         low: u16,
     ) -> Result<Self, InvalidSetting> {
+        self.capabilities.add(Capability::Shares);
         self.shares = const_try!(Shares::new(high, normal, low));
         Ok(self)
     }
@@ -313,6 +323,7 @@ impl<C: PoolClock> PoolBuilder<C> {
             Pool {
                 queue: Queue::with_rules(self.limit, rules, RulesState::new()),
                 counters: Counters::new(),
+                capabilities: self.capabilities,
                 drains: Drains::new(),
                 clock: ManuallyDrop::into_inner(self.clock),
                 clocked: ManuallyDrop::into_inner(self.clocked),

@@ -10,7 +10,7 @@ use crate::{
     clock::Timer,
     metrics::{Histogram, Latency, LatencyCheckpoint, LatencyHistograms},
     policy::{Adaptive, Controller, Outcome, Sample},
-    sync::{TryLock, const_fn},
+    sync::{Capability, TryLock, const_fn},
 };
 
 pub(super) struct Health<C: PoolClock> {
@@ -55,9 +55,10 @@ impl<C: PoolClock> Health<C> {
     }
 
     /// Whether jobs should read the clock and call the hooks below.
-    #[inline]
+    #[inline(always)]
     pub(super) fn measures_time(&self) -> bool {
-        self.latency.is_some() || self.adaptive.is_some()
+        Capability::Latency.is_used() && self.latency.is_some()
+            || Capability::Adaptive.is_used() && self.adaptive.is_some()
     }
 
     #[inline]
@@ -75,7 +76,8 @@ impl<C: PoolClock> Health<C> {
         pick: impl FnOnce(&LatencyHistograms) -> &Histogram,
         time: impl FnOnce() -> Duration,
     ) {
-        if let Some((histograms, (_, record))) = self.histograms().zip(self.latency) {
+        let latency = self.latency.filter(|_| Capability::Latency.is_used());
+        if let Some((histograms, (_, record))) = self.histograms().zip(latency) {
             record(pick(histograms), time());
         }
     }

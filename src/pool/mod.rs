@@ -68,7 +68,7 @@ use crate::{
     policy::{Retry, RetryWhen},
     queue::{self, Queue},
     rate,
-    sync::const_fn,
+    sync::{Capabilities, const_fn},
 };
 use clocked::{AsTimer, ClockedState, IfTimed, RulesOf};
 use counters::Counters;
@@ -95,6 +95,8 @@ use drain::Drains;
 pub struct Pool<C: PoolClock = NoClock> {
     queue: Queue<RulesOf<C>>,
     counters: Counters,
+    /// Each job notes their use before it first asks for a slot.
+    capabilities: Capabilities,
     drains: Drains,
     clock: C,
     clocked: IfTimed<C, ClockedState<C>>,

@@ -5,6 +5,7 @@
 // Which of these a build uses depends on its target and features.
 #![allow(dead_code, unused_imports, unused_macros)]
 
+mod capability;
 mod hook;
 #[cfg_attr(not(feature = "alloc"), path = "no_interner.rs")]
 mod interner;
@@ -37,6 +38,7 @@ pub(crate) mod steps;
 pub(crate) use alloc::sync::Arc;
 pub(crate) use core::sync::atomic::Ordering;
 
+pub(crate) use capability::{Capabilities, Capability};
 pub(crate) use hook::{Hook, Table};
 pub(crate) use interner::Interner;
 pub(crate) use interrupts::Uninterrupted;

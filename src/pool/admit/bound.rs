@@ -6,7 +6,7 @@
 use super::rules::PoolRules;
 use crate::{
     pool::{Pool, PoolClock},
-    sync::{AtomicU32, AtomicU64, Ordering::Relaxed, Presence, const_fn},
+    sync::{AtomicU32, AtomicU64, Capability, Ordering::Relaxed, Presence, const_fn},
 };
 
 /// What only a pool with a clock needs to count. Relaxed: it guards no data.
@@ -81,7 +81,8 @@ impl<C: PoolClock> Pool<C> {
         let has_room = |queued: u32| {
             !is_bounded
                 || u64::from(queued) + rules.at_keys() < rules.max_queued.into()
-                || rules.active_conditions().is_some()
+                || Capability::QueueBound.is_used()
+                    && rules.active_conditions().is_some()
                     && self.has_room_by_idle_slots(queued, weight)
         };
         let one_more = |queued| has_room(queued).then(|| queued + 1);

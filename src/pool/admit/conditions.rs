@@ -13,6 +13,7 @@
 //! | `attempt_ended` | hears of each attempt's end, before its slot passes on |
 //! | `release_held` | gets back what a job held while it ran. `start` takes it, and notes a [`Held`] |
 //!
+//! Whatever turns a condition on notes the use of `Capability::Conditions`, or firmware will skip it.
 //! Whatever eases a condition, other than the passing of time, then calls [`Pool::recheck`].
 
 use core::time::Duration;
@@ -155,11 +156,12 @@ impl Conditions {
     #[cfg_attr(target_os = "none", inline(never))]
     pub(super) fn check(&self, charge: Charge<'_>, ahead: u32) -> Result<(), Denial> {
         let now = charge.moment.now;
-        let check = |(tokens, cost): (&Tokens, u32)| {
-            tokens.check(cost, u64::from(cost) * u64::from(ahead), now)
-        };
-        let answers = [self.delay.check(now)].into_iter();
-        Denial::longest(answers.chain(self.buckets(charge.costs).map(check)))
+        let mut longest = self.delay.check(now);
+        for (tokens, cost) in self.buckets(charge.costs) {
+            let answer = tokens.check(cost, u64::from(cost) * u64::from(ahead), now);
+            longest = Denial::longer(longest, answer);
+        }
+        longest
     }
 
     /// Takes from all or none.

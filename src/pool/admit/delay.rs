@@ -3,7 +3,7 @@
 use core::time::Duration;
 
 use super::Denial;
-use crate::sync::{AtomicU64, Ordering::Relaxed, const_fn};
+use crate::sync::{AtomicU64, Capability, Ordering::Relaxed, const_fn};
 
 /// The clock's reading in nanoseconds, or 0 for no delay. Relaxed: a delay that a job reports is
 /// published by the release of its slot.
@@ -18,20 +18,30 @@ impl Delay {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn is_set(&self) -> bool {
-        self.0.load(Relaxed) != 0
+        Capability::Delays.is_used() && self.0.load(Relaxed) != 0
     }
 
     /// The latest deadline wins.
     pub(crate) fn extend_to(&self, deadline: Duration) {
+        Capability::Conditions.note_use();
+        Capability::Delays.note_use();
         let nanos = u64::try_from(deadline.as_nanos()).unwrap_or(FOR_EVER);
         self.0.fetch_max(nanos, Relaxed);
     }
 
+    #[inline(always)]
+    pub(crate) fn check(&self, now: Duration) -> Result<(), Denial> {
+        match Capability::Delays.is_used() {
+            true => self.check_deadline(now),
+            false => Ok(()),
+        }
+    }
+
     #[cfg_attr(not(target_os = "none"), inline)]
     #[cfg_attr(target_os = "none", inline(never))]
-    pub(crate) fn check(&self, now: Duration) -> Result<(), Denial> {
+    fn check_deadline(&self, now: Duration) -> Result<(), Denial> {
         let retry_after = match self.0.load(Relaxed) {
             0 => return Ok(()),
             FOR_EVER => None,

@@ -63,12 +63,14 @@ impl Denial {
             .map_or(Duration::MAX, |wait| now.saturating_add(wait))
     }
 
-    /// The answer that keeps a job waiting for longest.
-    pub(super) fn longest(answers: impl Iterator<Item = Result<(), Self>>) -> Result<(), Self> {
-        let denials = answers.filter_map(Result::err);
-        denials
-            .max_by_key(|denial| denial.due(Duration::ZERO))
-            .map_or(Ok(()), Err)
+    /// The answer that keeps a job waiting for longer, and in a tie the second.
+    #[inline]
+    pub(super) fn longer(first: Result<(), Self>, second: Result<(), Self>) -> Result<(), Self> {
+        let wait = |denial: Self| denial.retry_after().unwrap_or(Duration::MAX);
+        match (first, second) {
+            (Err(one), Err(other)) if wait(one) > wait(other) => first,
+            _ => second.and(first),
+        }
     }
 }
 

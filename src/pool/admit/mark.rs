@@ -1,6 +1,9 @@
 //! What a waiter carries through the pool's queue.
 
-use crate::{policy::MAX_METERS, sync::Presence};
+use crate::{
+    policy::MAX_METERS,
+    sync::{Capability, Presence},
+};
 
 /// Who is waiting, which decides what the queue's bound, `clear` and `close` do to them.
 #[derive(Clone, Copy, PartialEq)]
@@ -50,11 +53,20 @@ pub(crate) enum Place {
 }
 
 impl Place {
+    /// Its turn, if it holds a slot on offer.
+    #[inline(always)]
+    pub(super) fn offered(self) -> Option<u8> {
+        match self {
+            Self::Offered { turn } if Capability::Conditions.is_used() => Some(turn),
+            _ => None,
+        }
+    }
+
     /// Its turn, if it has been offered a slot and is back in the queue.
-    #[inline]
+    #[inline(always)]
     pub(super) fn returned(self) -> Option<u8> {
         match self {
-            Self::Front { turn } => Some(turn),
+            Self::Front { turn } if Capability::Conditions.is_used() => Some(turn),
             _ => None,
         }
     }

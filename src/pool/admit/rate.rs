@@ -3,7 +3,10 @@
 use core::time::Duration;
 
 use super::tokens::Tokens;
-use crate::{rate::Quota, sync::const_fn};
+use crate::{
+    rate::Quota,
+    sync::{Capability, const_fn},
+};
 
 pub(crate) struct Rate(Tokens);
 
@@ -26,6 +29,7 @@ impl Rate {
     }
 
     pub(crate) fn set(&self, quota: Quota, now: Duration) {
+        Capability::Conditions.note_use();
         self.0.set_quota(quota, now);
     }
 }

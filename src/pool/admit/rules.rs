@@ -12,7 +12,7 @@ use crate::{
     policy::{Debts, Shares},
     queue::{Capacity, Priority, Request, Rules},
     sync::{
-        AtomicU32, AtomicUsize, Maybe,
+        AtomicU32, AtomicUsize, Capability, Maybe,
         Ordering::{self, Relaxed},
         Presence, Present, const_fn,
     },
@@ -147,9 +147,17 @@ impl<T: Presence> PoolRules<T> {
     }
 
     /// The conditions, if any of them could hold a job back.
-    #[inline]
+    #[inline(always)]
     pub(super) fn active_conditions(&self) -> Option<&Conditions> {
-        self.conditions.get().filter(|all| all.are_active())
+        self.used_conditions().filter(|all| all.are_active())
+    }
+
+    /// The conditions, unless none has ever been active, so that there are no offers either.
+    #[inline(always)]
+    fn used_conditions(&self) -> Option<&Conditions> {
+        self.conditions
+            .get()
+            .filter(|_| Capability::Conditions.is_used())
     }
 
     /// Whether any job is in the queue, or holds an offer.
@@ -279,16 +287,19 @@ impl<T: Presence> Rules for PoolRules<T> {
             .debts
             .next(is_waiting)
             .filter(|&next| has_waiter(next))?;
-        self.conditions
-            .get()
+        self.used_conditions()
             .is_none_or(|all| all.offers.allow(next))
             .then_some(next)
     }
 
     #[inline]
     fn total_below(&self, need: u32) -> Option<Capacity> {
+        let all = self
+            .conditions
+            .get()
+            .filter(|_| Capability::Adaptive.is_used())?;
         // Acquire: the limit that is read next is no older than the growths that this counts.
-        let growths = self.conditions.get()?.growths.load(Ordering::Acquire);
+        let growths = all.growths.load(Ordering::Acquire);
         // Acquire: a shrink removes its slots first, and the caller's next look must see that.
         let permits = u32::try_from(self.limit.load(Ordering::Acquire)).ok()?;
         (permits < need && need <= self.max_weight()).then_some(Capacity { permits, growths })
@@ -317,7 +328,7 @@ impl<T: Presence> Rules for PoolRules<T> {
     fn forgoing(&self, request: Request<Mark<T>>) {
         self.vacate(request.need);
         self.refund_share(request.need, request.priority);
-        if let Place::Offered { .. } = request.mark.place {
+        if request.mark.place.offered().is_some() {
             self.give_up_place(request.need);
             self.end_offer(request.need);
         }

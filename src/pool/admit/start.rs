@@ -15,7 +15,7 @@ use crate::{
     policy::MAX_METERS,
     pool::{JobGuard, JobOptions, Pool, PoolClock, PoolError, PoolHandle, clocked::PresenceOf},
     queue::Priority,
-    sync::{Ordering::Relaxed, Presence},
+    sync::{Capability, Ordering::Relaxed, Presence},
 };
 
 /// Why a job that has a slot may not start.
@@ -44,6 +44,7 @@ impl<P: PoolHandle> JobGuard<P> {
     pub(super) fn try_start(&mut self, applying: Applying) -> Result<(), Option<Duration>> {
         let (pool, weight) = (self.handle.pool(), self.options.weight);
         let rules = pool.rules();
+        pool.capabilities.note_use();
         // Jobs that wait for conditions leave slots free, so the balance does not keep others off.
         let is_outranked = rules
             .claims
@@ -285,7 +286,9 @@ impl<C: PoolClock> Pool<C> {
     fn take_slot(&self, weight: u32) -> bool {
         let is_taken = weight as usize <= Pool::MAX_LIMIT
             && (self.queue.try_take(weight)
-                || self.conditions().is_some() && self.take_every_slot(weight));
+                || self.conditions().is_some()
+                    && Capability::Adaptive.is_used()
+                    && self.take_every_slot(weight));
         if is_taken {
             self.rules().occupy(weight);
         }

@@ -2,14 +2,14 @@
 
 use core::time::Duration;
 
+use crate::sync::Capability;
+
 pub(super) struct Ticket {
     /// The pool's, when the wait began. `None` until then.
     pub(super) epoch: Option<u32>,
-    /// When the wait began, if the pool measures time.
+    /// When the wait began, if the pool measures time or the job has a queue timeout.
     pub(super) since: Option<Duration>,
-    /// The queue timeout. Here and below, `Duration::MAX` is never.
-    pub(super) deadline: Duration,
-    /// When a condition has told the job to ask again.
+    /// When a condition has told the job to ask again. Here and below, `Duration::MAX` is never.
     due: Duration,
     /// How long after that it was polled, in nanoseconds. Time spent waiting for a slot, or for
     /// its turn, is not the timer's fault and is not in this.
@@ -22,7 +22,6 @@ impl Ticket {
     pub(super) const NEW: Self = Self {
         epoch: None,
         since: None,
-        deadline: Duration::MAX,
         due: Duration::MAX,
         lateness: 0,
         has_returned: false,
@@ -32,14 +31,19 @@ impl Ticket {
         (self.due, self.lateness) = (due, 0);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn has_due_time(&self) -> bool {
-        self.due != Duration::MAX
+        Capability::Conditions.is_used() && self.due != Duration::MAX
     }
 
     /// Says whether the time to ask again has just come.
+    #[inline(always)]
     pub(super) fn note_time(&mut self, now: Duration) -> bool {
-        let Some(lateness) = now.checked_sub(self.due).filter(|_| self.has_due_time()) else {
+        self.has_due_time() && self.note_lateness(now)
+    }
+
+    fn note_lateness(&mut self, now: Duration) -> bool {
+        let Some(lateness) = now.checked_sub(self.due) else {
             return false;
         };
         self.due = Duration::MAX;
@@ -52,8 +56,21 @@ impl Ticket {
         Duration::from_nanos(self.lateness.into())
     }
 
+    /// When a queue `timeout` ends the wait. To store it would make every job larger.
+    #[inline]
+    pub(super) fn deadline(&self, timeout: Duration) -> Duration {
+        match self.since {
+            Some(since) if timeout != Duration::MAX => since.saturating_add(timeout),
+            _ => Duration::MAX,
+        }
+    }
+
     /// The time for the job's one alarm.
-    pub(super) fn next_alarm(&self) -> Duration {
-        self.deadline.min(self.due)
+    #[inline]
+    pub(super) fn next_alarm(&self, deadline: Duration) -> Duration {
+        match self.has_due_time() {
+            true => deadline.min(self.due),
+            false => deadline,
+        }
     }
 }

@@ -82,8 +82,7 @@ impl<P: PoolHandle> Admission<P> {
             if ticket.epoch.is_none() {
                 let timeout = guard.options.queue_timeout();
                 if pool.measures_time() || timeout != Duration::MAX {
-                    let now = pool.now();
-                    (ticket.since, ticket.deadline) = (Some(now), now.saturating_add(timeout));
+                    ticket.since = Some(pool.now());
                 }
             }
             epoch = *ticket.epoch.get_or_insert(epoch);
@@ -107,12 +106,16 @@ impl<P: PoolHandle> Admission<P> {
         status: Status,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), PoolError>> {
+        let deadline = self
+            .as_mut()
+            .ticket_mut()
+            .deadline(guard.options.queue_timeout());
         for _ in 0..ALARMS_PER_POLL {
             let (pool, ticket) = (guard.handle.pool(), self.as_mut().ticket_mut());
             let mut has_timed_out = false;
-            if ticket.next_alarm() != Duration::MAX {
+            if deadline != Duration::MAX || ticket.has_due_time() {
                 let now = pool.now();
-                has_timed_out = now >= ticket.deadline;
+                has_timed_out = now >= deadline;
                 if ticket.note_time(now) {
                     pool.lift_hold(guard.options.priority);
                 }
@@ -136,7 +139,7 @@ impl<P: PoolHandle> Admission<P> {
                 guard.handle.pool().recheck();
                 continue;
             }
-            let at = self.as_mut().ticket_mut().next_alarm();
+            let at = self.as_mut().ticket_mut().next_alarm(deadline);
             if at == Duration::MAX {
                 alarm.set(Alarm::unset());
                 return Poll::Pending;
@@ -293,7 +296,7 @@ impl<P: PoolHandle> Admission<P> {
                 return Poll::Ready(Ok(()));
             };
             let checked = conditions.offers.version();
-            let Place::Offered { turn } = mark.place else {
+            let Some(turn) = mark.place.offered() else {
                 guard.occupy();
                 if guard
                     .take_the_rest(self.applying(), SlotOrigin::Granted)

@@ -14,7 +14,7 @@ use crate::{
         },
         clocked::IfTimed,
     },
-    sync::{AtomicU32, Ordering::Relaxed},
+    sync::{AtomicU32, Capability, Ordering::Relaxed},
 };
 
 pub(crate) struct JobGuard<P: PoolHandle> {
@@ -255,15 +255,16 @@ impl<P: PoolHandle> JobGuard<P> {
 
         let (parts, at) = (mem::take(&mut taken.parts), taken.at);
         let has = |part: u8| parts & part != 0;
+        let was_offered = Capability::Conditions.is_used() && has(OFFER);
 
         // These run last to first, and even if the clock or a waker panics.
         defer! {
-            if has(OFFER) {
+            if was_offered {
                 pool.queue.submit();
             }
         }
         defer! {
-            if has(OFFER) {
+            if was_offered {
                 if !has(REQUEUED) {
                     pool.rules().give_up_place(weight);
                 }
@@ -291,7 +292,7 @@ impl<P: PoolHandle> JobGuard<P> {
             return;
         };
         if !has(BEGUN) {
-            if has(TOKENS) {
+            if Capability::Conditions.is_used() && has(TOKENS) {
                 pool.refund_start(costs, at);
             }
             return;
