@@ -19,6 +19,13 @@ pub fn run<const TYPE: u8>() {
     }));
 }
 
+/// The same job with no semaphore: what its own state machine, vtable and call weigh.
+pub fn run_bare<const TYPE: u8>() {
+    poll(pin!(async {
+        poll_fn(|_| work(TYPE)).await;
+    }));
+}
+
 #[inline(never)]
 fn work(kind: u8) -> Poll<()> {
     black_box(kind);
