@@ -23,11 +23,13 @@ const ROUTINE_LIMIT: usize = 1024;
 /// A shard with few keys is swept no more often than one with this many.
 const FEWEST_LOOKS: usize = 8;
 
+#[repr(C)]
 pub(super) struct Shard<K, V> {
+    /// First, because every use writes it, as it does the lock just before.
+    uses_until_sweep: usize,
     counted: Segments<K, V>,
     /// Apart, so that no sweep spends its budget on them.
     pinned: Segments<K, V>,
-    uses_until_sweep: usize,
 }
 
 impl<K, V> Shard<K, V> {

@@ -16,17 +16,19 @@ const CLOSED: usize = 1;
 const DRAINING: usize = 2;
 const ONE_JOB: usize = 4;
 
+/// The two that every job writes come last, so that in a pool they are next to the balance.
+#[cfg_attr(not(target_os = "none"), repr(C))]
 pub(super) struct Counters {
-    /// Counts modulo the word, which is enough to compare. It holds `CLOSED` too, so a job is
-    /// either refused by `close` or seen by the `drain` that follows it.
-    arrived: AtomicUsize,
-    pub(super) completed: Total,
-    pub(super) cancelled: Total,
-    outcomes: [Total; 3],
     pub(super) closed: Total,
     pub(super) queue_full: Total,
     pub(super) too_heavy: Total,
     pub(super) cleared: Total,
+    pub(super) cancelled: Total,
+    outcomes: [Total; 3],
+    pub(super) completed: Total,
+    /// Counts modulo the word, which is enough to compare. It holds `CLOSED` too, so a job is
+    /// either refused by `close` or seen by the `drain` that follows it.
+    arrived: AtomicUsize,
 }
 
 /// What only a pool with a clock can have to count.

@@ -92,9 +92,11 @@ use drain::Drains;
 ///
 /// A job that awaits another job of the same pool can deadlock, once every slot is held by one
 /// that is doing so. Use two pools, or give the inner job a [`queue_timeout`](Job::queue_timeout).
+#[cfg_attr(not(target_os = "none"), repr(C))]
 pub struct Pool<C: PoolClock = NoClock> {
-    queue: Queue<RulesOf<C>>,
+    // An uncontended job writes only the end of `counters` and the start of `queue`.
     counters: Counters,
+    queue: Queue<RulesOf<C>>,
     /// Each job notes their use before it first asks for a slot.
     capabilities: Capabilities,
     drains: Drains,

@@ -21,14 +21,18 @@ use crate::{
 /// assert_eq!(task.await??, 42);
 /// # Ok(()) }
 /// ```
-pub struct SharedPool<C: PoolClock = NoClock>(Arc<Pool<C>>);
+pub struct SharedPool<C: PoolClock = NoClock>(Arc<Aligned<C>>);
+
+/// So that what a job writes in the pool is on one cache line, which the `Arc`'s count is not.
+#[repr(align(64))]
+struct Aligned<C: PoolClock>(Pool<C>);
 
 impl<C: PoolClock> Pool<C> {
     /// Moves the pool to the heap, so that its jobs can be spawned as tasks. An `Arc<Pool>` does not
     /// do that: its jobs still borrow it.
     #[must_use = "this returns the shared pool"]
     pub fn shared(self) -> SharedPool<C> {
-        SharedPool(Arc::new(self))
+        SharedPool(Arc::new(Aligned(self)))
     }
 }
 
@@ -98,7 +102,7 @@ impl<C: PoolClock> Deref for SharedPool<C> {
 
     #[inline]
     fn deref(&self) -> &Pool<C> {
-        &self.0
+        &self.0.0
     }
 }
 
@@ -117,6 +121,6 @@ impl<C: PoolClock> From<Pool<C>> for SharedPool<C> {
 
 impl<C: PoolClock> fmt::Debug for SharedPool<C> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("SharedPool").field(&self.0).finish()
+        f.debug_tuple("SharedPool").field(&self.0.0).finish()
     }
 }

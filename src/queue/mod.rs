@@ -56,13 +56,15 @@ use node::{Demand, Loose};
 use owner::Owner;
 use pass::Pass;
 
+/// The words that anyone writes come first, so that they share a cache line.
+#[cfg_attr(not(target_os = "none"), repr(C))]
 pub(crate) struct Queue<R: Rules = Fifo> {
     balance: Balance,
     gate: Gate,
     inbox: Inbox<R::Mark>,
-    lists: UnsafeCell<Lists<R>>,
     /// A copy of the lists' `posted` as the last owner left it, for everyone else.
     posted: AtomicUsize,
+    lists: UnsafeCell<Lists<R>>,
     rules: R,
 }
 
