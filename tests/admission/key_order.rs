@@ -1,9 +1,9 @@
 //! Which job goes next, where keys meet refunds, shares and steering.
 
-use std::future::ready;
+use std::{collections::VecDeque, future::ready, task::Poll};
 
 use futures_util::future::join3;
-use permit_pool::{Meter, Outcome, PerKey, PoolError, Priority::*, Quota, Report};
+use permit_pool::{Meter, Outcome, PerKey, PoolError, Priority::*, Quota, Report, Slot, job::Reserve};
 
 use crate::{MINUTE_APART, keys::Keyed, support::*};
 
@@ -53,4 +53,103 @@ fn a_maps_retry_that_waits_for_its_key_hears_that_it_is_too_heavy() {
     ));
     assert!(matches!(results[..], [Err(PoolError::TooHeavy { .. })]));
     assert_eq!(ended, 61_000);
+}
+
+type Waiting = Task<Reserve<Keyed>>;
+
+fn queue(pool: &Keyed, keys: &str) -> Vec<(char, Waiting)> {
+    let wait = |key| (key, Task::waiting(pool.job().key(&key).reserve()));
+    keys.chars().map(wait).collect()
+}
+
+/// Always polls the first task that is woken, which favours those that came early.
+fn start_woken(waiting: &mut Vec<(char, Waiting)>) -> Vec<(char, Slot<Keyed>)> {
+    let mut started = Vec::new();
+    while let Some(at) = waiting.iter().position(|(_, task)| task.is_woken()) {
+        if let Poll::Ready(slot) = waiting[at].1.poll() {
+            started.push((waiting.remove(at).0, slot.unwrap()));
+        }
+    }
+    started
+}
+
+/// The keys of the jobs, in the order in which one slot passes through them.
+fn order(mut waiting: Vec<(char, Waiting)>) -> String {
+    let mut keys = String::new();
+    while let Some((key, _slot)) = start_woken(&mut waiting).pop() {
+        keys.push(key);
+    }
+    keys
+}
+
+#[test]
+fn a_job_that_lacks_only_a_slot_is_woken_once() {
+    let pool: Keyed = Sim::default().pool(1).keyed(PerKey::new(2));
+    let mut running = pool.job().try_reserve().unwrap();
+    let mut waiting = VecDeque::from(queue(&pool, "ABCD"));
+    assert_eq!((pool.stats().queued, pool.key_stats(&'C').queued), (4, 1));
+    while let Some((_, mut next)) = waiting.pop_front() {
+        assert!(!next.is_woken());
+        drop(running);
+        running = next.finish().unwrap();
+    }
+}
+
+#[test]
+fn a_second_job_of_one_key_does_not_slow_the_others() {
+    let pool: Keyed = Sim::default().pool(1).keyed(PerKey::new(2));
+    let running = pool.job().try_reserve().unwrap();
+    let mut waiting = queue(&pool, "AABC");
+    drop(running);
+    let running = start_woken(&mut waiting);
+    waiting.extend(queue(&pool, "D"));
+    let mut unkeyed = Task::waiting(pool.job().reserve());
+    drop(running);
+    // All of them stand in the pool's queue, so all are ahead of the job that came after.
+    assert_eq!(order(waiting), "BCAD");
+    assert!(unkeyed.finish().is_ok());
+}
+
+#[test]
+fn slots_that_come_free_together_are_shared_whoever_is_polled_first() {
+    let pool: Keyed = Sim::default().pool(1).keyed(PerKey::new(8));
+    let _running = pool.job().try_reserve().unwrap();
+    let mut waiting = queue(&pool, "AAAAAABBBBBB");
+    pool.pool().set_limit(7);
+    let started = start_woken(&mut waiting);
+    assert_eq!(String::from_iter(started.iter().map(|job| job.0)), "ABABAB");
+}
+
+#[test]
+fn a_share_that_is_set_and_reset_holds_in_between() {
+    let pool: Keyed = Sim::default().pool(1).keyed(PerKey::new(8));
+    let one_slot_through = |keys| {
+        let running = pool.job().try_reserve().unwrap();
+        let waiting = queue(&pool, keys);
+        drop(running);
+        order(waiting)
+    };
+    pool.set_key('S', PerKey::new(8).share(4));
+    assert_eq!(one_slot_through("ABCSSS"), "ASBCSS");
+    pool.reset_key(&'S');
+    assert_eq!(one_slot_through("SSSABC"), "SABCSS");
+}
+
+#[test]
+fn a_keys_only_waiter_leaves_the_pools_queue_when_its_key_is_delayed() {
+    const TOKENS: Meter = Meter::new("tokens");
+    let pool = Sim::default().builder(5);
+    let pool = pool.meter(TOKENS, Quota::per_hour(1).burst(10)).build();
+    let pool: Keyed = pool.keyed(PerKey::new(1));
+    let job = |cost| pool.job().cost(TOKENS, cost);
+    drop(job(5).try_reserve().unwrap());
+    let mut costly = Task::waiting(job(10).key(&'A').reserve());
+    let mut cheap = Task::waiting(job(1).reserve());
+    // With another waker than the one that it came with.
+    costly.wakes = Default::default();
+    costly.assert_waiting();
+
+    pool.pause_key_for(&'A', ms(10)).unwrap();
+    assert!(costly.settle().is_none());
+    assert!(cheap.finish().is_ok());
 }
