@@ -60,15 +60,18 @@ pub(crate) struct Debts([u64; 3]);
 impl Debts {
     pub(crate) const NONE: Self = Self([0; 3]);
 
-    #[inline]
+    /// The most urgent of those who owe least. `min_by_key` compiles to a call, and a loop in memory.
+    #[inline(always)]
     pub(crate) fn next(&self, is_waiting: impl Fn(Priority) -> bool) -> Option<Priority> {
-        let mut waiting = Priority::URGENT_FIRST
-            .into_iter()
-            .filter(|&priority| is_waiting(priority));
-        match Capability::Shares.is_used() {
-            true => waiting.min_by_key(|&priority| self.0[priority as usize]),
-            false => waiting.next(),
+        let debt = |priority: Priority| self.0[priority as usize];
+        let mut next = None;
+        for priority in Priority::URGENT_FIRST {
+            let owes_less = |next| Capability::Shares.is_used() && debt(priority) < debt(next);
+            if is_waiting(priority) && next.is_none_or(owes_less) {
+                next = Some(priority);
+            }
         }
+        next
     }
 
     #[inline]

@@ -154,9 +154,9 @@ impl<R: Rules> Lists<R> {
     #[cfg_attr(target_os = "none", inline(never))]
     fn place(&mut self, queue: &Queue<R>, node: Loose<R::Mark>) {
         let mark = queue.rules.judge(&mut self.state, node.request());
-        node.mark.set(mark);
         let list = self.list_of(&node);
         if R::is_refusal(mark) {
+            node.mark.set(mark);
             list.push_front(node);
         } else if R::is_returning(mark) {
             let stays_ahead = |other| R::is_refusal(other) || R::precedes(other, mark);

@@ -21,7 +21,7 @@ pub(crate) trait Rules {
         false
     }
 
-    /// Returns the mark that a waiter has from now on.
+    /// Returns the waiter's own mark, or a refusal to replace it with.
     fn judge(&self, _state: &mut Self::State, request: Request<Self::Mark>) -> Self::Mark {
         request.mark
     }

@@ -3,7 +3,9 @@
 use std::{collections::VecDeque, future::ready, task::Poll};
 
 use futures_util::future::join3;
-use permit_pool::{Meter, Outcome, PerKey, PoolError, Priority::*, Quota, Report, Slot, job::Reserve};
+use permit_pool::{
+    Meter, Outcome, PerKey, PoolError, Priority::*, Quota, Report, Slot, job::Reserve,
+};
 
 use crate::{MINUTE_APART, keys::Keyed, support::*};
 

@@ -58,7 +58,7 @@ pub(crate) struct Conditions {
 #[derive(Clone, Copy)]
 pub(super) struct Charge<'a> {
     pub(super) costs: &'a [u32; MAX_METERS],
-    pub(super) moment: Moment,
+    pub(super) moment: &'a Moment,
 }
 
 /// What a running job holds of the conditions, a bit for each. Its guard has room for three.
@@ -165,7 +165,7 @@ impl Conditions {
     }
 
     /// Takes from all or none.
-    #[cfg_attr(not(target_os = "none"), inline)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn take(&self, charge: Charge<'_>) -> Result<(), NotTaken> {
         let Charge { costs, moment } = charge;
         if self.delay.check(moment.now).is_err() {
@@ -175,9 +175,21 @@ impl Conditions {
         if rate.is_some_and(|rate| !rate.take(1, moment)) {
             return Err(NotTaken { gave_back: false });
         }
+        match self.meters.all() {
+            [] => Ok(()),
+            _ => self.take_meters(costs, moment, rate.is_some()),
+        }
+    }
+
+    fn take_meters(
+        &self,
+        costs: &[u32; MAX_METERS],
+        moment: &Moment,
+        took_rate: bool,
+    ) -> Result<(), NotTaken> {
         for (index, (own, &cost)) in self.meters.all().iter().zip(costs).enumerate() {
             if !own.tokens.take(cost, moment) {
-                let taken = usize::from(rate.is_some()) + index;
+                let taken = usize::from(took_rate) + index;
                 self.refund_first(taken, costs, moment.now);
                 return Err(NotTaken {
                     gave_back: taken > 0,
@@ -199,6 +211,7 @@ impl Conditions {
     }
 
     /// Meters and a fleet promise nothing, since the next jobs' costs and weights are not known.
+    #[inline]
     pub(super) fn room(&self, now: Duration) -> u32 {
         match self.meters.all() {
             [] if self.allowance.get().is_none() => self

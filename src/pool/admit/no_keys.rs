@@ -41,7 +41,7 @@ impl Keys {
         match *self {}
     }
 
-    pub(crate) fn take<P>(&self, _: &P, _: &KeyRef, _: u32, _: Moment, _: bool) -> bool {
+    pub(crate) fn take<P>(&self, _: &P, _: &KeyRef, _: u32, _: &Moment, _: bool) -> bool {
         match *self {}
     }
 

@@ -72,6 +72,7 @@ impl Offers {
         self.open.fetch_update(Relaxed, Relaxed, want).is_err()
     }
 
+    #[inline]
     pub(super) fn open(&self, weight: u32) {
         self.open.fetch_add(1, Relaxed);
         if weight > 1 {
@@ -80,6 +81,7 @@ impl Offers {
     }
 
     /// Turns are compared only among offers that are open together, so they may go round.
+    #[inline]
     pub(super) fn next_turn(&self) -> u8 {
         let turn = self.last_turn.load(Relaxed).wrapping_add(1);
         self.last_turn.store(turn, Relaxed);
@@ -87,6 +89,7 @@ impl Offers {
     }
 
     /// Returns whether the owner has held another offer back.
+    #[inline]
     pub(super) fn close(&self, weight: u32) -> bool {
         if weight > 1 {
             self.extra_weight.fetch_sub(weight as usize - 1, Relaxed);
@@ -122,6 +125,7 @@ impl Offers {
         }
     }
 
+    #[inline]
     pub(super) fn version(&self) -> Version {
         // Acquire: the check that follows sees whatever eased the conditions before this version.
         Version(self.holds.load(Ordering::Acquire) & !HELD)

@@ -212,7 +212,7 @@ impl<T: Presence> PoolRules<T> {
             return Err(Status::TooHeavy { limit });
         }
         match (self.conditions.get(), T::get_copy(mark.costs)) {
-            (Some(conditions), Some(costs)) => conditions.check_costs(&costs),
+            (Some(all), Some(costs)) if !all.meters.all().is_empty() => all.check_costs(&costs),
             _ => Ok(()),
         }
     }

@@ -84,7 +84,7 @@ impl<P: PoolHandle> JobGuard<P> {
         let needs_time = is_conditional
             || pool.measures_time()
             || self.key().is_some_and(|(keys, _)| keys.use_time());
-        let moment = Moment {
+        let moment = &Moment {
             now: if needs_time {
                 pool.now()
             } else {
@@ -195,7 +195,7 @@ impl<P: PoolHandle> JobGuard<P> {
             keys.check_newcomer(key, weight, now)?;
         }
         if pool.idle_slots() >= weight.into() {
-            let moment = Moment {
+            let moment = &Moment {
                 now,
                 lateness: Duration::ZERO,
                 catch_up: Duration::ZERO,

@@ -56,7 +56,7 @@ const UNSET: Quota = Quota::new(1, Duration::MAX).burst(u32::MAX);
 /// What admission asks of a bucket. Every pool with a clock has the calls, and few have a quota.
 struct Admitting {
     check: fn(&Tokens, u32, u64, Duration) -> Result<(), Denial>,
-    take: fn(&Tokens, u32, Moment, bool) -> bool,
+    take: fn(&Tokens, u32, &Moment, bool) -> bool,
     available_up_to: fn(&Tokens, u32, Duration) -> u32,
     refund: fn(&Tokens, u32, Duration),
 }
@@ -115,7 +115,7 @@ impl Tokens {
     }
 
     #[inline(always)]
-    pub(super) fn take(&self, cost: u32, moment: Moment) -> bool {
+    pub(super) fn take(&self, cost: u32, moment: &Moment) -> bool {
         let behind = self.behind.load(Relaxed);
         let is_on_time = !behind && moment.lateness.is_zero();
         cost == 0
@@ -124,7 +124,7 @@ impl Tokens {
     }
 
     #[inline(never)]
-    fn take_fully(&self, cost: u32, moment: Moment, behind: bool) -> bool {
+    fn take_fully(&self, cost: u32, moment: &Moment, behind: bool) -> bool {
         let take =
             |gcra: Gcra, full_at| gcra.take(full_at, moment.request(cost, gcra, full_at, behind));
         let Ok((gcra, full_at)) = self.bucket.update(moment.now, take) else {

@@ -152,7 +152,7 @@ impl KeyState {
         &mut self,
         default: &Settings,
         weight: u32,
-        moment: Moment,
+        moment: &Moment,
     ) -> Result<(), Denial> {
         self.check(default, weight, Reserved::default(), moment.now)?;
         if let Some(gcra) = self.settings(default).gcra {

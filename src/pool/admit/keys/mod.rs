@@ -189,7 +189,7 @@ impl Keys {
         handle: &P,
         key: &KeyRef,
         weight: u32,
-        moment: Moment,
+        moment: &Moment,
         is_head: bool,
     ) -> bool {
         let Ok(key) = &key.0 else { return false };
@@ -204,7 +204,7 @@ impl Keys {
         pool: &Pool<C>,
         key: &Key,
         weight: u32,
-        moment: Moment,
+        moment: &Moment,
         is_head: bool,
     ) -> bool {
         let mut state = key.lock();
