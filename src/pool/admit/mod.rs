@@ -3,7 +3,7 @@
 //! A job waits holding nothing, and then takes all that it needs or none of it:
 //!
 //! 1. If it has a key, it waits in that key's line until the key has room and it is the key's turn
-//!    (`keys/`).
+//!    (`at_key`, `keys/`).
 //! 2. It waits in the pool's queue, by priority, for a slot (`rules`, `bound`, `claims`).
 //! 3. With the slot in hand it takes from its key and from the pool's conditions (`start`). If a
 //!    condition says "not yet", the slot was only on offer, and the job goes back to the front of
@@ -13,6 +13,7 @@
 //! through all three. **A new condition goes into `conditions`**, which says how.
 
 pub(crate) mod allowance;
+mod at_key;
 mod bound;
 mod claims;
 pub(super) mod conditions;
