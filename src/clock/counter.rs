@@ -10,9 +10,13 @@ const NANOS_PER_SECOND: u64 = 1_000_000_000;
 
 /// A clock on a tick counter that wraps, which it widens to 64 bits.
 ///
-/// **Read it at least once in each turn of the counter**, as any use of its limiter does. That is
-/// 49 days for 32 bits at 1 kHz, and 2 seconds for 16 bits at 32,768 Hz. A turn that passes unseen
-/// is lost: the clock falls behind by that much, and never steps back.
+/// **Less than one turn of the counter may pass between two readings.** A turn is 49 days for 32 bits
+/// at 1 kHz, and 2 seconds for 16 bits at 32,768 Hz. Each check reads the clock, and
+/// `acquire_with_delay` wakes to read it. A turn that passes unseen is lost: the clock falls behind
+/// by that much, so an idle limiter's bucket refills less than it should.
+///
+/// **The counter must only go up**, and have all of its `bits`. A step back cannot be told from a
+/// wrap, and moves the clock on by almost a turn.
 ///
 /// Threads may share it, and with the `critical-section` feature so may interrupts.
 ///
@@ -85,7 +89,20 @@ impl<F: Fn() -> u32> Clock for CounterClock<F> {
         let passed = (self.read)().wrapping_sub(latest as u32) & self.mask;
         let ticks = latest.saturating_add(passed.into());
         // Release: pairs with the load. The maximum, since whoever pre-empted this call is further on.
-        let ticks = ticks.max(self.ticks.fetch_max(ticks, Ordering::Release));
+        self.duration(ticks.max(self.ticks.fetch_max(ticks, Ordering::Release)))
+    }
+
+    fn counter_tick(&self) -> Duration {
+        self.duration(1)
+    }
+
+    fn counter_turn(&self) -> Duration {
+        self.duration(u64::from(self.mask) + 1)
+    }
+}
+
+impl<F> CounterClock<F> {
+    fn duration(&self, ticks: u64) -> Duration {
         let hertz = u64::from(self.hertz);
         let nanos = ticks % hertz * NANOS_PER_SECOND / hertz;
         Duration::new(ticks / hertz, nanos as u32)

@@ -75,15 +75,37 @@ pub trait Clock {
     /// But a 32-bit counter that wraps never gets back to where it was, and stops a limiter for
     /// good, so widen it first.
     fn now(&self) -> Duration;
+
+    /// For a clock on a counter, the step in which it moves. A wait on a `DelayNs` takes it as its
+    /// [`Timer::tick`]. The default is zero.
+    fn counter_tick(&self) -> Duration {
+        Duration::ZERO
+    }
+
+    /// For a clock on a counter, the time after which that wraps. A wait on a `DelayNs` reads the
+    /// clock twice in that time, as a [`Timer`] of your own should. The default is never.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// use permit_pool::clock::{Clock, CounterClock};
+    ///
+    /// let clock = CounterClock::new(|| 0, 16, 1_000);
+    /// assert_eq!(clock.counter_tick(), Duration::from_millis(1));
+    /// assert_eq!(clock.counter_turn(), Duration::from_millis(65_536));
+    /// ```
+    fn counter_turn(&self) -> Duration {
+        Duration::MAX
+    }
 }
 
 /// A [`Clock`] that can also wake a task.
 #[diagnostic::on_unimplemented(
     message = "waiting for a time needs a timer, and `{Self}` is not one",
     label = "no timer here",
-    note = "use `TokioClock` (feature `tokio`), `AsyncIoClock` (`async-io`) or `EmbassyClock` (`embassy-time`)",
+    note = "use `TokioClock` (feature `tokio`), `AsyncIoClock` (`async-io`) or `EmbassyClock` (`embassy-time`), or implement `Timer`",
     note = "a pool gets its timer first, before `rate`: `Pool::builder(limit).clock(TokioClock::new())`",
-    note = "`StdClock` cannot wake a task, so it serves only a rate limiter's `try_acquire`",
+    note = "`StdClock` and `CounterClock` cannot wake a task. They serve a rate limiter's `try_acquire`, and its `acquire_with_delay` (feature `embedded-hal-async`)",
     note = "`QuantaClock` borrows a timer: `QuantaClock::new().with_timer(TokioClock::new())`"
 )]
 pub trait Timer: Clock {
@@ -116,6 +138,14 @@ impl<C: Clock + ?Sized> Clock for &C {
     #[inline]
     fn now(&self) -> Duration {
         C::now(self)
+    }
+
+    fn counter_tick(&self) -> Duration {
+        C::counter_tick(self)
+    }
+
+    fn counter_turn(&self) -> Duration {
+        C::counter_turn(self)
     }
 }
 

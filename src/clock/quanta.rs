@@ -27,6 +27,9 @@ struct Counter {
 /// The processor's own counter, through quanta, which is quicker to read than the operating system's
 /// clock. By itself it serves checks. [With a timer](Self::with_timer) it serves pools and waiters too.
 ///
+/// It is calibrated once, so it drifts from the system's clock by some tens of parts in a million,
+/// or some hundreds in a debug build. A rate drifts with it.
+///
 /// Where the processor has no steady counter, quanta reads the operating system's clock.
 ///
 /// ```

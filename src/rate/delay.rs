@@ -17,8 +17,9 @@ impl<C: Clock> RateLimiter<C> {
     /// task lends its own, and all wait in the one line. It allocates nothing, and is not `Send`.
     ///
     /// The clock decides when the tokens are there, so a delay that ends early does no harm. Up to
-    /// 4 ms of lateness is made good. If delays can be later than that, give the quota a burst of as
-    /// many tokens as come in that time, or its rate is not reached.
+    /// 4 ms of lateness is made good, or two [ticks](Clock::counter_tick) of a coarse counter. If delays
+    /// can be later than that, give the quota a burst of one more than the tokens that come in that
+    /// time, rounded up, or its rate is not reached.
     ///
     /// ```
     /// use embedded_hal_async::delay::DelayNs;
@@ -101,6 +102,12 @@ impl<C: Clock, F: Fn(Duration) -> S, S: Future<Output = ()>> Timer for LentTimer
     type Sleep = S;
 
     fn sleep_until(&self, at: Duration) -> S {
-        (self.sleep)(at.saturating_sub(self.now()))
+        // To sleep through a whole turn would lose it, and so would each sleep after that.
+        let longest = self.clock.counter_turn() / 2;
+        (self.sleep)(at.saturating_sub(self.now()).min(longest))
+    }
+
+    fn tick(&self) -> Duration {
+        self.clock.counter_tick()
     }
 }

@@ -10,7 +10,7 @@ use embedded_hal_async::delay::DelayNs;
 use futures_util::future::join_all;
 use permit_pool::{
     Quota, RateLimiter, Refusal,
-    clock::{Clock, ManualClock, Timer},
+    clock::{Clock, CounterClock, ManualClock, Timer},
 };
 
 use crate::{foreign::*, support::*};
@@ -118,6 +118,42 @@ fn the_rate_holds_whether_delays_end_early_or_late() {
             }
         });
         assert_eq!(sim.millis(), ends_at);
+    }
+}
+
+/// When each of `count` waits ends, in milliseconds of the true time.
+fn waits_on_a_counter(bits: u32, hertz: u32, quota: Quota, count: usize) -> Vec<u64> {
+    let sim = Sim::default();
+    let read = || (sim.0.now().as_nanos() * u128::from(hertz) / 1_000_000_000) as u32;
+    let clock = CounterClock::new(read, bits, hertz);
+    let limiter = RateLimiter::new(quota.starting_empty(), &clock);
+    let mut delay = Delay::on(sim.clock());
+    let mut wait = || {
+        let mut waiter = Task::waiting(limiter.acquire_with_delay(1, &mut delay));
+        let has_passed = (0..100).any(|_| {
+            sim.0.advance(sim.0.next_deadline().unwrap() - sim.0.now());
+            waiter.settle().is_some()
+        });
+        assert!(has_passed);
+        sim.millis()
+    };
+    (0..count).map(|_| wait()).collect()
+}
+
+#[test]
+fn a_wait_of_many_turns_of_a_counter_ends_on_time() {
+    let over_one_turn = waits_on_a_counter(16, 1_000_000, Quota::per_second(10), 3);
+    assert_eq!(over_one_turn, [100, 200, 300]);
+    let over_thirty = waits_on_a_counter(16, 32_768, Quota::per_minute(1), 2);
+    assert_eq!(over_thirty, [60_000, 120_000]);
+}
+
+#[test]
+fn a_coarse_counter_keeps_the_rate() {
+    // Each pass is within two ticks of its due time.
+    let passes = waits_on_a_counter(32, 64, Quota::per_second(10), 100);
+    for (due, passed) in (100..).step_by(100).zip(passes) {
+        assert!((due..=due + 31).contains(&passed), "{passed} for {due}");
     }
 }
 
