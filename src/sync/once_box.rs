@@ -3,7 +3,7 @@ use core::{marker::PhantomData, ptr};
 
 use super::{
     AtomicPtr,
-    Ordering::{Acquire, Relaxed, Release},
+    Ordering::{self, Relaxed},
     const_fn,
 };
 
@@ -22,7 +22,7 @@ impl<T: Send + Sync> OnceBox<T> {
     #[inline]
     pub(crate) fn get(&self) -> Option<&T> {
         // Acquire: pairs with `set`, so that the value is seen whole.
-        let pointer = self.0.load(Acquire);
+        let pointer = self.0.load(Ordering::Acquire);
         // SAFETY: by the invariant it is null, or valid for as long as `self` is borrowed.
         unsafe { pointer.as_ref() }
     }
@@ -33,7 +33,7 @@ impl<T: Send + Sync> OnceBox<T> {
         // Release: pairs with `get`.
         let result = self
             .0
-            .compare_exchange(ptr::null_mut(), pointer, Release, Relaxed);
+            .compare_exchange(ptr::null_mut(), pointer, Ordering::Release, Relaxed);
         if result.is_err() {
             // SAFETY: it came from `Box::into_raw` above, and was never shared.
             drop(unsafe { Box::from_raw(pointer) });
