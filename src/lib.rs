@@ -33,7 +33,7 @@
 //! | feature | adds |
 //! |---|---|
 //! | `std` (default) | blocking acquires, `KeyedRateLimiter`, `StdClock` and `ManualClock`; implies `alloc` |
-//! | `alloc` | owned permits, `SharedPool`, `drain`, and the maps other than `inline` |
+//! | `alloc` | owned permits, meters, `SharedPool`, `drain`, and the maps other than `inline` |
 //! | `tokio`, `async-io`, `embassy-time` | that runtime's [`clock`], for rates, timeouts and retries |
 //! | `embedded-hal-async` | `RateLimiter::acquire_with_delay`, which waits on a `DelayNs` |
 //! | `quanta` | `QuantaClock`, on the processor's counter, for faster checks; implies `std` |

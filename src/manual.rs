@@ -6,6 +6,9 @@ struct Readme;
 #[doc = include_str!("../docs/configuration.md")]
 struct Configuration;
 
+#[doc = include_str!("../docs/embedded.md")]
+struct Embedded;
+
 #[doc = include_str!("../docs/keys.md")]
 struct Keys;
 

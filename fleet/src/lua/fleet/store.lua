@@ -1,4 +1,4 @@
--- A fleet's keys: reading, writing and expiry. docs/fleet.md describes the format.
+-- A fleet's keys: reading, writing and expiry. docs/fleet-server.md describes the format.
 local HASH, LEASES, SLOT_LINE, TOKEN_LINE, RECLAIMABLE = KEYS[1], KEYS[2], KEYS[3], KEYS[4], KEYS[5]
 local NOTICES = HASH .. ':notices'
 
