@@ -10,12 +10,12 @@ use futures_util::{
     future::{join, join_all, join3},
 };
 use permit_pool::{
-    Adaptive, Pool, PoolError,
+    Adaptive, Meter, Pool, PoolError,
     Priority::{self, *},
     Quota,
 };
 
-use crate::support::*;
+use crate::{AT_ONCE, support::*};
 
 #[test]
 fn an_urgent_job_gets_the_next_token() {
@@ -237,4 +237,44 @@ fn a_job_that_is_heavier_than_an_adaptive_limit_runs_alone() {
     assert_eq!((stats.running, stats.in_use, stats.queued), (1, 40, 1));
     drop(pool.job().weight(40).try_reserve().unwrap());
     assert_idle(&pool);
+}
+
+#[test]
+fn a_map_does_not_pass_a_waiter_by_while_slots_are_spare() {
+    let (sim, starts) = (&Sim::default(), &RefCell::new(String::new()));
+    let pool = sim.builder(6).shares(3, 1, 1).build();
+    let job = |name| async move {
+        starts.borrow_mut().push(name);
+        sim.work(10).await
+    };
+    pool.pause();
+    let low = |name| pool.job().priority(Low).spawn_limited(job(name));
+    let high = pool.job().priority(High).map(['H'; 8], job);
+    let resume = sim.at(5, || async { pool.resume() });
+    let all = join3(join_all(['L'; 2].map(low)), high.into_future(), resume);
+    sim.run_until(6, all);
+    let count = |name| starts.borrow().matches(name).count();
+    assert_eq!(['H', 'L'].map(count), [4, 2]);
+}
+
+#[test]
+fn a_maps_retry_keeps_its_rank_when_close_refuses_the_input_ahead_of_it() {
+    const TOKENS: Meter = Meter::new("tokens");
+    let (sim, starts) = (&Sim::default(), &RefCell::new(Vec::new()));
+    let quota = Quota::per_minute(1).burst(3);
+    let pool = sim.builder(5).meter(TOKENS, quota).build();
+    let attempt = |cost: u32| async move {
+        starts.borrow_mut().push(cost);
+        sim.work(1).await;
+        Err::<(), _>("again")
+    };
+    // The second input lacks tokens, and the first one's retry stands behind it.
+    let high = pool.job().priority(High).map([1, 3], attempt);
+    let high = high.cost_by(TOKENS, |&cost| cost);
+    let high = high.retry(AT_ONCE.attempts(2));
+    let low = pool.job().priority(Low).cost(TOKENS, 2);
+    let low = sim.at(5, || low.spawn_limited(attempt(2)));
+    let close = sim.at(10, || async { pool.close() });
+    sim.run_until(20, join3(high.into_future(), low, close));
+    assert_eq!(starts.take(), [1, 1]);
 }

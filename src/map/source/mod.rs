@@ -239,7 +239,8 @@ impl<P: PoolHandle, T, L> Source<P, T, L> {
             by_key.withdraw(with_retries);
         }
         if leaves_queue {
-            let _claim = this.claim.take();
+            // A retry may be next, and the map is to keep its rank until that has asked.
+            let _claim = this.claim.take_if(|_| with_retries);
             this.admitter.reset();
         }
     }

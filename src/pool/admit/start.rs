@@ -46,10 +46,12 @@ impl<P: PoolHandle> JobGuard<P> {
         let rules = pool.rules();
         pool.capabilities.note_use();
         // Jobs that wait for conditions leave slots free, so the balance does not keep others off.
+        // And a start that passes the queue by counts against nobody's share.
         let is_outranked = rules
             .claims
             .may_outrank(self.options.priority, &rules.shares)
-            || rules.active_conditions().is_some() && rules.has_waiters()
+            || (rules.active_conditions().is_some() || !rules.shares.are_strict())
+                && rules.has_waiters()
             || self.options.costs().is_err()
             || !applying.heads_its_key && self.key().is_some_and(|(keys, _)| keys.have_a_queue());
         if is_outranked || !pool.take_slot(weight) {
