@@ -11,9 +11,6 @@ use super::{
 };
 use crate::sync;
 
-/// How often a release tries again for lists that are owned. Loom needs no more than the first try.
-const RETRIES: u32 = if cfg!(loom) { 0 } else { 32 };
-
 pub(super) struct Pass<'q, R: Rules> {
     queue: &'q Queue<R>,
     wakers: Wakers,
@@ -45,7 +42,7 @@ impl<'q, R: Rules> Pass<'q, R> {
     #[inline(never)]
     pub(super) fn hand_over(queue: &'q Queue<R>) {
         let Some(mut owner) = Owner::try_new(queue) else {
-            return Self::hand_over_contended(queue);
+            return queue.submit_with(None);
         };
         let Some(waker) = owner.with_lists(|lists| lists.grant_exactly_one(queue)) else {
             return Self::take_over(owner, None);
@@ -53,20 +50,6 @@ impl<'q, R: Rules> Pass<'q, R> {
         match owner.give_up() {
             Ok(()) => waker.wake(),
             Err(owner) => Self::take_over(owner, Some(waker)),
-        }
-    }
-
-    /// Gives a running owner a moment to finish. Work that is left to the owner includes a wake-up,
-    /// which may be a system call, and would then land in some other thread's drop.
-    #[cold]
-    fn hand_over_contended(queue: &'q Queue<R>) {
-        let try_again = |_| {
-            core::hint::spin_loop();
-            Owner::try_new(queue)
-        };
-        match (0..RETRIES).find_map(try_again) {
-            Some(owner) => Self::take_over(owner, None),
-            None => queue.submit_with(None),
         }
     }
 
