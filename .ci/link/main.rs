@@ -140,7 +140,14 @@ mod section {
 mod logger {
     #[defmt::global_logger]
     struct Silent;
+
+    // This program has no linker script, and so lacks the defaults that `defmt.x` gives for these two.
     defmt::timestamp!("");
+
+    #[defmt::panic_handler]
+    fn panic() -> ! {
+        panic!()
+    }
 
     // SAFETY: it has no state to guard.
     unsafe impl defmt::Logger for Silent {
