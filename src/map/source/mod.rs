@@ -245,6 +245,7 @@ impl<P: PoolHandle, T, L> Source<P, T, L> {
         }
     }
 
+    #[cfg(all(feature = "alloc", target_has_atomic = "ptr"))]
     #[inline]
     pub(super) fn is_queued(&self) -> bool {
         self.admitter.admission.is_queued()
