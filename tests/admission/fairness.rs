@@ -186,6 +186,36 @@ fn jobs_that_were_offered_slots_together_keep_their_order() {
 }
 
 #[test]
+fn a_delay_leaves_the_turns_of_the_shares_as_they_were() {
+    let order = |delay| {
+        let (sim, starts) = (&Sim::default(), &RefCell::new(Vec::new()));
+        let plenty = Quota::per_second(1000).burst(1000);
+        let pool = sim.builder(8).rate(plenty).shares(3, 2, 1).build();
+        let job = |priority| {
+            let job = pool.job().priority(priority);
+            job.spawn_limited(async move { starts.borrow_mut().push(priority) })
+        };
+        // A queued job that finds tokens to spare lets the next offers go out together.
+        pool.pause();
+        let mut first = Task::waiting(job(High));
+        pool.resume();
+        first.finish().unwrap();
+
+        pool.pause();
+        pool.pause_for(ms(delay));
+        let jobs = (0..6).flat_map(|_| [Low, Normal, High].map(job));
+        let resume = sim.call_at(10, || pool.resume());
+        let one_by_one = sim.call_at(15, || pool.set_limit(1));
+        if delay == 0 {
+            pool.set_limit(1);
+        }
+        sim.run(join3(join_all(jobs), resume, one_by_one));
+        starts.take()
+    };
+    assert_eq!(order(20), order(0));
+}
+
+#[test]
 fn jobs_that_wait_for_tokens_do_not_raise_an_adaptive_limit() {
     let sim = &Sim::default();
     let pool = sim

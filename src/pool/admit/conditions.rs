@@ -147,6 +147,8 @@ impl Conditions {
 
     pub(crate) fn pause_for(&self, delay: Duration, now: Duration) {
         self.delay.extend_to(now.saturating_add(delay));
+        // Offers that are turned down together cannot be refunded to the shares exactly.
+        self.offers.set_room(0);
         if let Some(allowance) = self.allowance.get() {
             allowance.pause_for(delay);
         }
