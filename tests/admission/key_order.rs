@@ -138,6 +138,31 @@ fn a_share_that_is_set_and_reset_holds_in_between() {
 }
 
 #[test]
+fn a_new_share_holds_for_a_job_that_is_waiting_already() {
+    let pool: Keyed = Sim::default().pool(1).keyed(PerKey::new(8));
+    pool.set_key('A', PerKey::new(8).share(4));
+    let running = pool.job().try_reserve().unwrap();
+    let waiting = queue(&pool, "AAAAB");
+    pool.set_key('B', PerKey::new(8).share(3));
+    drop(running);
+    assert_eq!(order(waiting), "ABAAA");
+}
+
+#[test]
+fn a_job_does_not_wait_for_the_weight_of_one_that_left_ahead_of_it() {
+    let pool: Keyed = Sim::default().pool(4).keyed(PerKey::new(8));
+    pool.set_key('A', PerKey::new(8).share(2));
+    let running = pool.job().weight(4).try_reserve().unwrap();
+    let mut waiting = queue(&pool, "AAAAA");
+    let heavy = Task::waiting(pool.job().key(&'B').weight(4).reserve());
+    waiting.extend(queue(&pool, "B"));
+    drop(heavy);
+    pool.pool().set_limit(1);
+    drop(running);
+    assert_eq!(order(waiting), "ABAAAA");
+}
+
+#[test]
 fn a_keys_only_waiter_leaves_the_pools_queue_when_its_key_is_delayed() {
     const TOKENS: Meter = Meter::new("tokens");
     let pool = Sim::default().builder(5);

@@ -28,6 +28,8 @@ pub(super) struct Lane {
     /// It is kept from when the head first has room until it starts, so that a head whose key
     /// fills up meanwhile does not lose its turn.
     pub(super) tag: Option<Tag>,
+    /// The part of `tag` that is the head's weight over its key's share. Either may change.
+    length: u64,
 }
 
 pub(super) struct Waiting {
@@ -96,7 +98,25 @@ impl Line {
     }
 }
 
+/// How much virtual time a job takes.
+pub(super) fn length(weight: u32, share: u16) -> u64 {
+    (u64::from(weight) << 32) / u64::from(share)
+}
+
 impl Lane {
+    /// Tags the head from `start` on, or from where the lane's present tag began.
+    pub(super) fn tag_head(&mut self, start: Tag, length: u64) -> Tag {
+        let kept = |(end, serial)| (end - u128::from(self.length), serial);
+        let (start, serial) = self.tag.map_or(start, kept);
+        self.length = length;
+        *self.tag.insert((start + u128::from(length), serial))
+    }
+
+    /// Whether the head stands in the scheduler's order under another `length` than this.
+    pub(super) fn has_stale_tag(&self, length: u64) -> bool {
+        self.state == LaneState::Ready && self.length != length
+    }
+
     pub(super) fn take_head_waker(&mut self) -> Option<Waker> {
         self.members.first_entry()?.into_mut().waker.take()
     }

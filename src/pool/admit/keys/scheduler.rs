@@ -20,7 +20,7 @@ use std::{boxed::Box, collections::BTreeMap, vec::Vec};
 use super::{
     Key, Keys,
     key::{KeyState, Reserved},
-    line::{Lane, LaneState, Line, Tag, Waiting},
+    line::{Lane, LaneState, Line, Tag, Waiting, length},
     lock::StateGuard,
 };
 use crate::{
@@ -65,11 +65,6 @@ struct Head {
 }
 
 impl Level {
-    fn tag(&self, weight: u32, share: u16, serial: u64) -> Tag {
-        let length = (u64::from(weight) << 32) / u64::from(share);
-        (self.virtual_time + u128::from(length), serial)
-    }
-
     fn is_waiting(&self) -> bool {
         !self.ready.is_empty() || self.dispatched > 0
     }
@@ -153,7 +148,8 @@ impl<'a, C: PoolClock> Session<'a, C> {
             waker: Some(waker),
         };
         lane.members.insert(SOLE_WAITER, record);
-        lane.tag = Some(level.tag(1, self.keys.default.per_key.share, serial));
+        let length = length(1, self.keys.default.per_key.share);
+        lane.tag_head((level.virtual_time, serial), length);
         (lane.head, lane.state) = (Some(SOLE_WAITER), LaneState::Dispatched);
         level.dispatched += 1;
         line
@@ -267,20 +263,19 @@ impl<'a, C: PoolClock> Session<'a, C> {
     ) {
         let first = lane.members.first_key_value();
         let head = first.map(|(&id, _)| id);
-        let first = first.map(|(_, first)| (first.weight, first.is_plain));
+        let first = first.map(|(_, first)| (length(first.weight, share), first.is_plain));
         let is_same = lane.head == head;
+        let is_stale = first.is_some_and(|(length, _)| lane.has_stale_tag(length));
         let stays_dispatched = (lane.state, new) == (LaneState::Dispatched, LaneState::Ready);
-        if is_same && (lane.state == new || stays_dispatched) {
+        if is_same && !is_stale && (lane.state == new || stays_dispatched) {
             return;
         }
         let serial = self.next_serial();
         let level = &mut self.scheduler.levels[priority as usize];
         let must_step_out = level.withdraw(lane) && is_same;
         match (new, first) {
-            (LaneState::Ready, Some((weight, is_plain))) => {
-                let tag = *lane
-                    .tag
-                    .get_or_insert_with(|| level.tag(weight, share, serial));
+            (LaneState::Ready, Some((length, is_plain))) => {
+                let tag = lane.tag_head((level.virtual_time, serial), length);
                 let key = key.clone();
                 level.ready.insert(tag, Head { key, is_plain });
             }
