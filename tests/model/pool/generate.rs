@@ -8,7 +8,7 @@ use permit_pool::{Outcome, Priority};
 
 use super::{
     draw::Draw,
-    model::{Model, State},
+    model::{Job, Model, State},
     scenario::*,
 };
 use crate::{bucket::Rate, nanos};
@@ -111,12 +111,16 @@ impl Generator {
 
     /// Time stops at each moment at which the model or the pool expects anything. The docs give no
     /// order to deadlines that fall together, so all but one of those are first put out of the way.
+    /// Nor do they say whether a map's retry that falls due as a token comes is in time for it.
     fn advance(&mut self, model: &Model, alarm: Option<u64>) -> Action {
         let stops = model.waits().chain(alarm);
         let by = stops.fold(nanos(&mut self.random, 1..80), u64::min);
         let jobs = model.jobs.values();
         let mut due = jobs.filter(|job| job.deadline == Some(model.now + by));
-        match due.nth(1) {
+        let is_retry = |job: &&Job| job.state == State::BackingOff && !job.is_lone();
+        let meets_a_token = model.waits_for_quotas().any(|wait| wait == by);
+        let first = due.next().filter(|job| is_retry(job) && meets_a_token);
+        match due.next().or(first) {
             Some(job) if job.state == State::Running => Action::Finish(job.id, self.reply()),
             Some(job) => Action::Drop(job.task),
             None => Action::Advance(by),

@@ -41,7 +41,7 @@ impl Job {
         (self.task, self.work.key)
     }
 
-    fn is_lone(&self) -> bool {
+    pub fn is_lone(&self) -> bool {
         self.options.form == Form::Lone
     }
 }
@@ -156,8 +156,8 @@ impl Model {
         self.jobs.get_mut(&id).unwrap()
     }
 
-    /// `was_shed` says what the real pool did, for where the docs allow it either.
-    pub fn apply(&mut self, action: &Action, was_shed: impl Fn(JobId) -> bool) {
+    /// `started` and `was_shed` say what the real pool did, for where the docs allow it either.
+    pub fn apply(&mut self, action: &Action, started: &[JobId], was_shed: impl Fn(JobId) -> bool) {
         match *action {
             Action::Submit(options, ref jobs) => self.submit(options, jobs, was_shed),
             Action::Finish(id, reply) => {
@@ -169,7 +169,7 @@ impl Model {
                 self.cancel(task);
                 self.owed.retain(|owed| owed.task != task);
             }
-            Action::Advance(by) => self.advance(by, was_shed),
+            Action::Advance(by) => self.advance(by, started, was_shed),
             Action::SetLimit(limit) => self.limit = limit,
             Action::SetRate(rate) => self.rate = Some(changed(self.rate, rate)),
             Action::SetMeter(at, rate) => self.meters[at] = self.meters[at].with_rate(rate),
@@ -305,7 +305,7 @@ impl Model {
         self.move_up();
     }
 
-    fn advance(&mut self, by: u64, was_shed: impl Fn(JobId) -> bool) {
+    fn advance(&mut self, by: u64, started: &[JobId], was_shed: impl Fn(JobId) -> bool) {
         self.now += by;
         self.delay = self.delay.saturating_sub(by);
         for key in &mut self.keys {
@@ -319,6 +319,8 @@ impl Model {
         for id in self.ids(|job| job.deadline == Some(now)) {
             let job = self.job(id);
             match job.state {
+                // Its turn came on the deadline. `explain` checks that it was its turn.
+                State::Queued if started.contains(&id) => {}
                 State::Queued => self.end(id, Ending::QueueTimeout),
                 State::Running => self.end_attempt(id, None),
                 _ if job.is_lone() => self.arrive(id, was_shed(id)),

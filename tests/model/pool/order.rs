@@ -66,7 +66,7 @@ impl Model {
         self.step += 1;
         self.turns.late_keys.clear();
         self.note_who_waits();
-        self.apply(action, was_shed);
+        self.apply(action, started, was_shed);
         if let Action::SetKey(key, _) = *action {
             self.note_change(Some(key));
             let parties = &mut self.turns.leads;
@@ -110,6 +110,11 @@ impl Model {
         }
         let unexplained = || format!("{started:?} started, but only {ready:?} may\n{self:?}");
         found.ok_or_else(|| error.unwrap_or_else(unexplained))
+    }
+
+    /// Whether any job is surely waiting for the pool, and not for its key.
+    pub fn has_contenders(&self) -> bool {
+        self.contenders().exist
     }
 
     /// Whether any job may be waiting for the pool, and not for its key.

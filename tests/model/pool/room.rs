@@ -34,10 +34,14 @@ impl Model {
     /// How long it is until each thing that time alone will bring about.
     pub fn waits(&self) -> impl Iterator<Item = u64> {
         let deadlines = self.jobs.values().filter_map(|job| job.deadline);
+        let waits = deadlines.map(|at| at - self.now).filter(|&wait| wait > 0);
+        waits.chain(self.waits_for_quotas())
+    }
+
+    pub fn waits_for_quotas(&self) -> impl Iterator<Item = u64> {
         let of_keys = (0..self.keys.len()).map(|key| self.wait_for_key(key, 1));
         let of_pool = self.queued().map(|job| self.wait_for_pool(job));
-        let waits = deadlines.map(|at| at - self.now).chain(of_keys);
-        waits.chain(of_pool).filter(|&wait| wait > 0)
+        of_keys.chain(of_pool).filter(|&wait| wait > 0)
     }
 
     fn idle_slots(&self) -> usize {
@@ -64,7 +68,8 @@ impl Model {
     pub fn is_shed(&self, job: &Job) -> Option<bool> {
         let in_line = job.work.key.map_or(0, |key| self.queued_at(key).count());
         let fits = self.fits_pool(job) && self.fits_its_key(job);
-        if fits && in_line == 0 && !self.may_have_contenders() {
+        let may_start = fits && in_line == 0 && !self.has_contenders();
+        if may_start && !self.may_have_contenders() {
             return Some(false);
         }
         let max = self.setup.max_queued.unwrap_or(u32::MAX as usize);
@@ -86,7 +91,7 @@ impl Model {
         let least = if is_exact { most } else { 0 };
         let may_find_a_slot =
             !is_exact && job.work.key.is_none() && job.work.weight as usize <= most;
-        let must_be_shed = is_shed(most) && !may_find_a_slot;
+        let must_be_shed = is_shed(most) && !may_find_a_slot && !may_start;
         (is_shed(least) == must_be_shed).then_some(must_be_shed)
     }
 }
