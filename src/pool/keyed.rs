@@ -278,7 +278,8 @@ impl<K, C: Timer, S> Sealed for KeyedPool<K, C, S> {
 
     #[inline]
     fn stripe_of(handle: &Self) -> Option<&Stripe> {
-        handle.pool().stripes().get(handle.0.stripe)
+        let counters = &handle.pool().clocked.value().counters;
+        counters.stripes.get(handle.0.stripe)
     }
 
     fn stored_keys_of(handle: &Self) -> Option<usize> {

@@ -25,6 +25,11 @@ impl Stripes {
     }
 
     #[inline]
+    pub(super) fn get(&self, index: usize) -> Option<&Stripe> {
+        Some(&self.0.as_ref()?[index % STRIPES])
+    }
+
+    #[inline]
     pub(super) fn all(&self) -> &[Stripe] {
         self.0.as_deref().map_or(&[], |all| all)
     }

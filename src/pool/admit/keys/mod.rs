@@ -140,7 +140,7 @@ impl Keys {
             Arc::strong_count(key) == 1 && {
                 let is_recent = (now.as_secs() as u32).wrapping_sub(key.used_at.load(Relaxed)) < 2;
                 let lingers = is_recent && table.counted() < table.max_keys().min(MAX_LINGERING);
-                !lingers && key.lock().is_idle(&self.default, now)
+                !lingers && (!key.has_state() || key.lock().is_idle(&self.default, now))
             }
         }
     }
