@@ -16,7 +16,7 @@ use super::{
 use crate::{
     bounds::InvalidSetting,
     clock::Timer,
-    keys::{DEFAULT_MAX_KEYS, KeyTable},
+    keys::{DEFAULT_MAX_KEYS, HandleTable},
     sync::{Arc, Present, STRIPES},
 };
 
@@ -57,7 +57,7 @@ struct Handle<K, C: Timer, S> {
 
 struct Shared<K, S> {
     keys: Keys,
-    table: KeyTable<K, Arc<Key>, S>,
+    table: HandleTable<K, Arc<Key>, S>,
 }
 
 impl<C: Timer> Pool<C> {
@@ -84,7 +84,7 @@ impl<K, C: Timer, S> KeyedPool<K, C, S> {
         pool.try_stripe();
         let shared = Arc::new(Shared {
             keys: Keys::new(per_key),
-            table: KeyTable::new(DEFAULT_MAX_KEYS, hasher),
+            table: HandleTable::new(DEFAULT_MAX_KEYS, hasher),
         });
         let handle = |stripe, for_jobs| {
             Self(Arc::new(Handle {
@@ -99,7 +99,7 @@ impl<K, C: Timer, S> KeyedPool<K, C, S> {
     }
 
     #[inline]
-    fn parts(&self) -> (&Pool<C>, &Keys, &KeyTable<K, Arc<Key>, S>) {
+    fn parts(&self) -> (&Pool<C>, &Keys, &HandleTable<K, Arc<Key>, S>) {
         (&self.0.pool, &self.0.shared.keys, &self.0.shared.table)
     }
 
@@ -229,13 +229,23 @@ impl<K: Hash + Eq, C: Timer, S: BuildHasher> KeyedPool<K, C, S> {
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
         let (pool, keys, table) = self.parts();
-        KeyRef(table.get_or_insert(key, || keys.new_key(pool), keys.may_leave(pool, table)))
+        KeyRef(table.get_or_insert(
+            self.0.stripe,
+            key,
+            || keys.new_key(pool),
+            keys.may_leave(pool, table),
+        ))
     }
 
     #[inline]
     pub(crate) fn find_owned(&self, key: K) -> KeyRef {
         let (pool, keys, table) = self.parts();
-        KeyRef(table.get_or_insert_owned(key, || keys.new_key(pool), keys.may_leave(pool, table)))
+        KeyRef(table.get_or_insert_owned(
+            self.0.stripe,
+            key,
+            || keys.new_key(pool),
+            keys.may_leave(pool, table),
+        ))
     }
 }
 
