@@ -10,6 +10,8 @@
 //! Hashing, comparing, cloning and dropping a key are foreign code, and run under the lock. If one
 //! panics, no entry is lost and the count stays right.
 
+mod handles;
+mod leases;
 mod segments;
 mod shard;
 #[cfg(all(test, not(loom)))]
@@ -20,17 +22,16 @@ use core::{
     borrow::Borrow,
     hash::{BuildHasher, Hash, Hasher},
 };
-use std::{borrow::ToOwned, boxed::Box};
+use std::boxed::Box;
 
-use crate::sync::{AtomicUsize, KEY_SHARDS, Mutex, Ordering::Relaxed};
+use crate::sync::{AtomicUsize, KEY_SHARDS, Mutex, MutexGuard, Ordering::Relaxed};
+pub(crate) use handles::HandleTable;
+use leases::{Lending, NoLeases};
 use segments::Budget;
 pub(crate) use shard::KeyGuard;
 use shard::Shard;
 
 pub(crate) const DEFAULT_MAX_KEYS: usize = 1_000_000;
-
-/// How many keys `get_or_insert` looks at before it refuses a new one.
-const LOOKS_AT_CAP: usize = 64;
 
 /// The most keys that `make_room` looks at, however many of them leave.
 const LIMIT_AT_CAP: usize = 16_384;
@@ -39,6 +40,12 @@ const LIMIT_AT_CAP: usize = 16_384;
 #[cfg_attr(loom, expect(clippy::modulo_one, reason = "loom has one shard"))]
 fn shard_index(number: usize) -> usize {
     number % KEY_SHARDS
+}
+
+/// A segment uses the lowest bits and the highest seven, of 32 or of 64.
+#[inline]
+fn shard_of(hash: u64) -> usize {
+    shard_index((hash >> 21) as usize)
 }
 
 /// The key is new, and the table holds as many as it may.
@@ -58,8 +65,9 @@ pub(crate) struct Swept {
 #[repr(align(128))]
 struct PaddedShard<K, V>(Mutex<Shard<K, V>>);
 
-pub(crate) struct KeyTable<K, V, S> {
+pub(crate) struct KeyTable<K, V, S, L = NoLeases> {
     shards: Box<[PaddedShard<K, V>; KEY_SHARDS]>,
+    leases: L,
     hasher: S,
     /// The cap on keys that are not pinned.
     max_keys: AtomicUsize,
@@ -69,10 +77,11 @@ pub(crate) struct KeyTable<K, V, S> {
     next_shard: AtomicUsize,
 }
 
-impl<K, V, S> KeyTable<K, V, S> {
+impl<K, V, S, L: Lending<K, V>> KeyTable<K, V, S, L> {
     pub(crate) fn new(max_keys: usize, hasher: S) -> Self {
         Self {
             shards: Box::new(array::from_fn(|_| PaddedShard(Mutex::new(Shard::new())))),
+            leases: L::new(),
             hasher,
             max_keys: AtomicUsize::new(max_keys),
             counted: AtomicUsize::new(0),
@@ -82,9 +91,20 @@ impl<K, V, S> KeyTable<K, V, S> {
 
     /// With the pinned keys, and the idle ones that have yet to leave.
     pub(crate) fn len(&self) -> usize {
-        self.shards.iter().map(|shard| shard.0.lock().len()).sum()
+        (0..KEY_SHARDS)
+            .map(|index| self.lock_shard(index).entries.len())
+            .sum()
     }
 
+    #[inline]
+    fn lock_shard(&self, index: usize) -> MutexGuard<'_, Shard<K, V>> {
+        let mut shard = self.shards[index].0.lock();
+        self.leases.recall(index, &mut shard);
+        shard
+    }
+}
+
+impl<K, V, S, L> KeyTable<K, V, S, L> {
     /// The keys that the cap applies to.
     pub(crate) fn counted(&self) -> usize {
         self.counted.load(Relaxed)
@@ -115,7 +135,7 @@ impl<K, V, S> KeyTable<K, V, S> {
     }
 }
 
-impl<K: Hash, V, S: BuildHasher> KeyTable<K, V, S> {
+impl<K: Hash, V, S: BuildHasher, L> KeyTable<K, V, S, L> {
     fn rehash(&self) -> impl Fn(&K) -> u64 {
         |key| self.hash(key)
     }
@@ -130,16 +150,17 @@ impl<K: Hash, V, S: BuildHasher> KeyTable<K, V, S> {
         key.hash(&mut hasher);
         hasher.finish()
     }
+}
 
+impl<K: Hash, V, S: BuildHasher, L: Lending<K, V>> KeyTable<K, V, S, L> {
     /// Locks the key's shard, to find, insert, pin or unpin it.
     #[inline]
-    pub(crate) fn lock<Q: Hash + ?Sized>(&self, key: &Q) -> KeyGuard<'_, K, V, S>
+    pub(crate) fn lock<Q: Hash + ?Sized>(&self, key: &Q) -> KeyGuard<'_, K, V, S, L>
     where
         K: Borrow<Q>,
     {
         let hash = self.hash(key);
-        // A segment uses the lowest bits and the highest seven, of 32 or of 64.
-        let shard = self.shards[shard_index((hash >> 21) as usize)].0.lock();
+        let shard = self.lock_shard(shard_of(hash));
         KeyGuard {
             table: self,
             shard,
@@ -163,117 +184,12 @@ impl<K: Hash, V, S: BuildHasher> KeyTable<K, V, S> {
                 break;
             }
             self.next_shard.store(shard_index(index + 1), Relaxed);
-            let swept = self.shards[index]
-                .0
-                .lock()
-                .sweep(self, budget, &mut may_leave);
+            let swept = self.lock_shard(index).sweep(self, budget, &mut may_leave);
             (looked, removed) = (looked + swept.0, removed + swept.1);
         }
         Swept {
             removed,
             is_complete: looked >= keys,
         }
-    }
-}
-
-/// For values that are handles, such as an `Arc`. The clone is made under the lock, so `may_leave`
-/// can tell from a value's count whether anyone holds it.
-impl<K: Hash + Eq, V: Clone, S: BuildHasher> KeyTable<K, V, S> {
-    pub(crate) fn get<Q: Hash + Eq + ?Sized>(&self, key: &Q) -> Option<V>
-    where
-        K: Borrow<Q>,
-    {
-        self.lock(key).find(key).cloned()
-    }
-
-    /// `make` runs at most once, under the lock.
-    #[inline]
-    pub(crate) fn get_or_insert<Q>(
-        &self,
-        key: &Q,
-        make: impl FnMut() -> V,
-        may_leave: impl FnMut(&mut V) -> bool,
-    ) -> Result<V, AtCap>
-    where
-        K: Borrow<Q>,
-        Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
-    {
-        self.get_or_insert_as(
-            key,
-            |key| *key,
-            |key| key.to_owned().into(),
-            make,
-            may_leave,
-        )
-    }
-
-    /// Like `get_or_insert`, for a key that need not be cloned.
-    #[inline]
-    pub(crate) fn get_or_insert_owned(
-        &self,
-        key: K,
-        make: impl FnMut() -> V,
-        may_leave: impl FnMut(&mut V) -> bool,
-    ) -> Result<V, AtCap> {
-        self.get_or_insert_as::<K, K>(key, |key| key, |key| key, make, may_leave)
-    }
-
-    #[inline]
-    fn get_or_insert_as<T, Q: Hash + Eq + ?Sized>(
-        &self,
-        key: T,
-        borrow: impl Fn(&T) -> &Q,
-        into_owned: impl Fn(T) -> K,
-        make: impl FnMut() -> V,
-        mut may_leave: impl FnMut(&mut V) -> bool,
-    ) -> Result<V, AtCap>
-    where
-        K: Borrow<Q>,
-    {
-        let mut guard = self.lock(borrow(&key));
-        guard.count_use(&mut may_leave);
-        let Some(value) = guard.find(borrow(&key)).cloned() else {
-            return self.insert_new(guard, key, borrow, into_owned, make, may_leave);
-        };
-        // Before the return, whose value would be leaked if the key's drop then panicked.
-        drop(guard);
-        drop(key);
-        Ok(value)
-    }
-
-    /// For a key that `guard` did not find.
-    #[inline(never)]
-    fn insert_new<'a, T, Q: Hash + Eq + ?Sized>(
-        &'a self,
-        guard: KeyGuard<'a, K, V, S>,
-        key: T,
-        borrow: impl Fn(&T) -> &Q,
-        into_owned: impl Fn(T) -> K,
-        mut make: impl FnMut() -> V,
-        mut may_leave: impl FnMut(&mut V) -> bool,
-    ) -> Result<V, AtCap>
-    where
-        K: Borrow<Q>,
-    {
-        const KEPT: &str = "the key is taken only by an insertion, which succeeds";
-        let mut key = Some(key);
-        let mut insert = |mut guard: KeyGuard<'_, K, V, S>, key: &mut Option<T>| {
-            let value = guard.insert(|| into_owned(key.take().expect(KEPT)), || Some(make()))?;
-            Ok(value.expect("a value was given").clone())
-        };
-        if let Ok(value) = insert(guard, &mut key) {
-            return Ok(value);
-        }
-        self.make_room(LOOKS_AT_CAP, &mut may_leave);
-        let borrowed = borrow(key.as_ref().expect(KEPT));
-        let mut guard = self.lock(borrowed);
-        guard.count_use(&mut may_leave);
-        let Some(value) = guard.find(borrowed).cloned() else {
-            return insert(guard, &mut key);
-        };
-        // As above.
-        drop(guard);
-        drop(key);
-        Ok(value)
     }
 }

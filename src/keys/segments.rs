@@ -93,6 +93,16 @@ impl<K, V> Segments<K, V> {
         entry.map(|(_, value)| value)
     }
 
+    #[inline(always)]
+    pub(super) fn get<Q: Eq + ?Sized>(&self, hash: u64, key: &Q) -> Option<&V>
+    where
+        K: Borrow<Q>,
+    {
+        let segment = self.segments.get(self.index(hash))?;
+        let entry = segment.find(hash, |(own, _)| own.borrow() == key);
+        entry.map(|(_, value)| value)
+    }
+
     pub(super) fn remove<Q: Eq + ?Sized>(&mut self, hash: u64, key: &Q) -> Option<(K, V)>
     where
         K: Borrow<Q>,

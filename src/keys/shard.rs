@@ -9,6 +9,7 @@ use scopeguard::ScopeGuard;
 
 use super::{
     AtCap, KeyTable,
+    leases::{Holders, NoLeases},
     segments::{Budget, Segments},
 };
 use crate::sync::{MutexGuard, Ordering::Relaxed};
@@ -24,20 +25,28 @@ const ROUTINE_LIMIT: usize = 1024;
 const FEWEST_LOOKS: usize = 8;
 
 #[repr(C)]
-pub(super) struct Shard<K, V> {
+pub(crate) struct Shard<K, V> {
     /// First, because every use writes it, as it does the lock just before.
     uses_until_sweep: usize,
+    /// Lookups since the last new key or other call. Only a table with leases counts them.
+    pub(super) hits: u16,
+    pub(super) holders: Holders,
+    /// Empty while there are `holders`.
+    pub(super) entries: Entries<K, V>,
+}
+
+#[repr(C)]
+pub(super) struct Entries<K, V> {
     counted: Segments<K, V>,
     /// Apart, so that no sweep spends its budget on them.
     pinned: Segments<K, V>,
 }
 
-impl<K, V> Shard<K, V> {
+impl<K, V> Entries<K, V> {
     pub(super) fn new() -> Self {
         Self {
             counted: Segments::new(),
             pinned: Segments::new(),
-            uses_until_sweep: 0,
         }
     }
 
@@ -45,10 +54,37 @@ impl<K, V> Shard<K, V> {
         self.counted.len() + self.pinned.len()
     }
 
+    #[inline(always)]
+    pub(super) fn get<Q: Eq + ?Sized>(&self, hash: u64, key: &Q) -> Option<&V>
+    where
+        K: Borrow<Q>,
+    {
+        self.counted
+            .get(hash, key)
+            .or_else(|| self.pinned.get(hash, key))
+    }
+}
+
+impl<K, V> Shard<K, V> {
+    pub(super) fn new() -> Self {
+        Self {
+            uses_until_sweep: 0,
+            hits: 0,
+            holders: 0,
+            entries: Entries::new(),
+        }
+    }
+
+    /// Says whether the next sweep is still some way off.
+    pub(super) fn count_uses(&mut self, uses: usize) -> bool {
+        self.uses_until_sweep = self.uses_until_sweep.saturating_sub(uses);
+        self.uses_until_sweep > 0
+    }
+
     #[cold]
-    fn sweep_routinely<S: BuildHasher>(
+    fn sweep_routinely<S: BuildHasher, L>(
         &mut self,
-        table: &KeyTable<K, V, S>,
+        table: &KeyTable<K, V, S, L>,
         mut may_leave: impl FnMut(&mut V) -> bool,
     ) where
         K: Hash,
@@ -59,39 +95,38 @@ impl<K, V> Shard<K, V> {
     }
 
     /// Returns how many keys it looked at, and how many of them left.
-    pub(super) fn sweep<S: BuildHasher>(
+    pub(super) fn sweep<S: BuildHasher, L>(
         &mut self,
-        table: &KeyTable<K, V, S>,
+        table: &KeyTable<K, V, S, L>,
         budget: &mut Budget,
         may_leave: &mut impl FnMut(&mut V) -> bool,
     ) -> (usize, usize)
     where
         K: Hash,
     {
-        let before = self.counted.len();
+        let before = self.entries.counted.len();
         let looked = self
+            .entries
             .counted
             .sweep(budget, &table.rehash(), may_leave, || table.count_out());
-        (looked, before - self.counted.len())
+        (looked, before - self.entries.counted.len())
     }
 }
 
 /// The lock on the shard of one key. Every method must be given that same key.
-pub(crate) struct KeyGuard<'a, K, V, S> {
-    pub(super) table: &'a KeyTable<K, V, S>,
+pub(crate) struct KeyGuard<'a, K, V, S, L = NoLeases> {
+    pub(super) table: &'a KeyTable<K, V, S, L>,
     pub(super) shard: MutexGuard<'a, Shard<K, V>>,
     pub(super) hash: u64,
 }
 
-impl<K: Hash + Eq, V, S: BuildHasher> KeyGuard<'_, K, V, S> {
+impl<K: Hash + Eq, V, S: BuildHasher, L> KeyGuard<'_, K, V, S, L> {
     #[inline(always)]
     pub(crate) fn find<Q: Eq + ?Sized>(&mut self, key: &Q) -> Option<&mut V>
     where
         K: Borrow<Q>,
     {
-        let Shard {
-            counted, pinned, ..
-        } = &mut *self.shard;
+        let Entries { counted, pinned } = &mut self.shard.entries;
         counted
             .find(self.hash, key)
             .or_else(|| find_pinned(pinned, self.hash, key))
@@ -118,19 +153,22 @@ impl<K: Hash + Eq, V, S: BuildHasher> KeyGuard<'_, K, V, S> {
         table.count_in()?;
         let count_out = scopeguard::guard((), |()| table.count_out());
         let key = key();
-        shard.counted.reserve(*hash, &table.rehash());
+        shard.entries.counted.reserve(*hash, &table.rehash());
         let Some(value) = value() else {
             return Ok(None);
         };
         ScopeGuard::into_inner(count_out);
-        shard.uses_until_sweep = shard.uses_until_sweep.saturating_sub(USES_PER_INSERT);
-        Ok(Some(shard.counted.insert(*hash, key, value)))
+        shard.count_uses(USES_PER_INSERT);
+        Ok(Some(shard.entries.counted.insert(*hash, key, value)))
     }
 
     /// Stores a key that `find` did not, as pinned.
     pub(crate) fn insert_pinned(&mut self, key: K, value: V) -> &mut V {
-        self.shard.pinned.reserve(self.hash, &self.table.rehash());
-        self.shard.pinned.insert(self.hash, key, value)
+        self.shard
+            .entries
+            .pinned
+            .reserve(self.hash, &self.table.rehash());
+        self.shard.entries.pinned.insert(self.hash, key, value)
     }
 
     /// From now on the key never leaves, and is outside the cap. `None` if it is not stored.
@@ -138,9 +176,7 @@ impl<K: Hash + Eq, V, S: BuildHasher> KeyGuard<'_, K, V, S> {
     where
         K: Borrow<Q>,
     {
-        let Shard {
-            counted, pinned, ..
-        } = &mut *self.shard;
+        let Entries { counted, pinned } = &mut self.shard.entries;
         if counted.find(self.hash, key).is_none() {
             return pinned.find(self.hash, key);
         }
@@ -154,9 +190,7 @@ impl<K: Hash + Eq, V, S: BuildHasher> KeyGuard<'_, K, V, S> {
     where
         K: Borrow<Q>,
     {
-        let Shard {
-            counted, pinned, ..
-        } = &mut *self.shard;
+        let Entries { counted, pinned } = &mut self.shard.entries;
         pinned.find(self.hash, key)?;
         let value = transfer(pinned, counted, self.hash, key, &self.table.rehash())?;
         self.table.counted.fetch_add(1, Relaxed);

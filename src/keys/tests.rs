@@ -55,13 +55,13 @@ fn is_unheld(value: &mut Rc<u32>) -> bool {
 #[test]
 fn a_held_key_stays_and_an_idle_one_makes_room() {
     let hashes = Hashes::default();
-    let table = KeyTable::<u32, _, _>::new(2, &hashes);
-    let get = |key| table.get_or_insert(&key, || Rc::new(key), is_unheld);
+    let table = HandleTable::<u32, _, _>::new(2, &hashes);
+    let get = |key| table.get_or_insert(0, &key, || Rc::new(key), is_unheld);
     let (first, second) = (get(1).unwrap(), get(2).unwrap());
     assert_eq!(get(3), Err(AtCap { max_keys: 2 }));
     assert!(Rc::ptr_eq(&get(1).unwrap(), &first));
     drop(second);
-    let third = table.get_or_insert_owned(3, || Rc::new(3), is_unheld);
+    let third = table.get_or_insert_owned(0, 3, || Rc::new(3), is_unheld);
     assert_eq!(
         [1, 2, 3].map(|key| table.get(&key)),
         [Some(first), None, Some(third.unwrap())]
@@ -71,8 +71,8 @@ fn a_held_key_stays_and_an_idle_one_makes_room() {
 #[test]
 fn a_pinned_key_never_leaves_and_is_outside_the_cap() {
     let hashes = Hashes::default();
-    let table = KeyTable::<u32, _, _>::new(1, &hashes);
-    let get = |key| table.get_or_insert(&key, || Rc::new(key), is_unheld);
+    let table = HandleTable::<u32, _, _>::new(1, &hashes);
+    let get = |key| table.get_or_insert(0, &key, || Rc::new(key), is_unheld);
     (100..400).for_each(|key| _ = table.lock(&key).insert_pinned(key, Rc::new(key)));
     get(1).unwrap();
     assert_eq!(table.lock(&1).pin(&1), Some(&mut Rc::new(1)));
@@ -92,13 +92,13 @@ fn a_pinned_key_never_leaves_and_is_outside_the_cap() {
 fn no_call_moves_or_looks_at_many_keys_as_a_crowd_comes_and_goes() {
     const CROWD: u32 = 100_000;
     let (hashes, looks) = (Hashes::default(), Cell::new(0));
-    let table = KeyTable::<u32, _, _>::new(usize::MAX, OneShard(&hashes));
+    let table = HandleTable::<u32, _, _>::new(usize::MAX, OneShard(&hashes));
     let get = |key, is_idle: bool| {
         let may_leave = |_: &mut ()| {
             looks.set(looks.get() + 1);
             is_idle
         };
-        table.get_or_insert(&key, || (), may_leave).unwrap();
+        table.get_or_insert(0, &key, || (), may_leave).unwrap();
         let work = (hashes.count.take(), looks.take());
         assert!(work.0 <= 12_000 && work.1 <= 1024, "{work:?}");
     };
@@ -112,14 +112,14 @@ fn no_call_moves_or_looks_at_many_keys_as_a_crowd_comes_and_goes() {
 fn a_refusal_looks_at_few_keys_and_enough_refusals_look_at_all() {
     let keys = if cfg!(miri) { 200 } else { 20_000 };
     let (hashes, looks) = (Hashes::default(), Cell::new(0));
-    let table = KeyTable::<usize, _, _>::new(keys, &hashes);
-    (0..keys).for_each(|key| _ = table.get_or_insert(&key, || key, |_| false));
+    let table = HandleTable::<usize, _, _>::new(keys, &hashes);
+    (0..keys).for_each(|key| _ = table.get_or_insert(0, &key, || key, |_| false));
     let is_refused = || {
         let may_leave = |key: &mut usize| {
             looks.set(looks.get() + 1);
             *key == 77
         };
-        table.get_or_insert(&keys, || keys, may_leave).is_err()
+        table.get_or_insert(0, &keys, || keys, may_leave).is_err()
     };
     let refusals = (0..keys / 32).take_while(|_| is_refused()).count();
     assert_eq!((table.get(&77), table.get(&keys)), (None, Some(keys)));
@@ -133,7 +133,7 @@ fn a_refusal_looks_at_few_keys_and_enough_refusals_look_at_all() {
 #[cfg_attr(miri, ignore = "too slow")]
 fn no_key_is_lost_to_growth_shrinking_or_a_hasher_that_panics() {
     let (mut random, hashes) = (fastrand::Rng::with_seed(7), Hashes::default());
-    let table = KeyTable::<u32, _, _>::new(usize::MAX, OneShard(&hashes));
+    let table = HandleTable::<u32, _, _>::new(usize::MAX, OneShard(&hashes));
     let (mut held, mut panics) = (BTreeMap::new(), 0);
     for step in 0..120_000 {
         let (key, is_growing) = (random.u32(..8000), step / 20_000 % 2 == 0);
@@ -145,7 +145,7 @@ fn no_key_is_lost_to_growth_shrinking_or_a_hasher_that_panics() {
             0..3 => _ = table.lock(&key).unpin(&key),
             _ => {
                 let value = table
-                    .get_or_insert(&key, || Rc::new(key), is_unheld)
+                    .get_or_insert(0, &key, || Rc::new(key), is_unheld)
                     .unwrap();
                 let before = if is_growing {
                     held.insert(key, value.clone())

@@ -3,11 +3,15 @@
 //! The ends only count up, so a job costs two atomic additions and yet a hand-over between jobs can
 //! never look like idleness. A job that is refused takes its arrival back instead, which keeps the
 //! counts of refusals out of that comparison.
+//!
+//! A keyed pool's jobs arrive and complete in a [`Stripe`], and each total is then a sum.
 
-use super::{Pool, PoolClock, PoolError, events};
+use super::{Pool, PoolClock, PoolError, events, stripes::Stripes};
 use crate::{
     policy::Outcome,
-    sync::{AtomicU32, AtomicUsize, Ordering, Total, const_fn},
+    sync::{
+        AtomicBool, AtomicU32, AtomicUsize, Ordering, Total, between_seq_cst_accesses, const_fn,
+    },
 };
 
 const CLOSED: usize = 1;
@@ -25,10 +29,37 @@ pub(super) struct Counters {
     pub(super) cleared: Total,
     pub(super) cancelled: Total,
     outcomes: [Total; 3],
-    pub(super) completed: Total,
+    completed: Total,
     /// Counts modulo the word, which is enough to compare. It holds `CLOSED` too, so a job is
     /// either refused by `close` or seen by the `drain` that follows it.
     arrived: AtomicUsize,
+}
+
+/// Some threads' part of the two counts that every job writes.
+#[repr(align(128))]
+#[expect(
+    missing_debug_implementations,
+    reason = "only the sealed trait names it"
+)]
+pub struct Stripe {
+    pub(super) arrived: AtomicUsize,
+    pub(super) completed: Total,
+    /// Set for good before `CLOSED` or `DRAINING` is. Until then a job need not read their word,
+    /// whose cache line every thread writes.
+    pub(super) is_alerted: AtomicBool,
+}
+
+impl Stripe {
+    /// For a job that has just been counted in or out, in a store-load handshake with `alert`.
+    #[inline]
+    fn must_read_flags(&self) -> bool {
+        between_seq_cst_accesses();
+        self.is_alerted.load(Ordering::SeqCst)
+    }
+
+    fn alert(&self) {
+        self.is_alerted.store(true, Ordering::SeqCst);
+    }
 }
 
 /// What only a pool with a clock can have to count.
@@ -39,6 +70,7 @@ pub(super) struct TimedCounters {
     pub(super) retries: Total,
     /// No machine has the memory for 2^32 of them.
     pub(super) between_attempts: AtomicU32,
+    pub(super) stripes: Stripes,
 }
 
 impl TimedCounters {
@@ -50,6 +82,7 @@ impl TimedCounters {
                 too_many_keys: Total::new(),
                 retries: Total::new(),
                 between_attempts: AtomicU32::new(0),
+                stripes: Stripes::NONE,
             }
         }
     }
@@ -89,8 +122,16 @@ impl Counters {
         }
     }
 
-    pub(super) fn close(&self) {
-        self.arrived.fetch_or(CLOSED, Ordering::Relaxed);
+    pub(super) fn close(&self, stripes: &[Stripe]) {
+        stripes.iter().for_each(Stripe::alert);
+        // SeqCst: one side of the handshake in `count_in`.
+        self.arrived.fetch_or(CLOSED, Ordering::SeqCst);
+        between_seq_cst_accesses();
+    }
+
+    pub(super) fn completed(&self, stripes: &[Stripe], order: Ordering) -> u64 {
+        let striped = stripes.iter().map(|stripe| stripe.completed.get(order));
+        striped.fold(self.completed.get(order), u64::wrapping_add)
     }
 
     #[inline]
@@ -112,14 +153,22 @@ impl Counters {
 #[cfg(feature = "alloc")]
 impl Counters {
     /// Whether, at some moment in this call, every job that had come had ended.
-    pub(super) fn is_idle(&self) -> bool {
-        // SeqCst: pairs with `count_out`. Ends are read first, so each one's arrival is seen below.
-        let ends = [&self.completed, &self.cancelled].map(|total| total.get(Ordering::SeqCst));
-        let ended = (ends[0].wrapping_add(ends[1]) as usize).wrapping_mul(ONE_JOB);
-        ended == self.arrived.load(Ordering::SeqCst) & !(CLOSED | DRAINING)
+    ///
+    /// That moment is the load of `arrived`, the one count that can fall. Ends are read before it
+    /// and the stripes' arrivals after, so an error in either can only make the pool look busy.
+    pub(super) fn is_idle(&self, stripes: &[Stripe]) -> bool {
+        // SeqCst: these pair with `count_out`, which also publishes each job's arrival.
+        let completed = self.completed(stripes, Ordering::SeqCst);
+        let ended = completed.wrapping_add(self.cancelled.get(Ordering::SeqCst)) as usize;
+        let arrived = self.arrived.load(Ordering::SeqCst) & !(CLOSED | DRAINING);
+        // SeqCst: pairs with `count_in`.
+        let of_stripe = |stripe: &Stripe| stripe.arrived.load(Ordering::SeqCst);
+        let striped = stripes.iter().map(of_stripe);
+        ended.wrapping_mul(ONE_JOB) == striped.fold(arrived, usize::wrapping_add)
     }
 
-    pub(super) fn announce_drain(&self) {
+    pub(super) fn announce_drain(&self, stripes: &[Stripe]) {
+        stripes.iter().for_each(Stripe::alert);
         self.arrived.fetch_or(DRAINING, Ordering::SeqCst);
     }
 
@@ -136,16 +185,33 @@ impl Counters {
 }
 
 impl<C: PoolClock> Pool<C> {
+    #[inline]
+    pub(super) fn stripes(&self) -> &[Stripe] {
+        let timed = self.clocked.get().map(|clocked| &clocked.counters);
+        timed.map_or(&[], |timed| timed.stripes.all())
+    }
+
     /// Counts a job in, or as refused if the pool is closed.
     #[cfg_attr(not(target_os = "none"), inline)]
-    pub(super) fn count_in(&self) -> bool {
+    pub(super) fn count_in(&self, stripe: Option<&Stripe>) -> bool {
         // Late jobs leave the count alone, or a steady stream of them would keep `drain` waiting.
         if self.rules().steering().is_closed() {
             self.count_refusal(PoolError::Closed);
             return false;
         }
-        // Relaxed: the job's end publishes it, and `close` is ordered with it by being the same word.
-        let is_open = self.counters.arrived.fetch_add(ONE_JOB, Ordering::Relaxed) & CLOSED == 0;
+        let flags = match stripe {
+            // Relaxed: the job's end publishes it, and `close` is ordered with it by being the same word.
+            None => self.counters.arrived.fetch_add(ONE_JOB, Ordering::Relaxed),
+            // SeqCst: a store-load handshake. The job sees `close`, or a later drain sees the job.
+            Some(stripe) => {
+                stripe.arrived.fetch_add(ONE_JOB, Ordering::SeqCst);
+                match stripe.must_read_flags() {
+                    true => self.counters.arrived.load(Ordering::SeqCst),
+                    false => 0,
+                }
+            }
+        };
+        let is_open = flags & CLOSED == 0;
         if !is_open {
             self.count_out_refused(PoolError::Closed);
         }
@@ -153,15 +219,17 @@ impl<C: PoolClock> Pool<C> {
     }
 
     #[cfg_attr(not(target_os = "none"), inline(always))]
-    pub(super) fn count_out(&self, reason: EndReason) {
+    pub(super) fn count_out(&self, reason: EndReason, stripe: Option<&Stripe>) {
         let total = match reason {
-            EndReason::Completed => &self.counters.completed,
+            EndReason::Completed => stripe.map_or(&self.counters.completed, |own| &own.completed),
             EndReason::Cancelled => &self.counters.cancelled,
             EndReason::Refused(error) => return self.count_out_refused(error),
         };
         // SeqCst: one side of the handshake in `drain`. It also publishes the job's work.
         total.increment(Ordering::SeqCst);
-        self.drains.job_ended(&self.counters);
+        if stripe.is_none_or(Stripe::must_read_flags) {
+            self.wake_drains();
+        }
     }
 
     #[cold]
@@ -170,7 +238,7 @@ impl<C: PoolClock> Pool<C> {
         scopeguard::defer! {
             // SeqCst: as in `count_out`.
             self.counters.arrived.fetch_sub(ONE_JOB, Ordering::SeqCst);
-            self.drains.job_ended(&self.counters);
+            self.wake_drains();
         }
         self.count_refusal(error);
     }

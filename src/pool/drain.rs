@@ -13,7 +13,10 @@ use core::{
 
 use event_listener::{Event, EventListener};
 
-use super::{Pool, PoolClock, PoolHandle, counters::Counters};
+use super::{
+    Pool, PoolClock, PoolHandle,
+    counters::{Counters, Stripe},
+};
 use crate::sync::{self, const_fn};
 
 pub(super) struct Drains {
@@ -27,17 +30,9 @@ impl Drains {
         }
     }
 
-    #[inline]
-    pub(super) fn job_ended(&self, counters: &Counters) {
-        sync::between_seq_cst_accesses();
-        if counters.may_have_drains() {
-            self.wake_if_idle(counters);
-        }
-    }
-
     #[cold]
-    fn wake_if_idle(&self, counters: &Counters) {
-        if counters.is_idle() {
+    fn wake_if_idle(&self, counters: &Counters, stripes: &[Stripe]) {
+        if counters.is_idle(stripes) {
             counters.forget_drains();
             self.idle.notify(usize::MAX);
         }
@@ -45,6 +40,15 @@ impl Drains {
 }
 
 impl<C: PoolClock> Pool<C> {
+    /// For a job that has just been counted out.
+    #[inline]
+    pub(super) fn wake_drains(&self) {
+        sync::between_seq_cst_accesses();
+        if self.counters.may_have_drains() {
+            self.drains.wake_if_idle(&self.counters, self.stripes());
+        }
+    }
+
     /// Waits until no accepted job is left: unpolled, queued, running, between retries or holding
     /// a [`Slot`](super::Slot). [`close`](Self::close) the pool first, or new jobs can keep it
     /// waiting. It does not wait for a map's unstarted inputs: await the map for those.
@@ -90,16 +94,15 @@ impl<P: PoolHandle> Future for Drain<P> {
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
         let this = self.get_mut();
-        let Pool {
-            counters, drains, ..
-        } = this.pool.pool();
-        while !counters.is_idle() {
+        let pool = this.pool.pool();
+        let (counters, drains, stripes) = (&pool.counters, &pool.drains, pool.stripes());
+        while !counters.is_idle(stripes) {
             if let Some(listener) = &mut this.listener {
                 ready!(Pin::new(listener).poll(cx));
                 this.listener = None;
             } else {
                 this.listener = Some(drains.idle.listen());
-                counters.announce_drain();
+                counters.announce_drain(stripes);
                 sync::between_seq_cst_accesses();
             }
         }

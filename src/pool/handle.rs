@@ -1,6 +1,6 @@
 //! One implementation serves borrowed and shared pools, by being generic over the handle.
 
-use super::{Pool, PoolClock, admit::keys::Keys, clocked::RulesOf};
+use super::{Pool, PoolClock, admit::keys::Keys, clocked::RulesOf, counters::Stripe};
 use crate::{
     queue::{Host, Queue},
     sync::{Absent, Maybe, Presence},
@@ -22,6 +22,12 @@ pub trait Sealed {
     #[doc(hidden)]
     #[inline]
     fn keys_of(_handle: &Self) -> Option<&Keys> {
+        None
+    }
+
+    #[doc(hidden)]
+    #[inline]
+    fn stripe_of(_handle: &Self) -> Option<&Stripe> {
         None
     }
 

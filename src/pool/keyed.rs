@@ -4,18 +4,20 @@ use core::{
     hash::{BuildHasher, Hash},
     time::Duration,
 };
-use std::{borrow::ToOwned, hash::RandomState};
+use std::{borrow::ToOwned, boxed::Box, hash::RandomState};
 
 use super::{
     Drain, Job, Pool, PoolError, PoolHandle, SharedPool, Stats,
     admit::keys::{Key, KeyRef, KeyStats, Keys, PerKey},
+    counters::Stripe,
     handle::Sealed,
+    stripes,
 };
 use crate::{
     bounds::InvalidSetting,
     clock::Timer,
-    keys::{DEFAULT_MAX_KEYS, KeyTable},
-    sync::{Arc, Present},
+    keys::{DEFAULT_MAX_KEYS, HandleTable},
+    sync::{Arc, Present, STRIPES},
 };
 
 /// A pool whose jobs also have a limit for each host, tenant or other key, from [`Pool::keyed`].
@@ -40,14 +42,22 @@ use crate::{
 ///
 /// A key is stored from its first job on, and leaves by itself soon after it has no job, a full
 /// bucket and no delay. At most [a million](Self::set_max_keys) are kept. Keyed jobs take short locks.
-pub struct KeyedPool<K, C: Timer, S = RandomState>(Arc<Shared<K, C, S>>);
+pub struct KeyedPool<K, C: Timer, S = RandomState>(Arc<Handle<K, C, S>>);
 
-/// Aligned, because every job writes the `Arc`'s count, and only reads most of this.
+/// Every job writes its handle's count, so each stripe of threads gives its jobs a handle of its own.
+/// Aligned, to keep that count away from the fields.
 #[repr(align(128))]
-struct Shared<K, C: Timer, S> {
+struct Handle<K, C: Timer, S> {
     pool: SharedPool<C>,
+    shared: Arc<Shared<K, S>>,
+    stripe: usize,
+    /// By stripe. Those handles have none of their own, so there is no cycle.
+    for_jobs: Box<[KeyedPool<K, C, S>]>,
+}
+
+struct Shared<K, S> {
     keys: Keys,
-    table: KeyTable<K, Arc<Key>, S>,
+    table: HandleTable<K, Arc<Key>, S>,
 }
 
 impl<C: Timer> Pool<C> {
@@ -70,11 +80,27 @@ impl<C: Timer> SharedPool<C> {
 impl<K, C: Timer, S> KeyedPool<K, C, S> {
     /// Like [`Pool::keyed`], with another hasher.
     pub fn with_hasher(pool: impl Into<SharedPool<C>>, per_key: PerKey, hasher: S) -> Self {
-        Self(Arc::new(Shared {
-            pool: pool.into(),
+        let mut pool = pool.into();
+        pool.try_stripe();
+        let shared = Arc::new(Shared {
             keys: Keys::new(per_key),
-            table: KeyTable::new(DEFAULT_MAX_KEYS, hasher),
-        }))
+            table: HandleTable::new(DEFAULT_MAX_KEYS, hasher),
+        });
+        let handle = |stripe, for_jobs| {
+            Self(Arc::new(Handle {
+                pool: pool.clone(),
+                shared: shared.clone(),
+                stripe,
+                for_jobs,
+            }))
+        };
+        let for_jobs = (0..STRIPES).map(|stripe| handle(stripe, Box::default()));
+        handle(0, for_jobs.collect())
+    }
+
+    #[inline]
+    fn parts(&self) -> (&Pool<C>, &Keys, &HandleTable<K, Arc<Key>, S>) {
+        (&self.0.pool, &self.0.shared.keys, &self.0.shared.table)
     }
 
     /// The pool itself. Its steering and its figures cover keyed jobs too.
@@ -86,7 +112,8 @@ impl<K, C: Timer, S> KeyedPool<K, C, S> {
     /// Starts on a job. Give it a [`key`](Job::key), and any other options.
     #[inline]
     pub fn job(&self) -> Job<Self> {
-        Job::new(self.clone())
+        let own = self.0.for_jobs.get(stripes::current());
+        Job::new(own.unwrap_or(self).clone())
     }
 
     /// [`Pool::stats`].
@@ -101,7 +128,7 @@ impl<K, C: Timer, S> KeyedPool<K, C, S> {
 
     /// How many keys are stored, with the idle ones that have yet to leave.
     pub fn stored_keys(&self) -> usize {
-        self.0.table.len()
+        self.0.shared.table.len()
     }
 
     /// Caps the keys that are kept, apart from those with [their own settings](Self::set_key). At
@@ -111,7 +138,7 @@ impl<K, C: Timer, S> KeyedPool<K, C, S> {
     ///
     /// If `max` is 0.
     pub fn set_max_keys(&self, max: usize) -> Result<(), InvalidSetting> {
-        self.0.table.set_max_keys(max)
+        self.0.shared.table.set_max_keys(max)
     }
 }
 
@@ -130,7 +157,7 @@ impl<K: Hash + Eq, C: Timer, S: BuildHasher> KeyedPool<K, C, S> {
     /// assert_eq!(hosts.key_stats("frail.example").limit, 4);
     /// ```
     pub fn set_key(&self, key: K, per_key: PerKey) {
-        let Shared { pool, keys, table } = &*self.0;
+        let (pool, keys, table) = self.parts();
         let (new, now) = (keys.new_key(pool), pool.now());
         // One lock covers both, so a key is pinned just when it has settings of its own.
         let mut entry = table.lock(&key);
@@ -147,7 +174,7 @@ impl<K: Hash + Eq, C: Timer, S: BuildHasher> KeyedPool<K, C, S> {
         K: Borrow<Q>,
         Q: Hash + Eq + ?Sized,
     {
-        let Shared { pool, keys, table } = &*self.0;
+        let (pool, keys, table) = self.parts();
         let now = pool.now();
         let mut entry = table.lock(key);
         if let Some(stored) = entry.unpin(key).cloned() {
@@ -181,7 +208,7 @@ impl<K: Hash + Eq, C: Timer, S: BuildHasher> KeyedPool<K, C, S> {
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
         let key = self.find(key);
-        self.0.keys.pause_for(self.pool(), &key, delay);
+        self.0.shared.keys.pause_for(self.pool(), &key, delay);
         key.get().map(drop)
     }
 
@@ -191,7 +218,7 @@ impl<K: Hash + Eq, C: Timer, S: BuildHasher> KeyedPool<K, C, S> {
         K: Borrow<Q>,
         Q: Hash + Eq + ?Sized,
     {
-        let Shared { pool, keys, table } = &*self.0;
+        let (pool, keys, table) = self.parts();
         keys.stats(table.get(key).as_deref(), pool.now())
     }
 
@@ -201,14 +228,24 @@ impl<K: Hash + Eq, C: Timer, S: BuildHasher> KeyedPool<K, C, S> {
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
-        let Shared { pool, keys, table } = &*self.0;
-        KeyRef(table.get_or_insert(key, || keys.new_key(pool), keys.may_leave(pool, table)))
+        let (pool, keys, table) = self.parts();
+        KeyRef(table.get_or_insert(
+            self.0.stripe,
+            key,
+            || keys.new_key(pool),
+            keys.may_leave(pool, table),
+        ))
     }
 
     #[inline]
     pub(crate) fn find_owned(&self, key: K) -> KeyRef {
-        let Shared { pool, keys, table } = &*self.0;
-        KeyRef(table.get_or_insert_owned(key, || keys.new_key(pool), keys.may_leave(pool, table)))
+        let (pool, keys, table) = self.parts();
+        KeyRef(table.get_or_insert_owned(
+            self.0.stripe,
+            key,
+            || keys.new_key(pool),
+            keys.may_leave(pool, table),
+        ))
     }
 }
 
@@ -246,7 +283,13 @@ impl<K, C: Timer, S> Sealed for KeyedPool<K, C, S> {
 
     #[inline]
     fn keys_of(handle: &Self) -> Option<&Keys> {
-        Some(&handle.0.keys)
+        Some(&handle.0.shared.keys)
+    }
+
+    #[inline]
+    fn stripe_of(handle: &Self) -> Option<&Stripe> {
+        let counters = &handle.pool().clocked.value().counters;
+        counters.stripes.get(handle.0.stripe)
     }
 
     fn stored_keys_of(handle: &Self) -> Option<usize> {
@@ -274,7 +317,7 @@ impl<K, C: Timer, S> fmt::Debug for KeyedPool<K, C, S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("KeyedPool")
             .field("pool", &*self.0.pool)
-            .field("per_key", &self.0.keys)
+            .field("per_key", &self.0.shared.keys)
             .finish_non_exhaustive()
     }
 }

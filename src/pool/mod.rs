@@ -23,6 +23,8 @@ mod run;
 mod shared;
 mod stats;
 mod steering;
+#[cfg_attr(not(feature = "std"), path = "no_stripes.rs")]
+mod stripes;
 
 use core::{fmt, time::Duration};
 

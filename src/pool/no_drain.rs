@@ -1,6 +1,6 @@
 //! Stands in for `drain.rs` where there is no allocator, and so nobody can be waiting.
 
-use super::counters::Counters;
+use super::{Pool, PoolClock};
 
 pub(super) struct Drains;
 
@@ -8,7 +8,11 @@ impl Drains {
     pub(super) const fn new() -> Self {
         Self
     }
+}
 
+impl<C: PoolClock> Pool<C> {
     #[inline]
-    pub(super) fn job_ended(&self, _: &Counters) {}
+    pub(super) fn wake_drains(&self) {
+        let Drains = self.drains;
+    }
 }

@@ -140,7 +140,7 @@ impl<C: PoolClock> Pool<C> {
             in_use,
             queued: self.rules().queued(),
             saturation: in_use as f64 / limit as f64,
-            completed: all.completed.get(Relaxed),
+            completed: all.completed(self.stripes(), Relaxed),
             refused: refusals.total(),
             cancelled: all.cancelled.get(Relaxed),
             succeeded,

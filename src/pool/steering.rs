@@ -110,7 +110,7 @@ impl<C: PoolClock> Pool<C> {
     /// assert_eq!(smol::block_on(pool.spawn_limited(async { 2 })), Err(PoolError::Closed));
     /// ```
     pub fn close(&self) {
-        self.counters.close();
+        self.counters.close(self.stripes());
         self.rules().close();
         self.queue.submit();
     }
@@ -131,7 +131,7 @@ impl<C: PoolClock> Pool<C> {
     /// # Ok::<(), PoolError>(())
     /// ```
     pub fn shutdown(&self) {
-        self.counters.close();
+        self.counters.close(self.stripes());
         self.rules().close();
         self.queue.close();
     }

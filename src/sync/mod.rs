@@ -86,6 +86,9 @@ pub(crate) fn entropy() -> u64 {
     0
 }
 
+/// How many ways a keyed pool splits what every job writes.
+pub(crate) const STRIPES: usize = if cfg!(loom) { 2 } else { 16 };
+
 /// Ignores poison: what the crate keeps under a mutex is whole wherever foreign code can panic.
 #[cfg(feature = "std")]
 #[inline]

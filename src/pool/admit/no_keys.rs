@@ -16,6 +16,10 @@ pub(crate) enum KeyTurn {
 pub(crate) enum KeyRef {}
 
 impl KeyRef {
+    pub(crate) fn by_fields(self) -> Self {
+        self
+    }
+
     pub(crate) fn try_release(&self, _: u32) -> bool {
         match *self {}
     }

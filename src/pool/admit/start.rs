@@ -95,6 +95,9 @@ impl<P: PoolHandle> JobGuard<P> {
             lateness: applying.lateness,
             catch_up: pool.catch_up(),
         };
+        if !is_conditional {
+            return self.take_key(applying, moment);
+        }
         let costs = self.options.costs().unwrap_or([0; MAX_METERS]);
         let charge = Charge {
             costs: &costs,
@@ -110,12 +113,10 @@ impl<P: PoolHandle> JobGuard<P> {
         };
         // A queued job looks before it takes: to give anything back has the queue ask again. So does
         // a fleet's job, whose tokens cannot be given back at all.
-        let allowance = pool.allowance().filter(|_| is_conditional);
+        let allowance = pool.allowance();
         if let Some(conditions) = pool.conditions().filter(|all| {
             allowance.is_some()
-                || is_conditional
-                    && origin == SlotOrigin::Offered
-                    && (all.takes_in_steps() || self.key().is_some())
+                || origin == SlotOrigin::Offered && (all.takes_in_steps() || self.key().is_some())
         }) {
             conditions.check(charge, 0).map_err(|_| wait(conditions))?;
         }
@@ -124,17 +125,10 @@ impl<P: PoolHandle> JobGuard<P> {
             self.note_held(Held::ALLOWANCE);
         }
 
-        if let Some((keys, key)) = self.key() {
-            let (weight, in_line) = (self.options.weight, applying.heads_its_key);
-            if !keys.take(&self.handle, key, weight, moment, in_line) {
-                return Err(Obstacle::Key);
-            }
-            self.note_key();
-        }
-        self.note_time(moment.now);
+        self.take_key(applying, moment)?;
 
         let pool = self.handle.pool();
-        let Some(conditions) = pool.conditions().filter(|_| is_conditional) else {
+        let Some(conditions) = pool.conditions() else {
             return Ok(());
         };
         if let Err(not_taken) = conditions.take(charge) {
@@ -150,6 +144,19 @@ impl<P: PoolHandle> JobGuard<P> {
             0
         });
         self.note_charge();
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn take_key(&mut self, applying: Applying, moment: &Moment) -> Result<(), Obstacle> {
+        if let Some((keys, key)) = self.key() {
+            let (weight, in_line) = (self.options.weight, applying.heads_its_key);
+            if !keys.take(&self.handle, key, weight, moment, in_line) {
+                return Err(Obstacle::Key);
+            }
+            self.note_key();
+        }
+        self.note_time(moment.now);
         Ok(())
     }
 

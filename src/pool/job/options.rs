@@ -66,14 +66,14 @@ impl<P: PoolHandle> JobOptions<P> {
     /// A move, one field at a time. A plain one copies in wide pieces that span several recent
     /// stores, and each of those stalls the processor for longer than an atomic write takes.
     #[inline(always)]
-    pub(crate) fn by_fields(self) -> Self {
+    pub(crate) fn by_fields(mut self) -> Self {
         Self {
             timeouts: self.timeouts.map_ref(|own| Timeouts {
                 queue: own.queue,
                 run: own.run,
             }),
             costs: self.costs.map_ref(Costs::by_fields),
-            key: self.key,
+            key: IfKeyed::<P, _>::new(|| Some(self.key.get_mut()?.take()?.by_fields())),
             weight: self.weight,
             priority: self.priority,
         }

@@ -85,7 +85,7 @@ impl<P: PoolHandle> JobGuard<P> {
     /// Counts a new job in, or as refused if the pool is closed.
     #[inline]
     pub(crate) fn accept(&mut self) -> Result<(), PoolError> {
-        self.is_accepted = self.handle.pool().count_in();
+        self.is_accepted = self.handle.pool().count_in(P::stripe_of(&self.handle));
         self.is_accepted.then_some(()).ok_or(PoolError::Closed)
     }
 
@@ -328,7 +328,9 @@ impl<P: PoolHandle> JobGuard<P> {
         }
         self.options.clear_key();
         if mem::take(&mut self.is_accepted) {
-            self.handle.pool().count_out(reason);
+            self.handle
+                .pool()
+                .count_out(reason, P::stripe_of(&self.handle));
         }
     }
 

@@ -75,17 +75,24 @@ pub(super) struct KeyState {
 }
 
 impl KeyState {
+    /// A new key, where keys have no rate by default.
+    pub(super) const PLAIN: Self = Self {
+        own: None,
+        in_use: 0,
+        running: 0,
+        full_at: 0,
+        behind: false,
+        paused_until: Duration::ZERO,
+        has_default_rate: false,
+        line: None,
+        sole_waiter: None,
+    };
+
     pub(super) fn new(default: &Settings, now: Duration) -> Self {
         Self {
-            own: None,
-            in_use: 0,
-            running: 0,
             full_at: default.first_full_at(now),
-            behind: false,
-            paused_until: Duration::ZERO,
             has_default_rate: default.gcra.is_some(),
-            line: None,
-            sole_waiter: None,
+            ..Self::PLAIN
         }
     }
 

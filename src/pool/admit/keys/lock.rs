@@ -3,12 +3,14 @@
 //! While all there is to know of a key is how many jobs of weight one it runs, that count is in the
 //! word, and a start or an end is one compare-and-swap. Locking moves the count into the state, and
 //! unlocking moves it back if it can. So a job need not remember which way it started.
+//!
+//! Such a key has no state at all until it is first locked, which keeps a table of them in the cache.
 
 use core::ops::{Deref, DerefMut};
 
 use super::key::KeyState;
 use crate::sync::{
-    AtomicU32, Mutex, MutexGuard,
+    AtomicU32, Mutex, MutexGuard, OnceBox,
     Ordering::{self, Relaxed},
 };
 
@@ -16,13 +18,11 @@ use crate::sync::{
 const IN_STATE: u32 = u32::MAX;
 
 /// The table holds one `Arc` of this, and each job of the key another.
-// The words come first, so that they share a cache line with the `Arc`'s count.
-#[repr(C)]
 pub(crate) struct Key {
     running: AtomicU32,
     /// The time of the last sweep before its last job, in seconds. Relaxed: it guards no data.
     pub(super) used_at: AtomicU32,
-    state: Mutex<KeyState>,
+    state: OnceBox<Mutex<KeyState>>,
 }
 
 pub(super) struct StateGuard<'a> {
@@ -32,11 +32,28 @@ pub(super) struct StateGuard<'a> {
 
 impl Key {
     pub(super) fn new(state: KeyState) -> Self {
-        Self {
-            running: AtomicU32::new(state.as_count().unwrap_or(IN_STATE)),
+        let count = state.as_count();
+        let key = Self {
+            running: AtomicU32::new(count.unwrap_or(IN_STATE)),
             used_at: AtomicU32::new(0),
-            state: Mutex::new(state),
+            state: OnceBox::new(),
+        };
+        if count.is_none() {
+            key.state.set(Mutex::new(state));
         }
+        key
+    }
+
+    /// If not, all there is to the key is its count.
+    #[inline]
+    pub(super) fn has_state(&self) -> bool {
+        self.state.get().is_some()
+    }
+
+    #[cold]
+    fn make_state(&self) -> &Mutex<KeyState> {
+        self.state.set(Mutex::new(KeyState::PLAIN));
+        self.state.get().expect("this call or another has set it")
     }
 
     /// Starts a job of weight one. If this fails, only the state can say whether it may.
@@ -62,7 +79,7 @@ impl Key {
 
     #[inline]
     pub(super) fn lock(&self) -> StateGuard<'_> {
-        let mut state = self.state.lock();
+        let mut state = self.state.get().unwrap_or_else(|| self.make_state()).lock();
         // Only a holder of the mutex writes `IN_STATE`, or overwrites it.
         if self.running.load(Relaxed) != IN_STATE {
             // Acquire: as in `try_take`.

@@ -23,7 +23,7 @@ pub use per_key::PerKey;
 
 use super::{Denial, tokens::Moment};
 use crate::{
-    keys::{AtCap, KeyTable},
+    keys::{AtCap, HandleTable},
     pool::{Pool, PoolClock, PoolError, PoolHandle},
     sync::{Arc, AtomicBool, AtomicU32, AtomicUsize, Mutex, Ordering::Relaxed},
 };
@@ -49,6 +49,13 @@ pub(crate) enum KeyTurn {
 pub(crate) struct KeyRef(pub(crate) Result<Arc<Key>, AtCap>);
 
 impl KeyRef {
+    /// See `JobOptions::by_fields`.
+    #[inline(always)]
+    #[expect(clippy::map_identity, reason = "it moves one word at a time")]
+    pub(crate) fn by_fields(self) -> Self {
+        Self(self.0.map_err(|AtCap { max_keys }| AtCap { max_keys }))
+    }
+
     /// `Keys::release`, if that needs no lock.
     #[inline]
     pub(crate) fn try_release(&self, weight: u32) -> bool {
@@ -123,12 +130,12 @@ impl Keys {
     }
 
     /// The test of whether a key may leave the table, which reads the clock at most once. The table
-    /// clones keys only under the lock that it holds for this, so a count of one cannot rise.
+    /// clones no key meanwhile, so a count of one cannot rise.
     #[inline]
     pub(crate) fn may_leave<C: PoolClock, K, S>(
         &self,
         pool: &Pool<C>,
-        table: &KeyTable<K, Arc<Key>, S>,
+        table: &HandleTable<K, Arc<Key>, S>,
     ) -> impl FnMut(&mut Arc<Key>) -> bool {
         let mut now = None;
         move |key| {
@@ -140,7 +147,7 @@ impl Keys {
             Arc::strong_count(key) == 1 && {
                 let is_recent = (now.as_secs() as u32).wrapping_sub(key.used_at.load(Relaxed)) < 2;
                 let lingers = is_recent && table.counted() < table.max_keys().min(MAX_LINGERING);
-                !lingers && key.lock().is_idle(&self.default, now)
+                !lingers && (!key.has_state() || key.lock().is_idle(&self.default, now))
             }
         }
     }
