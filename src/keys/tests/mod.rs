@@ -1,3 +1,5 @@
+mod leases;
+
 use core::{
     cell::Cell,
     hash::{BuildHasher, Hasher},
