@@ -7,9 +7,9 @@ use permit_pool::{KeyedPool, PerKey, Pool, PoolError, clock::ManualClock};
 
 use crate::support::*;
 
-type Keyed = KeyedPool<u8, ManualClock>;
+pub type Keyed = KeyedPool<u8, ManualClock>;
 
-fn keyed(limit: usize) -> Rc<Keyed> {
+pub fn keyed(limit: usize) -> Rc<Keyed> {
     let pool = Pool::builder(limit).clock(ManualClock::new()).build();
     Rc::new(pool.keyed(PerKey::new(1)))
 }
@@ -21,20 +21,63 @@ fn assert_idle(pool: &Keyed) {
     assert_eq!((key.in_use, key.queued), (0, 0));
 }
 
+/// After this many lookups of one key, its shard has lent its entries.
+const LOOKUPS_TO_LEND: usize = 6;
+
+fn key_leaves_against_a_newcomer(lookups: usize) {
+    let pool = keyed(3);
+    pool.set_max_keys(1).unwrap();
+    drop(pool.job().key(&0).try_reserve().unwrap());
+    (0..lookups).for_each(|_| drop(pool.job().key(&0)));
+    let new_key = spawn(&pool, |pool| pool.job().key(&1).try_reserve());
+    let old_key = pool.job().key(&0).try_reserve();
+    let slots = [old_key, new_key.join().unwrap()];
+    let is_at_cap = |slot: &_| matches!(slot, Err(PoolError::TooManyKeys { .. }));
+    assert_eq!(slots.iter().flatten().count(), 1);
+    assert!(slots.iter().any(is_at_cap));
+    let in_use = [0, 1].map(|key| pool.key_stats(&key).in_use == 1);
+    assert_eq!(in_use, slots.each_ref().map(Result::is_ok));
+}
+
 #[test]
 fn a_key_leaves_against_a_newcomer_finding_it() {
-    model(4, || {
+    model(4, || key_leaves_against_a_newcomer(0));
+}
+
+#[test]
+fn a_key_leaves_against_a_newcomer_finding_it_under_a_lease() {
+    model(4, || key_leaves_against_a_newcomer(LOOKUPS_TO_LEND));
+}
+
+/// One stripe has a lease as the other takes one, and each then adds the same key.
+#[test]
+fn two_stripes_with_leases_add_one_key() {
+    model(3, || {
         let pool = keyed(3);
-        pool.set_max_keys(1).unwrap();
-        drop(pool.job().key(&0).try_reserve().unwrap());
-        let old_key = spawn(&pool, |pool| pool.job().key(&0).try_reserve());
-        let new_key = pool.job().key(&1).try_reserve();
-        let slots = [old_key.join().unwrap(), new_key];
-        let is_at_cap = |slot: &_| matches!(slot, Err(PoolError::TooManyKeys { .. }));
+        (0..LOOKUPS_TO_LEND).for_each(|_| drop(pool.job().key(&0)));
+        let start_both = |pool: &Keyed| [0, 1].map(|key| pool.job().key(&key).try_reserve());
+        let other = spawn(&pool, start_both);
+        let (own, other) = (start_both(&pool), other.join().unwrap());
+        assert_eq!(
+            [0, 1].map(|key| own[key].is_ok() != other[key].is_ok()),
+            [true; 2]
+        );
+        assert_eq!(pool.stored_keys(), 2);
+    });
+}
+
+/// Jobs that weigh more than one are counted in the state, which neither finds made.
+#[test]
+fn two_jobs_make_the_state_of_one_key() {
+    model(3, || {
+        let pool = Pool::builder(8).clock(ManualClock::new()).build();
+        let pool = Rc::new(pool.keyed(PerKey::new(4)));
+        let _light = pool.job().key(&0).try_reserve().unwrap();
+        let start = |pool: &Keyed| pool.job().key(&0).weight(2).try_reserve();
+        let other = spawn(&pool, start);
+        let slots = [start(&pool), other.join().unwrap()];
         assert_eq!(slots.iter().flatten().count(), 1);
-        assert!(slots.iter().any(is_at_cap));
-        let in_use = [0, 1].map(|key| pool.key_stats(&key).in_use == 1);
-        assert_eq!(in_use, slots.each_ref().map(Result::is_ok));
+        assert_eq!(pool.key_stats(&0).in_use, 3);
     });
 }
 

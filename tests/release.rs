@@ -179,7 +179,8 @@ types_are! { [Send, Sync, Unpin]:
     SharedPool<Stopped>, PoolLayer<Stopped>, PoolService<Echo, Stopped>,
 }
 types_are! { [Send, Sync]:
-    AcquireTokens<'static, Stopped>,
+    AcquireTokens<'static, Stopped>, KeyedPool<String, Stopped>,
+    KeyedRateLimiter<Cell<u8>, Stopped>,
     ResponseFuture<Echo, u8, Attempt, Stopped, NoSignal, Unwatched>,
 }
 

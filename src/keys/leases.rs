@@ -2,8 +2,8 @@
 //!
 //! A shard that has gone long without a new key *lends* its entries: they move into an `Arc`, and
 //! each stripe of threads that asks gets a clone, a *lease*, to read under a mutex of its own.
-//! Whoever wants to change the shard first *recalls* every lease. So a shard that changes often
-//! costs what its mutex costs, and one that seldom does is not contended.
+//! Whoever wants to change the shard first *recalls* every lease. So a shard that seldom changes
+//! is not contended. In one that often does, a lookup takes its stripe's mutex and then the shard's.
 //!
 //! A shard's mutex is taken before any stripe's, and no thread holds two stripes' at once.
 

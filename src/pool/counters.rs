@@ -4,14 +4,13 @@
 //! never look like idleness. A job that is refused takes its arrival back instead, which keeps the
 //! counts of refusals out of that comparison.
 //!
-//! A keyed pool's jobs arrive and complete in a [`Stripe`], and each total is then a sum.
+//! If the pool has stripes, a keyed pool's jobs arrive and complete in a [`Stripe`], and each total
+//! is then a sum.
 
 use super::{Pool, PoolClock, PoolError, events, stripes::Stripes};
 use crate::{
     policy::Outcome,
-    sync::{
-        AtomicBool, AtomicU32, AtomicUsize, Ordering, Total, between_seq_cst_accesses, const_fn,
-    },
+    sync::{AtomicBool, AtomicUsize, Ordering, Total, between_seq_cst_accesses, const_fn},
 };
 
 const CLOSED: usize = 1;
@@ -44,8 +43,8 @@ pub(super) struct Counters {
 pub struct Stripe {
     pub(super) arrived: AtomicUsize,
     pub(super) completed: Total,
-    /// Set for good before `CLOSED` or `DRAINING` is. Until then a job need not read their word,
-    /// whose cache line every thread writes.
+    /// Set for good by `close` or a drain, before its flag. Until then a job need not read the flags'
+    /// word, whose cache line every thread writes.
     pub(super) is_alerted: AtomicBool,
 }
 
@@ -68,8 +67,6 @@ pub(super) struct TimedCounters {
     pub(super) too_costly: Total,
     pub(super) too_many_keys: Total,
     pub(super) retries: Total,
-    /// No machine has the memory for 2^32 of them.
-    pub(super) between_attempts: AtomicU32,
     pub(super) stripes: Stripes,
 }
 
@@ -81,7 +78,6 @@ impl TimedCounters {
                 too_costly: Total::new(),
                 too_many_keys: Total::new(),
                 retries: Total::new(),
-                between_attempts: AtomicU32::new(0),
                 stripes: Stripes::NONE,
             }
         }
@@ -136,7 +132,8 @@ impl Counters {
 
     #[inline]
     pub(super) fn is_closed(&self) -> bool {
-        self.arrived.load(Ordering::Relaxed) & CLOSED != 0
+        // Acquire: whoever has seen the pool closed finds every stripe alerted.
+        self.arrived.load(Ordering::Acquire) & CLOSED != 0
     }
 
     #[inline]

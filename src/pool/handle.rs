@@ -25,6 +25,16 @@ pub trait Sealed {
         None
     }
 
+    /// The clone to give to a job that the calling thread makes.
+    #[doc(hidden)]
+    #[inline]
+    fn clone_for_job(handle: &Self) -> Self
+    where
+        Self: Clone,
+    {
+        handle.clone()
+    }
+
     #[doc(hidden)]
     #[inline]
     fn stripe_of(_handle: &Self) -> Option<&Stripe> {

@@ -42,6 +42,7 @@ use crate::{
 ///
 /// A key is stored from its first job on, and leaves by itself soon after it has no job, a full
 /// bucket and no delay. At most [a million](Self::set_max_keys) are kept. Keyed jobs take short locks.
+/// Several threads may read a key at once, so the pool is `Send` and `Sync` only if `K` is both.
 pub struct KeyedPool<K, C: Timer, S = RandomState>(Arc<Handle<K, C, S>>);
 
 /// Every job writes its handle's count, so each stripe of threads gives its jobs a handle of its own.
@@ -71,6 +72,8 @@ impl<C: Timer> Pool<C> {
 
 impl<C: Timer> SharedPool<C> {
     /// [`Pool::keyed`], for a pool that is shared already. Each call makes a separate set of keys.
+    ///
+    /// `Pool::keyed` is faster on several threads, because it can split the pool's counts among them.
     #[must_use = "this returns the keyed pool"]
     pub fn keyed<K: Hash + Eq>(&self, per_key: PerKey) -> KeyedPool<K, C> {
         KeyedPool::with_hasher(self.clone(), per_key, RandomState::new())
@@ -112,8 +115,7 @@ impl<K, C: Timer, S> KeyedPool<K, C, S> {
     /// Starts on a job. Give it a [`key`](Job::key), and any other options.
     #[inline]
     pub fn job(&self) -> Job<Self> {
-        let own = self.0.for_jobs.get(stripes::current());
-        Job::new(own.unwrap_or(self).clone())
+        Job::new(Self::clone_for_job(self))
     }
 
     /// [`Pool::stats`].
@@ -230,7 +232,7 @@ impl<K: Hash + Eq, C: Timer, S: BuildHasher> KeyedPool<K, C, S> {
     {
         let (pool, keys, table) = self.parts();
         KeyRef(table.get_or_insert(
-            self.0.stripe,
+            stripes::current(),
             key,
             || keys.new_key(pool),
             keys.may_leave(pool, table),
@@ -241,7 +243,7 @@ impl<K: Hash + Eq, C: Timer, S: BuildHasher> KeyedPool<K, C, S> {
     pub(crate) fn find_owned(&self, key: K) -> KeyRef {
         let (pool, keys, table) = self.parts();
         KeyRef(table.get_or_insert_owned(
-            self.0.stripe,
+            stripes::current(),
             key,
             || keys.new_key(pool),
             keys.may_leave(pool, table),
@@ -284,6 +286,12 @@ impl<K, C: Timer, S> Sealed for KeyedPool<K, C, S> {
     #[inline]
     fn keys_of(handle: &Self) -> Option<&Keys> {
         Some(&handle.0.shared.keys)
+    }
+
+    #[inline]
+    fn clone_for_job(handle: &Self) -> Self {
+        let own = handle.0.for_jobs.get(stripes::current());
+        own.unwrap_or(handle).clone()
     }
 
     #[inline]

@@ -147,8 +147,9 @@ impl<C: PoolClock> Pool<C> {
             failed,
             overloaded,
             error_rate: errors as f64 / (errors + succeeded).max(1) as f64,
-            between_attempts: timed
-                .map_or(0, |timed| timed.between_attempts.load(Relaxed) as usize),
+            between_attempts: self.clocked.get().map_or(0, |clocked| {
+                clocked.retries.between_attempts.load(Relaxed) as usize
+            }),
             retries: of_timed(|timed| &timed.retries),
             refusals,
         }

@@ -187,7 +187,7 @@ impl<P: PoolHandle> JobGuard<P> {
             set_counted(
                 &mut counts.is_between_attempts,
                 is_between,
-                &clocked.counters.between_attempts,
+                &clocked.retries.between_attempts,
             );
         }
     }

@@ -6,27 +6,30 @@ use super::attempt::Plan;
 use crate::{
     policy::{History, Outcome, Retry, RetryBudget, RetryWhen},
     pool::{Pool, PoolClock, PoolError, events},
-    sync::{AtomicU32, AtomicUsize, Ordering::Relaxed, const_fn},
+    sync::{AtomicU32, Ordering::Relaxed, const_fn},
 };
 
 /// Relaxed: each change is one read-modify-write, and guards no data.
 pub(crate) struct Retries {
-    /// How many jobs have been given a salt for their jitter.
-    salts: AtomicUsize,
+    /// How many jobs have been given a salt for their jitter, modulo 2^32.
+    salts: AtomicU32,
     budget: Option<RetryBudget>,
     balance: AtomicU32,
+    /// No machine has the memory for 2^32 of them.
+    pub(crate) between_attempts: AtomicU32,
 }
 
 impl Retries {
     const_fn! {
         pub(crate) const fn new(budget: Option<RetryBudget>) -> Self {
             Self {
-                salts: AtomicUsize::new(0),
+                salts: AtomicU32::new(0),
                 budget,
                 balance: AtomicU32::new(match budget {
                     Some(budget) => budget.initial_balance(),
                     None => 0,
                 }),
+                between_attempts: AtomicU32::new(0),
             }
         }
     }
@@ -52,7 +55,7 @@ impl<C: PoolClock> Pool<C> {
     /// Differs between the jobs of a pool, and repeats from run to run.
     pub(crate) fn retry_salt(&self) -> u64 {
         let salts = self.clocked.get().map(|clocked| &clocked.retries.salts);
-        salts.map_or(0, |salts| salts.fetch_add(1, Relaxed) as u64)
+        salts.map_or(0, |salts| salts.fetch_add(1, Relaxed).into())
     }
 
     /// When to try again after an attempt that ended in `result`, if at all.

@@ -147,7 +147,10 @@ impl Keys {
             Arc::strong_count(key) == 1 && {
                 let is_recent = (now.as_secs() as u32).wrapping_sub(key.used_at.load(Relaxed)) < 2;
                 let lingers = is_recent && table.counted() < table.max_keys().min(MAX_LINGERING);
-                !lingers && (!key.has_state() || key.lock().is_idle(&self.default, now))
+                // Unlike the count, `get_mut` orders this after the last holder, who may have set a delay.
+                let is_idle =
+                    |key: &mut Key| !key.has_state() || key.lock().is_idle(&self.default, now);
+                !lingers && Arc::get_mut(key).is_some_and(is_idle)
             }
         }
     }
