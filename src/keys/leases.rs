@@ -96,8 +96,10 @@ impl<K, V: Clone> Leases<K, V> {
         Q: Eq + ?Sized,
     {
         let lease = &mut self.0[stripe % STRIPES].0.lock()[index];
-        let is_live = lease.uses < USES_PER_LEASE;
-        let entries = lease.entries.as_ref().filter(|_| is_live)?;
+        if lease.uses >= USES_PER_LEASE {
+            return None;
+        }
+        let entries = lease.entries.as_ref()?;
         lease.uses += 1;
         entries.get(hash, key).cloned()
     }

@@ -1,10 +1,11 @@
 use core::{
+    array,
     borrow::Borrow,
     fmt,
     hash::{BuildHasher, Hash},
     time::Duration,
 };
-use std::{borrow::ToOwned, boxed::Box, hash::RandomState};
+use std::{borrow::ToOwned, hash::RandomState};
 
 use super::{
     Drain, Job, Pool, PoolError, PoolHandle, SharedPool, Stats,
@@ -53,7 +54,7 @@ struct Handle<K, C: Timer, S> {
     shared: Arc<Shared<K, S>>,
     stripe: usize,
     /// By stripe. Those handles have none of their own, so there is no cycle.
-    for_jobs: Box<[KeyedPool<K, C, S>]>,
+    for_jobs: Option<[KeyedPool<K, C, S>; STRIPES]>,
 }
 
 struct Shared<K, S> {
@@ -97,8 +98,7 @@ impl<K, C: Timer, S> KeyedPool<K, C, S> {
                 for_jobs,
             }))
         };
-        let for_jobs = (0..STRIPES).map(|stripe| handle(stripe, Box::default()));
-        handle(0, for_jobs.collect())
+        handle(0, Some(array::from_fn(|stripe| handle(stripe, None))))
     }
 
     #[inline]
@@ -290,8 +290,10 @@ impl<K, C: Timer, S> Sealed for KeyedPool<K, C, S> {
 
     #[inline]
     fn clone_for_job(handle: &Self) -> Self {
-        let own = handle.0.for_jobs.get(stripes::current());
-        own.unwrap_or(handle).clone()
+        match &handle.0.for_jobs {
+            Some(for_jobs) => for_jobs[stripes::current()].clone(),
+            None => handle.clone(),
+        }
     }
 
     #[inline]
