@@ -6,6 +6,7 @@
 use core::{
     borrow::Borrow,
     hash::{BuildHasher, Hash},
+    ops::Deref,
 };
 use std::borrow::ToOwned;
 
@@ -16,7 +17,7 @@ pub(super) const LOOKS_AT_CAP: usize = 64;
 
 pub(crate) type HandleTable<K, V, S> = KeyTable<K, V, S, Leases<K, V>>;
 
-impl<K: Hash + Eq, V: Clone, S: BuildHasher> HandleTable<K, V, S> {
+impl<K: Hash + Eq, V: Clone + Deref, S: BuildHasher> HandleTable<K, V, S> {
     pub(crate) fn get<Q: Hash + Eq + ?Sized>(&self, key: &Q) -> Option<V>
     where
         K: Borrow<Q>,

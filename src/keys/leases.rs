@@ -7,7 +7,7 @@
 //!
 //! A shard's mutex is taken before any stripe's, and no thread holds two stripes' at once.
 
-use core::{array, borrow::Borrow, mem};
+use core::{array, borrow::Borrow, mem, ops::Deref};
 use std::boxed::Box;
 
 use super::shard::{Entries, Shard};
@@ -87,7 +87,7 @@ impl<K, V> Leases<K, V> {
     }
 }
 
-impl<K, V: Clone> Leases<K, V> {
+impl<K, V: Clone + Deref> Leases<K, V> {
     /// `None` only means that the caller must ask the shard.
     #[inline(always)]
     pub(super) fn find<Q>(&self, stripe: usize, index: usize, hash: u64, key: &Q) -> Option<V>

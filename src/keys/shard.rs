@@ -3,6 +3,7 @@
 use core::{
     borrow::Borrow,
     hash::{BuildHasher, Hash},
+    ops::Deref,
 };
 
 use scopeguard::ScopeGuard;
@@ -58,6 +59,7 @@ impl<K, V> Entries<K, V> {
     pub(super) fn get<Q: Eq + ?Sized>(&self, hash: u64, key: &Q) -> Option<&V>
     where
         K: Borrow<Q>,
+        V: Deref,
     {
         self.counted
             .get(hash, key)

@@ -96,11 +96,13 @@ fn no_call_moves_or_looks_at_many_keys_as_a_crowd_comes_and_goes() {
     let (hashes, looks) = (Hashes::default(), Cell::new(0));
     let table = HandleTable::<u32, _, _>::new(usize::MAX, OneShard(&hashes));
     let get = |key, is_idle: bool| {
-        let may_leave = |_: &mut ()| {
+        let may_leave = |_: &mut Rc<()>| {
             looks.set(looks.get() + 1);
             is_idle
         };
-        table.get_or_insert(0, &key, || (), may_leave).unwrap();
+        table
+            .get_or_insert(0, &key, Rc::default, may_leave)
+            .unwrap();
         let work = (hashes.count.take(), looks.take());
         assert!(work.0 <= 12_000 && work.1 <= 1024, "{work:?}");
     };
@@ -115,16 +117,21 @@ fn a_refusal_looks_at_few_keys_and_enough_refusals_look_at_all() {
     let keys = if cfg!(miri) { 200 } else { 20_000 };
     let (hashes, looks) = (Hashes::default(), Cell::new(0));
     let table = HandleTable::<usize, _, _>::new(keys, &hashes);
-    (0..keys).for_each(|key| _ = table.get_or_insert(0, &key, || key, |_| false));
+    (0..keys).for_each(|key| _ = table.get_or_insert(0, &key, || Rc::new(key), |_| false));
     let is_refused = || {
-        let may_leave = |key: &mut usize| {
+        let may_leave = |key: &mut Rc<usize>| {
             looks.set(looks.get() + 1);
-            *key == 77
+            **key == 77
         };
-        table.get_or_insert(0, &keys, || keys, may_leave).is_err()
+        table
+            .get_or_insert(0, &keys, || Rc::new(keys), may_leave)
+            .is_err()
     };
     let refusals = (0..keys / 32).take_while(|_| is_refused()).count();
-    assert_eq!((table.get(&77), table.get(&keys)), (None, Some(keys)));
+    assert_eq!(
+        (table.get(&77), table.get(&keys)),
+        (None, Some(Rc::new(keys)))
+    );
     assert!(
         looks.get() <= 70 * (refusals + 2),
         "{looks:?} in {refusals}"
