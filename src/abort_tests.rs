@@ -7,7 +7,7 @@ use std::{
 };
 
 use crate::{
-    Semaphore,
+    Priority, Semaphore,
     queue::{Queue, Rules},
     sync::steps,
 };
@@ -59,7 +59,7 @@ fn a_panic_while_the_lists_are_open_aborts() {
         type State = ();
         type Standby = crate::sync::Present;
 
-        fn refresh(&self, (): &mut ()) -> bool {
+        fn refresh(&self, (): &mut (), _: impl Fn(Priority) -> bool) -> bool {
             panic!("a bug in the rules")
         }
     }

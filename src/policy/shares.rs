@@ -85,8 +85,20 @@ impl Debts {
     }
 
     /// Undoes the `charge` for a job that did not start after all.
-    pub(crate) fn refund(&mut self, shares: Shares, priority: Priority, weight: u32) {
-        let debt = &mut self.0[priority as usize];
-        *debt = debt.saturating_sub(shares.price(priority, weight));
+    pub(crate) fn refund(
+        &mut self,
+        shares: Shares,
+        priority: Priority,
+        weight: u32,
+        is_waiting: bool,
+    ) {
+        let (debt, price) = (self.0[priority as usize], shares.price(priority, weight));
+        // Others' turns may have paid it off meanwhile. A debt cannot go below zero, so theirs rise,
+        // unless this priority has no more use for its turn.
+        if is_waiting {
+            let credit = price.saturating_sub(debt);
+            self.0 = self.0.map(|other| other.saturating_add(credit));
+        }
+        self.0[priority as usize] = debt.saturating_sub(price);
     }
 }

@@ -81,7 +81,8 @@ impl<R: Rules> Lists<R> {
         // close, pause or clear are not seen without it.
         let balance = queue.read_as_owner();
         let gate = queue.gate.read();
-        if queue.rules.refresh(&mut self.state) {
+        let has_waiter = |priority| self.by_priority[priority as usize].front().is_some();
+        if queue.rules.refresh(&mut self.state, has_waiter) {
             self.judge_all(queue);
         }
         while let Some(node) = arrivals.next_node() {

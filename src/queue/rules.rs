@@ -17,7 +17,7 @@ pub(crate) trait Rules {
     const IS_PLAIN: bool = false;
 
     /// Opens a round. Returns whether every listed waiter must be judged again.
-    fn refresh(&self, _state: &mut Self::State) -> bool {
+    fn refresh(&self, _state: &mut Self::State, _has_waiter: impl Fn(Priority) -> bool) -> bool {
         false
     }
 

@@ -1,13 +1,18 @@
 //! Which job goes next, where keys meet refunds, shares and steering.
 
-use std::{collections::VecDeque, future::ready, task::Poll};
+use std::{
+    cell::RefCell,
+    collections::VecDeque,
+    future::{pending, ready},
+    task::Poll,
+};
 
 use futures_util::future::join3;
 use permit_pool::{
     Meter, Outcome, PerKey, PoolError, Priority::*, Quota, Report, Slot, job::Reserve,
 };
 
-use crate::{MINUTE_APART, keys::Keyed, support::*};
+use crate::{AT_ONCE, MINUTE_APART, keys::Keyed, support::*};
 
 #[test]
 fn a_refund_goes_to_an_urgent_job_that_waited_for_the_same_key() {
@@ -179,4 +184,59 @@ fn a_keys_only_waiter_leaves_the_pools_queue_when_its_key_is_delayed() {
     pool.pause_key_for(&'A', ms(10)).unwrap();
     assert!(costly.settle().is_none());
     assert!(cheap.finish().is_ok());
+}
+
+#[test]
+fn a_keyed_maps_retry_keeps_its_rank_when_close_refuses_the_input_ahead_of_it() {
+    const TOKENS: Meter = Meter::new("tokens");
+    let (sim, starts) = (&Sim::default(), &RefCell::new(Vec::new()));
+    let pool = sim.builder(5).meter(TOKENS, Quota::per_minute(1).burst(3));
+    let pool: Keyed = pool.build().keyed(PerKey::new(4));
+    let attempt = |cost: u32| async move {
+        starts.borrow_mut().push(cost);
+        sim.work(1).await;
+        Err::<(), _>("again")
+    };
+    // The second input lacks tokens, and the first one's retry stands behind it.
+    let high = pool.job().priority(High).map([1, 3], attempt);
+    let high = high.key_by(|_| 'A').cost_by(TOKENS, |&cost| cost);
+    let high = high.retry(AT_ONCE.attempts(2));
+    let low = pool.job().priority(Low).cost(TOKENS, 2);
+    let low = sim.at(5, || low.spawn_limited(attempt(2)));
+    let close = sim.at(10, || async { pool.pool().close() });
+    sim.run_until(20, join3(high.into_future(), low, close));
+    assert_eq!(starts.take(), [1, 1]);
+}
+
+#[test]
+fn a_key_keeps_its_prioritys_share_against_a_map_that_is_polled_first() {
+    let pool = Sim::default().builder(1).shares(1, 1, 1).build();
+    let pool: Keyed = pool.keyed(PerKey::new(4));
+    let _running = pool.job().try_reserve().unwrap();
+    let wait = |()| Task::waiting(pool.job().priority(High).key(&'A').reserve());
+    let [mut first, mut second] = [(); 2].map(wait);
+    let mut map = Task::waiting(pool.map(0..8, |_| pending::<()>()));
+
+    pool.pool().set_limit(5);
+    let _first = first.finish().unwrap();
+    assert!(map.settle().is_none());
+    assert!(second.finish().is_ok());
+}
+
+#[test]
+fn a_slot_that_a_key_turns_back_late_costs_its_priority_nothing() {
+    let pool = Sim::default().builder(1).shares(1, 1, 2).build();
+    let pool: Keyed = pool.keyed(PerKey::new(1));
+    let running = pool.job().try_reserve().unwrap();
+    let mut keyed = Task::waiting(pool.job().priority(High).key(&'A').reserve());
+    let wait = |priority| Task::waiting(pool.job().priority(priority).reserve());
+    let (high, low) = ([High; 2].map(wait), [Low; 3].map(wait));
+
+    // The keyed job is granted a slot, and then two low ones are.
+    pool.pool().set_limit(4);
+    pool.pause_key_for(&'A', ms(10)).unwrap();
+    assert!(keyed.settle().is_none());
+    drop(running);
+    assert_eq!(high.each_ref().map(Task::is_woken), [true; 2]);
+    assert_eq!(low.each_ref().map(Task::is_woken), [true, true, false]);
 }

@@ -80,8 +80,12 @@ impl<P: PoolHandle, T, L> ByKey<P, T, L> {
         self.lane_of.is_empty() && self.withdrawn.is_empty()
     }
 
+    pub(super) fn has_lanes(&self) -> bool {
+        !self.lane_of.is_empty()
+    }
+
     pub(super) fn waits_only_for_keys(&self) -> bool {
-        !self.lane_of.is_empty() && self.queued.is_empty()
+        self.has_lanes() && self.queued.is_empty()
     }
 
     /// Takes in `turn`, whose options are in `guard`, and polls one head. A turn that is decided is
@@ -297,7 +301,7 @@ impl<P: PoolHandle, T, L> ByKey<P, T, L> {
 
     pub(super) fn park(&mut self, waker: &Waker) {
         // With no lane in use nothing polls the heads, so a stale wake-up would never be taken.
-        if !self.lane_of.is_empty() {
+        if self.has_lanes() {
             Pin::new(&mut self.admitters).park(waker);
         }
     }

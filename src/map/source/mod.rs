@@ -232,8 +232,12 @@ impl<P: PoolHandle, T, L> Source<P, T, L> {
 
     /// Has those same turns leave every line, and keeps them for `evict`.
     #[cold]
-    pub(super) fn withdraw(self: Pin<&mut Self>, with_retries: bool) {
+    pub(super) fn withdraw(mut self: Pin<&mut Self>, with_retries: bool) {
         let leaves_queue = self.would_withdraw(with_retries);
+        // A retry may be behind an input of its key, whose claim ends before the retry has asked.
+        if !with_retries && self.by_key().is_some_and(ByKey::has_lanes) {
+            self.as_mut().set_claim(true);
+        }
         let this = self.project();
         if let Some(Some(by_key)) = this.by_key.get_mut() {
             by_key.withdraw(with_retries);

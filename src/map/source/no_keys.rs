@@ -20,6 +20,10 @@ impl<P: PoolHandle, T, L> ByKey<P, T, L> {
         match self.0 {}
     }
 
+    pub(super) fn has_lanes(&self) -> bool {
+        match self.0 {}
+    }
+
     pub(super) fn waits_only_for_keys(&self) -> bool {
         match self.0 {}
     }

@@ -49,6 +49,14 @@ impl Claims {
         move |priority| count(claims, priority) != 0
     }
 
+    /// Whether there are any claims but those that the caller `holds`.
+    #[cfg(feature = "std")]
+    pub(super) fn are_held_by_others(&self, holds: impl Fn(Priority) -> bool) -> bool {
+        let claims = self.0.load(Relaxed);
+        let has_other = |priority| count(claims, priority) > u8::from(holds(priority));
+        Priority::URGENT_FIRST.into_iter().any(has_other)
+    }
+
     /// Whether a line of another priority might be served first.
     #[inline]
     pub(super) fn may_outrank(&self, priority: Priority, shares: &Shares) -> bool {

@@ -224,14 +224,15 @@ impl<T: Presence> Rules for PoolRules<T> {
     type Standby = Present;
 
     #[inline]
-    fn refresh(&self, state: &mut RulesState) -> bool {
+    fn refresh(&self, state: &mut RulesState, has_waiter: impl Fn(Priority) -> bool) -> bool {
         if let Some(conditions) = self.conditions.get().filter(|_| !self.shares.are_strict()) {
+            let is_claimed = self.claims.snapshot();
             for priority in Priority::URGENT_FIRST {
-                state.debts.refund(
-                    self.shares,
-                    priority,
-                    conditions.offers.take_declined(priority),
-                );
+                let weight = conditions.offers.take_declined(priority);
+                let is_waiting = has_waiter(priority) || is_claimed(priority);
+                state
+                    .debts
+                    .refund(self.shares, priority, weight, is_waiting);
             }
         }
         let steering = self.steering();

@@ -153,3 +153,12 @@ fn a_pool_with_a_clock_agrees_with_the_model() {
 fn a_keyed_pool_agrees_with_the_model() {
     seeds(500).for_each(|seed| run(seed, true));
 }
+
+/// In these, keys whose jobs are called to the pool's queue together get there out of turn, or a
+/// slot comes back after other priorities have had theirs. Few seeds reach either.
+#[test]
+fn a_keyed_pool_agrees_with_the_model_in_rare_orders() {
+    for seed in [110_338, 112_383, 60_375, 123_344] {
+        run(seed, true);
+    }
+}

@@ -30,6 +30,9 @@ pub(super) struct Lane {
     pub(super) tag: Option<Tag>,
     /// The part of `tag` that is the head's weight over its key's share. Either may change.
     length: u64,
+    /// Whether the head that has just started was passed by a later one, as dispatched heads can be:
+    /// they queue as they are polled. The next head then makes the turn up.
+    pub(super) was_passed: bool,
 }
 
 pub(super) struct Waiting {

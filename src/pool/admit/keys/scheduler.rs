@@ -196,9 +196,11 @@ impl<'a, C: PoolClock> Session<'a, C> {
             line.lane(priority),
             &mut self.scheduler.levels[priority as usize],
         );
+        let was_dispatched = lane.state == LaneState::Dispatched;
         level.withdraw(lane);
         if let Some(tag) = lane.tag.take() {
             level.virtual_time = level.virtual_time.max(tag.0);
+            lane.was_passed = was_dispatched && tag.0 < level.virtual_time;
         }
     }
 
@@ -206,9 +208,12 @@ impl<'a, C: PoolClock> Session<'a, C> {
     /// `pool_is_busy` is for a head that has just found the pool so.
     pub(super) fn refresh(&mut self, key: &Arc<Key>, state: &mut KeyState, pool_is_busy: bool) {
         let Some(line) = &state.line else { return };
+        let (rules, levels) = (self.after.pool.rules(), &self.scheduler.levels);
+        let has_claim = |priority| levels[priority as usize].has_claim;
         let is_busy = pool_is_busy
-            || self.scheduler.levels.iter().any(Level::is_waiting)
-            || self.after.pool.rules().has_waiters();
+            || levels.iter().any(Level::is_waiting)
+            || rules.has_waiters()
+            || rules.claims.are_held_by_others(has_claim);
         let (default, now) = (&self.keys.default, self.scheduler.now);
 
         let mut states = [LaneState::default(); 3];
@@ -265,6 +270,7 @@ impl<'a, C: PoolClock> Session<'a, C> {
         let head = first.map(|(&id, _)| id);
         let first = first.map(|(_, first)| (length(first.weight, share), first.is_plain));
         let is_same = lane.head == head;
+        let credit = length(mem::take(&mut lane.was_passed).into(), share);
         let is_stale = first.is_some_and(|(length, _)| lane.has_stale_tag(length));
         let stays_dispatched = (lane.state, new) == (LaneState::Dispatched, LaneState::Ready);
         if is_same && !is_stale && (lane.state == new || stays_dispatched) {
@@ -275,7 +281,8 @@ impl<'a, C: PoolClock> Session<'a, C> {
         let must_step_out = level.withdraw(lane) && is_same;
         match (new, first) {
             (LaneState::Ready, Some((length, is_plain))) => {
-                let tag = lane.tag_head((level.virtual_time, serial), length);
+                let start = level.virtual_time.saturating_sub(credit.into());
+                let tag = lane.tag_head((start, serial), length);
                 let key = key.clone();
                 level.ready.insert(tag, Head { key, is_plain });
             }
