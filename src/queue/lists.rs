@@ -81,7 +81,7 @@ impl<R: Rules> Lists<R> {
         // close, pause or clear are not seen without it.
         let balance = queue.read_as_owner();
         let gate = queue.gate.read();
-        let has_waiter = |priority| self.by_priority[priority as usize].front().is_some();
+        let has_waiter = Self::has_waiter(&self.by_priority);
         if queue.rules.refresh(&mut self.state, has_waiter) {
             self.judge_all(queue);
         }
@@ -130,8 +130,14 @@ impl<R: Rules> Lists<R> {
 
     #[inline]
     fn next_priority(&self, queue: &Queue<R>) -> Option<Priority> {
-        let has_waiter = |priority| self.by_priority[priority as usize].front().is_some();
+        let has_waiter = Self::has_waiter(&self.by_priority);
         queue.rules.choose(&self.state, has_waiter)
+    }
+
+    /// It borrows the lists alone, so that the rules can change their state meanwhile.
+    #[inline]
+    fn has_waiter(by_priority: &[List<R::Mark>; 3]) -> impl Fn(Priority) -> bool {
+        |priority| by_priority[priority as usize].front().is_some()
     }
 
     #[inline]

@@ -10,7 +10,8 @@
 //! that comes later can pass a first head of weight one. So while the pool is full, such heads are
 //! *dispatched* to its queue without waiting for each other. The next delegate waits for them all
 //! to start, or it could take slot after slot while their tasks had yet to be polled. A map's heads
-//! are not dispatched, since a stream must leave the queue at each yield.
+//! are not dispatched, since a stream must leave the queue at each yield. Dispatched heads queue in
+//! the order of their polls, so the key of one that starts out of turn gets that turn back.
 //!
 //! One mutex guards all this, and is taken before any key's. Wakers are only moved under it.
 
@@ -270,7 +271,7 @@ impl<'a, C: PoolClock> Session<'a, C> {
         let head = first.map(|(&id, _)| id);
         let first = first.map(|(_, first)| (length(first.weight, share), first.is_plain));
         let is_same = lane.head == head;
-        let credit = length(mem::take(&mut lane.was_passed).into(), share);
+        let was_passed = mem::take(&mut lane.was_passed);
         let is_stale = first.is_some_and(|(length, _)| lane.has_stale_tag(length));
         let stays_dispatched = (lane.state, new) == (LaneState::Dispatched, LaneState::Ready);
         if is_same && !is_stale && (lane.state == new || stays_dispatched) {
@@ -280,9 +281,10 @@ impl<'a, C: PoolClock> Session<'a, C> {
         let level = &mut self.scheduler.levels[priority as usize];
         let must_step_out = level.withdraw(lane) && is_same;
         match (new, first) {
-            (LaneState::Ready, Some((length, is_plain))) => {
+            (LaneState::Ready, Some((head_length, is_plain))) => {
+                let credit = if was_passed { length(1, share) } else { 0 };
                 let start = level.virtual_time.saturating_sub(credit.into());
-                let tag = lane.tag_head((start, serial), length);
+                let tag = lane.tag_head((start, serial), head_length);
                 let key = key.clone();
                 level.ready.insert(tag, Head { key, is_plain });
             }
