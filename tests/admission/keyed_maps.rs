@@ -5,7 +5,7 @@ use std::{
     future::ready,
 };
 
-use futures_util::{StreamExt, future::join};
+use futures_util::{Stream, StreamExt, future::join, stream::FusedStream};
 use permit_pool::{
     Frontier, KeyedPool, PerKey, Pool, PoolError::*, Priority, Quota, clock::TokioClock,
 };
@@ -212,6 +212,7 @@ fn a_frontier_returns_what_it_cannot_take_and_wakes_for_its_last_feed() {
     let mut frontier = Frontier::new([1]).max_queued(1);
     let feed = frontier.feed();
     let full = feed.push(2).unwrap_err();
+    assert!(full.is_full());
     assert_eq!(
         (full.to_string().as_str(), full.into_input()),
         ("the frontier is at its bound of 1 inputs", 2)
@@ -225,6 +226,17 @@ fn a_frontier_returns_what_it_cannot_take_and_wakes_for_its_last_feed() {
     let late = frontier.feed();
     drop(frontier);
     assert!(!late.push(4).unwrap_err().is_full());
+}
+
+#[test]
+fn a_frontier_is_over_only_when_it_has_neither_inputs_nor_feeds() {
+    let figures = |it: &Frontier<u8>| (it.len(), it.is_empty(), it.size_hint(), it.is_terminated());
+    let mut frontier = Frontier::new([1, 2]);
+    assert_eq!(figures(&frontier), (2, false, (2, None), false));
+    let pulled = [(); 2].map(|()| now(frontier.next()).unwrap());
+    assert_eq!(figures(&frontier), (0, true, (0, None), false));
+    drop(pulled);
+    assert_eq!(figures(&frontier), (0, true, (0, Some(0)), true));
 }
 
 #[tokio::test]

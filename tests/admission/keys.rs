@@ -365,3 +365,40 @@ fn a_new_key_at_the_cap_is_refused_by_name() {
     assert!(pool.job().key(&'C').try_reserve().is_ok());
     assert_eq!(pool.stats().refusals.too_many_keys, 2);
 }
+
+#[test]
+fn a_denial_counts_the_tokens_that_the_keys_waiters_will_take() {
+    let per_key = PerKey::new(9).rate(Quota::per_second(10));
+    let pool: Keyed = Sim::default().pool(9).keyed(per_key);
+    let job = || pool.job().key(&'A');
+    let _running = job().try_admit().unwrap();
+    let _waiting = [(); 2].map(|()| Task::waiting(job().reserve()));
+    assert_eq!(job().try_admit().unwrap_err().retry_after(), Some(ms(300)));
+}
+
+#[test]
+fn idle_slots_are_places_for_keyed_jobs_only_while_they_wait_for_the_pools_tokens() {
+    let accepted = |rate: Option<Quota>, is_paused| {
+        let pool: Keyed = Sim::default()
+            .builder(5)
+            .max_queued(1)
+            .build()
+            .keyed(PerKey::new(1));
+        let _running = ['A', 'B'].map(|key| pool.job().key(&key).try_reserve().unwrap());
+        if let Some(rate) = rate {
+            pool.pool().set_rate(rate.starting_empty());
+        }
+        if is_paused {
+            pool.pool().pause();
+        }
+        let keys = if rate.is_some() { "CDEFGH" } else { "AB" };
+        let jobs = keys
+            .chars()
+            .map(|key| Task::new(pool.job().key(&key).reserve()));
+        Vec::from_iter(jobs.filter_map(|mut job| job.poll().is_pending().then_some(job))).len()
+    };
+    let rate = Some(Quota::per_second(1));
+    assert_eq!(accepted(None, false), 1);
+    assert_eq!(accepted(rate, false), 1 + 3);
+    assert_eq!(accepted(rate, true), 1);
+}

@@ -5,6 +5,7 @@
 mod endings;
 mod fairness;
 mod inputs;
+mod key_cap;
 mod key_order;
 mod keyed_maps;
 mod keys;

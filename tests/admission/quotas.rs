@@ -302,3 +302,36 @@ fn a_new_rate_holds_for_the_jobs_that_are_queued() {
         [0, 105, 205, 305].map(Ok)
     );
 }
+
+#[test]
+fn a_denial_names_the_longest_wait_among_the_rate_and_the_meters() {
+    let pool = metered(&Sim::default()).meter(BYTES, THOUSAND);
+    let pool = pool.rate(Quota::per_second(10).burst(2)).build();
+    let job = |tokens, bytes| pool.job().cost(TOKENS, tokens).cost(BYTES, bytes);
+    assert_eq!(pool.rate_available(), Some(2));
+    let _running = [0, 1000].map(|cost| job(cost, cost).try_admit().unwrap());
+    assert_eq!(pool.rate_available(), Some(0));
+    for (tokens, bytes, wait) in [(20, 30, 100), (200, 30, 200), (200, 300, 300)] {
+        let denial = job(tokens, bytes).try_admit().unwrap_err();
+        assert_eq!(denial.retry_after(), Some(ms(wait)));
+    }
+}
+
+#[test]
+fn a_cap_on_delays_beyond_64_bits_of_nanoseconds_does_not_wrap() {
+    let cap = Duration::from_nanos(u64::MAX) + Duration::from_nanos(1);
+    let pool = Sim::default().builder(1).max_retry_after(cap).build();
+    let slot = pool.try_reserve().unwrap();
+    slot.finish(DONE.retry_after(ms(5))).unwrap();
+    assert_eq!(pool.paused_for(), Some(ms(5)));
+}
+
+#[test]
+fn an_error_names_its_own_meter_and_no_other() {
+    let Err(UnknownMeter { meter, .. }) = Sim::default().pool(1).meter(BYTES) else {
+        panic!("the pool has no meter");
+    };
+    assert_eq!(meter.meter().name(), "bytes");
+    assert_eq!((meter == BYTES, BYTES == meter), (true, true));
+    assert_eq!((meter == TOKENS, TOKENS == meter), (false, false));
+}

@@ -187,4 +187,5 @@ fn keys_come_change_and_go() {
     let over = pool.job().key("y").try_reserve().unwrap_err();
     assert!(matches!(over, PoolError::TooManyKeys { max_keys: 1, .. }));
     assert_eq!(config, file(next));
+    assert_ne!(config, file("limit = 8\nmax_keys = 1"));
 }

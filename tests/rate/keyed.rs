@@ -87,6 +87,10 @@ fn the_overall_quota_is_charged_with_the_keys_or_not_at_all() {
     );
     assert_eq!(clients.available_overall(), Some(7));
     assert_eq!(
+        clients.overall_quota(),
+        Some(Quota::per_minute(1).burst(10))
+    );
+    assert_eq!(
         clients.try_acquire("a", 1).unwrap_err().retry_after(),
         Some(ms(1000))
     );

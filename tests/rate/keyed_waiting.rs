@@ -126,3 +126,17 @@ fn refusals_at_a_cap_full_of_waiters_look_at_few_keys() {
     assert!((1..80).contains(&left), "{left}");
     drop(waiters);
 }
+
+#[test]
+fn a_newcomer_leaves_the_overall_tokens_that_a_waiter_needs() {
+    let sim = Sim::default();
+    let overall = Quota::per_second(10).burst(3).starting_empty();
+    let clients = Clients::new(Quota::per_second(10).burst(3), sim.clock()).overall(overall);
+    let mut costly = Task::waiting(clients.acquire(&1, 3));
+    sim.0.advance(ms(200));
+    let mut cheap = Task::waiting(clients.acquire(&2, 1));
+    sim.0.advance(ms(100));
+    assert_eq!((costly.finish(), cheap.settle()), (Ok(()), None));
+    sim.0.advance(ms(100));
+    assert_eq!(cheap.finish(), Ok(()));
+}
