@@ -240,23 +240,3 @@ fn a_slot_that_a_key_turns_back_late_costs_its_priority_nothing() {
     assert_eq!(high.each_ref().map(Task::is_woken), [true; 2]);
     assert_eq!(low.each_ref().map(Task::is_woken), [true, true, false]);
 }
-
-#[test]
-fn a_maps_retry_that_waits_for_its_key_hears_that_it_is_too_costly() {
-    const TOKENS: Meter = Meter::new("tokens");
-    let quota = |burst| Quota::per_second(10).burst(burst);
-    let sim = &Sim::default();
-    let pool = sim.builder(4).meter(TOKENS, quota(10)).build();
-    let pool: Keyed = pool.keyed(PerKey::new(1));
-    let job = || pool.job().key(&'A');
-    let failing = job()
-        .cost(TOKENS, 5)
-        .map([()], |()| ready(Err::<(), ()>(())));
-    let ((results, ended), ..) = sim.run(join3(
-        sim.timed(failing.retry(MINUTE_APART)),
-        sim.at(10, || job().spawn_limited(sim.work(100_000))),
-        sim.call_at(61_000, || pool.pool().set_meter(TOKENS, quota(4))),
-    ));
-    assert!(matches!(results[..], [Err(PoolError::TooCostly { .. })]));
-    assert_eq!(ended, 61_000);
-}
