@@ -75,7 +75,7 @@ fn a_bad_retry_names_the_field() {
         ("backoff = '1s'\nmax_backoff = '5ms'", "`max_backoff` must be at least `backoff`, which is 1s, but is 5ms"),
         ("backoff = '1s'\ntries = 2", "unknown field `tries`"),
     ]);
-    toml::from_str::<Retry>("backoff = '1s'\nmax_backoff = '1s'").expect("a constant backoff");
+    assert!(toml::from_str::<Retry>("backoff = '1s'\nmax_backoff = '1s'").is_ok());
 }
 
 #[test]
