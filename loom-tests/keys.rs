@@ -1,6 +1,6 @@
 //! Keyed pools, with one job at a time for each key.
 
-use std::rc::Rc;
+use std::{rc::Rc, time::Duration};
 
 use loom::thread;
 use permit_pool::{KeyedPool, PerKey, Pool, PoolError, clock::ManualClock};
@@ -167,6 +167,62 @@ fn a_key_passes_from_its_word_to_its_mutex() {
 #[test]
 fn a_key_passes_from_its_mutex_to_its_word() {
     model(3, || one_job_after_another(2, 1));
+}
+
+/// A job that finishes gives its key's room back and lets go of the key in one write.
+#[test]
+fn a_key_passes_on_from_a_job_that_finishes() {
+    model(3, || {
+        let (pool, data) = (keyed(2), Rc::new(Data::new()));
+        let running = pool.job().key(&0).try_reserve().unwrap();
+        let ender = spawn(&data, |data| block_on(running.run(async { data.touch() })));
+        if let Ok(_slot) = pool.job().key(&0).try_reserve() {
+            assert_eq!(data.touch(), 1);
+        }
+        ender.join().unwrap();
+        assert_idle(&pool);
+    });
+}
+
+#[test]
+fn a_key_leaves_against_its_last_job_finishing() {
+    model(3, || {
+        let pool = keyed(2);
+        pool.set_max_keys(1).unwrap();
+        let running = pool.job().key(&0).try_reserve().unwrap();
+        let ender = thread::spawn(|| block_on(running.run(async {})));
+        let newcomer = pool.job().key(&1).try_reserve();
+        ender.join().unwrap();
+        let in_use = [0, 1].map(|key| pool.key_stats(&key).in_use);
+        assert_eq!(in_use, [0, usize::from(newcomer.is_ok())]);
+        assert_eq!(pool.stored_keys(), 1);
+    });
+}
+
+#[test]
+fn a_key_leaves_against_being_given_a_delay() {
+    model(3, || {
+        let pool = keyed(2);
+        pool.set_max_keys(1).unwrap();
+        let pauser = spawn(&pool, |pool| pool.pause_key_for(&0, Duration::MAX));
+        let newcomer = pool.job().key(&1).try_reserve();
+        assert_ne!(newcomer.is_ok(), pauser.join().unwrap().is_ok());
+    });
+}
+
+/// A job lets go of its pool before its key, so either the table or the job may free the key.
+#[test]
+fn a_key_is_freed_by_its_pool_against_a_job() {
+    model(3, || {
+        let pool = keyed(2);
+        // With a delay, the job reads the key's state and writes nothing to its word but the drop.
+        pool.pause_key_for(&0, Duration::MAX).unwrap();
+        let job = pool.job().key(&0);
+        let other = thread::spawn(|| assert!(job.try_reserve().is_err()));
+        let own = pool.job().key(&0);
+        drop((pool, own));
+        other.join().unwrap();
+    });
 }
 
 /// The newcomer makes a line of the sole waiter while that one starts.

@@ -1,17 +1,19 @@
 //! Looking keys up without writing to any cache line that other threads write.
 //!
 //! A shard that has gone long without a new key *lends* its entries: they move into an `Arc`, and
-//! each stripe of threads that asks gets a clone, a *lease*, to read under a mutex of its own.
+//! each stripe of threads that asks gets a clone, a *lease*, to read under a lock of its own.
 //! Whoever wants to change the shard first *recalls* every lease. So a shard that seldom changes
-//! is not contended. In one that often does, a lookup takes its stripe's mutex and then the shard's.
+//! is not contended. In one that often does, a lookup tries its stripe's lock and then takes the shard's.
 //!
-//! A shard's mutex is taken before any stripe's, and no thread holds two stripes' at once.
+//! A stripe's lock is given up by a plain store, where a mutex needs an atomic write. So it has no
+//! queue: a lookup that finds it taken asks the shard, and only the holder of a shard's mutex waits
+//! for it. No thread holds two stripes' locks at once.
 
 use core::{array, borrow::Borrow, mem, ops::Deref};
 use std::boxed::Box;
 
 use super::shard::{Entries, Shard};
-use crate::sync::{Arc, KEY_SHARDS, Mutex, STRIPES};
+use crate::sync::{Arc, KEY_SHARDS, STRIPES, TryLock};
 
 /// A shard lends after this many lookups with no other call between. That pays for a recall from every stripe.
 const HITS_BEFORE_LENDING: u16 = if cfg!(loom) { 4 } else { 256 };
@@ -48,7 +50,7 @@ pub(crate) struct Leases<K, V>(Box<[StripeLeases<K, V>; STRIPES]>);
 
 /// By shard.
 #[repr(align(128))]
-struct StripeLeases<K, V>(Mutex<[Lease<K, V>; KEY_SHARDS]>);
+struct StripeLeases<K, V>(TryLock<[Lease<K, V>; KEY_SHARDS]>);
 
 struct Lease<K, V> {
     entries: Option<Arc<Entries<K, V>>>,
@@ -62,7 +64,7 @@ impl<K, V> Lending<K, V> for Leases<K, V> {
             entries: None,
             uses: 0,
         };
-        let stripe = |_| StripeLeases(Mutex::new(array::from_fn(lease)));
+        let stripe = |_| StripeLeases(TryLock::new(array::from_fn(lease)));
         Self(Box::new(array::from_fn(stripe)))
     }
 
@@ -73,13 +75,22 @@ impl<K, V> Lending<K, V> for Leases<K, V> {
 }
 
 impl<K, V> Leases<K, V> {
+    fn with_lease<R>(
+        &self,
+        stripe: usize,
+        index: usize,
+        change: impl FnOnce(&mut Lease<K, V>) -> R,
+    ) -> R {
+        self.0[stripe].0.wait_with(|all| change(&mut all[index]))
+    }
+
     /// A recall after which the shard may lend again at once, as after a routine sweep.
     #[inline]
     pub(super) fn recall_briefly(&self, index: usize, shard: &mut Shard<K, V>) {
         while shard.holders != 0 {
             let stripe = shard.holders.trailing_zeros() as usize;
             shard.holders &= shard.holders - 1;
-            let lease = self.0[stripe].0.lock()[index].entries.take();
+            let lease = self.with_lease(stripe, index, |lease| lease.entries.take());
             if let Some(entries) = lease.and_then(Arc::into_inner) {
                 shard.entries = entries;
             }
@@ -95,13 +106,18 @@ impl<K, V: Clone + Deref> Leases<K, V> {
         K: Borrow<Q>,
         Q: Eq + ?Sized,
     {
-        let lease = &mut self.0[stripe % STRIPES].0.lock()[index];
-        if lease.uses >= USES_PER_LEASE {
-            return None;
-        }
-        let entries = lease.entries.as_ref()?;
-        lease.uses += 1;
-        entries.get(hash, key).cloned()
+        self.0[stripe % STRIPES].0.try_with(
+            #[inline(always)]
+            |all| {
+                let lease = &mut all[index];
+                if lease.uses >= USES_PER_LEASE {
+                    return None;
+                }
+                let entries = lease.entries.as_ref()?;
+                lease.uses += 1;
+                entries.get(hash, key).cloned()
+            },
+        )?
     }
 
     /// Gives the stripe a fresh lease, unless the shard is not ready to lend or is due a sweep.
@@ -110,19 +126,19 @@ impl<K, V: Clone + Deref> Leases<K, V> {
         if shard.hits < HITS_BEFORE_LENDING {
             return false;
         }
-        let mut own = self.0[stripe].0.lock();
-        if !shard.count_uses(mem::take(&mut own[index].uses)) {
+        let uses = self.with_lease(stripe, index, |own| mem::take(&mut own.uses));
+        if !shard.count_uses(uses) {
             return false;
         }
-        if own[index].entries.is_none() {
-            drop(own);
+        if shard.holders & 1 << stripe == 0 {
             let entries = match shard.holders {
                 0 => Some(Arc::new(mem::replace(&mut shard.entries, Entries::new()))),
-                others => self.0[others.trailing_zeros() as usize].0.lock()[index]
-                    .entries
-                    .clone(),
+                others => {
+                    let other = others.trailing_zeros() as usize;
+                    self.with_lease(other, index, |lease| lease.entries.clone())
+                }
             };
-            self.0[stripe].0.lock()[index].entries = entries;
+            self.with_lease(stripe, index, |own| own.entries = entries);
             shard.holders |= 1 << stripe;
         }
         true

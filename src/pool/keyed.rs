@@ -59,7 +59,7 @@ struct Handle<K, C: Timer, S> {
 
 struct Shared<K, S> {
     keys: Keys,
-    table: HandleTable<K, Arc<Key>, S>,
+    table: HandleTable<K, Key, S>,
 }
 
 impl<C: Timer> Pool<C> {
@@ -102,7 +102,7 @@ impl<K, C: Timer, S> KeyedPool<K, C, S> {
     }
 
     #[inline]
-    fn parts(&self) -> (&Pool<C>, &Keys, &HandleTable<K, Arc<Key>, S>) {
+    fn parts(&self) -> (&Pool<C>, &Keys, &HandleTable<K, Key, S>) {
         (&self.0.pool, &self.0.shared.keys, &self.0.shared.table)
     }
 
@@ -221,7 +221,7 @@ impl<K: Hash + Eq, C: Timer, S: BuildHasher> KeyedPool<K, C, S> {
         Q: Hash + Eq + ?Sized,
     {
         let (pool, keys, table) = self.parts();
-        keys.stats(table.get(key).as_deref(), pool.now())
+        keys.stats(table.get(key).as_ref(), pool.now())
     }
 
     #[inline]

@@ -21,6 +21,8 @@ mod parker;
 #[cfg_attr(loom, path = "model.rs")]
 #[cfg_attr(not(loom), path = "native.rs")]
 mod platform;
+#[cfg(feature = "std")]
+mod tagged_arc;
 mod total;
 mod try_lock;
 #[cfg(not(target_has_atomic = "64"))]
@@ -48,6 +50,8 @@ pub(crate) use mutex::{KEY_SHARDS, Mutex, MutexGuard};
 #[cfg(feature = "std")]
 pub(crate) use once_box::OnceBox;
 pub(crate) use platform::*;
+#[cfg(feature = "std")]
+pub(crate) use tagged_arc::TaggedArc;
 pub(crate) use total::Total;
 pub(crate) use try_lock::TryLock;
 

@@ -66,7 +66,7 @@ impl<T> UnsafeCell<T> {
     }
 }
 
-/// The cells of a queue's node. Under loom, dropping one counts as a write.
+/// A cell whose memory the crate frees or reuses by its own rules. Under loom, dropping one counts as a write.
 pub(crate) type NodeUnsafeCell<T> = UnsafeCell<T>;
 pub(crate) type NodeCell<T> = core::cell::Cell<T>;
 

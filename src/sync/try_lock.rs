@@ -1,4 +1,4 @@
-//! Exclusive access for rare and short changes, with no help from an operating system.
+//! Exclusive access for short changes, with no help from an operating system.
 
 use super::{AtomicBool, Ordering, SpinWait, Uninterrupted, UnsafeCell, const_fn};
 
@@ -10,7 +10,7 @@ pub(crate) struct TryLock<T> {
 // SAFETY: `taken` lets one thread at a time reach the value, which amounts to sending it.
 unsafe impl<T: Send> Sync for TryLock<T> {}
 
-// Only the crate's own arithmetic runs under the lock.
+// What the crate keeps under the lock is whole wherever foreign code can panic.
 impl<T> core::panic::RefUnwindSafe for TryLock<T> {}
 
 impl<T> TryLock<T> {
@@ -20,6 +20,7 @@ impl<T> TryLock<T> {
         }
     }
 
+    #[inline]
     fn try_lock(&self) -> Option<Locked<'_, T>> {
         // Acquire: sees the last caller's change.
         self.taken
@@ -29,6 +30,7 @@ impl<T> TryLock<T> {
     }
 
     /// Runs `change` on the value, unless another caller is doing so.
+    #[inline(always)]
     pub(crate) fn try_with<R>(&self, change: impl FnOnce(&mut T) -> R) -> Option<R> {
         Some(self.try_lock()?.run(change))
     }
@@ -50,6 +52,7 @@ impl<T> TryLock<T> {
 struct Locked<'a, T>(&'a TryLock<T>);
 
 impl<T> Locked<'_, T> {
+    #[inline(always)]
     fn run<R>(self, change: impl FnOnce(&mut T) -> R) -> R {
         // SAFETY: `try_lock` set `taken` to make this, so no other reference to the value exists.
         self.0

@@ -17,7 +17,6 @@ use super::{Next, Turn, admitter::Admitter};
 use crate::{
     map::entries::{Entries, heap::HeapEntries},
     pool::{Admission, Applicant, JobGuard, JobOptions, PoolHandle, Suspension},
-    sync::Arc,
 };
 
 type Waiting<P, T, L> = (Turn<T, L>, JobOptions<P>);
@@ -99,7 +98,7 @@ impl<P: PoolHandle, T, L> ByKey<P, T, L> {
         let has_newcomer = turn.is_some();
         if has_newcomer {
             let key = match guard.options.key().expect("`key_by` gave it one").get() {
-                Ok(key) => Arc::as_ptr(key).addr(),
+                Ok(key) => key.address(),
                 Err(error) => return Next::Decided(Err(error)),
             };
             let is_next = self.due.is_empty() && !self.lane_of.contains_key(&key);

@@ -23,6 +23,10 @@ impl KeyRef {
     pub(crate) fn try_release(&self, _: u32) -> bool {
         match *self {}
     }
+
+    pub(crate) fn try_release_and_drop(self, _: u32) -> Result<(), Self> {
+        match self {}
+    }
 }
 
 #[derive(Debug)]

@@ -103,6 +103,24 @@ impl<P: PoolHandle> JobOptions<P> {
         self.key = IfKeyed::<P, _>::new(|| Some(key));
     }
 
+    /// Gives the key its room back, if it has one and that needs no lock. After a job's last
+    /// attempt, the same write lets go of the key.
+    #[inline(always)]
+    pub(crate) fn try_release_key(&mut self, is_last: bool) -> bool {
+        let Some(own) = self.key.get_mut() else {
+            return true;
+        };
+        if !is_last {
+            return own.as_ref().is_none_or(|key| key.try_release(self.weight));
+        }
+        let Some(key) = own.take() else { return true };
+        let Err(kept) = key.try_release_and_drop(self.weight) else {
+            return true;
+        };
+        *own = Some(kept);
+        false
+    }
+
     /// A key cannot leave its table while a job holds it.
     #[inline]
     pub(crate) fn clear_key(&mut self) {

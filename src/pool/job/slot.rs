@@ -88,6 +88,7 @@ impl<P: PoolHandle, W> Slot<P, W> {
         guard.end_attempt(Some(Ending {
             outcome: Some(report.outcome()),
             report: Some(&report),
+            is_last: true,
         }));
         guard.handle.pool().check_report(&report)
     }
@@ -246,7 +247,11 @@ mod layers {
         ) {
             let outcome = Some(outcome);
             let mut this = scopeguard::guard(self, |this| this.end_vacated(reason));
-            this.end_attempt(Some(Ending { outcome, report }));
+            this.end_attempt(Some(Ending {
+                outcome,
+                report,
+                is_last: true,
+            }));
         }
     }
 }

@@ -61,6 +61,8 @@ pub(crate) struct Ending<'a> {
     /// For the error rate. A finished attempt without one is still a success to an adaptive limit.
     pub(crate) outcome: Option<Outcome>,
     pub(crate) report: Option<&'a Report>,
+    /// Whether no attempt follows, so that the job has no more use for its key.
+    pub(crate) is_last: bool,
 }
 
 impl<P: PoolHandle> JobGuard<P> {
@@ -226,17 +228,18 @@ impl<P: PoolHandle> JobGuard<P> {
 
     /// Does all but free the slot, if there is nothing to feed back and no lock to take.
     #[inline(always)]
-    fn end_quickly(&self, ending: Option<Ending<'_>>) -> bool {
+    fn end_quickly(&mut self, ending: Option<Ending<'_>>) -> bool {
         let Some(&Taken { parts, .. }) = self.taken.get() else {
             return true;
         };
-        let release = |key: &KeyRef| key.try_release(self.options.weight);
         // Firmware would rather have the flash than the shortcut.
         cfg!(not(target_os = "none"))
             && parts & !(KEY | TOKENS) == BEGUN
             && ending.is_none_or(|ending| ending.report.is_none())
             && !self.handle.pool().measures_time()
-            && self.options.key().is_none_or(release)
+            && self
+                .options
+                .try_release_key(ending.is_some_and(|ending| ending.is_last))
     }
 
     #[cfg_attr(not(target_os = "none"), inline(always))]

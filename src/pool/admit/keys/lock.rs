@@ -6,42 +6,61 @@
 //!
 //! Such a key has no state at all until it is first locked, which keeps a table of them in the cache.
 
-use core::ops::{Deref, DerefMut};
+use core::{
+    ops::{Deref, DerefMut},
+    ptr,
+};
 
 use super::key::KeyState;
-use crate::sync::{
-    AtomicU32, Mutex, MutexGuard, OnceBox,
-    Ordering::{self, Relaxed},
-};
+use crate::sync::{AtomicU32, Mutex, MutexGuard, OnceBox, Ordering, TaggedArc};
 
 /// The count is in the state.
 const IN_STATE: u32 = u32::MAX;
 
-/// The table holds one `Arc` of this, and each job of the key another.
-pub(crate) struct Key {
-    running: AtomicU32,
+/// The table holds one clone, and each job of the key another. The tag is the count of running
+/// jobs, so a job that ends lets go of the key in the same write.
+#[derive(Clone)]
+pub(crate) struct Key(TaggedArc<KeyData>);
+
+pub(crate) struct KeyData {
     /// The time of the last sweep before its last job, in seconds. Relaxed: it guards no data.
     pub(super) used_at: AtomicU32,
     state: OnceBox<Mutex<KeyState>>,
 }
 
 pub(super) struct StateGuard<'a> {
-    running: &'a AtomicU32,
+    key: &'a Key,
     state: MutexGuard<'a, KeyState>,
+}
+
+#[inline]
+fn one_fewer(running: u32) -> Option<u32> {
+    (running != IN_STATE).then(|| running - 1)
 }
 
 impl Key {
     pub(super) fn new(state: KeyState) -> Self {
         let count = state.as_count();
-        let key = Self {
-            running: AtomicU32::new(count.unwrap_or(IN_STATE)),
+        let data = KeyData {
             used_at: AtomicU32::new(0),
             state: OnceBox::new(),
         };
         if count.is_none() {
-            key.state.set(Mutex::new(state));
+            data.state.set(Mutex::new(state));
         }
-        key
+        Self(TaggedArc::new(data, count.unwrap_or(IN_STATE)))
+    }
+
+    /// Whether nobody else holds the key. If so, this follows its last job, which may have set a delay.
+    #[inline]
+    pub(super) fn is_unique(&mut self) -> bool {
+        self.0.is_unique()
+    }
+
+    /// Tells the key from every other that is held.
+    #[inline]
+    pub(crate) fn address(&self) -> usize {
+        ptr::from_ref::<KeyData>(self).addr()
     }
 
     /// If not, all there is to the key is its count.
@@ -62,31 +81,41 @@ impl Key {
         let limit = default_limit.min(IN_STATE as usize - 1) as u32;
         let one_more = |running| (running < limit).then(|| running + 1);
         // Acquire: sees what the key's earlier jobs did.
-        self.running
-            .fetch_update(Ordering::Acquire, Relaxed, one_more)
-            .is_ok()
+        self.0.update_tag(Ordering::Acquire, one_more).is_some()
     }
 
     /// Ends a job of weight one, unless that must be done in the state.
     #[inline]
     pub(super) fn try_release(&self) -> bool {
-        let one_fewer = |running| (running != IN_STATE).then(|| running - 1);
         // Release: publishes what the job did to the key's next.
-        self.running
-            .fetch_update(Ordering::Release, Relaxed, one_fewer)
-            .is_ok()
+        self.0.update_tag(Ordering::Release, one_fewer).is_some()
+    }
+
+    /// `try_release`, in one write with the drop of this clone.
+    #[inline]
+    pub(super) fn try_release_and_drop(self) -> Result<(), Self> {
+        self.0.update_tag_and_drop(one_fewer).map_err(Self)
     }
 
     #[inline]
     pub(super) fn lock(&self) -> StateGuard<'_> {
         let mut state = self.state.get().unwrap_or_else(|| self.make_state()).lock();
         // Only a holder of the mutex writes `IN_STATE`, or overwrites it.
-        if self.running.load(Relaxed) != IN_STATE {
-            // Acquire: as in `try_take`.
-            state.set_count(self.running.swap(IN_STATE, Ordering::Acquire));
+        let take_count = |running| (running != IN_STATE).then_some(IN_STATE);
+        // Acquire: as in `try_take`.
+        if let Some(running) = self.0.update_tag(Ordering::Acquire, take_count) {
+            state.set_count(running);
         }
-        let running = &self.running;
-        StateGuard { running, state }
+        StateGuard { key: self, state }
+    }
+}
+
+impl Deref for Key {
+    type Target = KeyData;
+
+    #[inline]
+    fn deref(&self) -> &KeyData {
+        &self.0
     }
 }
 
@@ -95,7 +124,7 @@ impl Drop for StateGuard<'_> {
     fn drop(&mut self) {
         if let Some(count) = self.state.as_count() {
             // Release: as in `try_release`, for every job that has ended under the mutex.
-            self.running.store(count, Ordering::Release);
+            self.key.0.update_tag(Ordering::Release, |_| Some(count));
         }
     }
 }

@@ -12,13 +12,12 @@ use super::{
 use crate::{
     pool::{Applicant, JobGuard, PoolClock, PoolError, PoolHandle, Role},
     queue::Priority,
-    sync::Arc,
 };
 
 /// Dropping it leaves the line.
 pub(crate) struct Member<P: PoolHandle> {
     handle: P,
-    key: Arc<Key>,
+    key: Key,
     place: LinePlace,
     has_started: bool,
     /// Whether it came as its key's sole waiter, and has not seen a line made of it.

@@ -25,7 +25,7 @@ use super::{Denial, tokens::Moment};
 use crate::{
     keys::{AtCap, HandleTable},
     pool::{Pool, PoolClock, PoolError, PoolHandle},
-    sync::{Arc, AtomicBool, AtomicU32, AtomicUsize, Mutex, Ordering::Relaxed},
+    sync::{AtomicBool, AtomicU32, AtomicUsize, Mutex, Ordering::Relaxed},
 };
 use key::{KeyState, Reserved, Settings};
 use scheduler::{Scheduler, Session};
@@ -46,7 +46,7 @@ pub(crate) enum KeyTurn {
 
 /// A job's key, or why the table had no room for it.
 #[derive(Clone)]
-pub(crate) struct KeyRef(pub(crate) Result<Arc<Key>, AtCap>);
+pub(crate) struct KeyRef(pub(crate) Result<Key, AtCap>);
 
 impl KeyRef {
     /// See `JobOptions::by_fields`.
@@ -62,8 +62,17 @@ impl KeyRef {
         weight == 1 && self.0.as_ref().is_ok_and(|key| key.try_release())
     }
 
+    /// `try_release`, which also lets go of the key if it succeeds.
     #[inline]
-    pub(crate) fn get(&self) -> Result<&Arc<Key>, PoolError> {
+    pub(crate) fn try_release_and_drop(self, weight: u32) -> Result<(), Self> {
+        match self.0 {
+            Ok(key) if weight == 1 => key.try_release_and_drop().map_err(|key| Self(Ok(key))),
+            other => Err(Self(other)),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn get(&self) -> Result<&Key, PoolError> {
         let refusal = |&AtCap { max_keys }: &AtCap| PoolError::TooManyKeys { max_keys };
         self.0.as_ref().map_err(refusal)
     }
@@ -124,9 +133,9 @@ impl Keys {
         self.use_time().then(|| pool.now())
     }
 
-    pub(crate) fn new_key<C: PoolClock>(&self, pool: &Pool<C>) -> Arc<Key> {
+    pub(crate) fn new_key<C: PoolClock>(&self, pool: &Pool<C>) -> Key {
         let state = KeyState::new(&self.default, self.now(pool).unwrap_or_default());
-        Arc::new(Key::new(state))
+        Key::new(state)
     }
 
     /// The test of whether a key may leave the table, which reads the clock at most once. The table
@@ -135,8 +144,8 @@ impl Keys {
     pub(crate) fn may_leave<C: PoolClock, K, S>(
         &self,
         pool: &Pool<C>,
-        table: &HandleTable<K, Arc<Key>, S>,
-    ) -> impl FnMut(&mut Arc<Key>) -> bool {
+        table: &HandleTable<K, Key, S>,
+    ) -> impl FnMut(&mut Key) -> bool {
         let mut now = None;
         move |key| {
             let now = *now.get_or_insert_with(|| {
@@ -144,13 +153,10 @@ impl Keys {
                 self.swept_at.store(now.as_secs() as u32, Relaxed);
                 now
             });
-            Arc::strong_count(key) == 1 && {
+            key.is_unique() && {
                 let is_recent = (now.as_secs() as u32).wrapping_sub(key.used_at.load(Relaxed)) < 2;
                 let lingers = is_recent && table.counted() < table.max_keys().min(MAX_LINGERING);
-                // Unlike the count, `get_mut` orders this after the last holder, who may have set a delay.
-                let is_idle =
-                    |key: &mut Key| !key.has_state() || key.lock().is_idle(&self.default, now);
-                !lingers && Arc::get_mut(key).is_some_and(is_idle)
+                !lingers && (!key.has_state() || key.lock().is_idle(&self.default, now))
             }
         }
     }
@@ -264,12 +270,7 @@ impl Keys {
 
     /// Gives the key settings of its own, or with `None` the default ones. It wakes nobody, so it may
     /// run under the table's lock. The caller passes the result on to `announce`.
-    pub(crate) fn set_own(
-        &self,
-        key: Arc<Key>,
-        per_key: Option<PerKey>,
-        now: Duration,
-    ) -> NewSettings {
+    pub(crate) fn set_own(&self, key: Key, per_key: Option<PerKey>, now: Duration) -> NewSettings {
         if per_key.is_some_and(|per_key| per_key.rate.is_some()) {
             self.use_time.store(true, Relaxed);
         }
@@ -303,7 +304,7 @@ impl Keys {
     fn change<C: PoolClock>(
         &self,
         pool: &Pool<C>,
-        key: &Arc<Key>,
+        key: &Key,
         now: Option<Duration>,
         change: impl FnOnce(&mut KeyState, &mut std::vec::Vec<core::task::Waker>),
     ) {
@@ -349,7 +350,7 @@ impl Keys {
 /// A change that the key's line has yet to hear of.
 #[must_use = "the key's waiting jobs are not woken until this is announced"]
 pub(crate) struct NewSettings {
-    key: Arc<Key>,
+    key: Key,
     now: Duration,
     has_shrunk: bool,
 }

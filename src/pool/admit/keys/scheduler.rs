@@ -27,7 +27,7 @@ use super::{
 use crate::{
     pool::{Pool, PoolClock},
     queue::Priority,
-    sync::{self, Arc, MutexGuard, Ordering::Relaxed},
+    sync::{self, MutexGuard, Ordering::Relaxed},
 };
 
 /// Its number in a line. Serial numbers start after it.
@@ -61,7 +61,7 @@ struct Level {
 }
 
 struct Head {
-    key: Arc<Key>,
+    key: Key,
     is_plain: bool,
 }
 
@@ -207,7 +207,7 @@ impl<'a, C: PoolClock> Session<'a, C> {
 
     /// Works out again which of the key's heads have room, and wakes those that must act on it.
     /// `pool_is_busy` is for a head that has just found the pool so.
-    pub(super) fn refresh(&mut self, key: &Arc<Key>, state: &mut KeyState, pool_is_busy: bool) {
+    pub(super) fn refresh(&mut self, key: &Key, state: &mut KeyState, pool_is_busy: bool) {
         let Some(line) = &state.line else { return };
         let (rules, levels) = (self.after.pool.rules(), &self.scheduler.levels);
         let has_claim = |priority| levels[priority as usize].has_claim;
@@ -261,7 +261,7 @@ impl<'a, C: PoolClock> Session<'a, C> {
 
     fn move_lane(
         &mut self,
-        key: &Arc<Key>,
+        key: &Key,
         lane: &mut Lane,
         priority: Priority,
         new: LaneState,
