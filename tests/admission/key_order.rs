@@ -7,7 +7,7 @@ use std::{
     task::Poll,
 };
 
-use futures_util::future::join3;
+use futures_util::future::{join, join3};
 use permit_pool::{
     Meter, Outcome, PerKey, PoolError, Priority::*, Quota, Report, Slot, job::Reserve,
 };
@@ -45,6 +45,49 @@ fn a_slot_that_a_key_turns_back_costs_its_priority_nothing() {
     assert!(keyed.settle().is_none());
     assert!(low.settle().is_none());
     assert!(high.finish().is_ok());
+}
+
+/// Both wait for one key and for a full pool, which then has room for both, and a turn for each.
+fn low_starts_if_polled_first(per_key: PerKey, high_weight: u32) -> bool {
+    let pool = Sim::default().builder(8).shares(1, 1, 1).build();
+    let pool: Keyed = pool.keyed(per_key);
+    let running = pool.job().weight(8).try_reserve().unwrap();
+    let job = |priority| pool.job().key(&'A').priority(priority);
+    let mut high = Task::waiting(job(High).weight(high_weight).reserve());
+    let mut low = Task::waiting(job(Low).reserve());
+
+    drop(running);
+    let low_slot = low.settle();
+    assert!(high.finish().is_ok());
+    low_slot.is_some()
+}
+
+#[test]
+fn a_key_keeps_just_the_room_and_the_token_that_its_urgent_head_needs() {
+    let with_tokens = |burst| PerKey::new(4).rate(Quota::per_hour(1).burst(burst));
+    assert!(!low_starts_if_polled_first(PerKey::new(3), 3));
+    assert!(low_starts_if_polled_first(PerKey::new(3), 2));
+    assert!(!low_starts_if_polled_first(with_tokens(1), 1));
+    assert!(low_starts_if_polled_first(with_tokens(2), 1));
+}
+
+/// The key has no state, so the first attempt ends in its word.
+#[test]
+fn a_retry_keeps_the_key_of_its_first_attempt() {
+    for is_map in [false, true] {
+        let sim = &Sim::default();
+        let pool: Keyed = sim.pool(4).keyed(PerKey::new(1));
+        let job = || pool.job().key(&'A');
+        let attempt = || ready(Some(sim.millis()).filter(|&at| at > 0).ok_or(()));
+        let retried = async {
+            match is_map {
+                true => job().map([()], |()| attempt()).retry(MINUTE_APART).await[0],
+                false => job().retry(MINUTE_APART, attempt).await,
+            }
+        };
+        let rival = sim.at(10, || job().spawn_limited(sim.work(100_000)));
+        assert_eq!(sim.run(join(retried, rival)).0, Ok(Ok(100_010)));
+    }
 }
 
 #[test]

@@ -1,7 +1,7 @@
 use std::{
     pin::pin,
     sync::{Arc, OnceLock},
-    task::Wake,
+    task::{Wake, Waker},
 };
 
 use permit_pool::{clock::ManualClock, *};
@@ -41,6 +41,30 @@ fn a_queued_job_is_judged_by_a_new_meter() {
     ));
     assert_eq!((pool.limit(), pool.rate()), (2, Some(Quota::per_second(7))));
     assert_eq!(config, read(next));
+}
+
+#[test]
+fn a_limit_falls_before_the_new_quotas_let_a_job_start() {
+    /// Notes the limit under which a job on another thread would have started.
+    struct Witness(SharedPool<ManualClock>, OnceLock<usize>);
+    impl Wake for Witness {
+        fn wake(self: Arc<Self>) {
+            self.1.get_or_init(|| self.0.limit());
+        }
+    }
+
+    let mut config: PoolConfig = read("limit = 5\nrate = '1/h, starting empty'");
+    let pool = config.build(ManualClock::new()).shared();
+    let witness = Arc::new(Witness(pool.clone(), OnceLock::new()));
+    let mut queued = pin!(pool.reserve());
+    // The first poll turns an offer down, and that wakes its waker.
+    for waker in [Waker::noop().clone(), witness.clone().into()] {
+        assert!(poll_with(queued.as_mut(), &waker).is_pending());
+    }
+    assert_eq!(witness.1.get(), None);
+    let next = read("limit = 2\nrate = '9/s'");
+    config.reload(&pool, next).unwrap();
+    assert_eq!(witness.1.get(), Some(&2));
 }
 
 #[test]

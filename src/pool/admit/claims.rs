@@ -88,3 +88,64 @@ impl<P: PoolHandle> Drop for Claim<P> {
         pool.queue.submit();
     }
 }
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::*;
+
+    const ALL: [Priority; 3] = Priority::URGENT_FIRST;
+
+    /// Every mix of none, one, two and the most claims, with the counts by priority.
+    fn every_mix() -> impl Iterator<Item = (Claims, [u8; 3])> {
+        (0..64).map(|mix| {
+            let counts = [0, 2, 4].map(|shift| [0, 1, 2, u8::MAX][mix >> shift & 3]);
+            let claims = Claims::new();
+            for priority in ALL {
+                assert!((0..counts[priority as usize]).all(|_| claims.add(priority)));
+            }
+            (claims, counts)
+        })
+    }
+
+    #[test]
+    fn a_more_urgent_claim_outranks_and_with_shares_so_does_any_other() {
+        let shares = Shares::new(1, 1, 1).unwrap();
+        for (claims, counts) in every_mix() {
+            for own in ALL {
+                let claimed = || ALL.into_iter().filter(|&other| counts[other as usize] > 0);
+                assert_eq!(
+                    [Shares::STRICT, shares].map(|shares| claims.may_outrank(own, &shares)),
+                    [
+                        claimed().any(|other| other > own),
+                        claimed().any(|other| other != own)
+                    ],
+                    "{own:?} against {counts:?}"
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn a_full_count_refuses_a_claim_and_leaves_its_neighbours_alone() {
+        for (claims, counts) in every_mix() {
+            for own in ALL {
+                let has_room = claims.add(own);
+                assert_eq!(has_room, counts[own as usize] < u8::MAX);
+                let is_claimed = |other| other == own || counts[other as usize] > 0;
+                assert_eq!(ALL.map(claims.snapshot()), ALL.map(is_claimed));
+                if has_room {
+                    claims.remove(own);
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn a_callers_own_claims_are_not_held_by_others() {
+        for (claims, counts) in every_mix() {
+            assert_eq!(claims.are_held_by_others(|_| false), counts != [0; 3]);
+            let has_two = counts.iter().any(|&count| count > 1);
+            assert_eq!(claims.are_held_by_others(|_| true), has_two);
+        }
+    }
+}
