@@ -3,11 +3,11 @@
 //! A shard that has gone long without a new key *lends* its entries: they move into an `Arc`, and
 //! each stripe of threads that asks gets a clone, a *lease*, to read under a lock of its own.
 //! Whoever wants to change the shard first *recalls* every lease. So a shard that seldom changes
-//! is not contended. In one that often does, a lookup tries its stripe's lock and then takes the shard's.
+//! is not contended. In one that often does, a lookup takes its stripe's lock and then the shard's.
 //!
-//! A stripe's lock is given up by a plain store, where a mutex needs an atomic write. So it has no
-//! queue: a lookup that finds it taken asks the shard, and only the holder of a shard's mutex waits
-//! for it. No thread holds two stripes' locks at once.
+//! A stripe's lock is seldom contended, so it has no queue, and is given up by a store where a mutex
+//! needs a read-modify-write. A shard's mutex is taken before any stripe's lock, and no thread holds
+//! two stripes' at once.
 
 use core::{array, borrow::Borrow, mem, ops::Deref};
 use std::boxed::Box;
@@ -81,7 +81,7 @@ impl<K, V> Leases<K, V> {
         index: usize,
         change: impl FnOnce(&mut Lease<K, V>) -> R,
     ) -> R {
-        self.0[stripe].0.wait_with(|all| change(&mut all[index]))
+        self.0[stripe].0.with(|all| change(&mut all[index]))
     }
 
     /// A recall after which the shard may lend again at once, as after a routine sweep.
@@ -106,7 +106,7 @@ impl<K, V: Clone + Deref> Leases<K, V> {
         K: Borrow<Q>,
         Q: Eq + ?Sized,
     {
-        self.0[stripe % STRIPES].0.try_with(
+        self.0[stripe % STRIPES].0.with(
             #[inline(always)]
             |all| {
                 let lease = &mut all[index];
@@ -117,7 +117,7 @@ impl<K, V: Clone + Deref> Leases<K, V> {
                 lease.uses += 1;
                 entries.get(hash, key).cloned()
             },
-        )?
+        )
     }
 
     /// Gives the stripe a fresh lease, unless the shard is not ready to lend or is due a sweep.

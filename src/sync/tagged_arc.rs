@@ -46,9 +46,10 @@ impl<T> TaggedArc<T> {
     }
 
     /// Borrows the word alone, because the box may be freed before a write that counts out has returned.
+    /// Only a reference to nothing but an `UnsafeCell` may dangle in that way.
     #[inline]
     fn word(&self) -> &AtomicU64 {
-        // SAFETY: this clone is in the count, so by the invariant the box has not been freed.
+        // SAFETY: this clone is in the count, or took it to zero and has yet to free the box.
         unsafe { &(*self.0.as_ptr()).word }
     }
 
@@ -59,7 +60,7 @@ impl<T> TaggedArc<T> {
         self.word().load(Ordering::Acquire) / ONE_CLONE == 1
     }
 
-    /// Returns the old tag, or `None` if `change` does.
+    /// Returns the old tag, or `None` if `change` does, and then orders nothing. `change` may run again.
     #[inline]
     pub(crate) fn update_tag(
         &self,
@@ -119,7 +120,7 @@ impl<T> Deref for TaggedArc<T> {
 impl<T> Clone for TaggedArc<T> {
     #[inline]
     fn clone(&self) -> Self {
-        // Not `fetch_add`: a processor starts early on the cache miss of a load, and not of a locked write.
+        // Unlike `fetch_add` this cannot wrap, and it begins with a load, whose cache miss starts early.
         let one_more = |word: u64| word.checked_add(ONE_CLONE);
         // Relaxed: the caller can see the value already.
         let counted = self.word().fetch_update(Relaxed, Relaxed, one_more);

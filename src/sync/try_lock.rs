@@ -30,7 +30,6 @@ impl<T> TryLock<T> {
     }
 
     /// Runs `change` on the value, unless another caller is doing so.
-    #[inline(always)]
     pub(crate) fn try_with<R>(&self, change: impl FnOnce(&mut T) -> R) -> Option<R> {
         Some(self.try_lock()?.run(change))
     }
@@ -45,6 +44,24 @@ impl<T> TryLock<T> {
             }
             drop(uninterrupted);
             spin_wait.wait();
+        }
+    }
+
+    /// `wait_with` for a hot path that no interrupt takes. `change` is inlined, and the wait is not.
+    #[inline(always)]
+    pub(crate) fn with<R>(&self, change: impl FnOnce(&mut T) -> R) -> R {
+        let locked = self.try_lock();
+        locked.unwrap_or_else(|| self.lock_contended()).run(change)
+    }
+
+    #[cold]
+    fn lock_contended(&self) -> Locked<'_, T> {
+        let mut spin_wait = SpinWait::new();
+        loop {
+            spin_wait.wait();
+            if let Some(locked) = self.try_lock() {
+                return locked;
+            }
         }
     }
 }

@@ -103,8 +103,8 @@ impl<P: PoolHandle> JobOptions<P> {
         self.key = IfKeyed::<P, _>::new(|| Some(key));
     }
 
-    /// Gives the key its room back, if it has one and that needs no lock. After a job's last
-    /// attempt, the same write lets go of the key.
+    /// Gives any key its room back. If that needs a lock, it changes nothing and returns `false`.
+    /// After a job's last attempt, the same write lets go of the key.
     #[inline(always)]
     pub(crate) fn try_release_key(&mut self, is_last: bool) -> bool {
         let Some(own) = self.key.get_mut() else {

@@ -17,8 +17,8 @@ use crate::sync::{AtomicU32, Mutex, MutexGuard, OnceBox, Ordering, TaggedArc};
 /// The count is in the state.
 const IN_STATE: u32 = u32::MAX;
 
-/// The table holds one clone, and each job of the key another. The tag is the count of running
-/// jobs, so a job that ends lets go of the key in the same write.
+/// The table holds one clone, and whoever uses the key another. The tag is the word: the count of
+/// running jobs, or `IN_STATE`. So a job whose future finishes can end and let go in one write.
 #[derive(Clone)]
 pub(crate) struct Key(TaggedArc<KeyData>);
 
