@@ -11,8 +11,8 @@ use crate::{
     job::{Iter, Limited, PoolHandle, Reserve, RetryWhen, Retrying},
 };
 
-/// The ways into a pool, on every [`PoolHandle`]: `&Pool`, `SharedPool` and `KeyedPool`. Each future
-/// holds a clone of the handle, so it is `'static` if the handle is. Sealed.
+/// The ways into a pool, on every [`PoolHandle`]: `&Pool`, `SharedPool`, `KeyedPool` and `&KeyedPool`. Each
+/// future holds a clone of the handle, so it is `'static` if the handle is. Sealed.
 ///
 /// ```
 /// use permit_pool::{Pool, SendClock, ext::PoolHandleExt, job::PoolHandle};

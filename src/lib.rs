@@ -144,6 +144,8 @@ pub mod job {
     pub use crate::map::IsResult;
     #[cfg(feature = "alloc")]
     pub use crate::pool::Drain;
+    #[cfg(feature = "std")]
+    pub use crate::pool::KeyedHandle;
     pub use crate::{
         map::{Extras, Iter, MapExtras, MapRetry, NoRetry, Unweighted, Weigh},
         policy::{AnyError, RetryWhen},

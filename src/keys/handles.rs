@@ -60,7 +60,7 @@ impl<K: Hash + Eq, V: Clone + Deref, S: BuildHasher> HandleTable<K, V, S> {
         self.get_or_insert_as::<K, K>(stripe, key, |key| key, |key| key, make, may_leave)
     }
 
-    #[inline]
+    #[inline(always)]
     fn get_or_insert_as<T, Q: Hash + Eq + ?Sized>(
         &self,
         stripe: usize,

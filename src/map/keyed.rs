@@ -1,14 +1,12 @@
 //! Maps on a [`KeyedPool`].
 
-use core::hash::{BuildHasher, Hash};
-
 use futures_core::Stream;
 
 use super::{Extras, Iter, Map, extras::SetOption};
 use crate::{
     bounds::{self, InvalidSetting},
     clock::Timer,
-    pool::{JobOptions, KeyedPool},
+    pool::{JobOptions, KeyedHandle, KeyedPool},
 };
 
 impl<K, C: Timer, S> KeyedPool<K, C, S> {
@@ -36,12 +34,9 @@ impl<K, C: Timer, S> KeyedPool<K, C, S> {
 }
 
 #[expect(clippy::type_complexity, reason = "each closure shows in the type")]
-impl<K, C, S, I, F, X, W, G, R, Costs, Key, L, U>
-    Map<KeyedPool<K, C, S>, I, F, X, W, G, R, Extras<Costs, Key, L, U>>
+impl<P, I, F, X, W, G, R, Costs, Key, L, U> Map<P, I, F, X, W, G, R, Extras<Costs, Key, L, U>>
 where
-    K: Hash + Eq,
-    C: Timer,
-    S: BuildHasher,
+    P: KeyedHandle,
     I: Stream,
 {
     /// Gives each job its own [key](crate::Job::key). The map [looks ahead](Self::look_ahead) past
@@ -57,10 +52,10 @@ where
     /// let bills = tenants.map([(7, 10), (7, 20), (9, 5)], |(_, sum)| async move { sum });
     /// assert_eq!(smol::block_on(bills.key_by(|&(tenant, _)| tenant).into_future()), [Ok(10), Ok(20), Ok(5)]);
     /// ```
-    pub fn key_by<H: FnMut(&I::Item) -> K>(
+    pub fn key_by<H: FnMut(&I::Item) -> P::Key>(
         self,
         key: H,
-    ) -> Map<KeyedPool<K, C, S>, I, F, X, W, G, R, Extras<Costs, (H,), L, U>> {
+    ) -> Map<P, I, F, X, W, G, R, Extras<Costs, (H,), L, U>> {
         self.with_extras(
             |Extras {
                  costs,
@@ -99,22 +94,15 @@ where
     }
 }
 
-impl<K, C, S, T, H> SetOption<KeyedPool<K, C, S>, T> for (H,)
+impl<P, T, H> SetOption<P, T> for (H,)
 where
-    K: Hash + Eq,
-    C: Timer,
-    S: BuildHasher,
-    H: FnMut(&T) -> K,
+    P: KeyedHandle,
+    H: FnMut(&T) -> P::Key,
 {
     #[inline]
-    fn set(
-        &mut self,
-        input: &T,
-        pool: &KeyedPool<K, C, S>,
-        options: &mut JobOptions<KeyedPool<K, C, S>>,
-    ) {
+    fn set(&mut self, input: &T, handle: &P, options: &mut JobOptions<P>) {
         // First, so that the last input's key can leave if the table is at its cap.
         options.clear_key();
-        options.set_key(pool.find_owned((self.0)(input)));
+        options.set_key(handle.keyed_pool().find_owned((self.0)(input)));
     }
 }

@@ -6,7 +6,8 @@ use crate::{
     sync::{Absent, Maybe, Presence},
 };
 
-/// How a job holds on to its pool: `&Pool<C>`, `SharedPool<C>` or `KeyedPool<K, C>`. Sealed.
+/// How a job holds on to its pool: `&Pool<C>`, `SharedPool<C>`, or a `KeyedPool<K, C>` or a
+/// reference to one. Sealed.
 pub trait PoolHandle: Sealed + Clone + Unpin {
     /// The pool's clock.
     type Clock: PoolClock;

@@ -55,7 +55,7 @@ pub use job::{
     watch::{AnyOutput, NoSignal, Reporter, Unwatched, Watch, Watchable, Watched},
 };
 #[cfg(feature = "std")]
-pub use keyed::KeyedPool;
+pub use keyed::{KeyedHandle, KeyedPool};
 pub(crate) use run::{
     attempt::{Attempt, Plan, Stage},
     guard::JobGuard,

@@ -2,6 +2,7 @@
 
 #![cfg(not(loom))]
 
+mod by_ref;
 mod endings;
 mod fairness;
 mod inputs;

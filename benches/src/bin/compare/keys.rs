@@ -69,6 +69,15 @@ fn start(pool: &Keyed, key: usize) {
     assert_eq!(ready(pin!(job)), Ok(key));
 }
 
+/// The peer's jobs borrow it too.
+fn start_by_ref(pool: &Keyed, key: usize) {
+    let job = black_box(pool)
+        .job_by_ref()
+        .key(&key)
+        .spawn_limited(std::future::ready(key));
+    assert_eq!(ready(pin!(job)), Ok(key));
+}
+
 pub fn run(track: &mut Track) {
     for (threads, suffix) in [(1, ""), (2, ", two threads")] {
         let (pool, glued) = (keyed(SLOTS, PER_KEY), Glued::new());
@@ -82,6 +91,16 @@ pub fn run(track: &mut Track) {
             &[
                 ("permit-pool", &|| {
                     repeat(threads, CALLS, |n| start(&pool, n % KEYS))
+                }),
+                (GLUED, &|| repeat(threads, CALLS, theirs)),
+            ],
+        );
+        track.race(
+            &format!("keyed pool: by reference{suffix}"),
+            1,
+            &[
+                ("permit-pool", &|| {
+                    repeat(threads, CALLS, |n| start_by_ref(&pool, n % KEYS))
                 }),
                 (GLUED, &|| repeat(threads, CALLS, theirs)),
             ],

@@ -1,3 +1,5 @@
+mod handle;
+
 use core::{
     array,
     borrow::Borrow,
@@ -8,18 +10,17 @@ use core::{
 use std::{borrow::ToOwned, hash::RandomState};
 
 use super::{
-    Drain, Job, Pool, PoolError, PoolHandle, SharedPool, Stats,
+    Drain, Job, Pool, PoolError, SharedPool, Stats,
     admit::keys::{Key, KeyRef, KeyStats, Keys, PerKey},
-    counters::Stripe,
-    handle::Sealed,
     stripes,
 };
 use crate::{
     bounds::InvalidSetting,
     clock::Timer,
     keys::{DEFAULT_MAX_KEYS, HandleTable},
-    sync::{Arc, Present, STRIPES},
+    sync::{Arc, STRIPES},
 };
+pub use handle::KeyedHandle;
 
 /// A pool whose jobs also have a limit for each host, tenant or other key, from [`Pool::keyed`].
 ///
@@ -115,7 +116,32 @@ impl<K, C: Timer, S> KeyedPool<K, C, S> {
     /// Starts on a job. Give it a [`key`](Job::key), and any other options.
     #[inline]
     pub fn job(&self) -> Job<Self> {
-        Job::new(Self::clone_for_job(self))
+        Job::new(self.for_job().clone())
+    }
+
+    /// Like [`job`](Self::job), but the job borrows this handle, as a [`Pool`]'s jobs do. That saves
+    /// about a tenth of a start's time, for a job that need not be `'static`.
+    ///
+    /// ```
+    /// use permit_pool::{KeyedPool, PerKey, Pool, clock::ManualClock};
+    ///
+    /// let pool = Pool::builder(50).clock(ManualClock::new()).build();
+    /// let hosts: KeyedPool<String, _> = pool.keyed(PerKey::new(2));
+    /// let page = hosts.job_by_ref().key("a.example").spawn_limited(async { "index" });
+    /// assert_eq!(smol::block_on(page), Ok("index"));
+    /// ```
+    #[inline]
+    pub fn job_by_ref(&self) -> Job<&Self> {
+        Job::new(self.for_job())
+    }
+
+    /// The handle for a job that the calling thread makes.
+    #[inline]
+    fn for_job(&self) -> &Self {
+        match &self.0.for_jobs {
+            Some(for_jobs) => &for_jobs[stripes::current()],
+            None => self,
+        }
     }
 
     /// [`Pool::stats`].
@@ -248,71 +274,6 @@ impl<K: Hash + Eq, C: Timer, S: BuildHasher> KeyedPool<K, C, S> {
             || keys.new_key(pool),
             keys.may_leave(pool, table),
         ))
-    }
-}
-
-impl<K: Hash + Eq, C: Timer, S: BuildHasher, X, W> Job<KeyedPool<K, C, S>, X, W> {
-    /// Makes this a job of `key`. It starts only when both its key and the pool have room.
-    ///
-    /// Besides a pool's errors it can get [`TooManyKeys`](PoolError::TooManyKeys) and
-    /// [`TooHeavyForKey`](PoolError::TooHeavyForKey).
-    #[inline]
-    pub fn key<Q>(self, key: &Q) -> Self
-    where
-        K: Borrow<Q>,
-        Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
-    {
-        let Self {
-            handle,
-            options,
-            signal,
-            watch,
-        } = self;
-        let mut options = options.by_fields();
-        options.set_key(handle.find(key));
-        let options = options.by_fields();
-        Self {
-            handle,
-            options,
-            signal,
-            watch,
-        }
-    }
-}
-
-impl<K, C: Timer, S> Sealed for KeyedPool<K, C, S> {
-    type Keyed = Present;
-
-    #[inline]
-    fn keys_of(handle: &Self) -> Option<&Keys> {
-        Some(&handle.0.shared.keys)
-    }
-
-    #[inline]
-    fn clone_for_job(handle: &Self) -> Self {
-        match &handle.0.for_jobs {
-            Some(for_jobs) => for_jobs[stripes::current()].clone(),
-            None => handle.clone(),
-        }
-    }
-
-    #[inline]
-    fn stripe_of(handle: &Self) -> Option<&Stripe> {
-        let counters = &handle.pool().clocked.value().counters;
-        counters.stripes.get(handle.0.stripe)
-    }
-
-    fn stored_keys_of(handle: &Self) -> Option<usize> {
-        Some(handle.stored_keys())
-    }
-}
-
-impl<K, C: Timer, S> PoolHandle for KeyedPool<K, C, S> {
-    type Clock = C;
-
-    #[inline]
-    fn pool(&self) -> &Pool<C> {
-        &self.0.pool
     }
 }
 

@@ -1,0 +1,139 @@
+//! How a job holds on to a keyed pool, and gets its key from it.
+
+use core::{
+    borrow::Borrow,
+    hash::{BuildHasher, Hash},
+};
+use std::borrow::ToOwned;
+
+use super::KeyedPool;
+use crate::{
+    clock::Timer,
+    pool::{Job, Pool, PoolHandle, admit::keys::Keys, counters::Stripe, handle::Sealed},
+    sync::Present,
+};
+
+/// A [`PoolHandle`] whose jobs can have keys: `KeyedPool<K, C>` or a reference to one. Sealed.
+pub trait KeyedHandle: PoolHandle<Clock: Timer> {
+    /// The pool's `K`.
+    type Key: Hash + Eq;
+    /// The pool's `S`.
+    type Hasher: BuildHasher;
+
+    /// The keyed pool itself.
+    fn keyed_pool(&self) -> &KeyedPool<Self::Key, Self::Clock, Self::Hasher>;
+}
+
+impl<P: KeyedHandle, X, W> Job<P, X, W> {
+    /// Makes this a job of `key`. It starts only when both its key and the pool have room.
+    ///
+    /// Besides a pool's errors it can get [`TooManyKeys`](crate::PoolError::TooManyKeys) and
+    /// [`TooHeavyForKey`](crate::PoolError::TooHeavyForKey).
+    #[inline]
+    pub fn key<Q>(self, key: &Q) -> Self
+    where
+        P::Key: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned: Into<P::Key>> + ?Sized,
+    {
+        let Self {
+            handle,
+            options,
+            signal,
+            watch,
+        } = self;
+        let mut options = options.by_fields();
+        options.set_key(handle.keyed_pool().find(key));
+        let options = options.by_fields();
+        Self {
+            handle,
+            options,
+            signal,
+            watch,
+        }
+    }
+}
+
+impl<K, C: Timer, S> Sealed for KeyedPool<K, C, S> {
+    type Keyed = Present;
+
+    #[inline]
+    fn keys_of(handle: &Self) -> Option<&Keys> {
+        Some(&handle.0.shared.keys)
+    }
+
+    #[inline]
+    fn clone_for_job(handle: &Self) -> Self {
+        handle.for_job().clone()
+    }
+
+    #[inline]
+    fn stripe_of(handle: &Self) -> Option<&Stripe> {
+        let counters = &handle.pool().clocked.value().counters;
+        counters.stripes.get(handle.0.stripe)
+    }
+
+    fn stored_keys_of(handle: &Self) -> Option<usize> {
+        Some(handle.stored_keys())
+    }
+}
+
+impl<K, C: Timer, S> PoolHandle for KeyedPool<K, C, S> {
+    type Clock = C;
+
+    #[inline]
+    fn pool(&self) -> &Pool<C> {
+        &self.0.pool
+    }
+}
+
+impl<K, C: Timer, S> Sealed for &KeyedPool<K, C, S> {
+    type Keyed = Present;
+
+    #[inline]
+    fn keys_of(handle: &Self) -> Option<&Keys> {
+        KeyedPool::keys_of(handle)
+    }
+
+    #[inline]
+    fn clone_for_job(handle: &Self) -> Self {
+        handle.for_job()
+    }
+
+    #[inline]
+    fn stripe_of(handle: &Self) -> Option<&Stripe> {
+        KeyedPool::stripe_of(handle)
+    }
+
+    fn stored_keys_of(handle: &Self) -> Option<usize> {
+        KeyedPool::stored_keys_of(handle)
+    }
+}
+
+impl<K, C: Timer, S> PoolHandle for &KeyedPool<K, C, S> {
+    type Clock = C;
+
+    #[inline]
+    fn pool(&self) -> &Pool<C> {
+        &self.0.pool
+    }
+}
+
+impl<K: Hash + Eq, C: Timer, S: BuildHasher> KeyedHandle for KeyedPool<K, C, S> {
+    type Key = K;
+    type Hasher = S;
+
+    #[inline]
+    fn keyed_pool(&self) -> &KeyedPool<K, C, S> {
+        self
+    }
+}
+
+impl<K: Hash + Eq, C: Timer, S: BuildHasher> KeyedHandle for &KeyedPool<K, C, S> {
+    type Key = K;
+    type Hasher = S;
+
+    #[inline]
+    fn keyed_pool(&self) -> &KeyedPool<K, C, S> {
+        self
+    }
+}
