@@ -14,6 +14,21 @@ use crate::{
 };
 
 /// A [`PoolHandle`] whose jobs can have keys: `KeyedPool<K, C>` or a reference to one. Sealed.
+///
+/// ```
+/// use permit_pool::{Job, KeyedPool, PerKey, Pool, clock::ManualClock, job::KeyedHandle};
+///
+/// // `X` and `W` let the job have a cancel signal or a timeout already.
+/// fn for_host<P: KeyedHandle<Key = String>, X, W>(job: Job<P, X, W>, host: &str) -> Job<P, X, W> {
+///     job.key(&host.to_lowercase())
+/// }
+///
+/// let pool = Pool::builder(50).clock(ManualClock::new()).build();
+/// let hosts: KeyedPool<String, _> = pool.keyed(PerKey::new(1));
+/// let _slot = for_host(hosts.job(), "a.example").try_reserve()?;
+/// assert!(for_host(hosts.job_by_ref(), "A.example").try_reserve().is_err());
+/// # Ok::<(), permit_pool::PoolError>(())
+/// ```
 pub trait KeyedHandle: PoolHandle<Clock: Timer> {
     /// The pool's `K`.
     type Key: Hash + Eq;

@@ -26,7 +26,8 @@ pub use handle::KeyedHandle;
 ///
 /// A job that waits for its key holds nothing of the pool's, and keys with jobs waiting take turns,
 /// so no slow host or loud tenant holds up the rest. Its clones are the same pool, and its futures
-/// are `'static`. A job without a key is an ordinary job of the pool.
+/// are `'static`, except those of [`job_by_ref`](Self::job_by_ref). A job without a key is an
+/// ordinary job of the pool.
 ///
 /// ```
 /// use permit_pool::{KeyedPool, PerKey, Pool, Quota, clock::AsyncIoClock};
