@@ -85,11 +85,11 @@ impl<P: PoolHandle, W> Slot<P, W> {
     {
         let guard = self.into_booking().guard;
         let mut guard = scopeguard::guard(guard, |mut guard| guard.end(EndReason::Completed));
-        guard.end_attempt(Some(Ending {
+        let ending = Ending {
             outcome: Some(report.outcome()),
             report: Some(&report),
-            is_last: true,
-        }));
+        };
+        guard.end_attempt(Some(ending), true);
         guard.handle.pool().check_report(&report)
     }
 }
@@ -247,11 +247,7 @@ mod layers {
         ) {
             let outcome = Some(outcome);
             let mut this = scopeguard::guard(self, |this| this.end_vacated(reason));
-            this.end_attempt(Some(Ending {
-                outcome,
-                report,
-                is_last: true,
-            }));
+            this.end_attempt(Some(Ending { outcome, report }), true);
         }
     }
 }

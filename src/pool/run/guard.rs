@@ -55,14 +55,13 @@ struct Counts {
     has_failed: bool,
 }
 
-/// What an attempt's end has to say.
+/// What an attempt's end has to say. It fits in two registers, so a linker can see that a program
+/// makes no reports, and leave their code out.
 #[derive(Clone, Copy)]
 pub(crate) struct Ending<'a> {
     /// For the error rate. A finished attempt without one is still a success to an adaptive limit.
     pub(crate) outcome: Option<Outcome>,
     pub(crate) report: Option<&'a Report>,
-    /// Whether no attempt follows, so that the job has no more use for its key.
-    pub(crate) is_last: bool,
 }
 
 impl<P: PoolHandle> JobGuard<P> {
@@ -206,19 +205,20 @@ impl<P: PoolHandle> JobGuard<P> {
     #[inline]
     pub(crate) fn vacate(&mut self) {
         if self.has_slot {
-            self.end_attempt(None);
+            self.end_attempt(None, false);
         }
     }
 
     /// **The one ending.** It feeds back what the attempt taught and only then frees the slot, so
-    /// that the lesson holds for the next job. The job stays accepted.
+    /// that the lesson holds for the next job. The job stays accepted, but may let go of its key if
+    /// the attempt `is_last`.
     #[inline(always)]
-    pub(crate) fn end_attempt(&mut self, ending: Option<Ending<'_>>) {
+    pub(crate) fn end_attempt(&mut self, ending: Option<Ending<'_>>, is_last: bool) {
         self.has_slot = false;
         if let Some(outcome) = ending.and_then(|ending| ending.outcome) {
             self.handle.pool().counters.record(outcome);
         }
-        if self.end_quickly(ending) {
+        if self.end_quickly(ending, is_last) {
             self.note(|taken| taken.parts = 0);
             self.give_back_slot();
         } else {
@@ -228,7 +228,7 @@ impl<P: PoolHandle> JobGuard<P> {
 
     /// Does all but free the slot, if there is nothing to feed back and no lock to take.
     #[inline(always)]
-    fn end_quickly(&mut self, ending: Option<Ending<'_>>) -> bool {
+    fn end_quickly(&mut self, ending: Option<Ending<'_>>, is_last: bool) -> bool {
         let Some(&Taken { parts, .. }) = self.taken.get() else {
             return true;
         };
@@ -237,9 +237,7 @@ impl<P: PoolHandle> JobGuard<P> {
             && parts & !(KEY | TOKENS) == BEGUN
             && ending.is_none_or(|ending| ending.report.is_none())
             && !self.handle.pool().measures_time()
-            && self
-                .options
-                .try_release_key(ending.is_some_and(|ending| ending.is_last))
+            && self.options.try_release_key(is_last)
     }
 
     #[cfg_attr(not(target_os = "none"), inline(always))]
