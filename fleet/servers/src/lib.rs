@@ -2,17 +2,18 @@
 //!
 //! The program is `$FLEET_SERVER`, or else `valkey-server` or `redis-server` from the PATH.
 
+mod ports;
 mod proxy;
 
 use std::{
     env, fs, io,
-    net::TcpListener,
     path::PathBuf,
     process::{Child, Command, Stdio},
     thread,
     time::{Duration, Instant},
 };
 
+use ports::free_port;
 pub use proxy::Proxy;
 use redis::{Connection, FromRedisValue, InfoDict};
 use tempfile::TempDir;
@@ -34,10 +35,6 @@ pub fn program() -> io::Result<PathBuf> {
     let chosen = env::var_os("FLEET_SERVER").map(PathBuf::from);
     let found = chosen.or_else(|| names.iter().find_map(|name| which::which(name).ok()));
     found.ok_or_else(|| io::Error::new(io::ErrorKind::NotFound, HOW_TO_INSTALL))
-}
-
-fn free_port() -> io::Result<u16> {
-    Ok(TcpListener::bind("127.0.0.1:0")?.local_addr()?.port())
 }
 
 /// Panics unless `condition` comes true within 20 s.

@@ -1,12 +1,12 @@
 use std::{
     io::{Read, Write},
-    net::{Shutdown, TcpListener, TcpStream},
+    net::{Shutdown, TcpStream},
     sync::{Arc, Mutex},
     thread,
     time::Duration,
 };
 
-use crate::Server;
+use crate::{Server, ports};
 
 /// A faulty network in front of a [`Server`].
 pub struct Proxy {
@@ -26,7 +26,7 @@ struct State {
 
 impl Proxy {
     pub fn new(server: &Server) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let listener = ports::listen().unwrap();
         let proxy = Self {
             port: listener.local_addr().unwrap().port(),
             state: Arc::default(),

@@ -45,3 +45,11 @@ pub async fn soon<F: IntoFuture>(future: F) -> F::Output {
         .await
         .expect("it hangs")
 }
+
+#[test]
+fn a_port_that_falls_free_is_not_given_out_again() {
+    let server = test_servers::Server::start();
+    // Linux draws from about 7,000 ports, so by chance some 18 of these would repeat.
+    let ports = (0..500).map(|_| test_servers::Proxy::new(&server).port());
+    assert_eq!(ports.collect::<std::collections::HashSet<_>>().len(), 500);
+}
