@@ -4,9 +4,10 @@
 mod admission;
 mod cancel;
 mod polls;
+mod streams;
 
 use core::{
-    future::{pending, ready},
+    future::ready,
     pin::Pin,
     task::{Context, Poll, Waker},
     time::Duration,
@@ -344,30 +345,14 @@ fn a_half_written_change_of_quota_shows_no_tokens_that_are_not_there() {
 
 /// The stated limits. They also show that the harness can tell a call that waits.
 #[test]
-fn a_frozen_owner_delays_a_queued_drop_an_unordered_stream_and_a_grant() {
+fn a_frozen_owner_delays_a_queued_drop_and_a_grant() {
     const BRIEFLY: Duration = Duration::from_millis(50);
-    let mut delayed = [false; 3];
+    let mut delayed = [false; 2];
     at_every_step(|step| {
         let semaphore = &Semaphore::new(0);
         let [_first, second] = [(); 2].map(|()| Task::start(semaphore.acquire()));
         let (_, dropping) = freeze(step, BRIEFLY, || semaphore.add_permits(1), || drop(second));
         delayed[0] |= matches!(dropping, Meanwhile::Waited);
-
-        let pool = &Pool::new(1);
-        let (finish, finished) = futures_util::future::abortable(pending::<()>());
-        let stream = pool.map(
-            [finish, futures_util::future::abortable(pending()).0],
-            |job| job,
-        );
-        let mut stream = core::pin::pin!(stream.unordered());
-        let mut item =
-            Task::start(futures_util::StreamExt::next(&mut stream)).expect("it has to wait");
-        finished.abort();
-        let yielding = || assert!(item.settle().is_some());
-        delayed[1] |= matches!(
-            freeze(step, BRIEFLY, || pool.resume(), yielding).1,
-            Meanwhile::Waited
-        );
 
         let semaphore = &Semaphore::new(0);
         let [mut first, second] = [(); 2].map(|()| Task::start(semaphore.acquire()).unwrap());
@@ -375,12 +360,12 @@ fn a_frozen_owner_delays_a_queued_drop_an_unordered_stream_and_a_grant() {
             semaphore.add_permits(1);
             first.1.0.load(SeqCst)
         };
-        delayed[2] |= !without_waiting(step, || drop(second), meanwhile)?.1;
+        delayed[1] |= !without_waiting(step, || drop(second), meanwhile)?.1;
         // The thawed thread does the work that was left for it.
         assert!(first.settle().is_some());
         Some(())
     });
-    assert_eq!(delayed, [true; 3]);
+    assert_eq!(delayed, [true; 2]);
 }
 
 #[test]

@@ -13,11 +13,25 @@ use super::{
     owner::Owner,
     pass::Pass,
 };
-use crate::sync::{self, Parker, SpinWait, between_seq_cst_accesses};
+use crate::sync::{self, Capability, Parker, SpinWait, between_seq_cst_accesses};
 
 type Place<R> = Option<Node<<R as Rules>::Mark>>;
 
 impl<R: Rules> Queue<R> {
+    #[inline(always)]
+    pub(super) fn is_withdrawing(node: &Node<R::Mark>) -> bool {
+        !R::IS_PLAIN && Capability::Withdrawals.is_used() && node.is_withdrawing()
+    }
+
+    /// The decision as the waiter may use it. Once this is `Some`, the node is the waiter's alone.
+    #[inline(always)]
+    pub(super) fn final_decision(node: &Node<R::Mark>) -> Option<Decision> {
+        match Self::is_withdrawing(node) {
+            true => None,
+            false => node.decision(),
+        }
+    }
+
     /// Tries once for the lists, and says whether `place` is now empty.
     ///
     /// # Safety
@@ -26,7 +40,7 @@ impl<R: Rules> Queue<R> {
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) unsafe fn try_cancel(&self, place: &mut Place<R>) -> bool {
         let Some(node) = &*place else { return true };
-        if node.decision().is_none() {
+        if Self::final_decision(node).is_none() {
             if Self::HAS_SHORTCUTS && self.inbox.try_unpark(node) {
                 // SAFETY: the inbox was its place, and it has no decision.
                 let (need, _waker) = (node.need, unsafe { node.take_waker() });
@@ -37,6 +51,7 @@ impl<R: Rules> Queue<R> {
             let Some(mut owner) = Owner::try_new(self) else {
                 return false;
             };
+            // No request is left for a new owner, so the node is not withdrawing.
             if node.decision().is_none() {
                 // SAFETY: with no decision the node is queued, so the owner finds it in a list.
                 let is_done =
@@ -121,7 +136,7 @@ impl<R: Rules> Queue<R> {
     #[cold]
     fn discard_decided(&self, place: &mut Place<R>) {
         let Some(node) = place else { return };
-        let Some(decision) = node.decision() else {
+        let Some(decision) = Self::final_decision(node) else {
             return;
         };
         let request = node.request();

@@ -1,13 +1,21 @@
-//! How a drop that finds the lists owned has the owner unlink its node.
+//! How a waiter that finds the lists owned has the owner take its node out.
 //!
-//! **The request invariant.** A request lives on the stack of a thread that does nothing but wait
-//! for it. From its submission until it is answered, it and its node are alive, and it is in exactly
-//! one place: the inbox, or a [`CancelRequests`]. Only whoever holds that place touches its cells.
+//! A drop parks until that is done. A [`Withdrawal`](super::Withdrawal) does not wait.
+//!
+//! **The request invariant.** From its submission until it is answered, a request and its node are
+//! alive and do not move, and it is in exactly one place: the inbox, or a [`CancelRequests`]. Only
+//! whoever holds that place touches its cells.
 
-use core::ptr::NonNull;
+use core::{marker::PhantomPinned, ptr::NonNull};
 
 use super::node::{Link, Node};
-use crate::sync::{AtomicBool, NodeCell, Ordering, Parker, Unparker};
+use crate::sync::{AtomicBool, Capability, NodeCell, Ordering, Parker, Unparker};
+
+/// Where this is constantly false, all of this file is left out of firmware.
+#[inline(always)]
+pub(super) fn are_in_use() -> bool {
+    Parker::CAN_PARK || Capability::Withdrawals.is_used()
+}
 
 #[repr(align(4))]
 pub(super) struct CancelRequest<M> {
@@ -17,36 +25,69 @@ pub(super) struct CancelRequest<M> {
     next: NodeCell<Option<NonNull<Self>>>,
     unparker: NodeCell<Option<Unparker>>,
     is_answered: AtomicBool,
+    /// Like a node, it can be in a future that is borrowed mutably.
+    _aliased: PhantomPinned,
 }
 
 impl<M> CancelRequest<M> {
+    pub(super) fn new(node: &Node<M>, unparker: Option<Unparker>) -> Self {
+        Self {
+            node: NonNull::from(node),
+            below: NodeCell::new(None),
+            next: NodeCell::new(None),
+            unparker: NodeCell::new(unparker),
+            is_answered: AtomicBool::new(false),
+            _aliased: PhantomPinned,
+        }
+    }
+
     /// Has `submit` put a request for `node` in the inbox, and parks until it is answered. By then
     /// the node has a decision, or has been unlinked without one. Returns what `submit` did.
     pub(super) fn submit_and_wait(node: &Node<M>, submit: impl FnOnce(&Self) -> bool) -> bool {
         let parker = Parker::new();
-        let request = Self {
-            node: NonNull::from(node),
-            below: NodeCell::new(None),
-            next: NodeCell::new(None),
-            unparker: NodeCell::new(parker.unparker()),
-            is_answered: AtomicBool::new(false),
-        };
+        let request = Self::new(node, parker.unparker());
         let is_submitted = submit(&request);
         if is_submitted {
-            // Acquire: pairs with `answer`.
-            parker.park_until(|| request.is_answered.load(Ordering::Acquire));
+            parker.park_until(|| request.is_answered());
         }
         is_submitted
     }
+
+    pub(super) fn is_answered(&self) -> bool {
+        // Acquire: pairs with `answer`.
+        self.is_answered.load(Ordering::Acquire)
+    }
+
+    /// # Safety
+    ///
+    /// The request was submitted, and the caller gives up the only place it was in.
+    #[inline]
+    unsafe fn answer(request: NonNull<Self>) {
+        // SAFETY: the request is alive until this store lands, and nothing but the atomic is
+        // borrowed across it.
+        let is_answered = unsafe { &(*request.as_ptr()).is_answered };
+        // Release: orders our use of the request and of its node before their end.
+        is_answered.store(true, Ordering::Release);
+    }
 }
 
-/// Requests that the owner has taken out of the inbox, in any order.
+/// What a request asks of the owner.
+pub(super) enum Leaving {
+    /// To unlink the node, which is in a list, without a decision.
+    Dropped,
+    /// To see that the node is refused, even if it has been granted.
+    Withdrawn,
+}
+
+/// Requests that the owner has taken out of the inbox.
 #[must_use = "their threads would wait for ever"]
 pub(super) struct CancelRequests<M>(Option<NonNull<CancelRequest<M>>>);
 
 impl<M> CancelRequests<M> {
     pub(super) const NONE: Self = Self(None);
 
+    /// Puts the request in front.
+    ///
     /// # Safety
     ///
     /// The request was submitted, and the caller gives up the only place it was in.
@@ -59,21 +100,34 @@ impl<M> CancelRequests<M> {
 
     #[inline]
     fn pop(&mut self) -> Option<NonNull<CancelRequest<M>>> {
-        // Saying that there is none where nobody parks leaves all of this file out of firmware.
-        let request = self.0.filter(|_| Parker::CAN_PARK)?;
+        let request = self.0.filter(|_| are_in_use())?;
         // SAFETY: by the request invariant it is alive, and this chain is its place.
         self.0 = unsafe { request.as_ref() }.next.get();
         Some(request)
     }
 
-    /// Hands `unlink` each node that is still queued, and moves the requests to `served`.
+    /// Has `act` do what each request asks. Withdrawals are answered, and the rest go to `served`.
+    ///
+    /// They must be oldest first: only the first request for a withdrawing node is its withdrawal.
     #[inline]
-    pub(super) fn serve(mut self, served: &mut Self, mut unlink: impl FnMut(&Node<M>)) {
+    pub(super) fn serve(mut self, served: &mut Self, mut act: impl FnMut(&Node<M>, Leaving)) {
         while let Some(request) = self.pop() {
-            // SAFETY: by the request invariant, the request and its node are alive.
-            let node = unsafe { request.as_ref().node.as_ref() };
+            // SAFETY: by the request invariant it is alive.
+            let pointer = unsafe { request.as_ref() }.node;
+            // SAFETY: by the request invariant, so is its node.
+            let node = unsafe { pointer.as_ref() };
+            if node.is_withdrawing() {
+                act(node, Leaving::Withdrawn);
+                // SAFETY: `pop` took the request out of its place, and the node is withdrawing. In
+                // this order, a waiter that has its node back also has its request back.
+                unsafe {
+                    CancelRequest::answer(request);
+                    Node::end_withdrawal(pointer);
+                }
+                continue;
+            }
             if node.decision().is_none() {
-                unlink(node);
+                act(node, Leaving::Dropped);
             }
             // SAFETY: `pop` took it out of its place.
             unsafe { served.push(request) };
@@ -86,11 +140,8 @@ impl<M> CancelRequests<M> {
         while let Some(request) = self.pop() {
             // SAFETY: by the request invariant it is alive, and `pop` has handed us its place.
             let unparker = unsafe { request.as_ref() }.unparker.take();
-            // SAFETY: the request is alive until this store lands, and nothing but the atomic is
-            // borrowed across it.
-            let is_answered = unsafe { &(*request.as_ptr()).is_answered };
-            // Release: orders our use of the request and of its node before their end.
-            is_answered.store(true, Ordering::Release);
+            // SAFETY: as above.
+            unsafe { CancelRequest::answer(request) };
             if let Some(unparker) = unparker {
                 unparker.unpark();
             }

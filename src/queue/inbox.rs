@@ -15,10 +15,10 @@
 use core::ptr::{self, NonNull};
 
 use super::{
-    cancel_request::{CancelRequest, CancelRequests},
+    cancel_request::{self, CancelRequest, CancelRequests},
     node::{Link, Loose, Node},
 };
-use crate::sync::{self, AtomicPtr, Ordering, Parker, SpinWait, const_fn};
+use crate::sync::{self, AtomicPtr, Ordering, SpinWait, const_fn};
 
 /// Nodes and requests are aligned to at least four, which leaves two bits. The lower means "owned".
 const TAG: usize = 3;
@@ -163,7 +163,7 @@ impl<M> Inbox<M> {
         let mut stack = Self::top(self.0.swap(Self::OWNED, Ordering::Acquire));
         let mut arrivals = Arrivals::NONE;
         while let Some(newest) = stack.map(NonNull::as_ptr) {
-            if Parker::CAN_PARK && newest.addr() & TAG == CANCEL {
+            if cancel_request::are_in_use() && newest.addr() & TAG == CANCEL {
                 // SAFETY: the inbox was the place of the whole stack, and the swap took it out.
                 stack = unsafe { Self::claim_request(newest, &mut arrivals.cancels) };
             } else {
@@ -224,6 +224,7 @@ impl<M> Inbox<M> {
 pub(super) struct Arrivals<M> {
     /// Loose nodes, chained through `next`, oldest first.
     nodes: Link<M>,
+    /// Oldest first.
     pub(super) cancels: CancelRequests<M>,
 }
 

@@ -30,6 +30,11 @@ pub(crate) trait Rules {
         false
     }
 
+    /// The refusal for a waiter that withdraws. Rules that refuse nobody allow no withdrawal.
+    fn withdrawn(mark: Self::Mark) -> Self::Mark {
+        mark
+    }
+
     /// Whether a waiter has been at the front of its list before, and goes back there.
     fn is_returning(_mark: Self::Mark) -> bool {
         false
@@ -63,8 +68,8 @@ pub(crate) trait Rules {
         request.mark
     }
 
-    /// A waiter was granted, and is about to release its permits unused. This alone is called by
-    /// the waiter and not by the owner. A round follows.
+    /// A waiter was granted, and is about to release its permits unused. This alone may be called
+    /// by the waiter and not by the owner. A round follows.
     fn forgoing(&self, _request: Request<Self::Mark>) {}
 
     /// A waiter is leaving its list, with or without permits.

@@ -10,7 +10,7 @@ use core::{
 use scopeguard::ScopeGuard;
 
 use super::{
-    Fifo, Priority, Queue, Rules,
+    Fifo, Priority, Queue, Rules, Withdrawal,
     balance::Post,
     node::{Decision, Demand, Loose, Node},
     owner::Owner,
@@ -231,7 +231,7 @@ impl<H: Host<R>, R: Rules> Waiter<H, R> {
     #[cfg_attr(not(target_os = "none"), inline(always))]
     #[cfg_attr(target_os = "none", inline(never))]
     pub(crate) fn take_decision(self: Pin<&mut Self>) -> Poll<Outcome<R>> {
-        match self.node.as_ref().expect(FINISHED).decision() {
+        match Queue::<R>::final_decision(self.node.as_ref().expect(FINISHED)) {
             None => Poll::Pending,
             Some(decision) => Poll::Ready(self.conclude(decision)),
         }
@@ -315,6 +315,29 @@ impl<H: Host<R>, R: Rules> Waiter<H, R> {
             SpinWait::new().wait();
         }
         has_left
+    }
+
+    /// `cancel` for a poll that cannot be repeated either. Returns whether the waiter has left. If
+    /// not, the owner of the lists will refuse it, and it is still to be cancelled or dropped.
+    pub(crate) fn withdraw(self: Pin<&mut Self>, mut withdrawal: Pin<&mut Withdrawal<R>>) -> bool
+    where
+        R: Rules<Standby = Present>,
+    {
+        const { assert!(!R::IS_PLAIN, "plain rules never look for a withdrawal") };
+        // SAFETY: the queue clears the node only when it is no longer queued.
+        let Self { host, node } = unsafe { self.get_unchecked_mut() };
+        let Some(host) = host else { return true };
+        let queue = host.queue();
+        // SAFETY: `enqueue` admitted the node to the host's queue.
+        while !unsafe { queue.try_cancel(node) } {
+            let node = node.as_ref().expect(FINISHED);
+            // SAFETY: the same, and the node is pinned. Only `final_decision` or owning the lists
+            // lets this waiter clear it. It goes round only if an owner has finished meanwhile.
+            if node.is_withdrawing() || unsafe { withdrawal.as_mut().try_submit(queue, node) } {
+                return false;
+            }
+        }
+        true
     }
 }
 

@@ -7,7 +7,8 @@
 //!
 //! Relaxed: a flag is set before the state that it guards, and whatever publishes that publishes both.
 //! Other targets have no flags, and every capability counts as used. So what needs `std`, such as keys
-//! and fleets, sets none. `examples/firmware/src/bin/capabilities.rs` tries every call that sets one.
+//! and fleets, sets none. `examples/firmware/src/bin/capabilities.rs` tries every call that sets one
+//! on a single core.
 
 pub(crate) use form::Capabilities;
 
@@ -20,8 +21,10 @@ pub(crate) enum Capability {
     Conditions,
     Adaptive,
     Latency,
-    /// `pause_for`, and reported delays. Last, because no builder turns it on.
+    /// `pause_for`, and reported delays. No builder turns on this or what follows it.
     Delays,
+    /// A stream has found the lists owned as it was about to yield.
+    Withdrawals,
 }
 
 #[cfg(target_os = "none")]
@@ -36,6 +39,7 @@ mod form {
     static ADAPTIVE: AtomicBool = AtomicBool::new(false);
     static LATENCY: AtomicBool = AtomicBool::new(false);
     static DELAYS: AtomicBool = AtomicBool::new(false);
+    static WITHDRAWALS: AtomicBool = AtomicBool::new(false);
 
     impl Capability {
         #[inline(always)]
@@ -47,6 +51,7 @@ mod form {
                 Self::Adaptive => &ADAPTIVE,
                 Self::Latency => &LATENCY,
                 Self::Delays => &DELAYS,
+                Self::Withdrawals => &WITHDRAWALS,
             }
         }
 
@@ -76,7 +81,7 @@ mod form {
                 Capability::Adaptive => || Capability::Adaptive.note_use(),
                 Capability::Latency => || Capability::Latency.note_use(),
                 Capability::QueueBound => || Capability::QueueBound.note_use(),
-                Capability::Delays => unreachable!(),
+                Capability::Delays | Capability::Withdrawals => unreachable!(),
             });
         }
 

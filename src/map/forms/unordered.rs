@@ -37,8 +37,7 @@ impl<D: Drive<V>, V> Stream for Unordered<D, V> {
         let mut this = self.project();
         this.runner.as_mut().begin_poll();
         if let Some((_, result)) = ready!(this.runner.as_mut().poll_job(0, cx)) {
-            // This may wait for another thread. To keep the result until a later poll would make the
-            // stream `Send` only if its items are.
+            // To keep the result until a later poll would make the stream `Send` only if its items are.
             this.runner.step_aside();
             return Poll::Ready(Some(result));
         }

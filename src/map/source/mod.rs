@@ -16,7 +16,10 @@ use pin_project_lite::pin_project;
 
 use crate::{
     policy::History,
-    pool::{Applicant, Claim, IfKeyed, JobGuard, JobOptions, Pool, PoolError, PoolHandle, Role},
+    pool::{
+        Applicant, Claim, IfKeyed, JobGuard, JobOptions, Pool, PoolError, PoolHandle, Role,
+        Withdrawal,
+    },
 };
 use admitter::Admitter;
 use by_key::ByKey;
@@ -69,6 +72,9 @@ pin_project! {
     pub(super) struct Source<P: PoolHandle, T, L> {
         #[pin]
         admitter: Admitter<P>,
+        // After `admitter`, whose drop waits until the queue has done with it.
+        #[pin]
+        withdrawal: Withdrawal<P>,
         // Its options are the admitter's.
         turn: Option<Turn<T, L>>,
         by_key: IfKeyed<P, Option<ByKey<P, T, L>>>,
@@ -85,6 +91,7 @@ impl<P: PoolHandle, T, L> Source<P, T, L> {
     pub(super) fn new(handle: P, options: JobOptions<P>, has_keys: bool, may_claim: bool) -> Self {
         Self {
             admitter: Admitter::new(handle, options),
+            withdrawal: Withdrawal::<P>::new(),
             turn: None,
             by_key: IfKeyed::<P, _>::new(|| has_keys.then(ByKey::new)),
             claim: None,
@@ -260,7 +267,7 @@ impl<P: PoolHandle, T, L> Source<P, T, L> {
         self.admitter.admission.is_waiting() || self.has_keys()
     }
 
-    /// Goes before `withdraw` or `step_aside`, so that those need not wait for another thread.
+    /// Goes before `withdraw`, so that it need not wait, or `step_aside`, so that it is done at once.
     #[inline]
     pub(super) fn poll_leave_queue(self: Pin<&mut Self>, cx: &Context<'_>) -> Poll<()> {
         self.project()
@@ -284,6 +291,10 @@ impl<P: PoolHandle, T, L> Source<P, T, L> {
             let guard = this.admitter.as_mut().fields().guard;
             guard.set_at_key(false);
             by_key.step_aside(&guard.handle);
+        }
+        if this.admitter.admission.is_queued() {
+            let admission = this.admitter.as_mut().fields().admission;
+            admission.withdraw(this.withdrawal);
         }
         this.admitter.step_aside();
     }

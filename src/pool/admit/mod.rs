@@ -48,7 +48,7 @@ use super::{
     clocked::{IfTimed, JobAlarm, RulesOf},
     handle::{IfKeyed, ToQueue},
 };
-use crate::queue::Waiter;
+use crate::queue::{self, Waiter};
 use keys::Member;
 use start::Applying;
 use ticket::Ticket;
@@ -75,13 +75,26 @@ impl Applicant {
     }
 }
 
+/// What an admission's waiter is in the queue for.
+#[derive(Clone, Copy, PartialEq)]
+enum Stance {
+    /// A slot. This is also the stance of an admission with no waiter.
+    Applying,
+    /// Only to hear of steering that ends this role.
+    Standby(Role),
+    /// Nothing: the owner of the lists is to refuse it.
+    Withdrawn,
+}
+
+/// It must be dropped after the admission that it is used with.
+pub(crate) type Withdrawal<P> = queue::Withdrawal<RulesOf<<P as PoolHandle>::Clock>>;
+
 pin_project! {
     /// Holds nothing, not even a handle, until it has to wait. It can be used again and again.
     pub(crate) struct Admission<P: PoolHandle> {
         #[pin]
         waiter: Option<Waiter<ToQueue<P>, RulesOf<P::Clock>>>,
-        // `Some` if the waiter asks for no slot, and stands by in this role.
-        standby: Option<Role>,
+        stance: Stance,
         member: IfKeyed<P, Option<Member<P>>>,
         // From the first time that it is turned down.
         ticket: IfTimed<P::Clock, Option<Ticket>>,
@@ -93,7 +106,7 @@ impl<P: PoolHandle> Admission<P> {
     pub(crate) fn new() -> Self {
         Self {
             waiter: None,
-            standby: None,
+            stance: Stance::Applying,
             member: IfKeyed::<P, _>::new(|| None),
             ticket: IfTimed::<P::Clock, _>::new(|| None),
         }
@@ -102,7 +115,7 @@ impl<P: PoolHandle> Admission<P> {
     /// Whether it has a place in the pool's queue.
     #[inline]
     pub(crate) fn is_queued(&self) -> bool {
-        self.waiter.is_some() && self.standby.is_none()
+        self.waiter.is_some() && self.stance == Stance::Applying
     }
 
     /// Whether it has a place in a key's line.
@@ -179,7 +192,7 @@ impl<P: PoolHandle> Admission<P> {
     #[cfg_attr(target_os = "none", inline(never))]
     pub(crate) fn leave_queue(self: Pin<&mut Self>) {
         let mut this = self.project();
-        *this.standby = None;
+        *this.stance = Stance::Applying;
         this.waiter.set(None);
     }
 
@@ -197,13 +210,24 @@ impl<P: PoolHandle> Admission<P> {
         Poll::Ready(())
     }
 
+    /// `leave_queue` for a poll that cannot be repeated. If the lists are owned, the place is given
+    /// up in the owner's next round.
+    pub(crate) fn withdraw(mut self: Pin<&mut Self>, withdrawal: Pin<&mut Withdrawal<P>>) {
+        let this = self.as_mut().project();
+        let waiter = this.waiter.as_pin_mut();
+        match waiter.is_none_or(|waiter| waiter.withdraw(withdrawal)) {
+            true => self.leave_queue(),
+            false => *this.stance = Stance::Withdrawn,
+        }
+    }
+
     /// Leaves every line, but keeps the ticket for when the same applicant asks again.
     #[inline]
     pub(crate) fn step_aside(self: Pin<&mut Self>, guard: &mut JobGuard<P>) {
         guard.set_at_key(false);
         let mut this = self.project();
         let _member = this.member.get_mut().and_then(Option::take);
-        *this.standby = None;
+        *this.stance = Stance::Applying;
         this.waiter.set(None);
     }
 

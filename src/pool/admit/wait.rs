@@ -8,7 +8,7 @@ use core::{
 };
 
 use super::{
-    Admission, Applicant, Role,
+    Admission, Applicant, Role, Stance,
     mark::{Mark, Place, Status},
     start::{Applying, Obstacle, SlotOrigin},
     ticket::Ticket,
@@ -312,12 +312,12 @@ impl<P: PoolHandle> Admission<P> {
         let Status::Waiting { role, .. } = status else {
             return Poll::Ready(guard.error(status));
         };
-        let decision = ready!(if self.standby == Some(role) {
+        let decision = ready!(if self.stance == Stance::Standby(role) {
             self.as_mut().waiter().poll_decision(cx)
         } else {
             ready!(self.as_mut().poll_leave_queue(cx));
             let waker = cx.waker().clone();
-            *self.as_mut().project().standby = Some(role);
+            *self.as_mut().project().stance = Stance::Standby(role);
             let request = request(guard, weight, status, Place::Standby);
             self.as_mut().new_waiter(guard).stand_by(request, waker);
             self.as_mut().waiter().take_decision()
