@@ -9,6 +9,7 @@ use scopeguard::ScopeGuard;
 use super::{
     Queue, Rules,
     cancel_request::CancelRequest,
+    inbox::Purpose,
     node::{Decision, Node},
     owner::Owner,
     pass::Pass,
@@ -48,7 +49,7 @@ impl<R: Rules> Queue<R> {
                 self.take_back(need);
                 return true;
             }
-            let Some(mut owner) = Owner::try_new(self) else {
+            let Some(mut owner) = Owner::try_new(self, Purpose::Cancel) else {
                 return false;
             };
             // No request is left for a new owner, so the node is not withdrawing.

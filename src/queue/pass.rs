@@ -6,7 +6,11 @@
 use core::{mem, task::Waker};
 
 use super::{
-    Queue, Rules, cancel_request::CancelRequests, inbox::Arrivals, lists::Progress, owner::Owner,
+    Queue, Rules,
+    cancel_request::CancelRequests,
+    inbox::{Arrivals, Purpose},
+    lists::Progress,
+    owner::Owner,
     wakers::Wakers,
 };
 use crate::sync;
@@ -41,7 +45,7 @@ impl<'q, R: Rules> Pass<'q, R> {
     /// and a whole `Pass` is set up only if more turns out to be needed.
     #[inline(never)]
     pub(super) fn hand_over(queue: &'q Queue<R>) {
-        let Some(mut owner) = Owner::try_new(queue) else {
+        let Some(mut owner) = Owner::try_new(queue, Purpose::Pass) else {
             return queue.submit_with(None);
         };
         let Some(waker) = owner.with_lists(|lists| lists.grant_exactly_one(queue)) else {

@@ -12,6 +12,7 @@ use scopeguard::ScopeGuard;
 use super::{
     Fifo, Priority, Queue, Rules, Withdrawal,
     balance::Post,
+    inbox::Purpose,
     node::{Decision, Demand, Loose, Node},
     owner::Owner,
     pass::Pass,
@@ -257,7 +258,7 @@ impl<H: Host<R>, R: Rules> Waiter<H, R> {
     fn replace_waker(queue: &Queue<R>, node: &Node<R::Mark>, new: &Waker) {
         let mut waker = new.clone();
         let mut replaced = false;
-        if let Some(owner) = Owner::try_new(queue) {
+        if let Some(owner) = Owner::try_new(queue, Purpose::Pass) {
             replaced = node.decision().is_none();
             if replaced {
                 // SAFETY: this is the node's waiter and the owner, and with no decision the node
