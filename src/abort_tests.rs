@@ -59,6 +59,8 @@ fn a_panic_while_the_lists_are_open_aborts() {
         type State = ();
         type Standby = crate::sync::Present;
 
+        fn withdrawn((): ()) {}
+
         fn refresh(&self, (): &mut (), _: impl Fn(Priority) -> bool) -> bool {
             panic!("a bug in the rules")
         }

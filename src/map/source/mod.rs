@@ -292,7 +292,8 @@ impl<P: PoolHandle, T, L> Source<P, T, L> {
             guard.set_at_key(false);
             by_key.step_aside(&guard.handle);
         }
-        if this.admitter.admission.is_queued() {
+        // Keys take locks, and their line is left after the queue, so there it waits.
+        if this.admitter.admission.is_queued() && !this.admitter.admission.is_at_key() {
             let admission = this.admitter.as_mut().fields().admission;
             admission.withdraw(this.withdrawal);
         }

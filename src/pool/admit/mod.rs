@@ -210,8 +210,8 @@ impl<P: PoolHandle> Admission<P> {
         Poll::Ready(())
     }
 
-    /// `leave_queue` for a poll that cannot be repeated. If the lists are owned, the place is given
-    /// up in the owner's next round.
+    /// `leave_queue` for a poll that cannot be repeated. If the lists stay owned, their owner is left
+    /// to give the place up.
     pub(crate) fn withdraw(mut self: Pin<&mut Self>, withdrawal: Pin<&mut Withdrawal<P>>) {
         let this = self.as_mut().project();
         let waiter = this.waiter.as_pin_mut();
