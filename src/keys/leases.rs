@@ -75,13 +75,17 @@ impl<K, V> Lending<K, V> for Leases<K, V> {
 }
 
 impl<K, V> Leases<K, V> {
+    #[inline(always)]
     fn with_lease<R>(
         &self,
         stripe: usize,
         index: usize,
         change: impl FnOnce(&mut Lease<K, V>) -> R,
     ) -> R {
-        self.0[stripe].0.with(|all| change(&mut all[index]))
+        self.0[stripe].0.wait_with(
+            #[inline(always)]
+            |all| change(&mut all[index]),
+        )
     }
 
     /// A recall after which the shard may lend again at once, as after a routine sweep.
@@ -106,10 +110,11 @@ impl<K, V: Clone + Deref> Leases<K, V> {
         K: Borrow<Q>,
         Q: Eq + ?Sized,
     {
-        self.0[stripe % STRIPES].0.with(
+        self.with_lease(
+            stripe % STRIPES,
+            index,
             #[inline(always)]
-            |all| {
-                let lease = &mut all[index];
+            |lease| {
                 if lease.uses >= USES_PER_LEASE {
                     return None;
                 }

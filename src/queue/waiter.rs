@@ -323,8 +323,7 @@ impl<H: Host<R>, R: Rules> Waiter<H, R> {
     /// polled again, but only cancelled or dropped.
     ///
     /// It first spins for as long as a running owner needs, so that a place is seldom left behind.
-    pub(crate) fn withdraw(self: Pin<&mut Self>, mut withdrawal: Pin<&mut Withdrawal<R>>) -> bool
-    {
+    pub(crate) fn withdraw(self: Pin<&mut Self>, mut withdrawal: Pin<&mut Withdrawal<R>>) -> bool {
         const { assert!(!R::IS_PLAIN, "plain rules never look for a withdrawal") };
         // SAFETY: the queue clears the node only when it is no longer queued.
         let Self { host, node } = unsafe { self.get_unchecked_mut() };

@@ -34,32 +34,26 @@ impl<T> TryLock<T> {
         Some(self.try_lock()?.run(change))
     }
 
-    /// Runs `change` on the value, once no other caller is doing so.
+    /// Runs `change` on the value, once no other caller is doing so. It is inlined, and the wait is not.
+    #[inline(always)]
     pub(crate) fn wait_with<R>(&self, change: impl FnOnce(&mut T) -> R) -> R {
-        let mut spin_wait = SpinWait::new();
-        loop {
-            let uninterrupted = Uninterrupted::begin();
-            if let Some(locked) = self.try_lock() {
-                return locked.run(change);
-            }
-            drop(uninterrupted);
-            spin_wait.wait();
-        }
+        let first_try = self.try_lock_uninterrupted();
+        let (locked, _uninterrupted) = first_try.unwrap_or_else(|| self.lock_contended());
+        locked.run(change)
     }
 
-    /// `wait_with` for a hot path that no interrupt takes. `change` is inlined, and the wait is not.
     #[inline(always)]
-    pub(crate) fn with<R>(&self, change: impl FnOnce(&mut T) -> R) -> R {
-        let locked = self.try_lock();
-        locked.unwrap_or_else(|| self.lock_contended()).run(change)
+    fn try_lock_uninterrupted(&self) -> Option<(Locked<'_, T>, Uninterrupted)> {
+        let uninterrupted = Uninterrupted::begin();
+        Some((self.try_lock()?, uninterrupted))
     }
 
     #[cold]
-    fn lock_contended(&self) -> Locked<'_, T> {
+    fn lock_contended(&self) -> (Locked<'_, T>, Uninterrupted) {
         let mut spin_wait = SpinWait::new();
         loop {
             spin_wait.wait();
-            if let Some(locked) = self.try_lock() {
+            if let Some(locked) = self.try_lock_uninterrupted() {
                 return locked;
             }
         }

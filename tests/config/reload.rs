@@ -43,50 +43,54 @@ fn a_queued_job_is_judged_by_a_new_meter() {
     assert_eq!(config, read(next));
 }
 
+/// A waker that notes the setting under which a job on another thread would have started.
+struct Witness<T> {
+    pool: SharedPool<ManualClock>,
+    read: fn(&SharedPool<ManualClock>) -> T,
+    seen: OnceLock<T>,
+}
+
+impl<T> Witness<T> {
+    fn new(pool: &SharedPool<ManualClock>, read: fn(&SharedPool<ManualClock>) -> T) -> Arc<Self> {
+        let (pool, seen) = (pool.clone(), OnceLock::new());
+        Arc::new(Self { pool, read, seen })
+    }
+}
+
+impl<T> Wake for Witness<T> {
+    fn wake(self: Arc<Self>) {
+        self.seen.get_or_init(|| (self.read)(&self.pool));
+    }
+}
+
 #[test]
 fn a_limit_falls_before_the_new_quotas_let_a_job_start() {
-    /// Notes the limit under which a job on another thread would have started.
-    struct Witness(SharedPool<ManualClock>, OnceLock<usize>);
-    impl Wake for Witness {
-        fn wake(self: Arc<Self>) {
-            self.1.get_or_init(|| self.0.limit());
-        }
-    }
-
     let mut config: PoolConfig = read("limit = 5\nrate = '1/h, starting empty'");
     let pool = config.build(ManualClock::new()).shared();
-    let witness = Arc::new(Witness(pool.clone(), OnceLock::new()));
+    let witness = Witness::new(&pool, |pool| pool.limit());
     let mut queued = pin!(pool.reserve());
     // The first poll turns an offer down, and that wakes its waker.
     for waker in [Waker::noop().clone(), witness.clone().into()] {
         assert!(poll_with(queued.as_mut(), &waker).is_pending());
     }
-    assert_eq!(witness.1.get(), None);
+    assert_eq!(witness.seen.get(), None);
     let next = read("limit = 2\nrate = '9/s'");
     config.reload(&pool, next).unwrap();
-    assert_eq!(witness.1.get(), Some(&2));
+    assert_eq!(witness.seen.get(), Some(&2));
 }
 
 #[test]
 fn a_limit_rises_only_under_the_new_quotas() {
-    /// Notes the quota under which a job on another thread would have started.
-    struct Witness(SharedPool<ManualClock>, OnceLock<Quota>);
-    impl Wake for Witness {
-        fn wake(self: Arc<Self>) {
-            self.1.get_or_init(|| self.0.meter(TOKENS).unwrap());
-        }
-    }
-
     let mut config: PoolConfig = read("limit = 1\nmeters.tokens = '9/s, burst 9'");
     let pool = config.build(ManualClock::new()).shared();
-    let witness = Arc::new(Witness(pool.clone(), OnceLock::new()));
+    let witness = Witness::new(&pool, |pool| pool.meter(TOKENS).unwrap());
     let _running = pool.try_reserve().unwrap();
     let mut queued = pin!(pool.reserve());
     assert!(poll_with(queued.as_mut(), &witness.clone().into()).is_pending());
     config
         .reload(&pool, read("limit = 2\nmeters.tokens = '4/s, burst 4'"))
         .unwrap();
-    assert_eq!(witness.1.get(), Some(&Quota::per_second(4).burst(4)));
+    assert_eq!(witness.seen.get(), Some(&Quota::per_second(4).burst(4)));
 }
 
 #[test]

@@ -7,6 +7,7 @@ use governor::{
     middleware::NoOpMiddleware,
     state::{InMemoryState, NotKeyed},
 };
+use permit_pool::{Quota, RateLimiter, Semaphore, clock::TokioClock};
 use smol::future::yield_now;
 
 use crate::{
@@ -71,6 +72,9 @@ pub fn run(track: &mut Track) {
                 (GLUED, &|| glued_saturated(workers)),
                 (RELEASE, &|| {
                     release::saturated(release::with_rate(), workers)
+                }),
+                ("our semaphore with our rate limiter", &|| {
+                    own_parts_saturated(workers)
                 }),
             ],
         );
@@ -141,4 +145,15 @@ fn glued_uncontended() -> f64 {
 fn glued_saturated(workers: usize) -> f64 {
     let glued: &_ = Box::leak(Box::new(Glued::new()));
     saturate(workers, move || glued.run(yield_now()))
+}
+
+/// The peer's recipe with our parts. It leaves out all that a pool adds, and so shows what that costs.
+fn own_parts_saturated(workers: usize) -> f64 {
+    let rate = RateLimiter::new(Quota::per_second(RATE).burst(BURST), TokioClock::new());
+    let (slots, rate) = &*Box::leak(Box::new((Semaphore::new(SLOTS), rate)));
+    saturate(workers, move || async move {
+        let _permit = slots.acquire().await.unwrap();
+        rate.acquire(1).await.unwrap();
+        yield_now().await;
+    })
 }
