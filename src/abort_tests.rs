@@ -1,6 +1,10 @@
 //! The panics that must abort. Each test runs itself again in a child process.
 
-use core::task::{Context, Waker};
+use core::{
+    pin::pin,
+    sync::atomic::{AtomicBool, Ordering::SeqCst},
+    task::{Context, Waker},
+};
 use std::{
     boxed::Box, env, os::unix::process::ExitStatusExt, process::Command, string::String, sync::Arc,
     task::Wake, thread,
@@ -8,7 +12,7 @@ use std::{
 
 use crate::{
     Priority, Semaphore,
-    queue::{Queue, Rules},
+    queue::{Host, Queue, Request, Rules, Waiter, Withdrawal},
     sync::steps,
 };
 
@@ -68,6 +72,55 @@ fn a_panic_while_the_lists_are_open_aborts() {
 
     assert_aborts("a bug in the rules", || {
         Queue::with_rules(0, Faulty, ()).submit()
+    });
+}
+
+#[test]
+fn a_withdrawal_that_is_dropped_before_its_answer_aborts() {
+    static STALLS: AtomicBool = AtomicBool::new(false);
+    static HAS_STALLED: AtomicBool = AtomicBool::new(false);
+    static QUEUE: Queue<Stalling> = Queue::with_rules(0, Stalling, ());
+
+    struct Stalling;
+
+    impl Rules for Stalling {
+        type Mark = ();
+        type State = ();
+        type Standby = crate::sync::Present;
+
+        fn withdrawn((): ()) {}
+
+        fn refresh(&self, (): &mut (), _: impl Fn(Priority) -> bool) -> bool {
+            while STALLS.load(SeqCst) {
+                HAS_STALLED.store(true, SeqCst);
+                thread::park();
+            }
+            false
+        }
+    }
+
+    impl Host<Stalling> for Stalling {
+        fn queue(&self) -> &Queue<Stalling> {
+            &QUEUE
+        }
+    }
+
+    assert_aborts("a withdrawal is still with the queue", || {
+        // Never dropped, since that would wait for the owner.
+        let waiter = Box::leak(Box::new(Waiter::new(Stalling)));
+        let mut waiter = core::pin::Pin::static_mut(waiter);
+        let request = Request {
+            need: 1,
+            priority: Priority::Normal,
+            mark: (),
+        };
+        waiter.as_mut().join(request, Waker::noop().clone());
+        STALLS.store(true, SeqCst);
+        thread::spawn(|| QUEUE.submit());
+        while !HAS_STALLED.load(SeqCst) {
+            thread::yield_now();
+        }
+        assert!(!waiter.withdraw(pin!(Withdrawal::new())));
     });
 }
 
