@@ -145,6 +145,38 @@ fn the_consumer_of_a_keyed_stream_may_use_the_same_keys() {
 }
 
 #[test]
+fn a_stream_leaves_its_keys_line_to_those_behind_it_as_it_yields() {
+    for has_one_key in [true, false] {
+        let sim = &Sim::default();
+        let pool: Keyed = sim.pool(9).keyed(PerKey::new(1));
+        let work = |_| sim.work(10);
+        let mut results = match has_one_key {
+            true => pool
+                .job()
+                .key(&'A')
+                .map(0..2, work)
+                .unordered()
+                .boxed_local(),
+            false => pool
+                .map(0..2, work)
+                .key_by(|_| 'A')
+                .unordered()
+                .boxed_local(),
+        };
+        drop(Task::waiting(results.next()));
+        let mut behind = Task::waiting(pool.job().key(&'A').reserve());
+        assert_eq!(pool.key_stats(&'A').queued, 2);
+        // So that the stream is still in line as its first job ends.
+        pool.pause_key_for(&'A', ms(20)).unwrap();
+        assert_eq!(sim.run(results.next()), Some(Ok(0)));
+        assert_eq!(pool.key_stats(&'A').queued, 1);
+        sim.clock().advance(ms(10));
+        drop(behind.finish().unwrap());
+        assert_eq!(sim.run(results.collect::<Vec<_>>()), [Ok(20)]);
+    }
+}
+
+#[test]
 fn a_retry_goes_through_its_own_key_and_a_stop_reaches_every_key() {
     let sim = &Sim::default();
     let pool: Keyed = sim
