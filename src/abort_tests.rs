@@ -1,7 +1,7 @@
 //! The panics that must abort. Each test runs itself again in a child process.
 
 use core::{
-    pin::pin,
+    pin::{Pin, pin},
     sync::atomic::{AtomicBool, Ordering::SeqCst},
     task::{Context, Waker},
 };
@@ -45,6 +45,28 @@ fn queue(semaphore: &Semaphore, waker: &Waker) -> impl Sized {
     waiter
 }
 
+/// Rules that make this call while the lists are open.
+struct EachRound(fn());
+
+impl Rules for EachRound {
+    type Mark = ();
+    type State = ();
+    type Standby = crate::sync::Present;
+
+    fn withdrawn((): ()) {}
+
+    fn refresh(&self, (): &mut (), _: impl Fn(Priority) -> bool) -> bool {
+        self.0();
+        false
+    }
+}
+
+impl Host<EachRound> for Queue<EachRound> {
+    fn queue(&self) -> &Self {
+        self
+    }
+}
+
 #[test]
 fn a_drop_that_cannot_leave_the_queue_aborts() {
     assert_aborts("a waiter could not leave its queue", || {
@@ -56,22 +78,8 @@ fn a_drop_that_cannot_leave_the_queue_aborts() {
 
 #[test]
 fn a_panic_while_the_lists_are_open_aborts() {
-    struct Faulty;
-
-    impl Rules for Faulty {
-        type Mark = ();
-        type State = ();
-        type Standby = crate::sync::Present;
-
-        fn withdrawn((): ()) {}
-
-        fn refresh(&self, (): &mut (), _: impl Fn(Priority) -> bool) -> bool {
-            panic!("a bug in the rules")
-        }
-    }
-
     assert_aborts("a bug in the rules", || {
-        Queue::with_rules(0, Faulty, ()).submit()
+        Queue::with_rules(0, EachRound(|| panic!("a bug in the rules")), ()).submit()
     });
 }
 
@@ -79,36 +87,19 @@ fn a_panic_while_the_lists_are_open_aborts() {
 fn a_withdrawal_that_is_dropped_before_its_answer_aborts() {
     static STALLS: AtomicBool = AtomicBool::new(false);
     static HAS_STALLED: AtomicBool = AtomicBool::new(false);
-    static QUEUE: Queue<Stalling> = Queue::with_rules(0, Stalling, ());
+    static QUEUE: Queue<EachRound> = Queue::with_rules(0, EachRound(stall), ());
 
-    struct Stalling;
-
-    impl Rules for Stalling {
-        type Mark = ();
-        type State = ();
-        type Standby = crate::sync::Present;
-
-        fn withdrawn((): ()) {}
-
-        fn refresh(&self, (): &mut (), _: impl Fn(Priority) -> bool) -> bool {
-            while STALLS.load(SeqCst) {
-                HAS_STALLED.store(true, SeqCst);
-                thread::park();
-            }
-            false
-        }
-    }
-
-    impl Host<Stalling> for Stalling {
-        fn queue(&self) -> &Queue<Stalling> {
-            &QUEUE
+    fn stall() {
+        while STALLS.load(SeqCst) {
+            HAS_STALLED.store(true, SeqCst);
+            thread::park();
         }
     }
 
     assert_aborts("a withdrawal is still with the queue", || {
         // Never dropped, since that would wait for the owner.
-        let waiter = Box::leak(Box::new(Waiter::new(Stalling)));
-        let mut waiter = core::pin::Pin::static_mut(waiter);
+        let waiter = Box::leak(Box::new(Waiter::new(&QUEUE)));
+        let mut waiter = Pin::static_mut(waiter);
         let request = Request {
             need: 1,
             priority: Priority::Normal,

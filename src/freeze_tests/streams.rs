@@ -10,12 +10,14 @@ use futures_util::{
 };
 
 use super::{Flag, Meanwhile, Task, at_every_step, freeze, without_waiting};
-use crate::{Pool, PoolError, Quota, clock::ManualClock};
+use crate::{Pool, PoolError, Quota, Slot, clock::ManualClock};
 
 type Timed = Pool<ManualClock>;
 type Job = BoxFuture<'static, Result<(), Aborted>>;
 type Results<'a> = BoxStream<'a, Result<Result<(), Aborted>, PoolError>>;
 type Form = for<'a> fn(&'a Timed, [Job; 2]) -> Results<'a>;
+/// What the frozen thread does. It holds the pool's other slot.
+type Call = fn(&Timed, &mut Option<Slot<&Timed>>);
 
 const FORMS: [Form; 2] = [
     |pool, jobs| pool.map(jobs, |job| job).unordered().boxed(),
@@ -31,13 +33,13 @@ const POOLS: [fn() -> Timed; 2] = [
     },
 ];
 
-fn each_case(mut case: impl FnMut(Form, fn() -> Timed, bool)) {
+fn each_case(mut case: impl FnMut(Form, fn() -> Timed, Call)) {
     for (form, pool) in FORMS
         .into_iter()
         .flat_map(|form| POOLS.map(|pool| (form, pool)))
     {
-        case(form, pool, false);
-        case(form, pool, true);
+        case(form, pool, |pool, _| pool.resume());
+        case(form, pool, |_, slot| *slot = None);
     }
 }
 
@@ -68,16 +70,13 @@ fn load(pool: &Timed) -> (usize, usize) {
 
 #[test]
 fn a_stream_yields_without_waiting_and_keeps_nothing() {
-    each_case(|form, pool, releases| {
+    each_case(|form, pool, call| {
         at_every_step(|step| {
             let pool = &pool();
             let mut slot = pool.try_reserve().ok();
             let (mut results, second) = about_to_yield(form, pool);
             let mut behind = Task::start(pool.reserve()).unwrap();
-            let frozen = || match releases {
-                true => slot = None,
-                false => pool.resume(),
-            };
+            let frozen = || call(pool, &mut slot);
             let yielding = || Task::start(results.next()).is_none();
             assert!(without_waiting(step, frozen, yielding)?.1, "step {step}");
 
@@ -96,16 +95,13 @@ fn a_stream_yields_without_waiting_and_keeps_nothing() {
 
 #[test]
 fn a_stream_that_has_withdrawn_can_be_polled_again_without_waiting() {
-    each_case(|form, pool, releases| {
+    each_case(|form, pool, call| {
         at_every_step(|step| {
             let pool = &pool();
             let mut slot = pool.try_reserve().ok();
             let (mut results, second) = about_to_yield(form, pool);
             second.end.abort();
-            let frozen = || match releases {
-                true => slot = None,
-                false => pool.resume(),
-            };
+            let frozen = || call(pool, &mut slot);
             let mut count = 0;
             let counting = results.by_ref().for_each(|_| {
                 count += 1;
@@ -123,16 +119,13 @@ fn a_stream_that_has_withdrawn_can_be_polled_again_without_waiting() {
 
 #[test]
 fn dropping_a_stream_that_has_withdrawn_waits_for_the_owner() {
-    each_case(|form, pool, releases| {
+    each_case(|form, pool, call| {
         let mut has_waited = false;
         at_every_step(|step| {
             let pool = &pool();
             let mut slot = pool.try_reserve().ok();
             let (mut results, _) = about_to_yield(form, pool);
-            let frozen = || match releases {
-                true => slot = None,
-                false => pool.resume(),
-            };
+            let frozen = || call(pool, &mut slot);
             let meanwhile = move || assert!(Task::start(results.next()).is_none());
             let (_, dropping) = freeze(step, Duration::from_millis(20), frozen, meanwhile);
             has_waited |= matches!(dropping, Meanwhile::Waited);

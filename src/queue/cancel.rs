@@ -19,15 +19,10 @@ use crate::sync::{self, Capability, Parker, SpinWait, between_seq_cst_accesses};
 type Place<R> = Option<Node<<R as Rules>::Mark>>;
 
 impl<R: Rules> Queue<R> {
-    #[inline(always)]
-    pub(super) fn is_withdrawing(node: &Node<R::Mark>) -> bool {
-        !R::IS_PLAIN && Capability::Withdrawals.is_used() && node.is_withdrawing()
-    }
-
     /// The decision as the waiter may use it. Once this is `Some`, the node is the waiter's alone.
     #[inline(always)]
     pub(super) fn final_decision(node: &Node<R::Mark>) -> Option<Decision> {
-        match Self::is_withdrawing(node) {
+        match !R::IS_PLAIN && Capability::Withdrawals.is_used() && node.is_withdrawing() {
             true => None,
             false => node.decision(),
         }
