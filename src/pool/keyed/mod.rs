@@ -121,7 +121,7 @@ impl<K, C: Timer, S> KeyedPool<K, C, S> {
     }
 
     /// Like [`job`](Self::job), but the job borrows this handle, as a [`Pool`]'s jobs do. That saves
-    /// about a tenth of a start's time, for a job that need not be `'static`.
+    /// about a sixth of a start's time, for a job that need not be `'static`.
     ///
     /// ```
     /// use permit_pool::{KeyedPool, PerKey, Pool, clock::ManualClock};
