@@ -8,20 +8,55 @@ static COUNTER: LazyLock<Counter> = LazyLock::new(|| {
     let source = quanta::Clock::new();
     Counter {
         origin: source.raw(),
-        scale: source.delta_as_nanos(0, 1 << SCALE_BITS),
+        scale: Scale::new(source.delta_as_nanos(0, 1 << 32)),
         source,
     }
 });
-
-/// quanta's own conversion shifts by an amount that it has to load, which is slower.
-const SCALE_BITS: u32 = 32;
 
 struct Counter {
     source: quanta::Clock,
     /// The reading at time zero.
     origin: u64,
-    /// The nanoseconds in 2^`SCALE_BITS` counts.
-    scale: u64,
+    scale: Scale,
+}
+
+/// The clock stops after 292 years, or after 2^63 counts if that is sooner.
+const MAX_NANOS: u64 = u64::MAX / 2;
+
+/// The nanoseconds in one count. Unlike quanta's own conversion it needs no shift, which is slower.
+struct Scale {
+    whole: u64,
+    /// In units of 2^-64.
+    fraction: u64,
+    /// The most counts that are within `MAX_NANOS`, and are not a reading from before the origin.
+    max_counts: u64,
+}
+
+impl Scale {
+    /// From the nanoseconds in 2^32 counts.
+    fn new(nanos: u64) -> Self {
+        let max_counts = (u128::from(MAX_NANOS) << 32) / u128::from(nanos.max(1));
+        Self {
+            whole: nanos >> 32,
+            fraction: nanos << 32,
+            max_counts: max_counts.min(i64::MAX as u128) as u64,
+        }
+    }
+
+    #[inline]
+    fn nanos_between(&self, origin: u64, reading: u64) -> u64 {
+        let counts = reading.wrapping_sub(origin);
+        if counts > self.max_counts {
+            return Self::nearest_end(origin, reading);
+        }
+        counts * self.whole + ((u128::from(counts) * u128::from(self.fraction)) >> 64) as u64
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn nearest_end(origin: u64, reading: u64) -> u64 {
+        if reading < origin { 0 } else { MAX_NANOS }
+    }
 }
 
 /// The processor's own counter, through quanta, which is quicker to read than the operating system's
@@ -81,10 +116,11 @@ impl<T> Clock for QuantaClock<T> {
     #[inline]
     fn now(&self) -> Duration {
         let counter = &*COUNTER;
-        let counts = counter.source.raw().saturating_sub(counter.origin);
-        let nanos = ((u128::from(counts) * u128::from(counter.scale)) >> SCALE_BITS) as u64;
-        // The bound is 292 years. It lets the compiler cancel this division against a check's `as_nanos`.
-        Duration::from_nanos(nanos.min(u64::MAX / 2))
+        let nanos = counter
+            .scale
+            .nanos_between(counter.origin, counter.source.raw());
+        // The bound changes nothing, but lets the compiler cancel this division against a check's `as_nanos`.
+        Duration::from_nanos(nanos.min(MAX_NANOS))
     }
 }
 
@@ -101,5 +137,31 @@ impl<T: Timer> Timer for QuantaClock<T> {
 
     fn tick(&self) -> Duration {
         self.timer.tick()
+    }
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_scale_is_exact_and_stops_at_both_ends() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for hertz in [1, 32_768, 24_000_000, 1_000_000_000, 2_445_406_000u128] {
+            let per_2_32 = (1_000_000_000 << 32) / hertz;
+            let scale = Scale::new(per_2_32 as u64);
+            let origin = 1 << 40;
+            let edges = [0, 1, scale.max_counts, scale.max_counts + 1];
+            let others = (2..64).map(|shift| random.u64(..) >> shift);
+            for counts in others.chain(edges) {
+                let exact = match counts.leading_zeros() {
+                    0 => MAX_NANOS,
+                    _ => ((u128::from(counts) * per_2_32) >> 32).min(MAX_NANOS.into()) as u64,
+                };
+                let nanos = scale.nanos_between(origin, origin + counts);
+                assert_eq!(nanos, exact, "{counts} counts at {hertz} Hz");
+            }
+            assert_eq!(scale.nanos_between(origin, origin - 1), 0);
+        }
     }
 }
