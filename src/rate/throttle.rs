@@ -74,7 +74,12 @@ impl Throttle {
     /// For one who will join the line if refused.
     #[inline]
     pub(crate) fn arrive(&self, cost: u32, now: Duration) -> Result<(), Refusal> {
-        self.take(self.line.newcomer(cost, now))
+        let request = self.line.newcomer(cost, now);
+        let is_alone = request.reserved == 0 && !self.line.is_behind();
+        if is_alone && self.bucket.take_quickly(cost, now).is_some() {
+            return Ok(());
+        }
+        self.take(request)
     }
 
     /// For the head of the line.
