@@ -37,7 +37,7 @@ impl<R: Rules> Queue<R> {
     pub(super) unsafe fn try_cancel(&self, place: &mut Place<R>) -> bool {
         let Some(node) = &*place else { return true };
         if Self::final_decision(node).is_none() {
-            if Self::HAS_SHORTCUTS && self.inbox.try_unpark(node) {
+            if Self::CANCELS_QUICKLY && self.inbox.try_unpark(node) {
                 // SAFETY: the inbox was its place, and it has no decision.
                 let (need, _waker) = (node.need, unsafe { node.take_waker() });
                 *place = None;

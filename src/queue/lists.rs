@@ -81,10 +81,7 @@ impl<R: Rules> Lists<R> {
         // close, pause or clear are not seen without it.
         let balance = queue.read_as_owner();
         let gate = queue.gate.read();
-        let has_waiter = Self::has_waiter(&self.by_priority);
-        if queue.rules.refresh(&mut self.state, has_waiter) {
-            self.judge_all(queue);
-        }
+        self.refresh(queue);
         while let Some(node) = arrivals.next_node() {
             self.enlist(queue, node);
         }
@@ -113,6 +110,17 @@ impl<R: Rules> Lists<R> {
         progress
     }
 
+    /// Reads the rules afresh, and returns whether that may have refused a listed waiter.
+    #[inline(always)]
+    fn refresh(&mut self, queue: &Queue<R>) -> bool {
+        let has_waiter = Self::has_waiter(&self.by_priority);
+        let is_stale = queue.rules.refresh(&mut self.state, has_waiter);
+        if is_stale {
+            self.judge_all(queue);
+        }
+        is_stale
+    }
+
     #[inline]
     fn publish_posted(&self, queue: &Queue<R>) {
         let posted = usize::try_from(self.posted as u64).unwrap_or(usize::MAX);
@@ -120,21 +128,40 @@ impl<R: Rules> Lists<R> {
         queue.posted.store(posted, Ordering::Relaxed);
     }
 
-    /// The commonest round, for plain rules: the credit is just what the next waiter needs. On
-    /// `None` nothing has changed, and a `round` must follow.
+    /// The commonest round after a release: the credit is just what the next waiter needs. On
+    /// `None` a `round` must follow.
     #[inline]
     pub(super) fn grant_exactly_one(&mut self, queue: &Queue<R>) -> Option<Waker> {
-        // In the order of `round`. An open gate means that nobody is deferred or to be refused.
+        // In the order of `round`. An open gate means that nobody is deferred, or refused for a close.
         let credit = queue.read_as_owner() + self.posted;
-        if !queue.gate.read().is_open() {
+        if !queue.gate.read().is_open() || self.refresh(queue) {
             return None;
         }
-        let takes_it_all = |next: &Node<R::Mark>| i64::from(next.need) == credit;
+        // A pass that ran out of room for wakers may have left refused waiters for its next round.
+        let takes_it_all = |next: &Node<R::Mark>| {
+            i64::from(next.need) == credit && !R::is_refusal(next.mark.get())
+        };
         let priority = self.next_priority(queue)?;
         let node = self.list(priority).pop_front_if(takes_it_all)?;
         self.posted -= credit;
         self.publish_posted(queue);
+        let mark = queue.rules.granting(&mut self.state, node.request());
+        node.mark.set(mark);
+        queue.rules.leaving(node.request());
         Some(node.settle(Decision::Granted))
+    }
+
+    /// The commonest round for a new waiter, which only lists it. Returns whether that was all. If
+    /// not, a `round` must follow.
+    #[inline]
+    pub(super) fn enlist_without_round(&mut self, queue: &Queue<R>, node: Loose<R::Mark>) -> bool {
+        // In the order of `round`.
+        let balance = queue.read_as_owner();
+        let gate = queue.gate.read();
+        let is_stale = self.refresh(queue);
+        let is_accepted = self.enlist(queue, node);
+        self.publish_posted(queue);
+        balance + self.posted <= 0 && gate.is_open() && is_accepted && !is_stale
     }
 
     #[inline]
@@ -149,14 +176,15 @@ impl<R: Rules> Lists<R> {
         |priority| by_priority[priority as usize].front().is_some()
     }
 
+    /// Returns whether the rules accept the waiter.
     #[inline]
-    pub(super) fn enlist(&mut self, queue: &Queue<R>, node: Loose<R::Mark>) {
+    fn enlist(&mut self, queue: &Queue<R>, node: Loose<R::Mark>) -> bool {
         match node.demand.get() {
             Demand::Posted => self.posted += i64::from(node.need),
             Demand::None => {}
             Demand::Deferred | Demand::PostedLate => self.deferred += 1,
         }
-        self.place(queue, node);
+        self.place(queue, node)
     }
 
     /// `enlist` for the parked node, whose demand is always posted.
@@ -168,7 +196,7 @@ impl<R: Rules> Lists<R> {
 
     #[cfg_attr(not(target_os = "none"), inline)]
     #[cfg_attr(target_os = "none", inline(never))]
-    fn place(&mut self, queue: &Queue<R>, node: Loose<R::Mark>) {
+    fn place(&mut self, queue: &Queue<R>, node: Loose<R::Mark>) -> bool {
         let mark = queue.rules.judge(&mut self.state, node.request());
         let list = self.list_of(&node);
         if R::is_refusal(mark) {
@@ -180,6 +208,7 @@ impl<R: Rules> Lists<R> {
         } else {
             list.push_back(node);
         }
+        !R::is_refusal(mark)
     }
 
     #[cold]
@@ -337,7 +366,7 @@ impl<R: Rules> Lists<R> {
         queue: &Queue<R>,
         node: &Node<R::Mark>,
     ) -> bool {
-        if !Queue::<R>::HAS_SHORTCUTS || node.demand.get() != Demand::Posted {
+        if !Queue::<R>::CANCELS_QUICKLY || node.demand.get() != Demand::Posted {
             // SAFETY: the caller's promise.
             unsafe { self.cancel(queue, node) };
             return false;

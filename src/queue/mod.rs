@@ -97,7 +97,9 @@ impl<R: Rules<Standby = Present>> Queue<R> {
 
 impl<R: Rules> Queue<R> {
     /// Whether the commonest passes go without a round. Firmware would rather have the flash.
-    const HAS_SHORTCUTS: bool = R::IS_PLAIN && cfg!(not(target_os = "none"));
+    const HAS_SHORTCUTS: bool = cfg!(not(target_os = "none"));
+    /// Whether cancels have shortcuts too, among them taking a parked node back.
+    const CANCELS_QUICKLY: bool = Self::HAS_SHORTCUTS && R::IS_PLAIN;
 
     const_fn! {
         /// `permits` is at most `MAX_PERMITS`, as is every count that is passed to a queue.
@@ -143,7 +145,7 @@ impl<R: Rules> Queue<R> {
     /// The balance, for a caller that has just taken the lists.
     #[inline]
     fn read_as_owner(&self) -> i64 {
-        if Self::HAS_SHORTCUTS {
+        if Self::CANCELS_QUICKLY {
             between_seq_cst_accesses();
         }
         self.balance.read() as i64
@@ -225,11 +227,14 @@ impl<R: Rules> Queue<R> {
 
     /// Sees to it that a new node is listed before anything is granted.
     ///
-    /// Mostly no permit is free, and a pass would only list it. So it is *parked* for the next pass,
-    /// which saves owning the lists. The look at the credit comes after, so it follows every pass
-    /// that missed the node, and any later pass, or later node, takes the matter over.
+    /// Mostly no permit is free, and a pass would only list it. So under plain rules it is *parked*
+    /// for the next pass, which saves owning the lists. The look at the credit comes after, so it
+    /// follows every pass that missed the node, and any later pass, or later node, takes the matter over.
     #[cfg_attr(not(target_os = "none"), inline)]
     fn admit(&self, node: Loose<R::Mark>) {
+        if Self::HAS_SHORTCUTS && !R::IS_PLAIN {
+            return Pass::enlist(self, node);
+        }
         let need = node.need;
         let parked = match R::IS_PLAIN && node.demand.get() == Demand::Posted {
             true => self.inbox.try_park(node),

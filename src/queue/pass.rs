@@ -10,6 +10,7 @@ use super::{
     cancel_request::CancelRequests,
     inbox::{Arrivals, Purpose},
     lists::Progress,
+    node::Loose,
     owner::Owner,
     wakers::Wakers,
 };
@@ -54,6 +55,18 @@ impl<'q, R: Rules> Pass<'q, R> {
         match owner.give_up() {
             Ok(()) => waker.wake(),
             Err(owner) => Self::take_over(owner, Some(waker)),
+        }
+    }
+
+    /// The shortcut for a new waiter that finds no permit free.
+    #[inline(never)]
+    pub(super) fn enlist(queue: &'q Queue<R>, node: Loose<R::Mark>) {
+        let Some(mut owner) = Owner::try_new(queue, Purpose::Pass) else {
+            return queue.submit_with(Some(node));
+        };
+        let is_done = owner.with_lists(|lists| lists.enlist_without_round(queue, node));
+        if let Err(owner) = if is_done { owner.give_up() } else { Err(owner) } {
+            Self::take_over(owner, None);
         }
     }
 

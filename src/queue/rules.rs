@@ -13,10 +13,10 @@ pub(crate) trait Rules {
     type Standby: Presence;
 
     /// Whether these rules judge and count nobody. Then a waiter may be parked outside the lists,
-    /// and may be granted without a whole round.
+    /// and may leave without a whole round.
     const IS_PLAIN: bool = false;
 
-    /// Opens a round. Returns whether every listed waiter must be judged again.
+    /// Opens a round or a shortcut. Returns whether every listed waiter must be judged again.
     fn refresh(&self, _state: &mut Self::State, _has_waiter: impl Fn(Priority) -> bool) -> bool {
         false
     }

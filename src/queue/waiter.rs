@@ -197,6 +197,7 @@ impl<H: Host<R>, R: Rules> Waiter<H, R> {
 
     /// Queues without trying the fast path, for a caller that has tried `try_take` and has since
     /// counted the waiter in: `Rules::leaving` is sure to follow. Then call `take_decision`.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn join(self: Pin<&mut Self>, request: Request<R::Mark>, waker: Waker) {
         let balance = &self.host().queue().balance;
         let demand = match balance.post_if_it_fits(request.need as usize) {

@@ -147,6 +147,11 @@ impl Meters {
     /// Whether any burst has changed since the owner of the lists last asked.
     #[inline]
     pub(super) fn take_new_bursts(&self) -> bool {
+        !self.0.is_empty() && self.note_bursts()
+    }
+
+    #[inline(never)]
+    fn note_bursts(&self) -> bool {
         self.0.iter().fold(false, |any, own| {
             let burst = own.tokens.quota().burst_size();
             let is_new = own.judged_burst.load(Relaxed) != burst;

@@ -198,7 +198,7 @@ impl<P: PoolHandle> Admission<P> {
 
     /// `leave_queue` for a poll, which does not wait for the owner of the lists. It asks to be
     /// polled again instead.
-    #[cfg_attr(not(target_os = "none"), inline)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn poll_leave_queue(mut self: Pin<&mut Self>, cx: &Context<'_>) -> Poll<()> {
         if let Some(waiter) = self.as_mut().project().waiter.as_pin_mut() {
             if !waiter.try_cancel() {

@@ -204,6 +204,24 @@ impl<T: Presence> PoolRules<T> {
         }
     }
 
+    /// The owner's half of `refund_share`.
+    #[cfg_attr(not(target_os = "none"), inline(never))]
+    fn refund_declined(
+        &self,
+        conditions: &Conditions,
+        state: &mut RulesState,
+        has_waiter: impl Fn(Priority) -> bool,
+    ) {
+        let is_claimed = self.claims.snapshot();
+        for priority in Priority::URGENT_FIRST {
+            let weight = conditions.offers.take_declined(priority);
+            let is_waiting = has_waiter(priority) || is_claimed(priority);
+            state
+                .debts
+                .refund(self.shares, priority, weight, is_waiting);
+        }
+    }
+
     /// Why a job could never start, if that is so.
     #[inline]
     pub(super) fn check(&self, weight: u32, mark: Mark<T>) -> Result<(), Status> {
@@ -223,17 +241,10 @@ impl<T: Presence> Rules for PoolRules<T> {
     type State = RulesState;
     type Standby = Present;
 
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn refresh(&self, state: &mut RulesState, has_waiter: impl Fn(Priority) -> bool) -> bool {
         if let Some(conditions) = self.conditions.get().filter(|_| !self.shares.are_strict()) {
-            let is_claimed = self.claims.snapshot();
-            for priority in Priority::URGENT_FIRST {
-                let weight = conditions.offers.take_declined(priority);
-                let is_waiting = has_waiter(priority) || is_claimed(priority);
-                state
-                    .debts
-                    .refund(self.shares, priority, weight, is_waiting);
-            }
+            self.refund_declined(conditions, state, has_waiter);
         }
         let steering = self.steering();
         let stale = (core::mem::replace(&mut state.steering, steering) != steering)
