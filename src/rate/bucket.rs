@@ -13,7 +13,7 @@ use core::{convert::Infallible, time::Duration};
 
 use super::{
     Quota,
-    gcra::{Gcra, Ticks},
+    gcra::{Gcra, Surplus, Ticks},
 };
 use crate::sync::{AtomicU32, AtomicU64, Ordering, TryLock, const_fn};
 
@@ -193,7 +193,7 @@ impl Bucket {
     ///
     /// The page may be torn, but then the word has changed, and the swap fails.
     #[inline(always)]
-    pub(crate) fn take_quickly(&self, cost: u32, now: Duration) -> Option<()> {
+    pub(crate) fn take_quickly(&self, cost: u32, now: Duration) -> Option<Surplus> {
         let nanos = Ticks::from(u64::try_from(now.as_nanos()).ok()?);
         // Acquire, here and on failure: sees the page that the word was turned to.
         let mut word = self.word.load(Ordering::Acquire);
@@ -214,7 +214,10 @@ impl Bucket {
                 .word
                 .compare_exchange(word, next, Ordering::Relaxed, Ordering::Acquire)
             {
-                Ok(_) => return Some(()),
+                Ok(_) => {
+                    let (ticks, per_token) = (latest - full_at, gcra.per_token);
+                    return Some(Surplus { ticks, per_token });
+                }
                 Err(seen) => word = seen,
             }
         }

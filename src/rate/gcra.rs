@@ -55,6 +55,26 @@ pub(crate) struct TokenRequest {
     pub(crate) reserved: u64,
 }
 
+/// What a take left in its bucket, at the least.
+#[derive(Clone, Copy)]
+pub(crate) struct Surplus {
+    pub(super) ticks: u64,
+    pub(super) per_token: u64,
+}
+
+impl Surplus {
+    /// From a take that did not work it out.
+    pub(crate) const UNKNOWN: Self = Self {
+        ticks: 0,
+        per_token: 1,
+    };
+
+    #[inline]
+    pub(crate) fn covers(self, tokens: u32) -> bool {
+        self.ticks / u64::from(tokens) >= self.per_token
+    }
+}
+
 impl TokenRequest {
     /// From one who has not waited, and has nobody ahead.
     #[inline]

@@ -7,7 +7,7 @@ use core::time::Duration;
 
 use super::{
     Quota,
-    gcra::{Gcra, Ticks},
+    gcra::{Gcra, Surplus, Ticks},
 };
 use crate::sync::TryLock;
 
@@ -72,7 +72,7 @@ impl Bucket {
     }
 
     /// Leaves every take to `update`: a second path would cost flash.
-    pub(crate) fn take_quickly(&self, _cost: u32, _now: Duration) -> Option<()> {
+    pub(crate) fn take_quickly(&self, _cost: u32, _now: Duration) -> Option<Surplus> {
         None
     }
 
@@ -162,7 +162,7 @@ mod tests {
                 assert_eq!(locked.update(now, change), paged.update(now, change));
                 assert_eq!(locked.read(now), paged.read(now), "seed {seed}");
                 assert_eq!(locked.quota(), paged.quota());
-                assert_eq!(locked.take_quickly(tokens, now), None);
+                assert!(locked.take_quickly(tokens, now).is_none());
             }
         }
     }

@@ -32,6 +32,7 @@ use super::{
 use crate::{
     policy::{MAX_METERS, Meter, MeterName, Report},
     pool::{Pool, PoolClock, PoolError},
+    rate::Surplus,
     sync::{AtomicU32, const_fn},
 };
 
@@ -166,21 +167,21 @@ impl Conditions {
         longest
     }
 
-    /// Takes from all or none.
+    /// Takes from all or none, and says what is left of the rate.
     #[cfg_attr(not(target_os = "none"), inline(always))]
-    pub(super) fn take(&self, charge: Charge<'_>) -> Result<(), NotTaken> {
+    pub(super) fn take(&self, charge: Charge<'_>) -> Result<Surplus, NotTaken> {
+        const NOTHING: NotTaken = NotTaken { gave_back: false };
         let Charge { costs, moment } = charge;
-        if self.delay.check(moment.now).is_err() {
-            return Err(NotTaken { gave_back: false });
-        }
+        self.delay.check(moment.now).map_err(|_| NOTHING)?;
         let rate = self.rate.get();
-        if rate.is_some_and(|rate| !rate.take(1, moment)) {
-            return Err(NotTaken { gave_back: false });
+        let surplus = match rate {
+            Some(rate) => rate.take(1, moment).ok_or(NOTHING)?,
+            None => Surplus::UNKNOWN,
+        };
+        if !self.meters.all().is_empty() {
+            self.take_meters(costs, moment, rate.is_some())?;
         }
-        match self.meters.all() {
-            [] => Ok(()),
-            _ => self.take_meters(costs, moment, rate.is_some()),
-        }
+        Ok(surplus)
     }
 
     fn take_meters(
@@ -190,7 +191,7 @@ impl Conditions {
         took_rate: bool,
     ) -> Result<(), NotTaken> {
         for (index, (own, &cost)) in self.meters.all().iter().zip(costs).enumerate() {
-            if !own.tokens.take(cost, moment) {
+            if own.tokens.take(cost, moment).is_none() {
                 let taken = usize::from(took_rate) + index;
                 self.refund_first(taken, costs, moment.now);
                 return Err(NotTaken {
@@ -213,12 +214,13 @@ impl Conditions {
     }
 
     /// Meters and a fleet promise nothing, since the next jobs' costs and weights are not known.
-    #[inline]
-    pub(super) fn room(&self, now: Duration) -> u32 {
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    pub(super) fn room(&self, surplus: Surplus, now: Duration) -> u32 {
         match self.meters.all() {
             [] if self.allowance.get().is_none() => self
                 .rate
                 .get()
+                .filter(|_| !surplus.covers(MAX_OPEN))
                 .map_or(MAX_OPEN, |rate| rate.available_up_to(MAX_OPEN, now)),
             _ => 0,
         }

@@ -131,15 +131,15 @@ impl<P: PoolHandle> JobGuard<P> {
         let Some(conditions) = pool.conditions() else {
             return Ok(());
         };
-        if let Err(not_taken) = conditions.take(charge) {
+        let surplus = conditions.take(charge).map_err(|not_taken| {
             if not_taken.gave_back {
                 pool.recheck();
             }
-            return Err(wait(conditions));
-        }
+            wait(conditions)
+        })?;
         let is_followed = origin == SlotOrigin::Offered;
         conditions.offers.set_room(if is_followed {
-            conditions.room(moment.now)
+            conditions.room(surplus, moment.now)
         } else {
             0
         });

@@ -4,7 +4,7 @@ use core::{convert::Infallible, time::Duration};
 
 use super::Denial;
 use crate::{
-    rate::{Bucket, Gcra, Quota, Ticks, TokenRequest},
+    rate::{Bucket, Gcra, Quota, Surplus, Ticks, TokenRequest},
     sync::{AtomicBool, Hook, Ordering::Relaxed, Table, const_fn},
 };
 
@@ -115,12 +115,17 @@ impl Tokens {
     }
 
     #[inline(always)]
-    pub(super) fn take(&self, cost: u32, moment: &Moment) -> bool {
+    pub(super) fn take(&self, cost: u32, moment: &Moment) -> Option<Surplus> {
+        if cost == 0 {
+            return Some(Surplus::UNKNOWN);
+        }
         let behind = self.behind.load(Relaxed);
-        let is_on_time = !behind && moment.lateness.is_zero();
-        cost == 0
-            || is_on_time && self.bucket.take_quickly(cost, moment.now).is_some()
-            || (self.hook.functions().take)(self, cost, moment, behind)
+        if !behind && moment.lateness.is_zero() {
+            if let Some(surplus) = self.bucket.take_quickly(cost, moment.now) {
+                return Some(surplus);
+            }
+        }
+        (self.hook.functions().take)(self, cost, moment, behind).then_some(Surplus::UNKNOWN)
     }
 
     #[inline(never)]
