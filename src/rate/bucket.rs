@@ -315,3 +315,39 @@ impl Bucket {
             .is_ok()
     }
 }
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::*;
+    use crate::rate::TokenRequest;
+
+    #[test]
+    fn a_quick_take_is_a_whole_take_and_knows_what_it_left() {
+        let mut quick_takes = 0;
+        for seed in 0..if cfg!(miri) { 2 } else { 100 } {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let period = Duration::from_millis(random.u64(1..5000));
+            let quota = Quota::new(random.u32(1..100), period).burst(random.u32(1..80));
+            let (quick, whole) = (Bucket::new(quota), Bucket::new(quota));
+            let mut now = Duration::ZERO;
+            for _ in 0..200 {
+                now += Duration::from_millis(random.u64(..200));
+                let request = TokenRequest::new(random.u32(..10), now);
+                let take = |gcra: Gcra, full_at| gcra.take(full_at, request);
+                let taken = whole.update(now, take);
+                if let Some(surplus) = quick.take_quickly(request.cost, now) {
+                    let (gcra, full_at) = taken.unwrap();
+                    let left = gcra.available(full_at, now, 0);
+                    assert!(left == 0 || surplus.covers(left), "seed {seed}");
+                    assert!(!surplus.covers(left + 1), "seed {seed}");
+                    quick_takes += 1;
+                } else {
+                    assert_eq!(quick.update(now, take), taken, "seed {seed}");
+                }
+                assert_eq!(quick.read(now), whole.read(now), "seed {seed}");
+            }
+        }
+        assert_ne!(quick_takes, 0);
+        assert!(!Surplus::UNKNOWN.covers(1));
+    }
+}

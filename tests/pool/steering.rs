@@ -1,6 +1,8 @@
 use std::{
     cell::RefCell,
     future::{pending, ready},
+    sync::{Arc, Mutex},
+    task::{Poll, Wake, Waker},
 };
 
 use futures_util::future::join_all;
@@ -86,6 +88,31 @@ fn clear_refuses_the_queued_jobs_alone() {
     assert_eq!(queued.each_mut().map(Task::finish), [Err(Cleared); 4]);
     assert_eq!(now(running.run(ready(1))), 1);
     assert_eq!(later.finish(), Ok(2));
+}
+
+/// Wakers are woken in batches, so the later jobs are still listed when the slot comes back.
+#[test]
+fn a_slot_that_a_waker_frees_during_a_clear_goes_to_no_cleared_job() {
+    struct Drops<T>(Mutex<Option<T>>);
+    impl<T> Wake for Drops<T> {
+        fn wake(self: Arc<Self>) {
+            // Dropped after the lock, since the drop wakes again.
+            let _slot = self.0.lock().unwrap().take();
+        }
+    }
+    static POOL: Pool = Pool::new(1);
+    let waker = Waker::from(Arc::new(Drops(Mutex::new(POOL.try_reserve().ok()))));
+    let mut queued = [(); 40].map(|()| Box::pin(POOL.reserve()));
+    for job in &mut queued {
+        assert!(poll_with(job.as_mut(), &waker).is_pending());
+    }
+    POOL.clear();
+    assert_eq!(POOL.stats().running, 0);
+    for job in &mut queued {
+        let outcome = poll_with(job.as_mut(), &waker).map(Result::err);
+        assert_eq!(outcome, Poll::Ready(Some(Cleared)));
+    }
+    assert_idle(&POOL);
 }
 
 #[test]
