@@ -20,7 +20,7 @@ struct Counter {
     scale: Scale,
 }
 
-/// The clock stops after 292 years, or after 2^63 counts if that is sooner.
+/// 292 years. The clock stops there, and also gives that after 2^63 counts.
 const MAX_NANOS: u64 = u64::MAX / 2;
 
 /// The nanoseconds in one count. Unlike quanta's own conversion it needs no shift, which is slower.

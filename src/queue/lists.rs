@@ -134,7 +134,7 @@ impl<R: Rules> Lists<R> {
     pub(super) fn grant_exactly_one(&mut self, queue: &Queue<R>) -> Option<Waker> {
         // In the order of `round`. An open gate means that nobody is deferred, or refused for a close.
         let credit = queue.read_as_owner() + self.posted;
-        if !queue.gate.read().is_open() || self.refresh(queue) {
+        if credit <= 0 || !queue.gate.read().is_open() || self.refresh(queue) {
             return None;
         }
         // A pass that ran out of room for wakers may have left refused waiters for its next round.

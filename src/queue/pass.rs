@@ -58,7 +58,7 @@ impl<'q, R: Rules> Pass<'q, R> {
         }
     }
 
-    /// The shortcut for a new waiter that finds no permit free.
+    /// Lists a new waiter. A whole `Pass` follows only if somebody may be granted or refused.
     #[inline(never)]
     pub(super) fn enlist(queue: &'q Queue<R>, node: Loose<R::Mark>) {
         let Some(mut owner) = Owner::try_new(queue, Purpose::Pass) else {

@@ -67,7 +67,7 @@ pub(crate) trait Rules {
     }
 
     /// A waiter was granted, and is about to release its permits unused. This alone may be called
-    /// by the waiter and not by the owner. A round follows.
+    /// by the waiter and not by the owner. A pass follows.
     fn forgoing(&self, _request: Request<Self::Mark>) {}
 
     /// A waiter is leaving its list, with or without permits.

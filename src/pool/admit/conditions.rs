@@ -167,7 +167,7 @@ impl Conditions {
         longest
     }
 
-    /// Takes from all or none, and says what is left of the rate.
+    /// Takes from all or none, and says what is left of the rate at the least.
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn take(&self, charge: Charge<'_>) -> Result<Surplus, NotTaken> {
         const NOTHING: NotTaken = NotTaken { gave_back: false };

@@ -71,7 +71,7 @@ pub(crate) struct PoolRules<T: Presence> {
 
 pub(crate) struct RulesState {
     debts: Debts,
-    /// As read at the start of the round.
+    /// As read at the start of the round or shortcut.
     steering: Steering,
     /// No listed waiter is heavier, so most resizes need not look at any.
     heaviest: u32,
