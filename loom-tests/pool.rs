@@ -130,6 +130,19 @@ fn clear_against_enqueue() {
 
 /// A job that is queued after `clear` has returned must survive a pass that began before it.
 #[test]
+fn shutdown_against_enqueue() {
+    model(4, || {
+        let pool = Rc::new(Pool::new(1));
+        let running = pool.try_reserve().unwrap();
+        let stopper = spawn(&pool, |pool| pool.shutdown());
+        assert_eq!(block_on(pool.reserve()).err(), Some(PoolError::Closed));
+        stopper.join().unwrap();
+        drop(running);
+        assert_idle(&pool);
+    });
+}
+
+#[test]
 fn a_job_after_clear_against_an_older_pass() {
     model(4, || {
         let pool = Rc::new(Pool::new(1));
