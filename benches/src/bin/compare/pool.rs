@@ -7,7 +7,10 @@ use governor::{
     middleware::NoOpMiddleware,
     state::{InMemoryState, NotKeyed},
 };
-use permit_pool::{Quota, RateLimiter, Semaphore, clock::TokioClock};
+use permit_pool::{
+    Quota, RateLimiter, Semaphore,
+    clock::{Clock, TokioClock},
+};
 use smol::future::yield_now;
 
 use crate::{
@@ -75,6 +78,9 @@ pub fn run(track: &mut Track) {
                 }),
                 ("our semaphore with our rate limiter", &|| {
                     own_parts_saturated(workers)
+                }),
+                ("no rate, but each job reads the clock", &|| {
+                    clock_alone_saturated(workers)
                 }),
             ],
         );
@@ -155,5 +161,17 @@ fn own_parts_saturated(workers: usize) -> f64 {
         let _permit = slots.acquire().await.unwrap();
         rate.acquire(1).await.unwrap();
         yield_now().await;
+    })
+}
+
+/// What a pool with a rate would take if offers and the bucket cost nothing.
+fn clock_alone_saturated(workers: usize) -> f64 {
+    let (pool, clock) = &*Box::leak(Box::new((tree::plain(), TokioClock::new())));
+    saturate(workers, move || async move {
+        let job = async {
+            black_box(clock.now());
+            yield_now().await;
+        };
+        pool.spawn_limited(job).await.unwrap();
     })
 }
