@@ -9,6 +9,7 @@ use std::{
     future::ready,
     io::Write,
     process::{Command, Stdio},
+    sync::LazyLock,
     time::Duration,
 };
 
@@ -201,6 +202,23 @@ fn several_pools_share_each_description_and_have_only_their_own_series() {
     assert_eq!(
         BTreeSet::from_iter(page.lines()).len(),
         page.lines().count()
+    );
+}
+
+#[test]
+fn a_keyed_pool_counts_its_keys_whether_it_is_cloned_or_borrowed() {
+    static KEYED: LazyLock<KeyedPool<u8, ManualClock>> =
+        LazyLock::new(|| Sim::default().pool(4).keyed(PerKey::new(1)));
+    let pools = PoolCollector::new();
+    pools.insert("borrowed", &*KEYED);
+    pools.insert("cloned", KEYED.clone());
+    let _running = [1, 2, 3].map(|key| KEYED.job().key(&key).try_reserve().unwrap());
+    assert_eq!(
+        samples(&scrape(&pools), "stored_keys"),
+        [
+            r#"stored_keys{pool="borrowed"} 3"#,
+            r#"stored_keys{pool="cloned"} 3"#
+        ]
     );
 }
 
