@@ -128,7 +128,6 @@ fn clear_against_enqueue() {
     });
 }
 
-/// A job that is queued after `clear` has returned must survive a pass that began before it.
 #[test]
 fn shutdown_against_enqueue() {
     model(4, || {
@@ -142,6 +141,7 @@ fn shutdown_against_enqueue() {
     });
 }
 
+/// A job that is queued after `clear` has returned must survive a pass that began before it.
 #[test]
 fn a_job_after_clear_against_an_older_pass() {
     model(4, || {
