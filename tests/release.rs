@@ -78,7 +78,7 @@ fn statics_are_built_at_compile_time() {
     ];
     const _: Retry<fn(&u8) -> Verdict> = Retry::new(BACKOFF)
         .attempts(2)
-        .budget(SECOND)
+        .time_limit(SECOND)
         .when(|_| Verdict::Stop);
     const _: LatencyCheckpoint = LatencyCheckpoint::new();
     const _: (StdClock, AsyncIoClock) = (StdClock::new(), AsyncIoClock::new());

@@ -145,12 +145,6 @@ impl<V> Retry<V> {
         self
     }
 
-    /// Another name for [`time_limit`](Self::time_limit). To bound the number of retries that a
-    /// whole pool makes, give it a [`RetryBudget`](crate::RetryBudget).
-    pub const fn budget(self, budget: Duration) -> Self {
-        self.time_limit(budget)
-    }
-
     /// Whether to try again after an attempt that [timed out](crate::Job::timeout). The default is
     /// yes. Say no for a request that is paid for, since the server may still be carrying it out.
     ///
@@ -206,7 +200,7 @@ impl<V> fmt::Debug for Retry<V> {
         f.debug_struct("Retry")
             .field("backoff", &self.backoff)
             .field("attempts", &self.attempts)
-            .field("budget", &self.time_limit)
+            .field("time_limit", &self.time_limit)
             .finish_non_exhaustive()
     }
 }
