@@ -22,7 +22,10 @@ fn tries(retry: Retry<impl RetryWhen<usize>>) -> (Vec<u64>, u64) {
 fn attempts_the_time_limit_and_the_verdict_each_end_the_retries() {
     let one_second = FROM_100.time_limit(ms(1000));
     assert_eq!(tries(one_second), (vec![0, 100, 300, 700], 700));
-    assert_eq!(tries(FROM_100.time_limit(ms(300))), (vec![0, 100, 300], 300));
+    assert_eq!(
+        tries(FROM_100.time_limit(ms(300))),
+        (vec![0, 100, 300], 300)
+    );
     assert_eq!(tries(FROM_100.attempts(2)), (vec![0, 100], 100));
     let asks_once = |&n: &usize| {
         if n == 1 {
