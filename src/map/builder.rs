@@ -41,9 +41,9 @@ use crate::{
 /// the jobs that were running. If inputs are left, a stream then yields that error once and ends,
 /// and a `Vec` holds it for each of them. A [`cancel_on`](Job::cancel_on) signal does the same, but
 /// drops the running jobs, whose results are then `Cancelled`. A `Vec` has just one error for all
-/// the rest if they say that they are endless, or, after a signal or a shutdown, once they are not
-/// ready. [`label_by`](Self::label_by) and [`on_unstarted`](Self::on_unstarted) tell which inputs
-/// are which.
+/// the rest if their `size_hint` was endless at the start, or, after a signal or a shutdown, once
+/// they are not ready. [`label_by`](Self::label_by) and [`on_unstarted`](Self::on_unstarted) tell
+/// which inputs are which.
 ///
 /// A map is `IntoFuture`: to pass it to a runtime's `spawn`, call `.into_future()`.
 ///

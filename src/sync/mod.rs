@@ -18,6 +18,7 @@ mod once_box;
 #[cfg(not(loom))]
 #[cfg_attr(not(feature = "std"), path = "no_parker.rs")]
 mod parker;
+mod pin_cell;
 #[cfg_attr(loom, path = "model.rs")]
 #[cfg_attr(not(loom), path = "native.rs")]
 mod platform;
@@ -49,6 +50,7 @@ pub(crate) use maybe::{Absent, Maybe, Presence, Present};
 pub(crate) use mutex::{KEY_SHARDS, Mutex, MutexGuard};
 #[cfg(feature = "std")]
 pub(crate) use once_box::OnceBox;
+pub(crate) use pin_cell::PinCell;
 pub(crate) use platform::*;
 #[cfg(feature = "std")]
 pub(crate) use tagged_arc::TaggedArc;

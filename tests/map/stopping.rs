@@ -129,6 +129,20 @@ fn close_and_clear_deliver_what_was_running_and_then_the_error() {
 }
 
 #[test]
+fn a_vec_has_one_error_for_all_the_rest_of_endless_inputs() {
+    // After a skip, the `size_hint` starts a little short of `usize::MAX`.
+    for skipped in [0, 5] {
+        let pool = Pool::new(1);
+        let inputs = (0..).skip(skipped).inspect(|&n| assert!(n < 100));
+        let results = now(pool.map(inputs, |n: usize| {
+            pool.close();
+            ready(n)
+        }));
+        assert_eq!(results, [Ok(skipped), Err(Closed)]);
+    }
+}
+
+#[test]
 fn a_stop_is_no_error_if_every_input_had_started_and_ends_a_wait_for_inputs() {
     for (stop, error) in STOPS {
         let (sim, pool) = (Sim::default(), Pool::new(2));
