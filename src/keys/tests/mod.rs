@@ -114,7 +114,9 @@ fn no_call_moves_or_looks_at_many_keys_as_a_crowd_comes_and_goes() {
 
 #[test]
 fn a_refusal_looks_at_few_keys_and_enough_refusals_look_at_all() {
-    let keys = if cfg!(miri) { 200 } else { 20_000 };
+    // A sweep that ends within a shard leaves the rest of it for a whole round. The bound on refusals
+    // allows for that only if a shard has about a sweep's worth of keys, or more.
+    let keys = if cfg!(miri) { 1000 } else { 20_000 };
     let (hashes, looks) = (Hashes::default(), Cell::new(0));
     let table = HandleTable::<usize, _, _>::new(keys, &hashes);
     (0..keys).for_each(|key| _ = table.get_or_insert(0, &key, || Rc::new(key), |_| false));
