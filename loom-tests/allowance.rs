@@ -44,7 +44,7 @@ impl Allowance for Open {
         Poll::Pending
     }
 
-    fn report(&self, _: Meter, _: i64, _: Option<u32>) {}
+    fn report(&self, _: Meter, _: i64, _: Duration, _: Option<u32>) {}
 
     fn pause_for(&self, _: Duration) {}
 }

@@ -1,7 +1,7 @@
 //! A quota in whole numbers that Lua's doubles hold exactly.
 //!
 //! A bucket is counted in *ticks*, sized so that a microsecond and a token are both whole numbers of
-//! them. The burst and the overdraft together are at most 2^50 ticks, and the scripts cap a debt at
+//! them. The dearest cost and the overdraft together are at most 2^50 ticks, and the scripts cap a debt at
 //! 2^52. A quota too fine for that has its tokens rounded up, which is against the caller.
 
 use std::time::Duration;
@@ -24,6 +24,18 @@ pub(crate) struct Gcra {
     pub(crate) per_micro: u64,
     pub(crate) per_token: u64,
     pub(crate) burst: u32,
+    #[serde(skip)]
+    pub(crate) terms: Terms,
+}
+
+/// How callers may use a bucket. Members need not agree on this to join, so it travels beside the
+/// settings, whose bytes the server compares.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Terms {
+    /// How far a cost may be above the burst. It then passes a full bucket, and leaves a debt.
+    pub(crate) credit: u32,
+    /// Whether the quota must hold in every window, so that refunds age.
+    pub(crate) is_windowed: bool,
 }
 
 impl Gcra {
@@ -45,21 +57,39 @@ impl Gcra {
                 quota.period(),
             )));
         }
+        // No call may leave a debt that outlasts `MAX_FILL` either.
+        let max_cost = u128::from(quota.max_cost()).min(MAX_FILL.as_micros() * scaled / nanos);
+        let fill_micros = (nanos * max_cost).div_ceil(scaled);
         let divisor = num_integer::gcd(nanos, scaled);
         let (mut per_micro, mut per_token) = (scaled / divisor, nanos / divisor);
-        if per_token * u128::from(burst) + per_micro * AHEAD_MICROS > MAX_TICKS {
+        if per_token * max_cost + per_micro * AHEAD_MICROS > MAX_TICKS {
             // Rounding up adds under one tick to each token.
-            per_micro = (MAX_TICKS - u128::from(burst)) / (fill_micros + AHEAD_MICROS);
+            per_micro = (MAX_TICKS - max_cost) / (fill_micros + AHEAD_MICROS);
             per_token = (per_micro * nanos).div_ceil(scaled);
         }
         Ok(Self {
             per_micro: per_micro as u64,
             per_token: per_token as u64,
             burst,
+            terms: Terms {
+                credit: max_cost as u32 - burst,
+                is_windowed: quota.is_windowed(),
+            },
         })
     }
 
-    /// The ticks of `tokens`, which must be within the burst.
+    pub(crate) fn max_cost(self) -> u32 {
+        self.burst.saturating_add(self.terms.credit)
+    }
+
+    /// The same bucket for a rate layer, where a burst that was not stated is the period's tokens.
+    #[cfg(feature = "http")]
+    pub(crate) fn unpaced(mut self) -> Self {
+        (self.burst, self.terms.credit) = (self.max_cost(), 0);
+        self
+    }
+
+    /// The ticks of `tokens`, which must be within `max_cost`.
     pub(crate) fn worth(self, tokens: u32) -> u64 {
         self.per_token * u64::from(tokens)
     }
@@ -74,9 +104,9 @@ impl Gcra {
         Duration::from_micros(ticks.div_ceil(self.per_micro))
     }
 
-    /// How long until a bucket with `deficit` covers `cost`, which must be within the burst.
+    /// How long until a bucket with `deficit` lets `cost` pass.
     pub(crate) fn wait(self, deficit: u64, cost: u32) -> Duration {
-        self.duration(deficit.saturating_sub(self.worth(self.burst - cost)))
+        self.duration(deficit.saturating_sub(self.worth(self.burst.saturating_sub(cost))))
     }
 }
 
@@ -96,13 +126,19 @@ mod tests {
         for _ in 0..100_000 {
             let mut any = |bits: u32| (random.u64(..) >> random.u32(64 - bits..64)).max(1);
             let (tokens, nanos, burst) = (any(32) as u32, any(64), any(32) as u32);
-            let quota = Quota::new(tokens, Duration::from_nanos(nanos)).burst(burst);
+            let paced = Quota::new(tokens, Duration::from_nanos(nanos));
+            let quota = if burst == 1 {
+                paced
+            } else {
+                paced.burst(burst)
+            };
             let Ok(gcra) = Gcra::of(quota, Duration::ZERO) else {
                 let fill = u128::from(nanos) * u128::from(burst) / u128::from(tokens);
                 assert!(fill >= MAX_FILL.as_nanos(), "{quota:?}");
                 continue;
             };
-            let span = u128::from(gcra.worth(burst)) + u128::from(gcra.per_micro) * AHEAD_MICROS;
+            let span =
+                u128::from(gcra.worth(gcra.max_cost())) + u128::from(gcra.per_micro) * AHEAD_MICROS;
             assert!(span <= MAX_TICKS && gcra.per_micro > 0, "{quota:?}");
             let ours = u128::from(gcra.per_token) * u128::from(tokens) * 1000;
             let asked = u128::from(gcra.per_micro) * u128::from(nanos);

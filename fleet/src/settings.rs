@@ -70,6 +70,8 @@ impl Settings {
         quota: Quota,
     ) -> Result<(), FleetError> {
         check_name("a meter's name", meter.unwrap_or_default())?;
+        // A job costs 1 of the rate, so that needs no credit.
+        let quota = meter.map_or(quota.burst(quota.burst_size()), |_| quota);
         let bucket = Bucket {
             name: meter.map_or(RATE.to_owned(), |meter| [METER, meter].concat()),
             gcra: Gcra::of(quota, SLACK)?,
@@ -120,6 +122,7 @@ impl fmt::Display for Settings {
                 per_micro,
                 per_token,
                 burst,
+                ..
             } = bucket.gcra;
             let period = Duration::from_micros(per_token);
             write!(f, " {per_micro} in {period:?} with a burst of {burst}")?;

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{
     FleetError,
+    gcra::Terms,
     keys::FleetKeys,
     script,
     settings::{MAX_BUCKETS, Settings},
@@ -137,9 +138,25 @@ pub(crate) enum Reply {
 
 impl Request {
     pub(crate) fn write(&self, keys: &FleetKeys, command: &mut Cmd) {
+        #[derive(Serialize)]
+        struct WithTerms<'a> {
+            #[serde(flatten)]
+            request: &'a Request,
+            terms: Vec<Terms>,
+        }
+
+        let terms = self
+            .settings
+            .buckets
+            .iter()
+            .map(|it| it.gcra.terms)
+            .collect();
         command.arg(keys.0.len()).arg(&keys.0[..]);
         command
-            .arg(pack(self))
+            .arg(pack(&WithTerms {
+                request: self,
+                terms,
+            }))
             .arg(pack(&self.settings))
             .arg(pack(&self.declared));
     }
@@ -148,6 +165,8 @@ impl Request {
         #[derive(Deserialize)]
         struct Revision {
             revision: u64,
+            /// For each of the fleet's buckets, unless no member has stated them.
+            terms: Vec<Terms>,
         }
 
         let (word, body, settings) = match script::split(reply, keys.hash())? {
@@ -157,13 +176,15 @@ impl Request {
             }
             _ => return Err(FleetError::unreadable(reply)),
         };
-        let revised = Revised {
-            revision: unpack::<Revision>(body)?.revision,
-            settings: match settings.as_slice() {
-                [] => self.settings.clone(),
-                theirs => unpack(theirs)?,
-            },
+        let Revision { revision, terms } = unpack(body)?;
+        let mut settings: Settings = match settings.as_slice() {
+            [] => self.settings.clone(),
+            theirs => unpack(theirs)?,
         };
+        for (bucket, terms) in settings.buckets.iter_mut().zip(terms) {
+            bucket.gcra.terms = terms;
+        }
+        let revised = Revised { settings, revision };
         match word {
             _ if revised.settings.buckets.len() > MAX_BUCKETS => {
                 Err(FleetError::unreadable(revised))

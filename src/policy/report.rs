@@ -7,8 +7,9 @@ use super::{MAX_METERS, Meter, Outcome};
 /// What an attempt has learned, for [`Job::report`](crate::Job::report) and
 /// [`Slot::finish`](crate::Slot::finish). All of it takes effect before the slot passes on.
 ///
-/// Its figures may come straight from a server. None can panic or wrap, and none holds jobs back for
-/// longer than the pool's [`max_retry_after`](crate::PoolBuilder::max_retry_after).
+/// Its figures may come straight from a server. None can panic or wrap. A delay is capped at the
+/// pool's [`max_retry_after`](crate::PoolBuilder::max_retry_after), and what remains can at most
+/// empty a meter. A true cost is charged in full.
 ///
 /// ```
 /// use std::time::Duration;

@@ -108,8 +108,8 @@ impl<C: PoolClock> PoolBuilder<C> {
     /// Adds a quota that each job draws on by its own [`cost`](super::Job::cost), which is 1 unless
     /// it says. A job is charged on the rate and on every meter as it starts, or on none.
     ///
-    /// The quota's burst is the most that one job can cost. A second call for a meter replaces the
-    /// first. This allocates, so it does not work in a `static`.
+    /// One job can cost up to the quota's [`max_cost`](Quota::max_cost). A second call for a meter
+    /// replaces the first. This allocates, so it does not work in a `static`.
     ///
     /// ```
     /// use permit_pool::{Meter, Pool, Quota, clock::AsyncIoClock};
@@ -146,8 +146,8 @@ impl<C: PoolClock> PoolBuilder<C> {
         self.with_meter(meter, quota)
     }
 
-    /// The longest that one [`Report`](crate::Report) can hold jobs back, by its delay or by a debt.
-    /// A server's figures are not to be trusted. The default is an hour.
+    /// The longest delay that one [`Report`](crate::Report) can ask for. The default is an hour. A
+    /// true cost is always charged in full, and a job still waits for its own cost.
     pub const fn max_retry_after(self, max: Duration) -> Self
     where
         C: Timer,

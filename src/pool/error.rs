@@ -38,14 +38,15 @@ pub enum PoolError {
     QueueTimeout,
     /// The job started, and did not finish within its [`timeout`](super::Job::timeout).
     Timeout,
-    /// The job could never start, because it costs more than a meter can hold.
+    /// The job could never start, because it costs more than a meter's
+    /// [`max_cost`](crate::Quota::max_cost).
     #[non_exhaustive]
     TooCostly {
         /// The meter.
         meter: MeterName,
         /// The job's cost on it.
         cost: u32,
-        /// Its quota's burst when the job was refused.
+        /// Its quota's burst when the job was refused, or the period's tokens if it stated none.
         burst: u32,
     },
     /// A cost, a report or a call named a meter that the pool does not have.

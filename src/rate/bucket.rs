@@ -57,7 +57,7 @@ impl Page {
             self.grain as u8,
             self.gcra.starts_empty as u8,
             self.gcra.is_windowed as u8,
-            0,
+            self.gcra.states_burst as u8,
         ])
     }
 
@@ -92,7 +92,7 @@ struct SharedPage {
     per_nano: AtomicU32,
     burst: AtomicU32,
     scale: AtomicU32,
-    /// The grain and the quota's two flags, a byte each.
+    /// The grain and the quota's three flags, a byte each.
     bytes: AtomicU32,
 }
 
@@ -114,13 +114,14 @@ impl SharedPage {
     fn read(&self) -> Page {
         let order = Ordering::Acquire;
         let (high, low) = (self.base[0].load(order), self.base[1].load(order));
-        let [grain, starts_empty, is_windowed, _] = self.bytes.load(order).to_le_bytes();
+        let [grain, starts_empty, is_windowed, states_burst] = self.bytes.load(order).to_le_bytes();
         Page {
             gcra: Gcra {
                 per_nano: self.per_nano.load(order),
                 per_token: self.per_token.load(order),
                 burst: self.burst.load(order),
                 scale: self.scale.load(order),
+                states_burst: states_burst != 0,
                 starts_empty: starts_empty != 0,
                 is_windowed: is_windowed != 0,
             },

@@ -67,7 +67,10 @@ impl<C: Clock> RateLimiter<C> {
         })
         .await;
         let taken = result.map_or(0, |()| cost);
-        leave_or_refund(|| place.set(None), || self.refund(taken));
+        leave_or_refund(
+            || place.set(None),
+            || self.refund_after(taken, Duration::ZERO),
+        );
         result
     }
 }

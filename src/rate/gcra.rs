@@ -11,6 +11,7 @@ use core::time::Duration;
 use super::{
     Quota, Refusal,
     divide::{quotient, quotient_up},
+    quota::is_forever,
 };
 
 pub(crate) type Ticks = i128;
@@ -39,8 +40,10 @@ pub(crate) struct Gcra {
     pub(crate) burst: u32,
     /// What the rate's fraction was reduced by, so that the quota can be read back.
     pub(super) scale: u32,
+    /// If not, a cost above `burst` passes a full bucket and leaves a debt.
+    pub(super) states_burst: bool,
     pub(super) starts_empty: bool,
-    /// Whether no take may be backdated, because the quota must hold in every window.
+    /// Whether the quota must hold in every window, so that no take is backdated and refunds age.
     pub(super) is_windowed: bool,
 }
 
@@ -53,6 +56,26 @@ pub(crate) struct TokenRequest {
     pub(crate) backdate_to: Duration,
     /// Tokens that must be left for those who came first.
     pub(crate) reserved: u64,
+}
+
+/// What a take turned out to cost.
+#[derive(Clone, Copy)]
+pub(crate) struct TrueCost {
+    /// The tokens that were taken.
+    pub(crate) estimate: u32,
+    pub(crate) cost: u32,
+    /// How long ago they were taken. `Duration::MAX` if that is not known.
+    pub(crate) age: Duration,
+}
+
+impl TrueCost {
+    pub(crate) fn unused(estimate: u32, age: Duration) -> Self {
+        Self {
+            estimate,
+            cost: 0,
+            age,
+        }
+    }
 }
 
 /// What a take left in its bucket, at the least.
@@ -100,7 +123,7 @@ impl TokenRequest {
 impl Gcra {
     pub(crate) const fn of(quota: Quota) -> Self {
         let tokens = quota.refill();
-        let (per_nano, per_token, scale) = if quota.period.as_nanos() > u64::MAX as u128 {
+        let (per_nano, per_token, scale) = if is_forever(quota.period) {
             (0, 1, tokens)
         } else {
             let nanos = quota.period.as_nanos() as u64;
@@ -115,6 +138,7 @@ impl Gcra {
             per_token,
             burst: quota.burst,
             scale,
+            states_burst: quota.states_burst,
             starts_empty: quota.starts_empty,
             is_windowed: quota.is_windowed,
         }
@@ -137,6 +161,7 @@ impl Gcra {
             },
             period,
             burst: self.burst,
+            states_burst: self.states_burst,
             starts_empty: self.starts_empty,
             is_windowed: self.is_windowed,
         }
@@ -163,6 +188,28 @@ impl Gcra {
         self.worth(self.burst)
     }
 
+    /// See [`Quota::max_cost`].
+    #[inline]
+    pub(crate) const fn max_cost(self) -> u32 {
+        // A bucket that never refills holds its period's tokens already.
+        match self.states_burst || self.per_nano == 0 {
+            true => self.burst,
+            false => self.per_nano * self.scale,
+        }
+    }
+
+    /// The same quota for callers who are refused and not paced: a burst that was not stated is the
+    /// period's tokens. The ticks stay as they are, so what a bucket has spent carries over.
+    #[cfg_attr(not(feature = "std"), allow(dead_code))]
+    #[inline]
+    pub(crate) const fn unpaced(self) -> Self {
+        Self {
+            burst: self.max_cost(),
+            states_burst: true,
+            ..self
+        }
+    }
+
     /// Rounded up. `Duration::MAX` if it is longer than 584 years, or time adds no ticks.
     pub(crate) fn duration(self, ticks: Ticks) -> Duration {
         let nanos = match self.per_nano {
@@ -173,26 +220,29 @@ impl Gcra {
         u64::try_from(nanos).map_or(Duration::MAX, Duration::from_nanos)
     }
 
-    /// When the bucket will be full if it gives the tokens.
+    /// When the bucket will be full if it gives the tokens. A cost above the burst needs only a full
+    /// bucket, so this does not tell whether the bucket holds that many.
     #[cfg_attr(not(target_os = "none"), inline)]
     #[cfg_attr(target_os = "none", inline(never))]
     pub(crate) fn take(self, full_at: Ticks, request: TokenRequest) -> Result<Ticks, Refusal> {
         let TokenRequest { cost, reserved, .. } = request;
-        let is_early = self.is_windowed && request.backdate_to < request.now;
-        let taken_at = if is_early {
+        let on_credit = cost.saturating_sub(self.burst);
+        // A backdated take may pass those who wait, and they would then have its debt to wait out.
+        let must_be_now = self.is_windowed || (on_credit != 0 && reserved != 0);
+        let taken_at = if must_be_now && request.backdate_to < request.now {
             request.now
         } else {
             request.backdate_to
         };
         let after = full_at.max(self.ticks(taken_at)) + self.worth(cost);
-        let mut missing = after - (self.ticks(request.now) + self.capacity());
+        let mut missing = after - (self.ticks(request.now) + self.worth(self.burst + on_credit));
         if reserved != 0 {
             missing += self.saturating_worth(reserved);
         }
-        if cost > self.burst {
+        if cost > self.max_cost() {
             Err(Refusal::TooCostly {
                 cost,
-                burst: self.burst,
+                burst: self.max_cost(),
             })
         } else if missing <= 0 {
             Ok(after)
@@ -206,12 +256,12 @@ impl Gcra {
         }
     }
 
-    /// The first moment at which the bucket holds `cost` tokens, which may be past. It is zero if
+    /// The first moment at which `cost` can pass, which may be past. It is zero if
     /// the answer does not depend on time.
     #[cfg_attr(not(feature = "std"), allow(dead_code))]
     pub(crate) fn ready_at(self, full_at: Ticks, cost: u32) -> Duration {
         const NANOS_PER_SECOND: u128 = 1_000_000_000;
-        let ticks = full_at + self.worth(cost) - self.capacity();
+        let ticks = full_at + self.worth(cost.min(self.burst)) - self.capacity();
         if ticks <= 0 || self.per_nano == 0 {
             return Duration::ZERO;
         }
@@ -221,8 +271,33 @@ impl Gcra {
         })
     }
 
+    /// Undoes a take that was made at `now`. For an older one, see [`settle`](Self::settle).
     pub(crate) fn refund(self, full_at: Ticks, now: Duration, tokens: u32) -> Ticks {
-        (full_at - self.worth(tokens)).max(self.ticks(now).min(full_at))
+        self.give_back(full_at, now, self.worth(tokens))
+    }
+
+    fn give_back(self, full_at: Ticks, now: Duration, ticks: Ticks) -> Ticks {
+        (full_at - ticks).max(self.ticks(now).min(full_at))
+    }
+
+    /// Replaces an estimate by the true cost. What is missing is charged in full.
+    ///
+    /// A window's quota gets back no more of the estimate than has yet to flow in again. Had only the
+    /// true cost been taken, the rest might have overflowed, and returning it would add to a burst.
+    pub(crate) fn settle(self, full_at: Ticks, now: Duration, spent: TrueCost) -> Ticks {
+        let TrueCost {
+            estimate,
+            cost,
+            age,
+        } = spent;
+        if cost > estimate {
+            return self.charge(full_at, now, cost - estimate);
+        }
+        let mut unused = self.worth(estimate - cost);
+        if self.is_windowed {
+            unused = unused.min(self.worth(estimate) - self.ticks(age)).max(0);
+        }
+        self.give_back(full_at, now, unused)
     }
 
     /// Takes the tokens whether or not they are there. Later takes wait until the debt is paid.
@@ -234,8 +309,7 @@ impl Gcra {
             .max(full_at)
     }
 
-    /// Leaves at most `remaining` tokens in the bucket. It never adds any.
-    #[allow(dead_code)]
+    /// Leaves at most `remaining` tokens in the bucket. It never adds any, and makes no debt.
     pub(crate) fn lower_to(self, full_at: Ticks, now: Duration, remaining: u32) -> Ticks {
         match self.burst.saturating_sub(remaining) {
             0 => full_at,

@@ -2,12 +2,13 @@ use core::{
     fmt,
     pin::Pin,
     task::{Context, Poll, ready},
+    time::Duration,
 };
 
 use futures_core::FusedFuture;
 use pin_project_lite::pin_project;
 
-use super::{Place, Quota, Refusal, Throttle, line::leave_or_refund};
+use super::{Place, Quota, Refusal, Throttle, TrueCost, line::leave_or_refund};
 use crate::{
     clock::{Clock, Timer},
     sync::const_fn,
@@ -50,7 +51,8 @@ impl<C: Clock> RateLimiter<C> {
         self.throttle.check(cost, self.clock.now(), 0)
     }
 
-    /// Waits for `cost` tokens. It fails only if `cost` is above the burst.
+    /// Waits for `cost` tokens. It fails only if `cost` is above the quota's
+    /// [`max_cost`](Quota::max_cost).
     ///
     /// ```
     /// use permit_pool::{Quota, RateLimiter, clock::TokioClock};
@@ -81,12 +83,15 @@ impl<C: Clock> RateLimiter<C> {
         }
     }
 
-    /// The whole tokens that [`try_acquire`](Self::try_acquire) could take now.
+    /// The whole tokens in the bucket that no waiter needs.
     pub fn available(&self) -> u32 {
         self.throttle.available(self.clock.now(), 0)
     }
 
     /// Gives back tokens that were not needed. The bucket never fills above its burst.
+    ///
+    /// A [window's](Quota::in_any_window) quota gets nothing back, since tokens of unknown age could
+    /// overfill a window. Use [`refund_after`](Self::refund_after) for that.
     ///
     /// ```
     /// use permit_pool::{Quota, RateLimiter, clock::ManualClock};
@@ -98,7 +103,27 @@ impl<C: Clock> RateLimiter<C> {
     /// # Ok::<(), permit_pool::Refusal>(())
     /// ```
     pub fn refund(&self, tokens: u32) {
-        self.throttle.refund(tokens, self.clock.now());
+        self.refund_after(tokens, Duration::MAX);
+    }
+
+    /// Like [`refund`](Self::refund), for tokens that were taken `elapsed` ago. A
+    /// [window's](Quota::in_any_window) quota gets them back, less what has flowed in since.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// use permit_pool::{Quota, RateLimiter, clock::ManualClock};
+    ///
+    /// let quota = Quota::in_any_window(200, Duration::from_secs(1), 100);
+    /// let limiter = RateLimiter::new(quota, ManualClock::new());
+    /// limiter.try_acquire(100)?;
+    /// limiter.refund_after(70, Duration::from_millis(200));
+    /// assert_eq!(limiter.available(), 50);
+    /// # Ok::<(), permit_pool::Refusal>(())
+    /// ```
+    pub fn refund_after(&self, tokens: u32, elapsed: Duration) {
+        let unused = TrueCost::unused(tokens, elapsed);
+        self.throttle.refund(unused, self.clock.now());
         self.throttle.line().wake_head();
     }
 
@@ -186,7 +211,10 @@ impl<C: Timer> Future for AcquireTokens<'_, C> {
         };
         *this.limiter = None;
         let taken = result.map_or(0, |()| *this.cost);
-        leave_or_refund(|| this.place.set(None), || limiter.refund(taken));
+        leave_or_refund(
+            || this.place.set(None),
+            || limiter.refund_after(taken, Duration::ZERO),
+        );
         Poll::Ready(result)
     }
 }

@@ -130,7 +130,10 @@ mod tests {
 
     fn random_quota(random: &mut fastrand::Rng) -> Quota {
         let period = Duration::from_millis(random.u64(1..5000));
-        let quota = Quota::new(random.u32(1..100), period).burst(random.u32(1..20));
+        let mut quota = Quota::new(random.u32(1..100), period);
+        if random.u8(..4) != 0 {
+            quota = quota.burst(random.u32(1..20));
+        }
         match random.bool() {
             true => quota.starting_empty(),
             false => quota,

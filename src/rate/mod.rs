@@ -42,5 +42,5 @@ pub(crate) use text::sum_of_terms;
 use throttle::Throttle;
 pub(crate) use {
     bucket::Bucket,
-    gcra::{Gcra, Surplus, Ticks, TokenRequest, catch_up},
+    gcra::{Gcra, Surplus, Ticks, TokenRequest, TrueCost, catch_up},
 };

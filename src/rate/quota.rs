@@ -4,10 +4,13 @@ use crate::bounds::{self, InvalidSetting, const_try, or_panic};
 
 /// How fast tokens come, and how many can be saved up.
 ///
-/// The burst is 1 unless you set it, so `per_second(50)` is one token each 20 ms. That suits a
-/// client. **A server wants a burst**, or it refuses two requests that arrive together.
+/// With no [`burst`](Self::burst) stated, tokens are paced: `per_second(50)` is one each 20 ms. A
+/// dearer call, of up to the period's tokens, passes when one of cost 1 would, and the next waits
+/// until it is paid for. A `RateLayer` refuses where others wait, so there the burst is the period's
+/// tokens.
 ///
-/// In any span `T`, at most `burst + rate × T` tokens pass. The one exception: waiters whom a timer
+/// In any span `T`, at most `burst + rate × T` tokens pass, where the dearest call's cost stands for
+/// a burst that is not stated. The one exception: waiters whom a timer
 /// wakes late may catch up on 4 ms' worth, or two [ticks'](crate::clock::Timer::tick) if that is
 /// more. Otherwise rates above the timer's could not be reached. For "at most so many in any hour",
 /// use [`in_any_window`](Self::in_any_window).
@@ -28,6 +31,7 @@ pub struct Quota {
     pub(super) tokens: u32,
     pub(super) period: Duration,
     pub(super) burst: u32,
+    pub(super) states_burst: bool,
     pub(super) starts_empty: bool,
     /// Whether the burst is part of `tokens`, and not on top of them.
     pub(super) is_windowed: bool,
@@ -35,7 +39,7 @@ pub struct Quota {
 
 impl Quota {
     /// `tokens` in each `period`, evenly spread. With a period above 584 years, such as
-    /// `Duration::MAX`, the bucket never refills.
+    /// `Duration::MAX`, the bucket never refills, and holds all of `tokens` unless a burst is stated.
     ///
     /// # Panics
     ///
@@ -71,7 +75,8 @@ impl Quota {
         Ok(Self {
             tokens,
             period,
-            burst: 1,
+            burst: if is_forever(period) { tokens } else { 1 },
+            states_burst: false,
             starts_empty: false,
             is_windowed: false,
         })
@@ -82,7 +87,8 @@ impl Quota {
     /// through in an hour.
     ///
     /// The bucket refills by `limit - burst` in each period, so a smaller burst leaves a higher rate.
-    /// Late waiters do not catch up, so give it a burst of at least a few timer ticks' worth.
+    /// Late waiters do not catch up, so give it a burst of at least a few timer ticks' worth. A
+    /// refund returns only what the bucket has not regained since the tokens were taken.
     ///
     /// ```
     /// use std::time::Duration;
@@ -168,6 +174,7 @@ impl Quota {
             false => check("a quota's burst", burst, 1, u32::MAX),
         });
         self.burst = burst;
+        self.states_burst = true;
         Ok(self)
     }
 
@@ -205,6 +212,19 @@ impl Quota {
         self.burst
     }
 
+    /// The most that one call can cost: the burst if one was stated, and else the period's tokens.
+    ///
+    /// ```
+    /// let quota = permit_pool::Quota::per_minute(90);
+    /// assert_eq!((quota.max_cost(), quota.burst(5).max_cost()), (90, 5));
+    /// ```
+    pub const fn max_cost(&self) -> u32 {
+        match self.states_burst {
+            true => self.burst,
+            false => self.tokens,
+        }
+    }
+
     /// Whether the bucket [starts empty](Self::starting_empty).
     ///
     /// ```
@@ -231,6 +251,11 @@ impl Quota {
             self.tokens
         }
     }
+}
+
+/// Whether a bucket with this period never refills.
+pub(super) const fn is_forever(period: Duration) -> bool {
+    period.as_nanos() > u64::MAX as u128
 }
 
 #[inline(always)]

@@ -22,12 +22,12 @@ pub enum Refusal {
         /// When there will be enough, if nobody else takes any.
         retry_after: Duration,
     },
-    /// The cost is more than the bucket can hold.
+    /// The cost is above the quota's [`max_cost`](crate::Quota::max_cost).
     #[non_exhaustive]
     TooCostly {
         /// The tokens that were asked for.
         cost: u32,
-        /// The quota's burst.
+        /// The quota's burst, or the period's tokens if it states none.
         burst: u32,
     },
     /// There are too few tokens, and the quota never refills.

@@ -9,7 +9,7 @@ use std::{
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use super::Quota;
+use super::{Quota, quota::is_forever};
 
 /// The period `Duration::MAX`.
 const FOREVER: &str = "forever";
@@ -27,6 +27,12 @@ const UNITS: [(&str, u128); 7] = [
 
 /// The words that start an option.
 const OPTIONS: [&str; 3] = ["burst", "in", "starting"];
+
+/// What may follow the number of tokens, with an `s` or without. Any other word may be a multiple,
+/// as in `5k` or `5 million`, so it is an error.
+const NOUNS: [&str; 11] = [
+    "r", "req", "request", "call", "token", "job", "op", "query", "queries", "message", "byte",
+];
 
 /// How much of a bad text an error repeats.
 const QUOTED_CHARS: usize = 60;
@@ -60,7 +66,7 @@ impl Error for ParseQuotaError {}
 impl fmt::Display for Quota {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut text = format!("{}/{}", self.tokens, print_period(self.period));
-        if self.burst != 1 {
+        if self.states_burst {
             text += &format!(", burst {}", self.burst);
         }
         if self.is_windowed {
@@ -95,12 +101,17 @@ fn print_period(period: Duration) -> String {
 /// humantime reads it, or `forever`. Any of `burst <n>`, `in any window` and `starting empty` may
 /// follow. Case, spaces and commas between the parts do not matter.
 ///
+/// A noun may follow the number, as in `12r/s` or `80 requests per minute`, and `rpm`, `qps` and the
+/// like stand for both noun and period. A fraction, or a number above `u32::MAX`, gives the same rate
+/// over another period.
+///
 /// ```
 /// use std::time::Duration;
 ///
 /// use permit_pool::Quota;
 ///
 /// assert_eq!("500 per minute".parse(), Ok(Quota::per_minute(500)));
+/// assert_eq!("0.5 rps".parse(), Ok(Quota::new(1, Duration::from_secs(2))));
 /// assert_eq!("90_000/MIN, burst 9,000".parse(), Ok(Quota::per_minute(90_000).burst(9_000)));
 /// assert_eq!("5/90s starting empty".parse(), Ok(Quota::new(5, Duration::from_secs(90)).starting_empty()));
 /// ```
@@ -123,14 +134,14 @@ fn parse(text: &str) -> Result<Quota, String> {
         return Err(r#""M" could be a minute or a month; write "min" or "month""#.into());
     }
     let text = normalise(text);
-    let words = Vec::from_iter(text.split_whitespace());
-    let Some(per) = words
-        .iter()
-        .position(|word| matches!(*word, "/" | "per" | "every"))
-    else {
+    let words = Vec::from_iter(text.split_whitespace().flat_map(spell_out));
+    let is_per = |word: &&str| matches!(*word, "/" | "per" | "every");
+    let Some(per) = words.iter().position(is_per) else {
         return Err(r#"it has no period, as in "50/s" or "500 per minute""#.into());
     };
-    let tokens = parse_number("the number of tokens", &words[..per])?;
+    if words[per + 1..].iter().any(is_per) {
+        return Err("it is two quotas; give each a meter or a limiter of its own".into());
+    }
     let mut parts = words[per + 1..].chunk_by(|_, next| !OPTIONS.contains(next));
     let period = parts.next().filter(|part| !OPTIONS.contains(&part[0]));
     let period = parse_period(&period.ok_or("the period is missing")?.join(" "))?;
@@ -139,7 +150,7 @@ fn parse(text: &str) -> Result<Quota, String> {
     for part in parts {
         match part {
             ["burst", number @ ..] if burst.is_none() => {
-                burst = Some(parse_number("the burst", number)?)
+                burst = Some(parse_burst(&number.join(" "))?)
             }
             ["burst", ..] => return Err("it has two bursts".into()),
             ["in", "any", "window"] => is_windowed = true,
@@ -152,10 +163,11 @@ fn parse(text: &str) -> Result<Quota, String> {
             }
         }
     }
-    let burst = burst.unwrap_or(1);
-    let quota = match is_windowed {
-        true => Quota::try_in_any_window(tokens, period, burst),
-        false => Quota::try_new(tokens, period).and_then(|quota| quota.try_burst(burst)),
+    let (tokens, period) = parse_rate(&words[..per].join(" "), period, is_windowed)?;
+    let quota = match (is_windowed, burst) {
+        (true, _) => Quota::try_in_any_window(tokens, period, burst.unwrap_or(1)),
+        (false, None) => Quota::try_new(tokens, period),
+        (false, Some(burst)) => Quota::try_new(tokens, period).and_then(|it| it.try_burst(burst)),
     };
     let quota = quota.map_err(|invalid| invalid.to_string())?;
     Ok(Quota {
@@ -180,19 +192,91 @@ fn normalise(text: &str) -> String {
     words
 }
 
+/// `80rpm` as `80`, `/` and `m`. Any other word stays as it is.
+fn spell_out(word: &str) -> Vec<&str> {
+    let (number, letters) = word.split_at(word.find(char::is_alphabetic).unwrap_or(word.len()));
+    match letters.as_bytes() {
+        [b'r' | b'q' | b't', b'p', b's' | b'm' | b'h' | b'd'] => {
+            [number, "/", &letters[2..]].into()
+        }
+        _ => [word].into(),
+    }
+}
+
+/// `amount` in each `period`, as whole tokens that fit a `u32` and the time that they take. That time
+/// is rounded up, so the rate is never above the one that was asked for.
+fn parse_rate(
+    amount: &str,
+    period: Duration,
+    is_windowed: bool,
+) -> Result<(u32, Duration), String> {
+    let number = amount.trim_end_matches(char::is_alphabetic);
+    let noun = &amount[number.len()..];
+    let is_noun = NOUNS.contains(&noun) || NOUNS.contains(&noun.trim_end_matches('s'));
+    let number = if is_noun { number } else { amount }.trim_end();
+    let bad = |rule: &str| format!("the number of tokens {rule}, but is {}", quote(number));
+
+    let (count, unit) =
+        parse_decimal(number).ok_or_else(|| bad("must be like 50, 90,000 or 0.5"))?;
+    if unit == 1000 && count >= unit && count % 10 == 0 {
+        return Err(format!(
+            "{} could be a fraction or thousands",
+            quote(number)
+        ));
+    }
+    let (mut tokens, is_whole) = (count / unit, count % unit == 0);
+    match u32::try_from(tokens) {
+        Ok(tokens) if is_whole => return Ok((tokens, period)),
+        _ if is_forever(period) || (is_windowed && !is_whole) => {
+            return Err(bad("must here be a whole number from 1 to 4294967295"));
+        }
+        _ => {}
+    }
+    while tokens > u32::MAX.into() {
+        tokens /= 10;
+    }
+    let tokens = tokens.max(1);
+    // The period is under 2^64 ns, and `tokens × unit` is at most `count` or `unit`.
+    let scaled = period.as_nanos() * u128::from(tokens * unit);
+    match u64::try_from(scaled.div_ceil(count.into())) {
+        Err(_) => Err("the rate is too low: a token would take over 584 years".into()),
+        Ok(_) if (1..count.into()).contains(&scaled) && tokens > 1 => {
+            Err("the rate is too high to count in nanoseconds".into())
+        }
+        Ok(nanos) => Ok((tokens as u32, Duration::from_nanos(nanos))),
+    }
+}
+
+/// A number as so many parts, and how many of those make 1: `2.5` is 25 and 10.
+fn parse_decimal(text: &str) -> Option<(u64, u64)> {
+    let Some((whole, decimals)) = text.split_once('.') else {
+        return Some((parse_whole(text)?, 1));
+    };
+    let whole = if whole.is_empty() {
+        0
+    } else {
+        parse_whole(whole)?
+    };
+    let is_digits = decimals.bytes().all(|byte| byte.is_ascii_digit());
+    let parts = decimals.parse().ok().filter(|_| is_digits)?;
+    let unit = 10u64.checked_pow(decimals.len().try_into().ok()?)?;
+    Some((whole.checked_mul(unit)?.checked_add(parts)?, unit))
+}
+
 /// Underscores may stand between any digits, but commas and spaces only between thousands, so that
 /// a decimal comma is an error and not a larger number.
-fn parse_number(what: &str, words: &[&str]) -> Result<u32, String> {
-    let text = words.join(" ");
+fn parse_whole(text: &str) -> Option<u64> {
     let is_grouped = text.split([',', ' ']).skip(1).all(|group| group.len() == 3);
-    match text.replace([',', ' ', '_'], "").parse() {
-        Ok(number) if is_grouped => Ok(number),
-        _ => Err(format!(
-            "{what} must be a whole number from 1 to {}, but is {}",
-            u32::MAX,
-            quote(&text)
-        )),
-    }
+    let number = text.replace([',', ' ', '_'], "").parse().ok();
+    number.filter(|_| is_grouped)
+}
+
+fn parse_burst(text: &str) -> Result<u32, String> {
+    let burst = parse_whole(text).and_then(|burst| burst.try_into().ok());
+    burst.ok_or_else(|| {
+        let (max, text) = (u32::MAX, quote(text));
+        format!("the burst must be a whole number from 1 to {max}, but is {text}")
+    })
 }
 
 fn parse_period(text: &str) -> Result<Duration, String> {

@@ -5,7 +5,7 @@ use core::{convert::Infallible, time::Duration};
 use super::{
     Line, Quota, Refusal,
     bucket::Bucket,
-    gcra::{Gcra, TokenRequest},
+    gcra::{Gcra, TokenRequest, TrueCost},
 };
 use crate::{
     queue::{Host, Queue},
@@ -98,8 +98,8 @@ impl Throttle {
     }
 
     /// The caller then wakes the head, which may panic.
-    pub(super) fn refund(&self, tokens: u32, now: Duration) {
-        let refund = |gcra: Gcra, full_at| Ok::<_, Infallible>(gcra.refund(full_at, now, tokens));
+    pub(super) fn refund(&self, unused: TrueCost, now: Duration) {
+        let refund = |gcra: Gcra, full_at| Ok::<_, Infallible>(gcra.settle(full_at, now, unused));
         let Ok(_) = self.bucket.update(now, refund);
     }
 
@@ -107,6 +107,19 @@ impl Throttle {
     pub(super) fn charge(&self, tokens: u32, now: Duration) {
         let charge = |gcra: Gcra, full_at| Ok::<_, Infallible>(gcra.charge(full_at, now, tokens));
         let Ok(_) = self.bucket.update(now, charge);
+    }
+
+    /// Goes over to the [unpaced](Gcra::unpaced) quota. The head finds the tokens when its timer ends.
+    #[cfg(all(feature = "std", feature = "http"))]
+    pub(super) fn stop_pacing(&self, now: Duration) {
+        let quota = self.quota();
+        let gained = quota.max_cost() - quota.burst_size();
+        if gained != 0 {
+            self.bucket.set_quota(quota.burst(quota.max_cost()), now);
+            if !quota.starts_empty() {
+                self.refund(TrueCost::unused(gained, Duration::ZERO), now);
+            }
+        }
     }
 
     pub(super) fn set_quota(&self, quota: Quota, now: Duration) {

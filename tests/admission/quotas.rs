@@ -196,17 +196,9 @@ fn a_refund_wakes_the_head_and_a_debt_outlasts_a_change_of_quota() {
 }
 
 #[test]
-fn no_report_holds_jobs_back_for_longer_than_the_cap() {
+fn no_reported_delay_is_longer_than_the_cap() {
     const HOUR: u64 = 3_600_000;
     assert_eq!(start_after(1, DONE.retry_after(Duration::MAX), 1), HOUR);
-    assert_eq!(
-        start_after(
-            1,
-            DONE.cost(TOKENS, u32::MAX).remaining(TOKENS, u32::MAX),
-            1
-        ),
-        HOUR + 1
-    );
 
     let sim = &Sim::default();
     let pool = sim.builder(1).max_retry_after(ms(500)).build();
@@ -217,6 +209,107 @@ fn no_report_holds_jobs_back_for_longer_than_the_cap() {
     assert_eq!(pool.paused_for(), Some(ms(500)));
     pool.pause_for(Duration::MAX);
     assert_eq!(pool.paused_for(), Some(Duration::MAX));
+}
+
+#[test]
+fn a_true_cost_is_charged_in_full_however_long_it_takes_to_pay() {
+    const DAY: u64 = 86_400_000;
+    let (sim, spent) = (&Sim::default(), &Cell::new(0));
+    let daily = Quota::new(1000, ms(DAY)).burst(1000);
+    let pool = sim.builder(1).meter(TOKENS, daily).build();
+    let job = pool.job().report(|()| DONE.cost(TOKENS, 500));
+    let spend = |_| async { spent.set(spent.get() + 500) };
+    sim.run_until(DAY, job.map(0..100, spend));
+    assert_eq!(spent.get(), 2000);
+
+    assert_eq!(
+        start_after(1, DONE.cost(TOKENS, u32::MAX), 1),
+        u64::from(u32::MAX) - 999
+    );
+}
+
+#[test]
+fn what_remains_leaves_no_debt_and_a_job_waits_for_its_own_cost() {
+    let sim = &Sim::default();
+    let pool = metered(sim).max_retry_after(ms(100)).build();
+    let slot = pool.try_reserve().unwrap();
+    slot.finish(DONE.remaining(TOKENS, 0)).unwrap();
+    assert_eq!(sim.run(start_of(sim, &pool, 700)), Ok(700));
+}
+
+const WINDOW: Quota = Quota::in_any_window(200, ms(1000), 100);
+
+#[test]
+fn late_refunds_do_not_overfill_a_window() {
+    let sim = &Sim::default();
+    let pool = sim.builder(20).meter(TOKENS, WINDOW).build();
+    let job = || pool.job().cost(TOKENS, 100);
+    let slow = [(); 10].map(|()| sim.run(job().reserve()).unwrap());
+    sim.0.advance(ms(5000));
+    let started = slow.map(|slot| {
+        slot.finish(DONE.cost(TOKENS, 0)).unwrap();
+        100 * u32::from(job().try_reserve().is_ok())
+    });
+    assert_eq!(started.iter().sum::<u32>(), 100);
+}
+
+#[test]
+fn a_window_gets_back_as_much_of_an_estimate_as_has_not_refilled() {
+    for (millis, left) in [(0, 70), (300, 70), (500, 50), (1000, 0)] {
+        let sim = &Sim::default();
+        let pool = sim.builder(20).meter(TOKENS, WINDOW).build();
+        sim.0.advance(ms(60_000));
+        let take = |cost| pool.job().cost(TOKENS, cost).try_reserve().unwrap();
+        let slot = take(100);
+        sim.0.advance(ms(millis));
+        drop(take(pool.meter_available(TOKENS).unwrap()));
+        slot.finish(DONE.cost(TOKENS, 30)).unwrap();
+        assert_eq!(pool.meter_available(TOKENS), Ok(left), "{millis}");
+    }
+}
+
+#[test]
+fn true_costs_stay_within_every_window_while_no_estimate_is_too_low() {
+    for seed in 0..many(50) as u64 {
+        let (sim, mut random) = (&Sim::default(), fastrand::Rng::with_seed(seed));
+        let pool = sim.builder(20).meter(TOKENS, WINDOW).build();
+        let jobs = (0..60).map(|_| {
+            let estimate = random.u32(1..=100);
+            let cost = random.choice([0, estimate / 2, estimate]).unwrap();
+            let millis = random.u64(..6000) >> random.u32(..6);
+            let job = pool.job().cost(TOKENS, estimate);
+            let job = job.report(move |_| DONE.cost(TOKENS, cost));
+            async move { (job.spawn_limited(sim.work(millis)).await.unwrap(), cost) }
+        });
+        let starts = sim.run(join_all(jobs));
+        for &(from, _) in &starts {
+            let inside = starts
+                .iter()
+                .filter(|(at, _)| (from..=from + 1000).contains(at));
+            let spent: u32 = inside.map(|(_, cost)| cost).sum();
+            assert!(spent <= 200, "seed {seed}: {spent} from {from} ms");
+        }
+    }
+}
+
+#[test]
+fn with_no_stated_burst_a_dear_job_starts_and_the_next_waits_out_its_cost() {
+    let (sim, quota) = (&Sim::default(), Quota::per_minute(90_000));
+    let pool = sim.builder(20).meter(TOKENS, quota).build();
+    let jobs = join_all([1500, 1500, 90_000, 1].map(|cost| start_of(sim, &pool, cost)));
+    assert_eq!(sim.run(jobs), [0, 1000, 2000, 62_000].map(Ok));
+    assert!(matches!(
+        now(start_of(sim, &pool, 90_001)),
+        Err(TooCostly { burst: 90_000, .. })
+    ));
+
+    let _running = sim.run(pool.job().cost(TOKENS, 1500).reserve());
+    let mut queued = [1, 2].map(|cost| Task::waiting(start_of(sim, &pool, cost)));
+    pool.set_meter(TOKENS, quota.burst(1)).unwrap();
+    assert!(matches!(
+        queued[1].finish(),
+        Err(TooCostly { burst: 1, .. })
+    ));
 }
 
 #[test]

@@ -54,6 +54,38 @@ fn headers_count_down_and_retry_after_is_rounded_up_and_enough() {
 }
 
 #[test]
+fn with_no_stated_burst_a_client_may_spend_the_periods_tokens_at_once() {
+    let (hourly, ample) = (Quota::per_hour(300), Quota::per_hour(1).burst(1000));
+    for (quota, served) in [(hourly, [6, 294]), (hourly.burst(1), [1, 0])] {
+        for has_headers in [true, false] {
+            let own = limiter(ample);
+            own.set_key_quota("/a".to_owned(), quota);
+            for limiter in [limiter(quota), own, limiter(ample).overall(quota)] {
+                let layer = RateLayer::new(limiter, path).headers(has_headers);
+                let service = layer.layer(hello());
+                let send = |count| (0..count).filter(|_| get(&service, "/a").status() == 200);
+                assert_eq!([6, 400].map(|count| send(count).count()), served);
+            }
+        }
+    }
+}
+
+#[test]
+fn a_limiter_behind_a_layer_reads_and_changes_the_bucket_that_requests_meet() {
+    let limiter = Arc::new(limiter(Quota::per_hour(300)));
+    let service = RateLayer::new(limiter.clone(), path).layer(hello());
+    let level = || header(&get(&service, "/a"), "ratelimit");
+    assert_eq!(level(), "\"300/3600s\";r=299;t=12");
+    assert_eq!(limiter.available("/a"), 299);
+    limiter.set_key_quota("/a".to_owned(), Quota::per_hour(3600));
+    assert_eq!(level(), "\"3600/3600s\";r=298;t=1");
+    limiter.remove_key_quota("/a");
+    assert_eq!(level(), "\"300/3600s\";r=297;t=12");
+    limiter.set_key_quota("/a".to_owned(), Quota::per_hour(300).burst(5));
+    assert_eq!(level(), "\"300/3600s\";r=4;t=12");
+}
+
+#[test]
 fn a_request_pays_its_cost_and_one_above_the_burst_is_not_asked_back() {
     let service = RateLayer::new(limiter(Quota::per_second(1).burst(5)), |_: &_| {
         String::new()
@@ -80,7 +112,7 @@ fn a_policy_is_in_whole_seconds_whatever_the_quota() {
     for (tokens, period, policy) in [
         (5, Duration::from_millis(100), "\"50/1s\";q=50;w=1"),
         (4, Duration::from_millis(1500), "\"5/2s\";q=5;w=2"),
-        (9, Duration::MAX, "\"1\";q=1"),
+        (9, Duration::MAX, "\"9\";q=9"),
         (u32::MAX, Duration::from_nanos(1), &fastest),
     ] {
         let service = RateLayer::new(limiter(Quota::new(tokens, period)), path).layer(hello());
@@ -124,7 +156,7 @@ fn stacked_layers_each_add_their_policy() {
         .layer(RateLayer::new(limiter(Quota::per_second(2)), path))
         .service(hello());
     let levels = header(&get(&service, "/"), "ratelimit");
-    assert_eq!(levels, "\"2/1s\";r=0;t=1, \"9/3600s\";r=8;t=400");
+    assert_eq!(levels, "\"2/1s\";r=1;t=1, \"9/3600s\";r=8;t=400");
 }
 
 #[test]

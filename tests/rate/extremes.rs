@@ -55,6 +55,7 @@ pub fn random_quota(random: &mut fastrand::Rng) -> Quota {
     let period = random_duration(random).max(Duration::from_nanos(1));
     let quota = match Quota::try_in_any_window(tokens, period, burst) {
         Ok(window) if random.bool() => window,
+        _ if random.u8(..4) == 0 => Quota::new(tokens, period),
         _ => Quota::new(tokens, period).burst(burst),
     };
     if random.u8(..4) == 0 {
@@ -129,15 +130,25 @@ fn random_calls(seed: u64) {
             }
             3 => keyed.remove_key_quota(&key),
             _ => {
+                let quotas = [Some(keyed.quota(&key)), keyed.overall_quota()];
+                let is_enough = |quota: Quota, level| {
+                    tokens <= quota.max_cost() && tokens.min(quota.burst_size()) <= level
+                };
+                // `available` is the lesser level, so it tells nothing of a cost on credit.
+                let is_on_credit = quotas
+                    .iter()
+                    .flatten()
+                    .any(|quota| tokens > quota.burst_size() && tokens <= quota.max_cost());
                 let is_there = tokens <= keyed.available(&key);
                 match keyed.try_acquire(&key, tokens) {
                     Err(Refusal::TooManyKeys { .. }) => {}
                     // Such a key may leave in this very call, and it comes back empty.
                     Err(_) if keyed.quota(&key).starts_empty() => {}
+                    Ok(()) if is_on_credit => assert_eq!(keyed.available(&key), 0, "seed {seed}"),
                     answer => assert_eq!(answer.is_ok(), is_there, "seed {seed}"),
                 }
                 let answer = plain.try_acquire(tokens);
-                assert_eq!(answer.is_ok(), tokens <= before[0], "seed {seed}");
+                assert_eq!(answer.is_ok(), is_enough(quota, before[0]), "seed {seed}");
                 let wait = answer.err().and_then(|refusal| refusal.retry_after());
                 if let Some(then) = wait.and_then(|wait| dial.now().checked_add(wait)) {
                     dial.0.set(then);

@@ -22,7 +22,7 @@ fn every_spelling_gives_the_same_quota() {
                 "50 / sec",
                 "\u{feff} 50\u{a0}Per\tSecond\r\n",
                 "50/1s",
-                "50/1000ms, burst 1",
+                "50/1000ms",
             ],
         ),
         (
@@ -77,6 +77,38 @@ fn every_spelling_gives_the_same_quota() {
 }
 
 #[test]
+fn quotas_as_servers_and_their_manuals_write_them() {
+    for (text, quota) in [
+        ("12r/s", Quota::per_second(12)),
+        ("40r/m burst=5", Quota::per_minute(40).burst(5)),
+        ("80 requests per minute", Quota::per_minute(80)),
+        ("80 req/s", Quota::per_second(80)),
+        ("80 rpm", Quota::per_minute(80)),
+        ("80QPS, burst 3", Quota::per_second(80).burst(3)),
+        ("90,000 TPM", Quota::per_minute(90_000)),
+        ("0.5/s", Quota::new(1, ms(2000))),
+        (".125 rps", Quota::new(1, ms(8000))),
+        ("2.5/s", Quota::new(2, ms(800))),
+        ("50.0/s", Quota::per_second(50)),
+        ("0.3/s", Quota::new(1, Duration::from_nanos(3_333_333_334))),
+        (
+            "10_000_000_000/day",
+            Quota::new(1_000_000_000, ms(8_640_000)),
+        ),
+    ] {
+        assert_eq!(text.parse(), Ok(quota), "{text:?}");
+    }
+}
+
+#[test]
+fn the_text_says_whether_a_burst_was_stated() {
+    let quota = Quota::per_second(50);
+    for (quota, text) in [(quota, "50/s"), (quota.burst(1), "50/s, burst 1")] {
+        assert_eq!((quota.to_string(), text.parse()), (text.into(), Ok(quota)));
+    }
+}
+
+#[test]
 fn an_error_names_its_cause() {
     for (text, expected) in [
         ("", "it has no period"),
@@ -86,14 +118,19 @@ fn an_error_names_its_cause() {
             "0/s",
             "a quota's rate must be from 1 to 4294967295, but is 0",
         ),
-        (
-            "0.5/s",
-            r#"the number of tokens must be a whole number from 1 to 4294967295, but is "0.5""#,
-        ),
+        ("0.0/s", "a quota's rate must be from 1"),
+        ("1.2.3/s", r#"but is "1.2.3""#),
+        ("10.000/day", "could be a fraction or thousands"),
+        ("2.5/forever", "a whole number"),
+        ("2.5/s in any window", "a whole number"),
+        ("12/minute;90/hour", "it is two quotas"),
+        ("12 per minute, burst 3, 90 rph", "it is two quotas"),
         ("1,5/s", r#"but is "1,5""#),
         ("-5/s", r#"but is "-5""#),
-        ("4294967296/s", r#"but is "4294967296""#),
-        ("5 requests/s", r#"but is "5 requests""#),
+        ("4294967296/forever", r#"but is "4294967296""#),
+        ("4294967296/ns", "too high"),
+        ("5k/s", r#"but is "5k""#),
+        ("5 million requests/s", r#"but is "5 million""#),
         ("5/0s", "a quota's period in nanoseconds must be from 1"),
         ("5/90", r#"the period "90" cannot be read"#),
         ("5/fortnight", r#"unknown time unit "fortnight""#),
@@ -127,7 +164,7 @@ fn an_error_names_its_cause() {
 #[test]
 fn any_text_parses_or_gives_an_error() {
     let pieces = Vec::from_iter(
-        "0|1|7|000|4294967295|18446744073709551615|1000ms|/|/| per | | |,|_|.|-|s|s|min|M|µs|years|forever| burst \
+        "0|1|7|000|4294967295|18446744073709551615|1000ms|/|/| per | | |,|_|.|-|s|s|min|M|µs|years|forever|rpm|r| burst \
          | in any window| starting empty|in|é|\u{feff}|\0".split('|'),
     );
     let (mut random, mut parsed) = (fastrand::Rng::with_seed(1), 0);

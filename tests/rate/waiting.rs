@@ -74,7 +74,7 @@ fn a_new_quota_or_a_refund_reaches_those_who_wait() {
     let (sim, limiter) = empty(Quota::per_second(1).burst(2));
     let waiters = join_all([1, 1, 2, 1].map(|cost| passed_at(&sim, &limiter, cost)));
     let (passed, ()) = sim.run(join(waiters, async {
-        limiter.set_quota(Quota::per_second(10))
+        limiter.set_quota(Quota::per_second(10).burst(1))
     }));
     assert!(matches!(
         passed[..],

@@ -127,3 +127,48 @@ fn reading_a_quota_does_not_start_an_empty_bucket() {
     clock.advance(HOUR);
     assert_eq!(limiter.available(), 0);
 }
+
+#[test]
+fn a_refund_of_unknown_age_does_not_overfill_a_window() {
+    let (clock, quota) = (ManualClock::new(), Quota::in_any_window(200, ms(1000), 100));
+    let limiter = RateLimiter::new(quota, clock.clone());
+    let keys = KeyedRateLimiter::<u8, _>::new(quota, clock.clone()).overall(quota);
+    for _ in 0..10 {
+        limiter.try_acquire(100).unwrap();
+        keys.try_acquire(&0, 100).unwrap();
+        clock.advance(ms(1000));
+    }
+    clock.advance(ms(5000));
+    let mut passed = [0; 3];
+    for other in 1..=10 {
+        limiter.refund(100);
+        keys.refund(&0, 100);
+        passed[0] += passes(|| limiter.try_acquire(1));
+        passed[1] += passes(|| keys.try_acquire(&0, 1));
+        passed[2] += passes(|| keys.try_acquire(&other, 1));
+    }
+    assert_eq!(passed, [100, 100, 0]);
+}
+
+#[test]
+fn a_refund_of_known_age_returns_what_has_not_refilled() {
+    let window = Quota::in_any_window(200, ms(1000), 100);
+    let plain = Quota::per_second(100).burst(100);
+    for (quota, age, left) in [
+        (window, 0, 70),
+        (window, 200, 50),
+        (window, 5000, 0),
+        (plain, 5000, 70),
+    ] {
+        let limiter = RateLimiter::new(quota, ManualClock::new());
+        let keys = KeyedRateLimiter::<u8, _>::new(quota, ManualClock::new()).overall(quota);
+        limiter.try_acquire(100).unwrap();
+        keys.try_acquire(&0, 100).unwrap();
+        limiter.refund_after(70, ms(age));
+        keys.refund_after(&0, 70, ms(age));
+        assert_eq!(
+            [limiter.available(), keys.available(&0), keys.available(&1)],
+            [left; 3]
+        );
+    }
+}

@@ -86,7 +86,7 @@ impl Membership {
                 let bucket = &settings.buckets[index];
                 let named = bucket.meter().and_then(|name| self.meters.find(name));
                 let (_, meter) = named.expect("a cost of 1 fits any burst");
-                allowance::too_costly(meter, job.costs[index], bucket.gcra.burst)
+                allowance::too_costly(meter, job.costs[index], bucket.gcra.max_cost())
             }
             Answer::Left => PoolError::Closed,
         })
@@ -142,9 +142,9 @@ impl Allowance for Membership {
             .update_and_prompt(|state, _| state.member.end(weight));
     }
 
-    fn report(&self, meter: Meter, extra: i64, remaining: Option<u32>) {
+    fn report(&self, meter: Meter, extra: i64, age: Duration, remaining: Option<u32>) {
         self.shared.update(|state, now| {
-            state.member.correct(meter.name(), extra);
+            state.member.correct(now, meter.name(), extra, age);
             if let Some(remaining) = remaining {
                 state.member.lower(now, meter.name(), remaining);
             }

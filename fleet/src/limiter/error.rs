@@ -24,12 +24,12 @@ pub enum CheckError {
         /// When there will be enough, if nobody else takes any. It is rounded up.
         retry_after: Duration,
     },
-    /// The cost is more than a bucket can hold.
+    /// The cost is above the quota's [`max_cost`](permit_pool::Quota::max_cost).
     #[non_exhaustive]
     TooCostly {
         /// The tokens that were asked for.
         cost: u32,
-        /// The quota's burst.
+        /// The quota's burst, or the period's tokens if it states none.
         burst: u32,
     },
     /// The key is too long to store.

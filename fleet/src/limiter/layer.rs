@@ -10,13 +10,13 @@ impl<K: Display> RateCheck<K> for FleetRateLimiter {
     type Future = Pin<Box<dyn Future<Output = RateDecision> + Send>>;
 
     fn check_rate(&self, key: K, cost: u32) -> Checked<Self::Future> {
-        let key = key.to_string().into_bytes();
-        if let Some(decision) = self.decide_here(&key, cost) {
+        let (key, gcra) = (key.to_string().into_bytes(), self.shared.gcra.unpaced());
+        if let Some(decision) = self.decide_here(&key, gcra, cost) {
             return Checked::Now(self.for_layer(decision));
         }
         let limiter = self.clone();
         Checked::Later(Box::pin(async move {
-            limiter.for_layer(limiter.ask_server(&key, cost).await)
+            limiter.for_layer(limiter.ask_server(&key, gcra, cost).await)
         }))
     }
 }
@@ -36,9 +36,13 @@ impl FleetRateLimiter {
         let Some(deficit) = deficit else {
             return decision;
         };
-        let gcra = self.shared.gcra;
+        let gcra = self.shared.gcra.unpaced();
         let missing = deficit.div_ceil(gcra.per_token).min(gcra.burst.into()) as u32;
         let next_token = gcra.duration(deficit - gcra.worth(missing.saturating_sub(1)));
-        decision.bucket(self.shared.quota, gcra.burst - missing, next_token)
+        decision.bucket(
+            self.shared.quota.burst(gcra.burst),
+            gcra.burst - missing,
+            next_token,
+        )
     }
 }

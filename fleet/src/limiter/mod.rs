@@ -41,6 +41,9 @@ const DEFAULT_MAX_REMEMBERED: usize = 10_000;
 /// clock. A check is one round trip, or none for a key that was refused and must still wait. Clones
 /// share a connection.
 ///
+/// A quota that states no burst means what it does in [`Quota`]: checks are paced, but through a
+/// `RateLayer` a client may spend the period's tokens at once.
+///
 /// ```
 /// use permit_pool::Quota;
 /// use permit_pool_fleet::{CheckError, FleetRateLimiter};
@@ -175,22 +178,21 @@ impl FleetRateLimiter {
     /// [`Failed`](CheckError::Failed) if there was no answer. Any other is a refusal, which charges
     /// nothing.
     pub async fn try_acquire(&self, key: impl AsRef<[u8]>, cost: u32) -> Result<(), CheckError> {
-        let key = key.as_ref();
-        match self.decide_here(key, cost) {
+        let (key, gcra) = (key.as_ref(), self.shared.gcra);
+        match self.decide_here(key, gcra, cost) {
             Some(decision) => decision.result,
-            None => self.ask_server(key, cost).await.result,
+            None => self.ask_server(key, gcra, cost).await.result,
         }
     }
 
     /// The refusals that need no round trip.
-    fn decide_here(&self, key: &[u8], cost: u32) -> Option<Decision> {
-        let gcra = self.shared.gcra;
+    fn decide_here(&self, key: &[u8], gcra: Gcra, cost: u32) -> Option<Decision> {
         if key.len() > MAX_KEY {
             let (length, max) = (key.len(), MAX_KEY);
             return Some(Err(CheckError::KeyTooLong { length, max }).into());
         }
-        if cost > gcra.burst {
-            let burst = gcra.burst;
+        if cost > gcra.max_cost() {
+            let burst = gcra.max_cost();
             return Some(Err(CheckError::TooCostly { cost, burst }).into());
         }
         // Others can only add to a deficit. Counted from `sent` it is sure to be too much still, and
@@ -201,16 +203,13 @@ impl FleetRateLimiter {
             received,
         } = self.refused.get(key).filter(|_| cost > 0)?;
         let [at_least, at_most] = [sent, received].map(|at| gcra.refilled(deficit, at.elapsed()));
-        (!gcra.wait(at_least, cost).is_zero()).then(|| self.too_soon(at_most.max(at_least), cost))
+        (!gcra.wait(at_least, cost).is_zero())
+            .then(|| Decision::too_soon(gcra, at_most.max(at_least), cost))
     }
 
-    async fn ask_server(&self, key: &[u8], cost: u32) -> Decision {
+    async fn ask_server(&self, key: &[u8], gcra: Gcra, cost: u32) -> Decision {
         let sent = Instant::now();
-        match self
-            .shared
-            .check(key, self.shared.gcra, cost, self.timeout)
-            .await
-        {
+        match self.shared.check(key, gcra, cost, self.timeout).await {
             Ok((true, deficit)) => Decision {
                 result: Ok(()),
                 deficit: Some(deficit),
@@ -225,18 +224,10 @@ impl FleetRateLimiter {
                         received,
                     },
                 );
-                self.too_soon(deficit, cost)
+                Decision::too_soon(gcra, deficit, cost)
             }
             Err(error) if self.fails_open && error.is_outage() => Ok(()).into(),
             Err(error) => Err(CheckError::Failed(error)).into(),
-        }
-    }
-
-    fn too_soon(&self, deficit: u64, cost: u32) -> Decision {
-        let retry_after = self.shared.gcra.wait(deficit, cost);
-        Decision {
-            result: Err(CheckError::TooSoon { retry_after }),
-            deficit: Some(deficit),
         }
     }
 }
@@ -249,6 +240,16 @@ struct Decision {
         expect(dead_code, reason = "it is for the headers")
     )]
     deficit: Option<u64>,
+}
+
+impl Decision {
+    fn too_soon(gcra: Gcra, deficit: u64, cost: u32) -> Self {
+        let retry_after = gcra.wait(deficit, cost);
+        Self {
+            result: Err(CheckError::TooSoon { retry_after }),
+            deficit: Some(deficit),
+        }
+    }
 }
 
 impl From<Result<(), CheckError>> for Decision {

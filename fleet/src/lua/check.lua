@@ -22,7 +22,8 @@ end
 -- With a receipt, this very request has passed before and its reply was lost.
 if stored[2] or cost == 0 then return { 'passed', deficit } end
 
-if deficit + cost * per_token > burst * per_token then
+-- A cost above the burst needs only a full bucket, and leaves a debt.
+if deficit + min(cost, burst) * per_token > burst * per_token then
     -- Or the bucket would not fill until the clock had caught up.
     if stepped_back then store() end
     return { 'refused', deficit }

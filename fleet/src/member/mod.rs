@@ -20,6 +20,7 @@ mod stock;
 use std::time::Duration;
 
 use crate::{
+    gcra::micros,
     settings::{MAX_BUCKETS, Settings},
     wire::{Kind, Lease, Revised},
 };
@@ -240,7 +241,7 @@ impl Member {
             return Some(Answer::TooHeavy);
         }
         let mut buckets = settings.buckets.iter().zip(job.costs);
-        let too_costly = buckets.position(|(bucket, cost)| cost > bucket.gcra.burst);
+        let too_costly = buckets.position(|(bucket, cost)| cost > bucket.gcra.max_cost());
         too_costly.map(Answer::TooCostly)
     }
 
@@ -256,11 +257,19 @@ impl Member {
         }
     }
 
-    /// A job has cost `extra` more than its estimate.
-    pub(crate) fn correct(&mut self, meter: &str, extra: i64) {
-        if let Some(index) = self.settings().position(Some(meter)) {
-            self.stock.correct(index, extra);
+    /// A job that started `age` ago has cost `extra` more than its estimate.
+    pub(crate) fn correct(&mut self, now: Duration, meter: &str, extra: i64, age: Duration) {
+        let Some(index) = self.settings().position(Some(meter)) else {
+            return;
+        };
+        if extra >= 0 || !self.settings().buckets[index].gcra.terms.is_windowed {
+            return self.stock.correct(index, extra);
         }
+        // The server's clock read `lease.time` before the reply came, so by now it reads at least this.
+        let since_reply = now.saturating_sub(self.told.at + self.round_trip);
+        let server_time = self.lease.time.saturating_add(micros(since_reply));
+        self.stock
+            .return_unused(index, extra.unsigned_abs(), age, server_time);
     }
 
     /// Whoever enforces the quota says that only `remaining` tokens are left.

@@ -202,6 +202,26 @@ impl Stock {
         account.spent(extra);
     }
 
+    /// Returns what a job that started `age` before `server_time` did not need, as if it had lapsed:
+    /// the server takes back only what has not flowed in again since it was drawn.
+    pub(super) fn return_unused(
+        &mut self,
+        index: usize,
+        tokens: u64,
+        age: Duration,
+        server_time: u64,
+    ) {
+        let (account, age) = (&mut self.accounts[index], age.saturating_add(LIFE));
+        // Tokens that are worth nothing by now would only age the others that are sent with them.
+        if account
+            .gcra
+            .refilled(tokens.saturating_mul(account.gcra.per_token), age)
+            > 0
+        {
+            account.note_return(tokens, server_time.saturating_sub(micros(age)));
+        }
+    }
+
     /// For a job that starts without its tokens, so that a refund of its estimate is no gift.
     pub(super) fn owe(&mut self, costs: &Costs) {
         (0..self.active).for_each(|index| self.correct(index, costs[index].into()));
@@ -222,7 +242,7 @@ impl Stock {
             let first = blocked_on.map_or(0, |costs| costs[index]);
             let recent = used[0].tokens[index].saturating_add(used[1].tokens[index]);
             (account.has_news, account.remaining_sent) = (false, true);
-            account.unacked_since = account.unacked_since.or(account.unsent_since.take());
+            account.unacked_since = earliest(account.unacked_since, account.unsent_since.take());
             BucketReport {
                 name: account.name.clone(),
                 first,
@@ -344,9 +364,17 @@ impl Account {
         {
             let oldest = self.batches.pop_front().expect("it was just seen");
             self.tokens -= oldest.tokens;
-            self.returned = self.returned.saturating_add(oldest.tokens);
-            self.unsent_since.get_or_insert(oldest.drawn_at);
-            self.has_news = true;
+            self.note_return(oldest.tokens, oldest.drawn_at);
         }
     }
+
+    fn note_return(&mut self, tokens: u64, drawn_at: u64) {
+        self.returned = self.returned.saturating_add(tokens);
+        self.unsent_since = earliest(self.unsent_since, Some(drawn_at));
+        self.has_news = true;
+    }
+}
+
+fn earliest(one: Option<u64>, other: Option<u64>) -> Option<u64> {
+    one.into_iter().chain(other).min()
 }

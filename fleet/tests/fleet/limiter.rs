@@ -187,3 +187,49 @@ async fn the_rate_layer_tells_a_refusal_from_an_outage() {
     assert_eq!(get("/a").await.status(), 429);
     assert_eq!(get("/b").await.status(), 503);
 }
+
+#[tokio::test]
+async fn with_no_stated_burst_a_dear_check_passes_and_leaves_a_debt() {
+    let server = Server::start();
+    let limiter = FleetRateLimiter::new("clients", server.url(), Quota::per_hour(90_000));
+    let limiter = limiter.await.unwrap().timeout(millis(5000));
+    limiter.try_acquire("a", 1500).await.unwrap();
+    for cost in [1500, 1] {
+        let refusal = limiter.try_acquire("a", cost).await;
+        let Err(CheckError::TooSoon { retry_after, .. }) = refusal else {
+            panic!("{refusal:?}");
+        };
+        assert!((50..=60).contains(&retry_after.as_secs()));
+    }
+    assert!(matches!(
+        limiter.try_acquire("b", 90_001).await,
+        Err(CheckError::TooCostly { burst: 90_000, .. })
+    ));
+}
+
+#[tokio::test]
+async fn with_no_stated_burst_the_rate_layer_serves_requests_that_come_together() {
+    let (server, hourly) = (Server::start(), Quota::per_hour(300));
+    for (name, quota, served, left) in [("a", hourly, 6, 293), ("b", hourly.burst(1), 1, 0)] {
+        let limiter = FleetRateLimiter::new(name, server.url(), quota);
+        let limiter = limiter.await.unwrap().timeout(millis(5000));
+        let layer = RateLayer::new(limiter, |_: &Request| "client");
+        let app = Router::new().fallback("hello").layer(layer);
+        let get = async || {
+            app.clone()
+                .oneshot(Request::new(Body::empty()))
+                .await
+                .unwrap()
+        };
+        let replies = join_all((0..6).map(|_| get())).await;
+        assert_eq!(
+            replies.iter().filter(|it| it.status() == 200).count(),
+            served
+        );
+        let level = get().await.headers()["ratelimit"].clone();
+        assert!(
+            level.to_str().unwrap().contains(&format!(";r={left};")),
+            "{level:?}"
+        );
+    }
+}

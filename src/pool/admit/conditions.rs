@@ -32,7 +32,7 @@ use super::{
 use crate::{
     policy::{MAX_METERS, Meter, MeterName, Report},
     pool::{Pool, PoolClock, PoolError},
-    rate::Surplus,
+    rate::{Surplus, TrueCost},
     sync::{AtomicU32, const_fn},
 };
 
@@ -233,12 +233,13 @@ impl Conditions {
         costs: &[u32; MAX_METERS],
         report: &Report,
         delay: Option<Duration>,
+        started_at: Duration,
         now: Duration,
     ) -> bool {
         if let Some(delay) = delay {
             self.pause_for(delay, now);
         }
-        let mut has_eased = false;
+        let (mut has_eased, age) = (false, now.saturating_sub(started_at));
         for reading in report.readings() {
             let Ok(index) = self.index_of(reading.meter) else {
                 continue;
@@ -246,21 +247,18 @@ impl Conditions {
             let (estimate, cost) = (costs[index], reading.cost.unwrap_or(costs[index]));
             if let Some(allowance) = self.allowance.get() {
                 let extra = i64::from(cost) - i64::from(estimate);
-                allowance.report(reading.meter, extra, reading.remaining);
+                allowance.report(reading.meter, extra, age, reading.remaining);
             }
             let Some(own) = self.meters.all().get(index) else {
                 continue;
             };
-            if cost < estimate {
-                own.tokens.refund(estimate - cost, now);
-                has_eased = true;
-            }
-            let (debt, remaining) = (cost.saturating_sub(estimate), reading.remaining);
-            if debt > 0 || remaining.is_some() {
-                let remaining = remaining.unwrap_or(u32::MAX);
-                own.tokens
-                    .lower(debt, remaining, now, self.max_retry_after());
-            }
+            let spent = TrueCost {
+                estimate,
+                cost,
+                age,
+            };
+            own.tokens.correct(spent, reading.remaining, now);
+            has_eased |= cost < estimate;
         }
         has_eased
     }
@@ -333,6 +331,7 @@ impl<C: PoolClock> Pool<C> {
         &self,
         costs: &Costs,
         report: &Report,
+        started_at: Duration,
         delay_key: impl FnOnce(Duration) -> Option<Duration>,
     ) -> bool {
         let (Some(conditions), Ok(costs)) = (self.conditions(), costs.known()) else {
@@ -345,7 +344,7 @@ impl<C: PoolClock> Pool<C> {
             .delay()
             .map(|delay| delay.min(conditions.max_retry_after()));
         let delay = delay.filter(|delay| !delay.is_zero()).and_then(delay_key);
-        conditions.attempt_ended(costs, report, delay, self.now())
+        conditions.attempt_ended(costs, report, delay, started_at, self.now())
     }
 
     /// Undoes the charge for a job that was admitted at `now` and never began.

@@ -77,7 +77,7 @@ pub(crate) struct Metered {
     meter: Meter,
     pub(super) name: MeterName,
     pub(crate) tokens: Tokens,
-    /// The burst that the waiters were last judged by. Only the owner of the lists touches it.
+    /// The `max_cost` that the waiters were last judged by. Only the owner of the lists touches it.
     judged_burst: AtomicU32,
 }
 
@@ -112,7 +112,7 @@ impl Meters {
             meter,
             name: MeterName::of(meter),
             tokens: Tokens::new(quota),
-            judged_burst: AtomicU32::new(quota.burst_size()),
+            judged_burst: AtomicU32::new(quota.max_cost()),
         });
         Ok(())
     }
@@ -132,11 +132,11 @@ impl Meters {
         found.ok_or(Unknown(meter))
     }
 
-    /// Refuses a cost that is above its meter's burst.
+    /// Refuses a cost that is above its meter's `max_cost`.
     #[inline]
     pub(super) fn check_costs(&self, costs: &[u32; MAX_METERS]) -> Result<(), Status> {
         for ((meter, own), &cost) in (0..).zip(&self.0).zip(costs) {
-            let burst = own.tokens.quota().burst_size();
+            let burst = own.tokens.quota().max_cost();
             if cost > burst {
                 return Err(Status::TooCostly { meter, burst });
             }
@@ -153,7 +153,7 @@ impl Meters {
     #[inline(never)]
     fn note_bursts(&self) -> bool {
         self.0.iter().fold(false, |any, own| {
-            let burst = own.tokens.quota().burst_size();
+            let burst = own.tokens.quota().max_cost();
             let is_new = own.judged_burst.load(Relaxed) != burst;
             if is_new {
                 own.judged_burst.store(burst, Relaxed);

@@ -4,7 +4,7 @@ use core::{convert::Infallible, time::Duration};
 
 use super::Denial;
 use crate::{
-    rate::{Bucket, Gcra, Quota, Surplus, Ticks, TokenRequest},
+    rate::{Bucket, Gcra, Quota, Surplus, Ticks, TokenRequest, TrueCost},
     sync::{AtomicBool, Hook, Ordering::Relaxed, Table, const_fn},
 };
 
@@ -153,8 +153,8 @@ impl Tokens {
     fn count_up_to(&self, most: u32, now: Duration) -> u32 {
         let (gcra, full_at) = self.bucket.read(now);
         match gcra.take(full_at, TokenRequest::new(most, now)) {
-            Ok(_) => most,
-            Err(_) => gcra.available(full_at, now, 0),
+            Ok(_) if most <= gcra.burst => most,
+            _ => gcra.available(full_at, now, 0),
         }
     }
 
@@ -166,13 +166,11 @@ impl Tokens {
         self.change(now, |gcra, full_at| gcra.refund(full_at, now, tokens));
     }
 
-    /// Charges `tokens`, and then lowers the level to `remaining`. Both come from outside, so they
-    /// take no more than the bucket would regain within `max_wait`, beyond its burst.
-    pub(super) fn lower(&self, tokens: u32, remaining: u32, now: Duration, max_wait: Duration) {
+    /// Settles a true cost, and then lowers the level to `remaining`.
+    pub(super) fn correct(&self, spent: TrueCost, remaining: Option<u32>, now: Duration) {
         self.change(now, |gcra, full_at| {
-            let lowered = gcra.lower_to(gcra.charge(full_at, now, tokens), now, remaining);
-            let deepest = gcra.ticks(now.saturating_add(max_wait)) + gcra.capacity();
-            lowered.min(deepest).max(full_at)
+            let settled = gcra.settle(full_at, now, spent);
+            remaining.map_or(settled, |left| gcra.lower_to(settled, now, left))
         });
     }
 
@@ -188,7 +186,7 @@ impl Tokens {
     pub(crate) fn set_quota(&self, quota: Quota, now: Duration) {
         self.bucket.set_quota(quota, now);
         if !self.is_set() && quota.starts_empty() {
-            self.lower(0, 0, now, Duration::ZERO);
+            self.change(now, |gcra, full_at| gcra.lower_to(full_at, now, 0));
         }
         self.hook.install();
     }

@@ -219,8 +219,9 @@ impl<P: PoolHandle, X, W> Job<P, X, W> {
     /// with 0 it does not wait for that meter. An estimate will do, if a [`report`](Self::report)
     /// corrects it.
     ///
-    /// The job gets [`TooCostly`](super::PoolError::TooCostly) if `cost` is above the meter's burst,
-    /// and [`UnknownMeter`](super::PoolError::UnknownMeter) if the pool has no such meter.
+    /// The job gets [`TooCostly`](super::PoolError::TooCostly) if `cost` is above the meter's
+    /// [`max_cost`](crate::Quota::max_cost), and
+    /// [`UnknownMeter`](super::PoolError::UnknownMeter) if the pool has no such meter.
     #[cfg(feature = "alloc")]
     #[inline]
     pub fn cost(mut self, meter: crate::Meter, cost: u32) -> Self

@@ -299,7 +299,7 @@ impl<P: PoolHandle> JobGuard<P> {
             return;
         }
         if let Some(report) = ending.and_then(|ending| ending.report) {
-            *has_eased = pool.apply_report(costs, report, |delay| {
+            *has_eased = pool.apply_report(costs, report, at, |delay| {
                 let Some((keys, key)) = key else {
                     return Some(delay);
                 };

@@ -7,7 +7,7 @@ use core::{
     hash::{BuildHasher, Hash},
     time::Duration,
 };
-use std::borrow::ToOwned;
+use std::{borrow::ToOwned, sync::Once};
 
 use super::state::KeyState;
 use crate::{
@@ -36,7 +36,9 @@ struct CapSweeps {
 pub(super) struct Buckets<K, S> {
     pub(super) table: KeyTable<K, KeyState, S>,
     /// The quota of keys that have none of their own.
-    pub(super) common: Gcra,
+    common: Gcra,
+    /// Complete once a rate layer has used the limiter. Every quota is then [`Gcra::unpaced`].
+    pub(super) unpaced: Once,
     /// When a key last left, in nanoseconds. A caller whose `now` is older must not find that key
     /// full before it was. Relaxed: it is written and read under the lock of the key's shard.
     swept_at: AtomicU64,
@@ -48,6 +50,7 @@ impl<K: Hash + Eq, S: BuildHasher> Buckets<K, S> {
         Self {
             table: KeyTable::new(DEFAULT_MAX_KEYS, hasher),
             common: Gcra::of(quota),
+            unpaced: Once::new(),
             swept_at: AtomicU64::new(0),
             cap_sweeps: Mutex::new(CapSweeps::default()),
         }
@@ -55,7 +58,22 @@ impl<K: Hash + Eq, S: BuildHasher> Buckets<K, S> {
 
     #[inline]
     pub(super) fn gcra(&self, state: &KeyState) -> Gcra {
-        state.own_gcra().unwrap_or(self.common)
+        self.in_force(state.own_gcra())
+    }
+
+    #[inline]
+    pub(super) fn common(&self) -> Gcra {
+        self.in_force(None)
+    }
+
+    /// The quota of a key that has `own`.
+    #[inline]
+    pub(super) fn in_force(&self, own: Option<Gcra>) -> Gcra {
+        let gcra = own.unwrap_or(self.common);
+        match self.unpaced.is_completed() {
+            true => gcra.unpaced(),
+            false => gcra,
+        }
     }
 
     /// Runs `visit` on the key's state and the time. A new key is stored only if that leaves it
@@ -96,7 +114,7 @@ impl<K: Hash + Eq, S: BuildHasher> Buckets<K, S> {
             let now = self.time_for_new_key(now);
             let mut result = None;
             let first_use = || {
-                let mut state = KeyState::new(self.common, now);
+                let mut state = KeyState::new(self.common(), now);
                 result = Some(visit(&mut state, now));
                 (!state.is_plain() || state.full_at > self.common.ticks(now)).then_some(state)
             };
@@ -127,7 +145,7 @@ impl<K: Hash + Eq, S: BuildHasher> Buckets<K, S> {
     /// tokens by leaving, so it gets as long again to use them.
     fn grace(&self) -> Ticks {
         if self.common.starts_empty {
-            self.common.capacity()
+            self.common().capacity()
         } else {
             0
         }
@@ -156,8 +174,8 @@ impl<K: Hash + Eq, S: BuildHasher> Buckets<K, S> {
             });
             // While sweeps find idle keys and leave others unseen, the next one stays due.
             if swept.is_complete || swept.removed == 0 {
-                sweeps.due =
-                    now.saturating_add(self.common.duration(self.common.capacity() + self.grace()));
+                let refill = self.common().capacity() + self.grace();
+                sweeps.due = now.saturating_add(self.common.duration(refill));
             }
         }
         match sweeps.due {

@@ -21,7 +21,7 @@ impl<K: Hash + Eq, C, S: BuildHasher> KeyedRateLimiter<K, C, S> {
         // The commonest case. Its result stays in registers, and most of its arithmetic can start
         // before the key's entry is loaded.
         if state.is_plain() && self.overall.is_none() {
-            let gcra = self.buckets.common;
+            let gcra = self.buckets.common();
             let (now, worth) = (
                 gcra.ticks(now),
                 Ticks::from(gcra.per_token) * Ticks::from(cost),
@@ -37,20 +37,16 @@ impl<K: Hash + Eq, C, S: BuildHasher> KeyedRateLimiter<K, C, S> {
 
     #[inline(never)]
     fn check_fully(&self, state: &mut KeyState, cost: u32, now: Duration) -> Result<(), Refusal> {
-        let own = self
-            .buckets
-            .gcra(state)
-            .take(state.full_at, newcomer(state, cost, now));
-        let Some(overall) = &self.overall else {
-            state.full_at = own?;
-            return Ok(());
-        };
-        let both = own.and_then(|full_at| {
-            overall.throttle.check(cost, now, unposted(state))?;
-            Ok(full_at)
-        });
-        state.full_at =
-            both.map_err(|refusal| self.forecast(state, overall, cost, now, refusal))?;
+        let gcra = self.buckets.gcra(state);
+        let mut answer = gcra.take(state.full_at, newcomer(state, cost, now));
+        if let Some(overall) = &self.overall {
+            let both = answer.and_then(|full_at| {
+                overall.throttle.check(cost, now, unposted(state))?;
+                Ok(full_at)
+            });
+            answer = both.map_err(|refusal| self.forecast(state, overall, cost, now, refusal));
+        }
+        state.spend(gcra, now, answer?);
         Ok(())
     }
 
@@ -104,7 +100,7 @@ impl<K: Hash + Eq, C, S: BuildHasher> KeyedRateLimiter<K, C, S> {
                 ..not_before(gcra.ready_at(before, cost))
             })?;
         }
-        state.full_at = after;
+        state.spend(gcra, now, after);
         if let Some(key) = state.line() {
             key.line.note_pass(now, gcra, after);
         }

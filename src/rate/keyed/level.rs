@@ -1,4 +1,4 @@
-//! A check that also reads the key's bucket, under the same lock, for the `RateLimit` headers.
+//! What a rate layer needs: bursts, and a check that reads the key's bucket for the headers.
 
 use core::{
     hash::{BuildHasher, Hash},
@@ -12,6 +12,22 @@ use crate::{
 };
 
 impl<K: Hash + Eq + Clone, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
+    /// From the first call on, a burst that was not stated is the period's tokens. That holds for the
+    /// whole limiter, so that `available` and a change of quota see the bucket that requests meet.
+    #[inline]
+    pub(crate) fn stop_pacing(&self) {
+        if self.buckets.unpaced.is_completed() {
+            return;
+        }
+        // Read first, since a clock that panicked would poison the `Once`.
+        let now = self.clock.now();
+        self.buckets.unpaced.call_once(|| {
+            if let Some(overall) = &self.overall {
+                overall.throttle.stop_pacing(now);
+            }
+        });
+    }
+
     /// [`try_acquire`](Self::try_acquire), with the key's quota, the tokens that it has left, and the
     /// time until it has one more. The outer error is for a key that has no bucket.
     #[inline]

@@ -13,10 +13,11 @@ use core::{
     future::poll_fn,
     hash::{BuildHasher, Hash},
     pin::pin,
+    time::Duration,
 };
 use std::{borrow::ToOwned, hash::RandomState};
 
-use super::{Gcra, Quota, Refusal, Throttle, line::leave_or_refund};
+use super::{Gcra, Quota, Refusal, Throttle, TrueCost, line::leave_or_refund};
 use crate::{
     bounds::InvalidSetting,
     clock::{Clock, Timer},
@@ -118,7 +119,8 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
     }
 
     /// Waits for `cost` of the key's tokens, first in, first out within the key, and then in line
-    /// with other keys for the overall quota. It fails if `cost` is above a burst, or at the cap.
+    /// with other keys for the overall quota. It fails at the cap, or if `cost` is above either's
+    /// [`max_cost`](Quota::max_cost).
     ///
     /// # Cancel safety
     ///
@@ -155,11 +157,14 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
         })
         .await;
         let taken = result.map_or(0, |()| cost);
-        leave_or_refund(|| waiter.set(None), || self.refund(key, taken));
+        leave_or_refund(
+            || waiter.set(None),
+            || self.refund_after(key, taken, Duration::ZERO),
+        );
         result
     }
 
-    /// The whole tokens that [`try_acquire`](Self::try_acquire) could take for `key` now.
+    /// The whole tokens that both the key and the overall quota hold, and no waiter needs.
     pub fn available<Q>(&self, key: &Q) -> u32
     where
         K: Borrow<Q>,
@@ -181,7 +186,7 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
             Some(state) => available(state, now),
             None => {
                 let now = self.buckets.time_for_new_key(now);
-                available(&KeyState::new(self.buckets.common, now), now)
+                available(&KeyState::new(self.buckets.common(), now), now)
             }
         }
     }
@@ -216,7 +221,7 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
             .lock(key)
             .find(key)
             .and_then(|state| state.own_gcra());
-        own.unwrap_or(self.buckets.common).quota()
+        self.buckets.in_force(own).quota()
     }
 
     /// The [overall](Self::overall) quota, if there is one.
@@ -251,7 +256,8 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
         let line = self.buckets.with(key, self.clock.now(), |state, now| {
-            state.charge(self.buckets.gcra(state), now, tokens);
+            let gcra = self.buckets.gcra(state);
+            state.spend(gcra, now, gcra.charge(state.full_at, now, tokens));
             if let Some(overall) = &self.overall {
                 overall.throttle.charge(tokens, now);
             }
@@ -263,20 +269,46 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
     }
 
     /// Gives tokens back to the key and to the overall quota. Neither fills above its burst.
+    ///
+    /// A [window's](Quota::in_any_window) quota gets nothing back, since tokens of unknown age could
+    /// overfill a window. Use [`refund_after`](Self::refund_after) for that.
     pub fn refund<Q>(&self, key: &Q, tokens: u32)
     where
         K: Borrow<Q>,
         Q: Hash + Eq + ?Sized,
     {
-        let now = self.clock.now();
+        self.refund_after(key, tokens, Duration::MAX);
+    }
+
+    /// Like [`refund`](Self::refund), for tokens that were taken `elapsed` ago. A
+    /// [window's](Quota::in_any_window) quota gets them back, less what has flowed in since.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// use permit_pool::{KeyedRateLimiter, Quota, clock::ManualClock};
+    ///
+    /// let quota = Quota::in_any_window(200, Duration::from_secs(1), 100);
+    /// let clients = KeyedRateLimiter::<String, _>::new(quota, ManualClock::new());
+    /// clients.try_acquire("a", 100)?;
+    /// clients.refund_after("a", 70, Duration::from_millis(200));
+    /// assert_eq!(clients.available("a"), 50);
+    /// # Ok::<(), permit_pool::Refusal>(())
+    /// ```
+    pub fn refund_after<Q>(&self, key: &Q, tokens: u32, elapsed: Duration)
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ?Sized,
+    {
+        let (now, unused) = (self.clock.now(), TrueCost::unused(tokens, elapsed));
         let line = self.buckets.table.lock(key).find(key).and_then(|state| {
-            state.full_at = self.buckets.gcra(state).refund(state.full_at, now, tokens);
+            state.full_at = self.buckets.gcra(state).settle(state.full_at, now, unused);
             state.line().cloned()
         });
         let Some(Overall { throttle, .. }) = &self.overall else {
             return wake_head(line);
         };
-        throttle.refund(tokens, now);
+        throttle.refund(unused, now);
         let on_panic = scopeguard::guard((), |()| during_unwind(|| throttle.line().wake_head()));
         wake_head(line);
         scopeguard::ScopeGuard::into_inner(on_panic);
@@ -287,14 +319,14 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
     /// [removed](Self::remove_key_quota). A key that is in use keeps its tokens, up to the new burst,
     /// or its debt.
     pub fn set_key_quota(&self, key: K, quota: Quota) {
-        let (now, common) = (self.clock.now(), self.buckets.common);
+        let (now, own) = (self.clock.now(), Gcra::of(quota));
         let mut guard = self.buckets.table.lock(&key);
         let Some(state) = guard.pin(&key) else {
-            let state = KeyState::with_own_gcra(Gcra::of(quota), now);
+            let state = KeyState::with_own_gcra(own, self.buckets.in_force(Some(own)), now);
             guard.insert_pinned(key, state);
             return;
         };
-        state.set_quota(Some(quota), common, now);
+        state.set_quota(Some(own), |own| self.buckets.in_force(own), now);
         let line = state.line().cloned();
         drop(guard);
         wake_head(line);
@@ -308,7 +340,7 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
     {
         let now = self.clock.now();
         let line = self.buckets.table.lock(key).unpin(key).and_then(|state| {
-            state.set_quota(None, self.buckets.common, now);
+            state.set_quota(None, |own| self.buckets.in_force(own), now);
             state.line().cloned()
         });
         wake_head(line);

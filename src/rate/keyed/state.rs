@@ -5,7 +5,7 @@ use std::boxed::Box;
 
 use super::waiting::KeyLine;
 use crate::{
-    rate::{Gcra, Quota, Ticks},
+    rate::{Gcra, Ticks},
     sync::Arc,
 };
 
@@ -40,9 +40,10 @@ impl KeyState {
         }
     }
 
-    pub(super) fn with_own_gcra(gcra: Gcra, now: Duration) -> Self {
-        let mut state = Self::new(gcra, now);
-        state.extras.get_or_insert_default().own_gcra = Some(gcra);
+    /// `in_force` is what `own` stands for now.
+    pub(super) fn with_own_gcra(own: Gcra, in_force: Gcra, now: Duration) -> Self {
+        let mut state = Self::new(in_force, now);
+        state.extras.get_or_insert_default().own_gcra = Some(own);
         state
     }
 
@@ -68,8 +69,9 @@ impl KeyState {
         line.get_or_insert_with(|| Arc::new(KeyLine::new())).clone()
     }
 
-    pub(super) fn charge(&mut self, gcra: Gcra, now: Duration, tokens: u32) {
-        self.full_at = gcra.charge(self.full_at, now, tokens);
+    /// Stores the result of a take or a charge, either of which may leave a debt.
+    pub(super) fn spend(&mut self, gcra: Gcra, now: Duration, full_at: Ticks) {
+        self.full_at = full_at;
         let debt = gcra.debt(self.full_at, now);
         if debt != 0 {
             let max_debt = &mut self.extras.get_or_insert_default().max_debt;
@@ -77,20 +79,22 @@ impl KeyState {
         }
     }
 
-    /// Gives the key a quota of its own, or with `None` the `common` one again.
-    pub(super) fn set_quota(&mut self, own: Option<Quota>, common: Gcra, now: Duration) {
-        let (own, full_at) = (own.map(Gcra::of), self.full_at);
-        let extras = self.extras.get_or_insert_default();
-        let (old, new) = (
-            core::mem::replace(&mut extras.own_gcra, own),
-            own.unwrap_or(common),
-        );
+    /// Gives the key a quota of its own, or with `None` the common one again. `in_force` says what
+    /// either stands for.
+    pub(super) fn set_quota(
+        &mut self,
+        own: Option<Gcra>,
+        in_force: impl Fn(Option<Gcra>) -> Gcra,
+        now: Duration,
+    ) {
+        let (full_at, extras) = (self.full_at, self.extras.get_or_insert_default());
+        let old_own = core::mem::replace(&mut extras.own_gcra, own);
+        let (old, new) = (in_force(old_own), in_force(own));
         // A full bucket is the same as none, so the result must not depend on the last sweep.
-        self.full_at = if old.is_none() && full_at <= common.ticks(now) {
+        self.full_at = if old_own.is_none() && full_at <= old.ticks(now) {
             Self::new(new, now).full_at
         } else {
-            old.unwrap_or(common)
-                .convert_owing(full_at, now, new, extras.max_debt)
+            old.convert_owing(full_at, now, new, extras.max_debt)
         };
     }
 

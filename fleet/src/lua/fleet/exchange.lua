@@ -58,8 +58,13 @@ local function admit()
 end
 
 local function finish(kind, reply)
+    -- The first member to go by the settings states their terms.
+    reply.revision, reply.terms = state.revision, {}
+    for index, bucket in ipairs(state.buckets) do
+        if settings == proposed then bucket.terms = bucket.terms or request.terms[index] end
+        reply.terms[index] = bucket.terms
+    end
     save()
-    reply.revision = state.revision
     return { kind, cmsgpack.pack(reply), settings ~= proposed and settings or '' }
 end
 
@@ -85,6 +90,7 @@ if request.kind == 'change' then
 elseif request.kind == 'join' or request.kind == 'overwrite' then
     if request.kind == 'overwrite' or state.members == 0 then
         if settings ~= proposed then adopt(next_revision) end
+        for _, bucket in ipairs(state.buckets) do bucket.terms = nil end
         redis.call('HSET', HASH, 'declared', declared)
     elseif proposed ~= settings and proposed ~= redis.call('HGET', HASH, 'declared') then
         return finish('mismatch', {})

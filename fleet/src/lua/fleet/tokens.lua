@@ -142,7 +142,9 @@ local function serve_tokens(id, m)
     local before, wait = claimed_before(id), 0
     for index, bucket in ipairs(state.buckets) do
         if m.claim[index] > 0 then
-            wait = max(wait, ceil((before[index] + m.claim[index] - drawable(bucket)) / bucket.per_micro))
+            -- A job that costs more than the burst needs only a full bucket, and leaves a debt.
+            local credit = max(request.buckets[index].first - bucket.burst, 0) * bucket.per_token
+            wait = max(wait, ceil((before[index] + m.claim[index] - credit - drawable(bucket)) / bucket.per_micro))
         end
     end
     if wait > 0 then

@@ -142,3 +142,71 @@ async fn costs_go_to_the_right_meters_whether_the_pool_has_them_or_not() {
     let shared = [own, both, TOKENS, later].map(|meter| fleet.available(meter));
     assert_eq!(shared, [None, Some(80), Some(970), Some(60)]);
 }
+
+#[tokio::test]
+async fn with_no_stated_burst_a_dear_job_starts_on_any_member_and_the_next_waits() {
+    let (server, quota) = (Server::start(), Quota::per_minute(90_000));
+    let builder = || Fleet::builder("a", server.url()).meter(TOKENS, quota.burst(1));
+    let ((pool, fleet), (other, _)) = (join(builder()).await, join(builder()).await);
+    let dear = |cost| other.job().cost(TOKENS, cost);
+    let most = || match dear(u32::MAX).try_reserve() {
+        Err(PoolError::TooCostly { burst, .. }) => burst,
+        other => panic!("{other:?}"),
+    };
+    assert_eq!(most(), 1);
+    fleet.set_meter(TOKENS, quota).await.unwrap();
+    until("the other has heard", || most() == 90_000).await;
+
+    let started = Instant::now();
+    drop(soon(pool.job().cost(TOKENS, 1500).reserve()).await.unwrap());
+    assert!(fleet.available(TOKENS) <= Some(-1499));
+    drop(soon(dear(1500).reserve()).await.unwrap());
+    // The bucket lends 25 ms ahead.
+    assert!(started.elapsed() >= millis(975));
+
+    let (_, _newcomer) = join(builder().overwrite()).await;
+    until("the burst is stated again", || most() == 1).await;
+}
+
+#[tokio::test]
+async fn a_true_cost_is_charged_in_full_beyond_the_cap_on_delays() {
+    let daily = Quota::new(1000, millis(86_400_000)).burst(1000);
+    let server = Server::start();
+    let builder = Fleet::builder("a", server.url()).meter(TOKENS, daily);
+    let (pool, fleet) = join(builder).await;
+    let slot = soon(pool.reserve()).await.unwrap();
+    slot.finish(Report::new(Outcome::Success).cost(TOKENS, 2500))
+        .unwrap();
+    until("all is owed", || fleet.available(TOKENS) == Some(-1500)).await;
+}
+
+#[tokio::test]
+async fn a_window_gets_back_only_what_has_not_refilled() {
+    // A token comes each 4.5 ms, with the slack.
+    let (server, window) = (
+        Server::start(),
+        Quota::in_any_window(2250, millis(1000), 2000),
+    );
+    let builder = Fleet::builder("a", server.url()).meter(TOKENS, window);
+    let (pool, fleet) = join(builder).await;
+    let reserve = async |cost| soon(pool.job().cost(TOKENS, cost).reserve()).await.unwrap();
+    let unused = Report::new(Outcome::Success).cost(TOKENS, 0);
+    let mut slow = Vec::new();
+    for _ in 0..10 {
+        slow.push(reserve(100).await);
+    }
+    sleep(millis(500)).await;
+    let (quick, before) = (reserve(1000).await, Instant::now());
+    let refilled = || before.elapsed().as_millis() as i64 / 4;
+    let left = fleet.available(TOKENS).unwrap();
+    for slot in slow {
+        slot.finish(unused).unwrap();
+    }
+    sleep(millis(100)).await;
+    drop(reserve(1).await);
+    assert!(fleet.available(TOKENS) <= Some(left + refilled() + 100));
+
+    quick.finish(unused).unwrap();
+    let is_back = || fleet.available(TOKENS) >= Some(left + refilled() + 400);
+    until("most of a recent estimate is back", is_back).await;
+}

@@ -43,8 +43,9 @@ pub trait Allowance: Send + Sync + RefUnwindSafe {
     /// Gives back the slots of a `take`.
     fn release(&self, weight: u32);
 
-    /// A job has cost `extra` more than its estimate, and then `remaining` were left.
-    fn report(&self, meter: Meter, extra: i64, remaining: Option<u32>);
+    /// A job that started `age` ago has cost `extra` more than its estimate, and then `remaining`
+    /// were left.
+    fn report(&self, meter: Meter, extra: i64, age: Duration, remaining: Option<u32>);
 
     /// The pool has been told to wait.
     fn pause_for(&self, delay: Duration);

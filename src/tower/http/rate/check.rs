@@ -173,11 +173,15 @@ impl RateDecision {
 
 /// It always knows at once. A new key at the [cap](KeyedRateLimiter::max_keys) has done nothing
 /// wrong, so for it the limiter is unavailable.
+///
+/// From the first check on, each of the limiter's quotas that states no burst has its period's
+/// tokens as one, for its other callers too.
 impl<K: Hash + Eq + Clone, C: Clock, S: BuildHasher> RateCheck<K> for KeyedRateLimiter<K, C, S> {
     type Future = Pending<RateDecision>;
 
     #[inline]
     fn check_rate(&self, key: K, cost: u32) -> Checked<Self::Future> {
+        self.stop_pacing();
         Checked::Now(match self.try_acquire_and_read(&key, cost) {
             Ok((Ok(()), (quota, remaining, next_token))) => {
                 RateDecision::allowed().bucket(quota, remaining, next_token)
@@ -193,6 +197,7 @@ impl<K: Hash + Eq + Clone, C: Clock, S: BuildHasher> RateCheck<K> for KeyedRateL
 
     #[inline]
     fn check_rate_without_bucket(&self, key: K, cost: u32) -> Option<Checked<Self::Future>> {
+        self.stop_pacing();
         let refusal = self.try_acquire(&key, cost).err()?;
         Some(Checked::Now(RateDecision::of_refusal(refusal)))
     }

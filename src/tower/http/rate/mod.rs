@@ -20,6 +20,8 @@ use future::Replies;
 /// [`RateCheck`], and answers 429 with `Retry-After` when the key is over its rate. No request waits
 /// for tokens. It adds no error, so it goes straight into axum's `Router::layer`.
 ///
+/// If a quota states no burst, a client may spend the period's tokens at once.
+///
 /// The key is what your closure returns: the layer itself reads no header. **Behind a proxy** the
 /// peer is the proxy, and a forwarding header is whatever the client sent, apart from the entries
 /// that your own proxies appended. `docs/service.md` shows how to read those.
@@ -36,7 +38,8 @@ use future::Replies;
 /// let app = Router::new().route("/", get("hello")).layer(RateLayer::new(clients, peer));
 ///
 /// let get = || smol::block_on(app.clone().oneshot(Request::new(Body::empty()))).unwrap();
-/// assert_eq!(get().headers()["ratelimit"], r#""60/3600s";r=0;t=60"#);
+/// assert_eq!(get().headers()["ratelimit"], r#""60/3600s";r=59;t=60"#);
+/// assert!((0..59).all(|_| get().status() == 200));
 /// assert_eq!(get().status(), 429);
 /// ```
 pub struct RateLayer<L, K, N, R = EmptyBody> {
