@@ -1,11 +1,14 @@
 //! Peak heap as the work grows: `benches/run memory`. It is a program of its own, so that
 //! counting allocations slows no peer in the races.
 
-use std::time::Duration;
+use std::{cell::Cell, time::Duration};
 
 use futures_util::{Stream, StreamExt};
 use permit_pool::{KeyedPool, KeyedRateLimiter, PerKey, Pool, Quota, clock::ManualClock};
-use smol::future::{block_on, yield_now};
+use smol::{
+    LocalExecutor,
+    future::{block_on, yield_now},
+};
 
 fn main() {
     println!(
@@ -38,14 +41,8 @@ fn main() {
         drop(use_keys(keys, Duration::from_millis(1)))
     });
 
-    // Time stands still, so no bucket refills and no key can leave.
-    let mut kept = None;
-    let heap = allocation_counter::measure(|| kept = Some(use_keys(1_000_000, Duration::ZERO)));
-    let stored = kept.map_or(0, |pool| pool.stored_keys());
-    println!(
-        "\nan idle key of a pool: {} bytes",
-        heap.bytes_current / stored as i64
-    );
+    println!("\nan idle key of a pool: {} bytes", idle_key());
+    println!("a waiting key of a map: {} bytes", waiting_key());
 
     macro_rules! sizes {
         ($version:ident) => {{
@@ -68,6 +65,33 @@ fn main() {
     for ((name, now), (_, released)) in sizes!(permit_pool).into_iter().zip(sizes!(released)) {
         println!("{name:<32}{now:>8}{released:>20}");
     }
+}
+
+fn idle_key() -> i64 {
+    // Time stands still, so no bucket refills and no key can leave.
+    let mut kept = None;
+    let heap = allocation_counter::measure(|| kept = Some(use_keys(1_000_000, Duration::ZERO)));
+    heap.bytes_current / kept.map_or(0, |pool| pool.stored_keys()) as i64
+}
+
+/// What the map and its pool together hold for a busy key that has one input waiting.
+fn waiting_key() -> i64 {
+    const KEYS: usize = 100_000;
+    // Slots are free, so the map looks past every busy key for an input that could start.
+    let pool = Pool::builder(2 * KEYS).clock(ManualClock::new()).build();
+    let pool: KeyedPool<usize, _> = pool.keyed(PerKey::new(1));
+    let pulled = Cell::new(0);
+    let inputs = (0..KEYS).inspect(|_| pulled.set(pulled.get() + 1));
+    let map = pool.map(inputs, |_| yield_now()).key_by(|&key| key);
+    let executor = LocalExecutor::new();
+    let _map = executor.spawn(map.look_ahead(KEYS).unordered().count());
+    let mut slots = Vec::with_capacity(KEYS);
+    let heap = allocation_counter::measure(|| {
+        slots.extend((0..KEYS).map(|key| pool.job().key(&key).try_reserve().unwrap()));
+        while executor.try_tick() {}
+    });
+    assert_eq!(pulled.get(), KEYS);
+    heap.bytes_current / KEYS as i64
 }
 
 /// Runs one job for each key.

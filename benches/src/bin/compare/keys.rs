@@ -1,180 +1,191 @@
-//! Jobs with keys, beside what people write today, and as the number of keys grows.
+//! A keyed pool beside the parts that people glue together today, under 16 loads.
 
 use std::{
-    collections::VecDeque,
     hint::black_box,
-    pin::pin,
+    num::NonZeroU32,
     sync::Arc,
-    task::{Context, Waker},
+    time::{Duration, Instant},
 };
 
 use dashmap::DashMap;
-use permit_pool::{KeyedPool, PerKey, Pool, clock::TokioClock};
-use smol::future::yield_now;
+use governor::{DefaultDirectRateLimiter, DefaultKeyedRateLimiter, RateLimiter};
+use itertools::iproduct;
+use permit_pool::{KeyedPool, PerKey, Pool, Quota, clock::TokioClock};
+use smol::future::{block_on, yield_now};
 use tokio::sync::Semaphore;
 
 use crate::{
-    peers::ready,
-    pool::{SLOTS, saturate},
-    race::{Track, median, repeat, time},
+    pool::{SLOTS, TASKS, run_tasks},
+    race::{Track, time},
 };
 
-const KEYS: usize = 10_000;
 const PER_KEY: usize = 2;
-const CALLS: usize = 500_000;
-const GLUED: &str = "a DashMap of tokio semaphores, and a shared one";
+/// A second's tokens, and the burst. It never binds, so what is timed is the cost of checking it.
+const RATE: NonZeroU32 = NonZeroU32::new(1_000_000_000).unwrap();
+const GLUED: &str = "glued parts";
 
-type Keyed = KeyedPool<usize, TokioClock>;
-
-fn keyed(limit: usize, per_key: usize) -> Keyed {
-    let pool = Pool::builder(limit)
-        .clock(TokioClock::new())
-        .build()
-        .keyed(PerKey::new(per_key));
-    pool.set_max_keys(usize::MAX).unwrap();
-    pool
+/// What the jobs of 16 rows do.
+#[derive(Clone, Copy)]
+struct Jobs {
+    name: &'static str,
+    work: Duration,
+    /// How many make a round, or a thread's part of it if they are ready.
+    count: usize,
 }
 
-/// It never removes a key, and does not take turns between them.
+const JOBS: [Jobs; 2] = [
+    Jobs {
+        name: "empty jobs",
+        work: Duration::ZERO,
+        count: 200 * TASKS,
+    },
+    Jobs {
+        name: "working jobs",
+        work: Duration::from_micros(2),
+        count: 100 * TASKS,
+    },
+];
+
+pub fn run(track: &mut Track) {
+    for jobs in JOBS {
+        let set = format!("keyed pool, {}", jobs.name);
+        let loads = iproduct!([false, true], [false, true], [1, 2], [20, 10_000]);
+        let race = |(is_saturated, has_rates, threads, keys)| {
+            let load = Load {
+                jobs,
+                is_saturated,
+                has_rates,
+                threads,
+                keys,
+            };
+            let ratios = track.compare(
+                &format!("{set}: {}", load.name()),
+                &[
+                    ("permit-pool", &|| load.time::<Keyed>()),
+                    (GLUED, &|| load.time::<Glued>()),
+                ],
+            )?;
+            Some(ratios[1])
+        };
+        let ratios = Vec::from_iter(loads.filter_map(race));
+        track.summarise(&set, GLUED, &ratios);
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Load {
+    jobs: Jobs,
+    /// `TASKS` tasks whose jobs yield once. Otherwise each thread runs jobs that are ready at once.
+    is_saturated: bool,
+    /// One for each key, and one for all.
+    has_rates: bool,
+    threads: usize,
+    /// Each job draws one at random.
+    keys: usize,
+}
+
+impl Load {
+    fn name(self) -> String {
+        let pressure = ["ready", "saturated"][usize::from(self.is_saturated)];
+        let rates = ["no rates", "rates"][usize::from(self.has_rates)];
+        let threads = ["one thread", "two threads"][self.threads - 1];
+        format!("{pressure}, {rates}, {threads}, {} keys", self.keys)
+    }
+
+    /// Nanoseconds for each job, on a limiter that starts with no keys.
+    fn time<L: Limiter>(self) -> f64 {
+        let limiter = Arc::new(L::new(self.has_rates));
+        let count = self.jobs.count;
+        if self.is_saturated {
+            let task = || self.run_jobs(limiter.clone(), count / TASKS);
+            return run_tasks(self.threads, count, task);
+        }
+        time(self.threads * count, || {
+            std::thread::scope(|scope| {
+                for _ in 0..self.threads {
+                    scope.spawn(|| block_on(self.run_jobs(limiter.clone(), count)));
+                }
+            })
+        })
+    }
+
+    async fn run_jobs(self, limiter: Arc<impl Limiter>, count: usize) {
+        for _ in 0..count {
+            let job = async {
+                if self.is_saturated {
+                    yield_now().await;
+                }
+                spin_for(self.jobs.work);
+            };
+            let key = fastrand::usize(..self.keys);
+            black_box(&*limiter).run(key, job).await;
+        }
+    }
+}
+
+fn spin_for(work: Duration) {
+    if !work.is_zero() {
+        let end = Instant::now() + work;
+        while Instant::now() < end {}
+    }
+}
+
+/// `SLOTS` jobs at once, and `PER_KEY` of each key.
+trait Limiter: Send + Sync + 'static {
+    fn new(has_rates: bool) -> Self;
+
+    fn run(
+        &self,
+        key: usize,
+        job: impl Future<Output = ()> + Send,
+    ) -> impl Future<Output = ()> + Send;
+}
+
+pub type Keyed = KeyedPool<usize, TokioClock>;
+
+impl Limiter for Keyed {
+    fn new(has_rates: bool) -> Self {
+        let mut pool = Pool::builder(SLOTS).clock(TokioClock::new());
+        let mut per_key = PerKey::new(PER_KEY);
+        if has_rates {
+            let quota = Quota::per_second(RATE.get()).burst(RATE.get());
+            (pool, per_key) = (pool.rate(quota), per_key.rate(quota));
+        }
+        pool.build().keyed(per_key)
+    }
+
+    async fn run(&self, key: usize, job: impl Future<Output = ()> + Send) {
+        self.job().key(&key).spawn_limited(job).await.unwrap();
+    }
+}
+
+/// It never removes a key, does not take turns between them, and holds slots while it waits for
+/// tokens. governor reads its default clock, the processor's counter, which is cheaper than ours.
 struct Glued {
     keys: DashMap<usize, Arc<Semaphore>>,
     all: Semaphore,
+    rates: Option<(DefaultKeyedRateLimiter<usize>, DefaultDirectRateLimiter)>,
 }
 
-impl Glued {
-    fn new() -> Self {
+impl Limiter for Glued {
+    fn new(has_rates: bool) -> Self {
+        let quota = governor::Quota::per_second(RATE);
         Self {
             keys: DashMap::new(),
             all: Semaphore::new(SLOTS),
+            rates: has_rates.then(|| (RateLimiter::keyed(quota), RateLimiter::direct(quota))),
         }
     }
 
-    async fn run<F: Future>(&self, key: usize, job: F) -> F::Output {
-        let own = self
-            .keys
-            .entry(key)
-            .or_insert_with(|| Arc::new(Semaphore::new(PER_KEY)))
-            .clone();
+    async fn run(&self, key: usize, job: impl Future<Output = ()> + Send) {
+        let new_key = || Arc::new(Semaphore::new(PER_KEY));
+        let own = self.keys.entry(key).or_insert_with(new_key).clone();
         let _own = own.acquire().await.unwrap();
         let _all = self.all.acquire().await.unwrap();
-        job.await
-    }
-}
-
-fn start(pool: &Keyed, key: usize) {
-    let job = black_box(pool)
-        .job()
-        .key(&key)
-        .spawn_limited(std::future::ready(key));
-    assert_eq!(ready(pin!(job)), Ok(key));
-}
-
-/// The peer's jobs borrow it too.
-fn start_by_ref(pool: &Keyed, key: usize) {
-    let job = black_box(pool)
-        .job_by_ref()
-        .key(&key)
-        .spawn_limited(std::future::ready(key));
-    assert_eq!(ready(pin!(job)), Ok(key));
-}
-
-pub fn run(track: &mut Track) {
-    for (threads, suffix) in [(1, ""), (2, ", two threads")] {
-        let (pool, glued) = (keyed(SLOTS, PER_KEY), Glued::new());
-        let theirs = |n: usize| {
-            let job = black_box(&glued).run(n % KEYS, std::future::ready(n));
-            assert_eq!(ready(pin!(job)), n);
-        };
-        track.race(
-            &format!("keyed pool: a ready future{suffix}"),
-            1,
-            &[
-                ("permit-pool", &|| {
-                    repeat(threads, CALLS, |n| start(&pool, n % KEYS))
-                }),
-                (GLUED, &|| repeat(threads, CALLS, theirs)),
-            ],
-        );
-        track.race(
-            &format!("keyed pool: by reference{suffix}"),
-            1,
-            &[
-                ("permit-pool", &|| {
-                    repeat(threads, CALLS, |n| start_by_ref(&pool, n % KEYS))
-                }),
-                (GLUED, &|| repeat(threads, CALLS, theirs)),
-            ],
-        );
-
-        let pool: &_ = Box::leak(Box::new(keyed(SLOTS, PER_KEY)));
-        let glued: &_ = Box::leak(Box::new(Glued::new()));
-        let ours = move || async move {
-            let job = pool.job().key(&fastrand::usize(..KEYS));
-            job.spawn_limited(yield_now()).await.unwrap();
-        };
-        let theirs = move || glued.run(fastrand::usize(..KEYS), yield_now());
-        track.race(
-            &format!("keyed pool: saturated{suffix}"),
-            1,
-            &[
-                ("permit-pool", &|| saturate(threads, ours)),
-                (GLUED, &|| saturate(threads, theirs)),
-            ],
-        );
-    }
-}
-
-/// To use only `HOT` of the keys keeps those in the cache, however many others there are.
-pub fn run_at_scale(track: &mut Track) {
-    const HOT: usize = 1000;
-    if !track.wants("many keys") {
-        return;
-    }
-    println!("\nmany keys: ns for a start");
-    println!(
-        "  {:>9}{:>12}{:>12}{:>12}{:>12}",
-        "keys", "idle, hot", "idle, all", "busy, hot", "in turn"
-    );
-    let rounds = track.rounds.min(5);
-    for keys in [1000, 30_000, 1_000_000] {
-        let measure = |pool: &Keyed, first: usize, among: usize| {
-            let round = |_| repeat(1, CALLS, |n| start(pool, first + n * 7919 % among));
-            median((0..rounds).map(round))
-        };
-        // A job that is only described holds its key in the table.
-        let pool = keyed(SLOTS, PER_KEY);
-        let stored = Vec::from_iter((0..keys).map(|key| pool.job().key(&key)));
-        let (hot, all) = (measure(&pool, 0, HOT), measure(&pool, 0, keys));
-        drop(stored);
-
-        let (pool, cx) = (keyed(2 * keys, 1), &mut Context::from_waker(Waker::noop()));
-        let mut waiter = |pool: &Keyed, key| {
-            let mut waiter = Box::pin(pool.job().key(&key).reserve());
-            assert!(waiter.as_mut().poll(cx).is_pending());
-            waiter
-        };
-        let occupy = |key| {
-            (
-                pool.job().key(&key).try_reserve().unwrap(),
-                waiter(&pool, key),
-            )
-        };
-        let occupied = Vec::from_iter((0..keys).map(occupy));
-        let busy = measure(&pool, keys, HOT);
-        drop(occupied);
-
-        // Every key waits for the pool's one slot, and asks again after its turn.
-        let pool = keyed(1, 2);
-        let mut slot = pool.job().try_reserve().unwrap();
-        let mut line = VecDeque::from_iter((0..keys).map(|key| (key, waiter(&pool, key))));
-        let in_turn = time(CALLS, || {
-            for _ in 0..CALLS {
-                let (key, mut next) = line.pop_front().unwrap();
-                drop(slot);
-                slot = ready(next.as_mut()).unwrap();
-                line.push_back((key, waiter(&pool, key)));
-            }
-        });
-        println!("  {keys:>9}{hot:>12.0}{all:>12.0}{busy:>12.0}{in_turn:>12.0}");
+        if let Some((per_key, overall)) = &self.rates {
+            per_key.until_key_ready(&key).await;
+            overall.until_ready().await;
+        }
+        job.await;
     }
 }

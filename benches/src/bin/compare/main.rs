@@ -5,6 +5,7 @@ mod crowd;
 mod held;
 mod keys;
 mod layers;
+mod many_keys;
 mod map;
 mod meters;
 mod peers;
@@ -44,7 +45,7 @@ fn main() -> anyhow::Result<()> {
     rate::run(&mut track);
     layers::run(&mut track);
     semaphore::run_at_scale(&mut track);
-    keys::run_at_scale(&mut track);
+    many_keys::run(&mut track);
     anyhow::ensure!(
         track.has_run(),
         "no workload has {:?} in its name",

@@ -22,6 +22,8 @@ use crate::{
 };
 
 pub const SLOTS: usize = 32;
+/// Far more than `SLOTS`.
+pub const TASKS: usize = 512;
 pub const CALLS: usize = 2_000_000;
 /// With this burst the rate never binds, so what is timed is the cost of checking it.
 pub const BURST: u32 = 1_000_000_000;
@@ -87,24 +89,30 @@ pub fn run(track: &mut Track) {
     }
 }
 
-/// Nanoseconds for each job, when far more tokio tasks than `SLOTS` each run one after another.
+/// Nanoseconds for each job, when `TASKS` tokio tasks each run one after another.
 pub fn saturate<F>(workers: usize, job: impl Fn() -> F + Copy + Send + 'static) -> f64
 where
     F: Future<Output = ()> + Send,
 {
-    const TASKS: usize = 512;
     const TURNS: usize = 400;
+    run_tasks(workers, TASKS * TURNS, move || async move {
+        for _ in 0..TURNS {
+            job().await;
+        }
+    })
+}
+
+/// Nanoseconds for each of the `jobs` that `TASKS` tokio tasks run between them.
+pub fn run_tasks<F>(workers: usize, jobs: usize, task: impl Fn() -> F) -> f64
+where
+    F: Future<Output = ()> + Send + 'static,
+{
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(workers)
         .enable_time()
         .build()
         .unwrap();
-    let task = move || async move {
-        for _ in 0..TURNS {
-            job().await;
-        }
-    };
-    time(TASKS * TURNS, || {
+    time(jobs, || {
         let tasks = (0..TASKS).map(|_| runtime.spawn(task()));
         runtime
             .block_on(futures_util::future::try_join_all(tasks))

@@ -45,8 +45,18 @@ impl Track {
 
     /// The first entrant is ours, and the next `peers` are those that the headline compares it to.
     pub fn race(&mut self, workload: &str, peers: usize, entrants: &[Entrant<'_>]) {
-        if !self.wants(workload) {
+        let Some(ratios) = self.compare(workload, entrants) else {
             return;
+        };
+        if let Some(fastest) = (1..=peers).min_by(|&a, &b| ratios[a].total_cmp(&ratios[b])) {
+            self.record(workload, entrants[fastest].0, ratios[fastest]);
+        }
+    }
+
+    /// A race with no headline. Returns each entrant's time over the first's, if it was wanted.
+    pub fn compare(&mut self, workload: &str, entrants: &[Entrant<'_>]) -> Option<Vec<f64>> {
+        if !self.wants(workload) {
+            return None;
         }
         let round = |_| entrants.iter().map(|(_, run)| run()).collect();
         let rounds: Vec<Vec<f64>> = (0..self.rounds).map(round).collect();
@@ -56,9 +66,19 @@ impl Track {
             let nanos = median(rounds.iter().map(|round| round[entrant]));
             println!("  {name:<46}{nanos:>9.1} ns {:>7.2}x", ratio(entrant));
         }
-        if let Some(fastest) = (1..=peers).min_by(|&a, &b| ratio(a).total_cmp(&ratio(b))) {
-            self.record(workload, entrants[fastest].0, ratio(fastest));
-        }
+        Some((0..entrants.len()).map(ratio).collect())
+    }
+
+    /// Two headlines for a set of workloads: the geometric mean of their ratios, and the least.
+    pub fn summarise(&mut self, set: &str, peer: &'static str, ratios: &[f64]) {
+        let Some(least) = ratios.iter().copied().reduce(f64::min) else {
+            return;
+        };
+        let rows = ratios.len();
+        let mean = ratios.iter().product::<f64>().powf(1.0 / rows as f64);
+        println!("\n{set}, {rows} rows: geometric mean {mean:.2}x, least {least:.2}x");
+        self.record(&format!("{set}: mean"), peer, mean);
+        self.record(&format!("{set}: least"), peer, least);
     }
 
     pub fn record(&mut self, workload: &str, peer: &'static str, ratio: f64) {
