@@ -10,10 +10,10 @@ use crate::bounds::{self, InvalidSetting, const_try, or_panic};
 /// tokens.
 ///
 /// In any span `T`, at most `burst + rate × T` tokens pass, where the dearest call's cost stands for
-/// a burst that is not stated. The one exception: waiters whom a timer
-/// wakes late may catch up on 4 ms' worth, or two [ticks'](crate::clock::Timer::tick) if that is
-/// more. Otherwise rates above the timer's could not be reached. For "at most so many in any hour",
-/// use [`in_any_window`](Self::in_any_window).
+/// a burst that is not stated. The one exception: waiters whom a timer wakes late may catch up on
+/// 4 ms' worth, or two [ticks'](crate::clock::Timer::tick) if that is more. Otherwise rates above the
+/// timer's could not be reached. For "at most so many in any hour", use
+/// [`in_any_window`](Self::in_any_window).
 ///
 /// ```
 /// use std::time::Duration;

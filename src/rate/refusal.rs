@@ -10,7 +10,7 @@ use core::{error::Error, fmt, time::Duration};
 /// let limiter = RateLimiter::new(Quota::per_second(4).starting_empty(), ManualClock::new());
 /// let retry_after = |cost| limiter.try_acquire(cost).unwrap_err().retry_after();
 /// assert_eq!(retry_after(1), Some(Duration::from_millis(250)));
-/// assert_eq!(retry_after(2), None);
+/// assert_eq!(retry_after(5), None);
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
