@@ -3,13 +3,12 @@
 use std::{
     cell::RefCell,
     future::poll_fn,
-    pin::Pin,
     rc::Rc,
     sync::atomic::Ordering::Relaxed,
     task::{Poll, Waker},
 };
 
-use futures_util::{Stream, StreamExt};
+use futures_util::StreamExt;
 use loom::{sync::atomic::AtomicBool, thread::JoinHandle};
 use permit_pool::{Pool, PoolError};
 
@@ -155,50 +154,25 @@ fn clear_against_a_map_that_queues() {
     });
 }
 
-type Results<'a> = Pin<Box<dyn Stream<Item = Result<usize, PoolError>> + 'a>>;
-
 /// The stream is queued for its second job as it yields its first, while another thread adds a slot.
-/// `afterwards` is told whether the second job had started by then.
-fn a_stream_yields_against_a_growth(afterwards: fn(Results<'_>, &Pool, bool)) {
-    let (pool, jobs) = (Rc::new(Pool::new(1)), Jobs::new(2));
-    let mut results = Box::pin(pool.map(0..2, |n| jobs.job(n)).inline::<2>());
-    let mut first = Task::waiting(results.next());
-    jobs.finish(0);
-    let other = spawn(&pool, |pool| pool.set_limit(2));
-    assert_eq!(first.poll(), Poll::Ready(Some(Ok(0))));
-    drop(first);
-    jobs.is_done[1].store(true, Relaxed);
-    let has_started = jobs.wakers.borrow()[1].is_some();
-    afterwards(results, &pool, has_started);
-    other.join().unwrap();
-    assert_eq!((pool.stats().in_use, pool.stats().queued), (0, 0));
-    assert!(pool.job().weight(2).try_reserve().is_ok());
-}
-
 #[test]
-fn a_withdrawal_against_a_grant_and_then_a_drop() {
+fn a_stream_yields_against_a_grant_and_leaves_its_slots_to_the_consumer() {
     model(4, || {
-        a_stream_yields_against_a_growth(|results, _, _| drop(results))
-    });
-}
-
-#[test]
-fn a_withdrawal_against_a_grant_and_then_the_next_job() {
-    model(4, || {
-        a_stream_yields_against_a_growth(|results, _, _| {
-            assert_eq!(block_on(results.collect::<Vec<_>>()), [Ok(1)]);
-        })
-    });
-}
-
-#[test]
-fn a_withdrawal_against_a_grant_leaves_its_slots_to_the_consumer() {
-    model(4, || {
-        a_stream_yields_against_a_growth(|_results, pool, has_started| {
-            let all_that_is_free = pool.job().weight(2 - u32::from(has_started));
-            // It is too heavy if it comes before the growth.
-            let result = block_on(all_that_is_free.spawn_limited(async {}));
-            assert!(matches!(result, Ok(()) | Err(PoolError::TooHeavy { .. })));
-        })
+        let (pool, jobs) = (Rc::new(Pool::new(1)), Jobs::new(2));
+        let mut results = Box::pin(pool.map(0..2, |n| jobs.job(n)).inline::<2>());
+        let mut first = Task::waiting(results.next());
+        jobs.finish(0);
+        let other = spawn(&pool, |pool| pool.set_limit(2));
+        assert_eq!(first.poll(), Poll::Ready(Some(Ok(0))));
+        drop(first);
+        let has_started = jobs.wakers.borrow()[1].is_some();
+        let all_that_is_free = pool.job().weight(2 - u32::from(has_started));
+        // It is too heavy if it comes before the growth.
+        let result = block_on(all_that_is_free.spawn_limited(async {}));
+        assert!(matches!(result, Ok(()) | Err(PoolError::TooHeavy { .. })));
+        drop(results);
+        other.join().unwrap();
+        assert_eq!((pool.stats().in_use, pool.stats().queued), (0, 0));
+        assert!(pool.job().weight(2).try_reserve().is_ok());
     });
 }

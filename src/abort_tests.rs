@@ -1,10 +1,6 @@
 //! The panics that must abort. Each test runs itself again in a child process.
 
-use core::{
-    pin::{Pin, pin},
-    sync::atomic::{AtomicBool, Ordering::SeqCst},
-    task::{Context, Waker},
-};
+use core::task::{Context, Waker};
 use std::{
     boxed::Box, env, os::unix::process::ExitStatusExt, process::Command, string::String, sync::Arc,
     task::Wake, thread,
@@ -12,7 +8,7 @@ use std::{
 
 use crate::{
     Priority, Semaphore,
-    queue::{Host, Queue, Request, Rules, Waiter, Withdrawal},
+    queue::{Queue, Rules},
     sync::steps,
 };
 
@@ -53,17 +49,9 @@ impl Rules for EachRound {
     type State = ();
     type Standby = crate::sync::Present;
 
-    fn withdrawn((): ()) {}
-
     fn refresh(&self, (): &mut (), _: impl Fn(Priority) -> bool) -> bool {
         self.0();
         false
-    }
-}
-
-impl Host<EachRound> for Queue<EachRound> {
-    fn queue(&self) -> &Self {
-        self
     }
 }
 
@@ -80,38 +68,6 @@ fn a_drop_that_cannot_leave_the_queue_aborts() {
 fn a_panic_while_the_lists_are_open_aborts() {
     assert_aborts("a bug in the rules", || {
         Queue::with_rules(0, EachRound(|| panic!("a bug in the rules")), ()).submit()
-    });
-}
-
-#[test]
-fn a_withdrawal_that_is_dropped_before_its_answer_aborts() {
-    static STALLS: AtomicBool = AtomicBool::new(false);
-    static HAS_STALLED: AtomicBool = AtomicBool::new(false);
-    static QUEUE: Queue<EachRound> = Queue::with_rules(0, EachRound(stall), ());
-
-    fn stall() {
-        while STALLS.load(SeqCst) {
-            HAS_STALLED.store(true, SeqCst);
-            thread::park();
-        }
-    }
-
-    assert_aborts("a withdrawal is still with the queue", || {
-        // Never dropped, since that would wait for the owner.
-        let waiter = Box::leak(Box::new(Waiter::new(&QUEUE)));
-        let mut waiter = Pin::static_mut(waiter);
-        let request = Request {
-            need: 1,
-            priority: Priority::Normal,
-            mark: (),
-        };
-        waiter.as_mut().join(request, Waker::noop().clone());
-        STALLS.store(true, SeqCst);
-        thread::spawn(|| QUEUE.submit());
-        while !HAS_STALLED.load(SeqCst) {
-            thread::yield_now();
-        }
-        assert!(!waiter.withdraw(pin!(Withdrawal::new())));
     });
 }
 

@@ -9,7 +9,7 @@ use futures_util::{
     stream::BoxStream,
 };
 
-use super::{Flag, Meanwhile, Task, at_every_step, freeze, without_waiting};
+use super::{Flag, Meanwhile, Task, at_every_step, freeze};
 use crate::{Pool, PoolError, Quota, Slot, clock::ManualClock};
 
 type Timed = Pool<ManualClock>;
@@ -69,16 +69,21 @@ fn load(pool: &Timed) -> (usize, usize) {
 }
 
 #[test]
-fn a_stream_yields_without_waiting_and_keeps_nothing() {
+fn a_stream_that_yields_waits_for_the_owner_and_keeps_nothing() {
     each_case(|form, pool, call| {
+        let mut has_waited = false;
         at_every_step(|step| {
             let pool = &pool();
             let mut slot = pool.try_reserve().ok();
             let (mut results, second) = about_to_yield(form, pool);
             let mut behind = Task::start(pool.reserve()).unwrap();
             let frozen = || call(pool, &mut slot);
-            let yielding = || Task::start(results.next()).is_none();
-            assert!(without_waiting(step, frozen, yielding)?.1, "step {step}");
+            let yielding = || assert!(Task::start(results.next()).is_none());
+            match freeze(step, Duration::from_millis(20), frozen, yielding).1 {
+                Meanwhile::TooLate => return None,
+                Meanwhile::Waited => has_waited = true,
+                Meanwhile::Returned(()) => {}
+            }
 
             drop(slot);
             assert!(matches!(behind.settle(), Some(Ok(_))), "step {step}");
@@ -89,49 +94,6 @@ fn a_stream_yields_without_waiting_and_keeps_nothing() {
             assert_eq!(rest.unwrap(), [Ok(Err(Aborted))], "step {step}");
             assert_eq!(load(pool), (0, 0), "step {step}");
             Some(())
-        });
-    });
-}
-
-#[test]
-fn a_stream_that_has_withdrawn_can_be_polled_again_without_waiting() {
-    each_case(|form, pool, call| {
-        at_every_step(|step| {
-            let pool = &pool();
-            let mut slot = pool.try_reserve().ok();
-            let (mut results, second) = about_to_yield(form, pool);
-            second.end.abort();
-            let frozen = || call(pool, &mut slot);
-            let mut count = 0;
-            let counting = results.by_ref().for_each(|_| {
-                count += 1;
-                async {}
-            });
-            if let Some(mut task) = without_waiting(step, frozen, || Task::start(counting))?.1 {
-                assert_eq!(task.settle(), Some(()), "step {step}");
-            }
-            drop(slot);
-            assert_eq!((count, load(pool)), (2, (0, 0)), "step {step}");
-            Some(())
-        });
-    });
-}
-
-#[test]
-fn dropping_a_stream_that_has_withdrawn_waits_for_the_owner() {
-    each_case(|form, pool, call| {
-        let mut has_waited = false;
-        at_every_step(|step| {
-            let pool = &pool();
-            let mut slot = pool.try_reserve().ok();
-            let (mut results, _) = about_to_yield(form, pool);
-            let frozen = || call(pool, &mut slot);
-            let meanwhile = move || assert!(Task::start(results.next()).is_none());
-            let (_, dropping) = freeze(step, Duration::from_millis(20), frozen, meanwhile);
-            has_waited |= matches!(dropping, Meanwhile::Waited);
-            drop(slot);
-            assert_eq!(load(pool), (0, 0), "step {step}");
-            (!matches!(dropping, Meanwhile::TooLate)).then_some(())
         });
         assert!(has_waited);
     });

@@ -35,7 +35,7 @@ pub(crate) use admit::allowance;
 pub(crate) use admit::keys::Suspension;
 #[cfg(feature = "std")]
 pub use admit::keys::{KeyStats, PerKey};
-pub(crate) use admit::{Admission, Applicant, Claim, Role, Withdrawal};
+pub(crate) use admit::{Admission, Applicant, Claim, Role};
 pub use builder::PoolBuilder;
 pub(crate) use clocked::JobAlarm;
 pub use clocked::{NoClock, PoolClock, SendClock};

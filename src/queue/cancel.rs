@@ -9,25 +9,15 @@ use scopeguard::ScopeGuard;
 use super::{
     Queue, Rules,
     cancel_request::CancelRequest,
-    inbox::Purpose,
     node::{Decision, Node},
     owner::Owner,
     pass::Pass,
 };
-use crate::sync::{self, Capability, Parker, SpinWait, between_seq_cst_accesses};
+use crate::sync::{self, Parker, SpinWait, between_seq_cst_accesses};
 
 type Place<R> = Option<Node<<R as Rules>::Mark>>;
 
 impl<R: Rules> Queue<R> {
-    /// The decision as the waiter may use it. Once this is `Some`, the node is the waiter's alone.
-    #[inline(always)]
-    pub(super) fn final_decision(node: &Node<R::Mark>) -> Option<Decision> {
-        match !R::IS_PLAIN && Capability::Withdrawals.is_used() && node.is_withdrawing() {
-            true => None,
-            false => node.decision(),
-        }
-    }
-
     /// Tries once for the lists, and says whether `place` is now empty.
     ///
     /// # Safety
@@ -36,7 +26,7 @@ impl<R: Rules> Queue<R> {
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) unsafe fn try_cancel(&self, place: &mut Place<R>) -> bool {
         let Some(node) = &*place else { return true };
-        if Self::final_decision(node).is_none() {
+        if node.decision().is_none() {
             if Self::CANCELS_QUICKLY && self.inbox.try_unpark(node) {
                 // SAFETY: the inbox was its place, and it has no decision.
                 let (need, _waker) = (node.need, unsafe { node.take_waker() });
@@ -44,10 +34,9 @@ impl<R: Rules> Queue<R> {
                 self.take_back(need);
                 return true;
             }
-            let Some(mut owner) = Owner::try_new(self, Purpose::Cancel) else {
+            let Some(mut owner) = Owner::try_new(self) else {
                 return false;
             };
-            // No request is left for a new owner, so the node is not withdrawing.
             if node.decision().is_none() {
                 // SAFETY: with no decision the node is queued, so the owner finds it in a list.
                 let is_done =
@@ -132,7 +121,7 @@ impl<R: Rules> Queue<R> {
     #[cold]
     fn discard_decided(&self, place: &mut Place<R>) {
         let Some(node) = place else { return };
-        let Some(decision) = Self::final_decision(node) else {
+        let Some(decision) = node.decision() else {
             return;
         };
         let request = node.request();

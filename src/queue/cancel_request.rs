@@ -1,21 +1,13 @@
-//! How a waiter that finds the lists owned has the owner take its node out.
-//!
-//! A drop parks until that is done. A [`Withdrawal`](super::Withdrawal) does not wait.
+//! How a drop that finds the lists owned has the owner take its node out, and parks meanwhile.
 //!
 //! **The request invariant.** From its submission until it is answered, a request and its node are
 //! alive and do not move, and it is in exactly one place: the inbox, or a [`CancelRequests`]. Only
 //! whoever holds that place touches its cells.
 
-use core::{marker::PhantomPinned, ptr::NonNull};
+use core::ptr::NonNull;
 
 use super::node::{Link, Node};
-use crate::sync::{AtomicBool, Capability, NodeCell, Ordering, Parker, Unparker};
-
-/// Where this is constantly false, all of this file is left out of firmware.
-#[inline(always)]
-pub(super) fn are_in_use() -> bool {
-    Parker::CAN_PARK || Capability::Withdrawals.is_used()
-}
+use crate::sync::{AtomicBool, NodeCell, Ordering, Parker, Unparker};
 
 #[repr(align(4))]
 pub(super) struct CancelRequest<M> {
@@ -25,27 +17,20 @@ pub(super) struct CancelRequest<M> {
     next: NodeCell<Option<NonNull<Self>>>,
     unparker: NodeCell<Option<Unparker>>,
     is_answered: AtomicBool,
-    /// Like a node, it can be in a future that is borrowed mutably.
-    _aliased: PhantomPinned,
 }
 
 impl<M> CancelRequest<M> {
-    pub(super) fn new(node: &Node<M>, unparker: Option<Unparker>) -> Self {
-        Self {
-            node: NonNull::from(node),
-            below: NodeCell::new(None),
-            next: NodeCell::new(None),
-            unparker: NodeCell::new(unparker),
-            is_answered: AtomicBool::new(false),
-            _aliased: PhantomPinned,
-        }
-    }
-
     /// Has `submit` put a request for `node` in the inbox, and parks until it is answered. By then
     /// the node has a decision, or has been unlinked without one. Returns what `submit` did.
     pub(super) fn submit_and_wait(node: &Node<M>, submit: impl FnOnce(&Self) -> bool) -> bool {
         let parker = Parker::new();
-        let request = Self::new(node, parker.unparker());
+        let request = Self {
+            node: NonNull::from(node),
+            below: NodeCell::new(None),
+            next: NodeCell::new(None),
+            unparker: NodeCell::new(parker.unparker()),
+            is_answered: AtomicBool::new(false),
+        };
         let is_submitted = submit(&request);
         if is_submitted {
             parker.park_until(|| request.is_answered());
@@ -53,7 +38,7 @@ impl<M> CancelRequest<M> {
         is_submitted
     }
 
-    pub(super) fn is_answered(&self) -> bool {
+    fn is_answered(&self) -> bool {
         // Acquire: pairs with `answer`.
         self.is_answered.load(Ordering::Acquire)
     }
@@ -69,14 +54,6 @@ impl<M> CancelRequest<M> {
         // Release: orders our use of the request and of its node before their end.
         is_answered.store(true, Ordering::Release);
     }
-}
-
-/// What a request asks of the owner.
-pub(super) enum Leaving {
-    /// To unlink the node, which is in a list, without a decision.
-    Dropped,
-    /// To see that the node is refused, even if it has been granted.
-    Withdrawn,
 }
 
 /// Requests that the owner has taken out of the inbox.
@@ -100,34 +77,21 @@ impl<M> CancelRequests<M> {
 
     #[inline]
     fn pop(&mut self) -> Option<NonNull<CancelRequest<M>>> {
-        let request = self.0.filter(|_| are_in_use())?;
+        let request = self.0.filter(|_| Parker::CAN_PARK)?;
         // SAFETY: by the request invariant it is alive, and this chain is its place.
         self.0 = unsafe { request.as_ref() }.next.get();
         Some(request)
     }
 
-    /// Has `act` do what each request asks. Withdrawals are answered, and the rest go to `served`.
-    ///
-    /// They must be oldest first: only the first request for a withdrawing node is its withdrawal.
+    /// Has `unlink` take out each request's node, unless that has a decision. The requests go to
+    /// `served`, to be answered later.
     #[inline]
-    pub(super) fn serve(mut self, served: &mut Self, mut act: impl FnMut(&Node<M>, Leaving)) {
+    pub(super) fn serve(mut self, served: &mut Self, mut unlink: impl FnMut(&Node<M>)) {
         while let Some(request) = self.pop() {
-            // SAFETY: by the request invariant it is alive.
-            let pointer = unsafe { request.as_ref() }.node;
-            // SAFETY: by the request invariant, so is its node.
-            let node = unsafe { pointer.as_ref() };
-            if node.is_withdrawing() {
-                act(node, Leaving::Withdrawn);
-                // SAFETY: `pop` took the request out of its place, and the node is withdrawing. In
-                // this order, a waiter that has its node back also has its request back.
-                unsafe {
-                    CancelRequest::answer(request);
-                    Node::end_withdrawal(pointer);
-                }
-                continue;
-            }
+            // SAFETY: by the request invariant it is alive, and so is its node.
+            let node = unsafe { request.as_ref().node.as_ref() };
             if node.decision().is_none() {
-                act(node, Leaving::Dropped);
+                unlink(node);
             }
             // SAFETY: `pop` took it out of its place.
             unsafe { served.push(request) };

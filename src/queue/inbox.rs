@@ -5,7 +5,6 @@
 //! | `FREE` | nobody owns the lists, and every queued node is in one |
 //! | a node | the same, but for this *parked* node, which the next owner will list |
 //! | `OWNED` | somebody does, and nothing has been submitted since they last looked |
-//! | `CANCELLING` | the same, and the owner is a waiter who only wants to leave |
 //! | `DIRTY` | the lists are owned, and the owner must go round again |
 //! | a node, tagged `NODE` | the same, and this is the newest of a stack of submissions |
 //! | a [`CancelRequest`], tagged `CANCEL` | the same |
@@ -16,10 +15,10 @@
 use core::ptr::{self, NonNull};
 
 use super::{
-    cancel_request::{self, CancelRequest, CancelRequests},
+    cancel_request::{CancelRequest, CancelRequests},
     node::{Link, Loose, Node},
 };
-use crate::sync::{self, AtomicPtr, Ordering, SpinWait, const_fn};
+use crate::sync::{self, AtomicPtr, Ordering, Parker, SpinWait, const_fn};
 
 /// Nodes and requests are aligned to at least four, which leaves two bits. Either means "owned".
 const TAG: usize = 3;
@@ -28,20 +27,12 @@ const CANCEL: usize = 3;
 
 type Word<M> = *mut Node<M>;
 
-/// Why a thread owns the lists. It only decides whether a submitter tries again.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Purpose {
-    Pass,
-    Cancel,
-}
-
 pub(super) struct Inbox<M>(AtomicPtr<Node<M>>);
 
 impl<M> Inbox<M> {
     const FREE: Word<M> = ptr::null_mut();
     const OWNED: Word<M> = ptr::without_provenance_mut(1);
     const DIRTY: Word<M> = ptr::without_provenance_mut(3);
-    const CANCELLING: Word<M> = ptr::without_provenance_mut(2);
 
     const_fn! {
         pub(super) const fn new() -> Self {
@@ -52,15 +43,6 @@ impl<M> Inbox<M> {
     #[inline]
     fn is_owned(word: Word<M>) -> bool {
         word.addr() & TAG != 0
-    }
-
-    /// The word while nothing has been submitted.
-    #[inline(always)]
-    fn owned_for(purpose: Purpose) -> Word<M> {
-        match purpose {
-            Purpose::Cancel if sync::TRIES_BEHIND_A_CANCEL > 0 => Self::CANCELLING,
-            _ => Self::OWNED,
-        }
     }
 
     /// The newest submission, with its tag, in a word that `is_owned`.
@@ -78,12 +60,12 @@ impl<M> Inbox<M> {
 
     /// Makes the caller the owner and returns the parked node, or returns the word as it was found.
     #[inline]
-    pub(super) fn try_own(&self, purpose: Purpose) -> Result<Option<Loose<M>>, Word<M>> {
+    pub(super) fn try_own(&self) -> Result<Option<Loose<M>>, Word<M>> {
         let mut seen = sync::hint(|| self.0.load(Ordering::Relaxed)).unwrap_or(Self::FREE);
         while !Self::is_owned(seen) {
             // SeqCst: the handshake of `Queue::take_back`. It also sees the lists as the last owner
             // left them, and the parked node.
-            match self.exchange(seen, Self::owned_for(purpose), Ordering::SeqCst) {
+            match self.exchange(seen, Self::OWNED, Ordering::SeqCst) {
                 // SAFETY: the exchange took the parked node, if there was one, out of the inbox.
                 Ok(()) => return Ok(unsafe { Self::claim_node(seen) }),
                 Err(now) => seen = now,
@@ -113,17 +95,11 @@ impl<M> Inbox<M> {
     /// the need for another round to the present owner.
     #[inline]
     pub(super) fn own_or_submit(&self, node: Option<Loose<M>>) -> Option<Arrivals<M>> {
-        let mut tries = 0..sync::TRIES_BEHIND_A_CANCEL;
         loop {
-            let seen = match self.try_own(Purpose::Pass) {
+            let seen = match self.try_own() {
                 Ok(parked) => return Some(Arrivals::NONE.after(node).after(parked)),
                 Err(seen) => seen,
             };
-            // A cancel is over in an instant, unless it is left a round to run and tasks to wake.
-            if seen == Self::CANCELLING && tries.next().is_some() {
-                core::hint::spin_loop();
-                continue;
-            }
             let top = Self::top(seen);
             let word = match &node {
                 Some(node) => {
@@ -165,29 +141,29 @@ impl<M> Inbox<M> {
     ///
     /// # Safety
     ///
-    /// The caller is the owner, and took the lists for `purpose`.
+    /// The caller is the owner.
     #[inline]
-    pub(super) unsafe fn give_up(&self, purpose: Purpose) -> Result<(), Arrivals<M>> {
+    pub(super) unsafe fn give_up(&self) -> Result<(), Arrivals<M>> {
         // Release: publishes the lists to the next owner.
-        let given_up = self.exchange(Self::owned_for(purpose), Self::FREE, Ordering::Release);
+        let given_up = self.exchange(Self::OWNED, Self::FREE, Ordering::Release);
         if given_up.is_ok() {
             SpinWait::relieve();
             return Ok(());
         }
         // SAFETY: the caller is the owner still.
-        Err(unsafe { self.take_submissions(purpose) })
+        Err(unsafe { self.take_submissions() })
     }
 
     /// # Safety
     ///
     /// The caller is the owner.
     #[cold]
-    unsafe fn take_submissions(&self, purpose: Purpose) -> Arrivals<M> {
+    unsafe fn take_submissions(&self) -> Arrivals<M> {
         // Acquire: pairs with every submission since the last look.
-        let mut stack = Self::top(self.0.swap(Self::owned_for(purpose), Ordering::Acquire));
+        let mut stack = Self::top(self.0.swap(Self::OWNED, Ordering::Acquire));
         let mut arrivals = Arrivals::NONE;
         while let Some(newest) = stack.map(NonNull::as_ptr) {
-            if cancel_request::are_in_use() && newest.addr() & TAG == CANCEL {
+            if Parker::CAN_PARK && newest.addr() & TAG == CANCEL {
                 // SAFETY: the inbox was the place of the whole stack, and the swap took it out.
                 stack = unsafe { Self::claim_request(newest, &mut arrivals.cancels) };
             } else {
@@ -248,7 +224,6 @@ impl<M> Inbox<M> {
 pub(super) struct Arrivals<M> {
     /// Loose nodes, chained through `next`, oldest first.
     nodes: Link<M>,
-    /// Oldest first.
     pub(super) cancels: CancelRequests<M>,
 }
 

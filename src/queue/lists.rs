@@ -4,7 +4,7 @@ use core::{mem, ptr::NonNull, task::Waker};
 
 use super::{
     Capacity, Priority, Queue, Rules,
-    cancel_request::{CancelRequests, Leaving},
+    cancel_request::CancelRequests,
     gate::Reading,
     inbox::Arrivals,
     list::List,
@@ -90,23 +90,14 @@ impl<R: Rules> Lists<R> {
         // No demand holds permits back for a deferred waiter on its way in. It brings another round.
         let may_grant = gate.is_open() || !gate.is_paused() && gate.deferred() == self.deferred;
 
-        let mut has_revoked = false;
         // SAFETY: a request is submitted after its node, so by now a queued node is in a list.
-        arrivals.cancels.serve(served, |node, leaving| unsafe {
-            match leaving {
-                Leaving::Withdrawn if !R::IS_PLAIN => has_revoked |= self.withdraw(queue, node),
-                _ => self.cancel(queue, node),
-            }
-        });
+        let unlink = |node: &Node<R::Mark>| unsafe { self.cancel(queue, node) };
+        arrivals.cancels.serve(served, unlink);
         let mut progress = self.refuse(queue, gate.is_closed(), wakers);
         if progress == Progress::Done && may_grant {
             progress = self.grant(queue, credit, gate, wakers);
         }
         self.publish_posted(queue);
-        // This round's credit, and what the rules have read, are from before a revoked grant.
-        if has_revoked {
-            progress = Progress::Unfinished;
-        }
         progress
     }
 
@@ -327,31 +318,6 @@ impl<R: Rules> Lists<R> {
         // SAFETY: a listed node is always in `list_of` it.
         let node = unsafe { self.list_of(node).remove(NonNull::from(node)) };
         self.leave_empty_handed(queue, &node);
-    }
-
-    /// Has `refuse` find the waiter next, or takes its permits back. Returns whether it had any.
-    ///
-    /// # Safety
-    ///
-    /// `node` is withdrawing, and is in one of these lists unless it has a decision.
-    #[cold]
-    unsafe fn withdraw(&mut self, queue: &Queue<R>, node: &Node<R::Mark>) -> bool {
-        let decision = node.decision();
-        match decision {
-            None => {
-                // SAFETY: a listed node is always in `list_of` it.
-                let node = unsafe { self.list_of(node).remove(NonNull::from(node)) };
-                node.mark.set(R::withdrawn(node.mark.get()));
-                self.list_of(&node).push_front(node);
-            }
-            Some(Decision::Granted) => {
-                queue.rules.forgoing(node.request());
-                queue.balance.withdraw(node.need as usize);
-                node.revoke_grant();
-            }
-            Some(Decision::Refused) => {}
-        }
-        decision == Some(Decision::Granted)
     }
 
     /// `cancel`, with the shortcut for the commonest case: a round would then grant and refuse

@@ -36,7 +36,6 @@ mod priority;
 mod rules;
 mod waiter;
 mod wakers;
-mod withdrawal;
 
 use core::panic::{RefUnwindSafe, UnwindSafe};
 
@@ -44,7 +43,6 @@ pub(crate) use balance::MAX_PERMITS;
 pub use priority::Priority;
 pub(crate) use rules::{Capacity, Fifo, Rules};
 pub(crate) use waiter::{Host, Request, Waiter};
-pub(crate) use withdrawal::Withdrawal;
 
 use crate::sync::{
     AtomicUsize, Maybe, Ordering, Present, UnsafeCell, between_seq_cst_accesses, const_fn,

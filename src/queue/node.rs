@@ -5,9 +5,6 @@
 //! the inbox, a chain of arrivals, a list, or a `Loose`. Only whoever holds that place touches its
 //! cells. The one exception is `waker`, which its waiter may read at any time, and so writes only
 //! as the owner.
-//!
-//! A node that *is withdrawing* is the owner's whatever its decision: it does not move and is not
-//! freed, and its waiter uses neither its decision nor any cell but `waker`.
 
 use core::{
     marker::PhantomPinned,
@@ -18,7 +15,7 @@ use core::{
 };
 
 use super::{Priority, Request};
-use crate::sync::{AtomicBool, AtomicU8, NodeCell, NodeUnsafeCell, Ordering};
+use crate::sync::{AtomicU8, NodeCell, NodeUnsafeCell, Ordering};
 
 pub(super) type Link<M> = Option<NonNull<Node<M>>>;
 
@@ -34,7 +31,6 @@ pub(super) struct Node<M> {
     /// Moved out, by a read that leaves the bits in place, when the node stops being queued.
     waker: NodeUnsafeCell<ManuallyDrop<Waker>>,
     decision: AtomicU8,
-    is_withdrawing: AtomicBool,
     /// Other threads use the node while its future is borrowed mutably. `!Unpin` is what stops
     /// the compiler from taking that borrow to be unique.
     _aliased: PhantomPinned,
@@ -88,7 +84,6 @@ impl<M> Node<M> {
             priority: request.priority,
             waker: NodeUnsafeCell::new(ManuallyDrop::new(waker)),
             decision: AtomicU8::new(0),
-            is_withdrawing: AtomicBool::new(false),
             _aliased: PhantomPinned,
         }
     }
@@ -106,7 +101,7 @@ impl<M> Node<M> {
         }
     }
 
-    /// Once this is `Some`, a node that is not withdrawing belongs to its waiter alone again.
+    /// Once this is `Some`, the node belongs to its waiter alone again.
     #[inline]
     pub(super) fn decision(&self) -> Option<Decision> {
         // Acquire: pairs with `settle`, after the owner's last use of the node.
@@ -115,38 +110,6 @@ impl<M> Node<M> {
             1 => Some(Decision::Granted),
             _ => Some(Decision::Refused),
         }
-    }
-
-    /// For the owner, who takes back the permits of a node that is withdrawing.
-    pub(super) fn revoke_grant(&self) {
-        // Relaxed: `end_withdrawal` publishes it.
-        self.decision
-            .store(Decision::Refused as u8, Ordering::Relaxed);
-    }
-
-    #[inline]
-    pub(super) fn is_withdrawing(&self) -> bool {
-        // Acquire: pairs with `end_withdrawal`.
-        self.is_withdrawing.load(Ordering::Acquire)
-    }
-
-    /// For the node's waiter, while no request for the node is submitted.
-    pub(super) fn set_withdrawing(&self, is_withdrawing: bool) {
-        // Relaxed: submitting the request publishes it.
-        self.is_withdrawing.store(is_withdrawing, Ordering::Relaxed);
-    }
-
-    /// If the node has a decision, its waiter may free it at once.
-    ///
-    /// # Safety
-    ///
-    /// The node is withdrawing, and the caller has served its request.
-    pub(super) unsafe fn end_withdrawal(node: NonNull<Self>) {
-        // SAFETY: the node is alive until this store lands, and nothing but the atomic is
-        // borrowed across it.
-        let flag = unsafe { &(*node.as_ptr()).is_withdrawing };
-        // Release: publishes a revoked grant, and orders our use of the node before its end.
-        flag.store(false, Ordering::Release);
     }
 
     /// For the node's waiter. If the owner has just taken the waker this compares stale addresses,

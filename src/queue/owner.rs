@@ -1,11 +1,6 @@
 //! Owning the lists, as a value.
 
-use super::{
-    Queue, Rules,
-    inbox::{Arrivals, Purpose},
-    lists::Lists,
-    node::Loose,
-};
+use super::{Queue, Rules, inbox::Arrivals, lists::Lists, node::Loose};
 use crate::sync::{Uninterrupted, abort_on_panic};
 
 /// Proof that this thread owns the lists. It must end in `give_up`, which a [`Pass`](super::Pass)
@@ -15,7 +10,6 @@ pub(super) struct Owner<'q, R: Rules> {
     queue: &'q Queue<R>,
     /// What has been submitted, and is waiting for a round.
     pub(super) arrivals: Arrivals<R::Mark>,
-    purpose: Purpose,
     _uninterrupted: Uninterrupted,
 }
 
@@ -23,13 +17,12 @@ impl<'q, R: Rules> Owner<'q, R> {
     /// Owns the lists if nobody does. Every node that has been admitted is then in one of them.
     #[cfg_attr(not(target_os = "none"), inline)]
     #[cfg_attr(target_os = "none", inline(never))]
-    pub(super) fn try_new(queue: &'q Queue<R>, purpose: Purpose) -> Option<Self> {
+    pub(super) fn try_new(queue: &'q Queue<R>) -> Option<Self> {
         let uninterrupted = Uninterrupted::begin();
-        let parked = queue.inbox.try_own(purpose).ok()?;
+        let parked = queue.inbox.try_own().ok()?;
         let mut owner = Self {
             queue,
             arrivals: Arrivals::NONE,
-            purpose,
             _uninterrupted: uninterrupted,
         };
         if let Some(node) = parked.filter(|_| R::IS_PLAIN) {
@@ -45,7 +38,6 @@ impl<'q, R: Rules> Owner<'q, R> {
         Some(Self {
             queue,
             arrivals: queue.inbox.own_or_submit(node)?,
-            purpose: Purpose::Pass,
             _uninterrupted: uninterrupted,
         })
     }
@@ -67,7 +59,6 @@ impl<'q, R: Rules> Owner<'q, R> {
     #[inline]
     pub(super) fn give_up(self) -> Result<(), Self> {
         // SAFETY: this is the owner, and it lives on only if the call fails.
-        unsafe { self.queue.inbox.give_up(self.purpose) }
-            .map_err(|arrivals| Self { arrivals, ..self })
+        unsafe { self.queue.inbox.give_up() }.map_err(|arrivals| Self { arrivals, ..self })
     }
 }

@@ -6,13 +6,8 @@
 use core::{mem, task::Waker};
 
 use super::{
-    Queue, Rules,
-    cancel_request::CancelRequests,
-    inbox::{Arrivals, Purpose},
-    lists::Progress,
-    node::Loose,
-    owner::Owner,
-    wakers::Wakers,
+    Queue, Rules, cancel_request::CancelRequests, inbox::Arrivals, lists::Progress, node::Loose,
+    owner::Owner, wakers::Wakers,
 };
 use crate::sync;
 
@@ -46,7 +41,7 @@ impl<'q, R: Rules> Pass<'q, R> {
     /// and a whole `Pass` is set up only if more turns out to be needed.
     #[inline(never)]
     pub(super) fn hand_over(queue: &'q Queue<R>) {
-        let Some(mut owner) = Owner::try_new(queue, Purpose::Pass) else {
+        let Some(mut owner) = Owner::try_new(queue) else {
             return queue.submit_with(None);
         };
         let Some(waker) = owner.with_lists(|lists| lists.grant_exactly_one(queue)) else {
@@ -61,7 +56,7 @@ impl<'q, R: Rules> Pass<'q, R> {
     /// Lists a new waiter. A whole `Pass` follows only if somebody may be granted or refused.
     #[inline(never)]
     pub(super) fn enlist(queue: &'q Queue<R>, node: Loose<R::Mark>) {
-        let Some(mut owner) = Owner::try_new(queue, Purpose::Pass) else {
+        let Some(mut owner) = Owner::try_new(queue) else {
             return queue.submit_with(Some(node));
         };
         let is_done = owner.with_lists(|lists| lists.enlist_without_round(queue, node));

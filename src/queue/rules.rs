@@ -30,9 +30,6 @@ pub(crate) trait Rules {
         false
     }
 
-    /// The refusal for a waiter that withdraws. Plain rules are never asked.
-    fn withdrawn(mark: Self::Mark) -> Self::Mark;
-
     /// Whether a waiter has been at the front of its list before, and goes back there.
     fn is_returning(_mark: Self::Mark) -> bool {
         false
@@ -90,6 +87,4 @@ impl Rules for Fifo {
     type Standby = Absent;
 
     const IS_PLAIN: bool = true;
-
-    fn withdrawn((): ()) {}
 }

@@ -10,9 +10,8 @@ use core::{
 use scopeguard::ScopeGuard;
 
 use super::{
-    Fifo, Priority, Queue, Rules, Withdrawal,
+    Fifo, Priority, Queue, Rules,
     balance::Post,
-    inbox::Purpose,
     node::{Decision, Demand, Loose, Node},
     owner::Owner,
     pass::Pass,
@@ -54,7 +53,7 @@ pub(crate) struct Request<M = ()> {
 /// caller, who must release them. Until then, dropping the waiter leaves nothing behind.
 ///
 /// It upholds the node invariant thus: the node is queued only through a `Pin`, and is cleared or
-/// dropped only after a final decision or a cancellation. The host keeps the queue alive until then.
+/// dropped only after a decision or a cancellation. The host keeps the queue alive until then.
 pub(crate) struct Waiter<H: Host<R>, R: Rules = Fifo> {
     host: Option<H>,
     /// Built only when it is needed, which keeps it out of the fast path.
@@ -233,7 +232,7 @@ impl<H: Host<R>, R: Rules> Waiter<H, R> {
     #[cfg_attr(not(target_os = "none"), inline(always))]
     #[cfg_attr(target_os = "none", inline(never))]
     pub(crate) fn take_decision(self: Pin<&mut Self>) -> Poll<Outcome<R>> {
-        match Queue::<R>::final_decision(self.node.as_ref().expect(FINISHED)) {
+        match self.node.as_ref().expect(FINISHED).decision() {
             None => Poll::Pending,
             Some(decision) => Poll::Ready(self.conclude(decision)),
         }
@@ -259,7 +258,7 @@ impl<H: Host<R>, R: Rules> Waiter<H, R> {
     fn replace_waker(queue: &Queue<R>, node: &Node<R::Mark>, new: &Waker) {
         let mut waker = new.clone();
         let mut replaced = false;
-        if let Some(owner) = Owner::try_new(queue, Purpose::Pass) {
+        if let Some(owner) = Owner::try_new(queue) {
             replaced = node.decision().is_none();
             if replaced {
                 // SAFETY: this is the node's waiter and the owner, and with no decision the node
@@ -276,7 +275,7 @@ impl<H: Host<R>, R: Rules> Waiter<H, R> {
 
     #[inline]
     fn conclude(self: Pin<&mut Self>, decision: Decision) -> Outcome<R> {
-        // SAFETY: a node with a final decision is the waiter's alone, so it may move.
+        // SAFETY: a node with a decision is the waiter's alone, so it may move.
         let this = unsafe { self.get_unchecked_mut() };
         let node = this.node.as_ref().expect(FINISHED);
         let request = node.request();
@@ -317,33 +316,6 @@ impl<H: Host<R>, R: Rules> Waiter<H, R> {
             SpinWait::new().wait();
         }
         has_left
-    }
-
-    /// `cancel` for a poll that cannot be repeated either. Returns whether the waiter has left. If
-    /// not, the owner of the lists will refuse it, perhaps with no wake-up. So it is not to be
-    /// polled again, but only cancelled or dropped.
-    ///
-    /// It first spins for as long as a running owner needs, so that a place is seldom left behind.
-    pub(crate) fn withdraw(self: Pin<&mut Self>, mut withdrawal: Pin<&mut Withdrawal<R>>) -> bool {
-        const { assert!(!R::IS_PLAIN, "plain rules never look for a withdrawal") };
-        // SAFETY: the queue clears the node only when it is no longer queued.
-        let Self { host, node } = unsafe { self.get_unchecked_mut() };
-        let Some(host) = host else { return true };
-        let (queue, mut spin_wait) = (host.queue(), SpinWait::new());
-        // SAFETY: `enqueue` admitted the node to the host's queue.
-        while !unsafe { queue.try_cancel(node) } {
-            if spin_wait.is_spinning() {
-                spin_wait.wait();
-                continue;
-            }
-            let node = node.as_ref().expect(FINISHED);
-            // SAFETY: the same, and the node is pinned. Only `final_decision` or owning the lists
-            // lets this waiter clear it. It goes round only if an owner has finished meanwhile.
-            if node.is_withdrawing() || unsafe { withdrawal.as_mut().try_submit(queue, node) } {
-                return false;
-            }
-        }
-        true
     }
 }
 

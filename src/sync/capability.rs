@@ -21,10 +21,8 @@ pub(crate) enum Capability {
     Conditions,
     Adaptive,
     Latency,
-    /// `pause_for`, and reported delays. No builder turns on this or what follows it.
+    /// `pause_for`, and reported delays. It comes last, because no builder turns it on.
     Delays,
-    /// A stream has found the lists owned as it was about to yield.
-    Withdrawals,
 }
 
 #[cfg(target_os = "none")]
@@ -39,7 +37,6 @@ mod form {
     static ADAPTIVE: AtomicBool = AtomicBool::new(false);
     static LATENCY: AtomicBool = AtomicBool::new(false);
     static DELAYS: AtomicBool = AtomicBool::new(false);
-    static WITHDRAWALS: AtomicBool = AtomicBool::new(false);
 
     impl Capability {
         #[inline(always)]
@@ -51,7 +48,6 @@ mod form {
                 Self::Adaptive => &ADAPTIVE,
                 Self::Latency => &LATENCY,
                 Self::Delays => &DELAYS,
-                Self::Withdrawals => &WITHDRAWALS,
             }
         }
 
@@ -81,7 +77,7 @@ mod form {
                 Capability::Adaptive => || Capability::Adaptive.note_use(),
                 Capability::Latency => || Capability::Latency.note_use(),
                 Capability::QueueBound => || Capability::QueueBound.note_use(),
-                Capability::Delays | Capability::Withdrawals => unreachable!(),
+                Capability::Delays => unreachable!(),
             });
         }
 

@@ -19,9 +19,6 @@ pub(crate) use loom::{
 /// Small, so that three waiters overflow it.
 pub(crate) const WAKE_BATCH: usize = 2;
 
-/// One is enough to cover both ways on.
-pub(crate) const TRIES_BEHIND_A_CANCEL: u32 = 1;
-
 /// Small, so that three jobs need two pages.
 pub(crate) const PAGE_ENTRIES: usize = 2;
 

@@ -34,10 +34,6 @@ compile_error!(
 /// How many wakers one spell of owning the list collects before it must stop and wake them.
 pub(crate) const WAKE_BATCH: usize = 16;
 
-/// How often a submitter tries again for lists that a leaving waiter owns, before it leaves
-/// that waiter its work. Firmware would rather have the flash.
-pub(crate) const TRIES_BEHIND_A_CANCEL: u32 = if cfg!(target_os = "none") { 0 } else { 16 };
-
 /// How many entries of a map share one word of wake-up bits.
 pub(crate) const PAGE_ENTRIES: usize = usize::BITS as usize;
 

@@ -16,10 +16,7 @@ use pin_project_lite::pin_project;
 
 use crate::{
     policy::History,
-    pool::{
-        Applicant, Claim, IfKeyed, JobGuard, JobOptions, Pool, PoolError, PoolHandle, Role,
-        Withdrawal,
-    },
+    pool::{Applicant, Claim, IfKeyed, JobGuard, JobOptions, Pool, PoolError, PoolHandle, Role},
 };
 use admitter::Admitter;
 use by_key::ByKey;
@@ -72,9 +69,6 @@ pin_project! {
     pub(super) struct Source<P: PoolHandle, T, L> {
         #[pin]
         admitter: Admitter<P>,
-        // After `admitter`, whose drop waits until the queue has done with it.
-        #[pin]
-        withdrawal: Withdrawal<P>,
         // Its options are the admitter's.
         turn: Option<Turn<T, L>>,
         by_key: IfKeyed<P, Option<ByKey<P, T, L>>>,
@@ -91,7 +85,6 @@ impl<P: PoolHandle, T, L> Source<P, T, L> {
     pub(super) fn new(handle: P, options: JobOptions<P>, has_keys: bool, may_claim: bool) -> Self {
         Self {
             admitter: Admitter::new(handle, options),
-            withdrawal: Withdrawal::<P>::new(),
             turn: None,
             by_key: IfKeyed::<P, _>::new(|| has_keys.then(ByKey::new)),
             claim: None,
@@ -267,7 +260,7 @@ impl<P: PoolHandle, T, L> Source<P, T, L> {
         self.admitter.admission.is_waiting() || self.has_keys()
     }
 
-    /// Goes before `withdraw`, so that it need not wait, or `step_aside`, so that it is done at once.
+    /// Goes before `withdraw` or `step_aside`, so that they need not wait for another thread.
     #[inline]
     pub(super) fn poll_leave_queue(self: Pin<&mut Self>, cx: &Context<'_>) -> Poll<()> {
         self.project()
@@ -291,11 +284,6 @@ impl<P: PoolHandle, T, L> Source<P, T, L> {
             let guard = this.admitter.as_mut().fields().guard;
             guard.set_at_key(false);
             by_key.step_aside(&guard.handle);
-        }
-        // Keys take locks, and their line is left after the queue, so there it waits.
-        if this.admitter.admission.is_queued() && !this.admitter.admission.is_at_key() {
-            let admission = this.admitter.as_mut().fields().admission;
-            admission.withdraw(this.withdrawal);
         }
         this.admitter.step_aside();
     }

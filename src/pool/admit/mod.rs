@@ -48,7 +48,7 @@ use super::{
     clocked::{IfTimed, JobAlarm, RulesOf},
     handle::{IfKeyed, ToQueue},
 };
-use crate::queue::{self, Waiter};
+use crate::queue::Waiter;
 use keys::Member;
 use start::Applying;
 use ticket::Ticket;
@@ -82,12 +82,7 @@ enum Stance {
     Applying,
     /// Only to hear of steering that ends this role.
     Standby(Role),
-    /// Nothing: the owner of the lists is to refuse it.
-    Withdrawn,
 }
-
-/// It must be dropped after the admission that it is used with.
-pub(crate) type Withdrawal<P> = queue::Withdrawal<RulesOf<<P as PoolHandle>::Clock>>;
 
 pin_project! {
     /// Holds nothing, not even a handle, until it has to wait. It can be used again and again.
@@ -208,17 +203,6 @@ impl<P: PoolHandle> Admission<P> {
             self.leave_queue();
         }
         Poll::Ready(())
-    }
-
-    /// `leave_queue` for a poll that cannot be repeated. If the lists stay owned, their owner is left
-    /// to give the place up.
-    pub(crate) fn withdraw(mut self: Pin<&mut Self>, withdrawal: Pin<&mut Withdrawal<P>>) {
-        let this = self.as_mut().project();
-        let waiter = this.waiter.as_pin_mut();
-        match waiter.is_none_or(|waiter| waiter.withdraw(withdrawal)) {
-            true => self.leave_queue(),
-            false => *this.stance = Stance::Withdrawn,
-        }
     }
 
     /// Leaves every line, but keeps the ticket for when the same applicant asks again.

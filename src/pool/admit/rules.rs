@@ -277,11 +277,6 @@ impl<T: Presence> Rules for PoolRules<T> {
         !matches!(mark.status, Status::Waiting { .. })
     }
 
-    fn withdrawn(mut mark: Mark<T>) -> Mark<T> {
-        mark.status = Status::Cleared;
-        mark
-    }
-
     #[inline]
     fn is_returning(mark: Mark<T>) -> bool {
         T::get_copy(mark.costs).is_some() && mark.place.returned().is_some()
