@@ -169,10 +169,11 @@ const GAUGES: [Metric<Option<usize>>; 9] = [
 ];
 
 #[rustfmt::skip]
-const COUNTERS: [Metric<u64>; 3] = [
+const COUNTERS: [Metric<u64>; 4] = [
     ("permit_pool_jobs_completed", "Jobs that ran to their end.", |pool| pool.stats.completed),
     ("permit_pool_jobs_cancelled", "Jobs that were dropped or cancelled, panicked or ran too long.", |pool| pool.stats.cancelled),
     ("permit_pool_retries", "Attempts other than a job's first.", |pool| pool.stats.retries),
+    ("permit_pool_bad_reports", "Reports that named a meter which the pool does not have.", |pool| pool.stats.bad_reports),
 ];
 
 #[rustfmt::skip]

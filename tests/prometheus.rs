@@ -97,6 +97,7 @@ fn each_figure_of_a_keyed_pool_has_its_series() {
             r#"jobs_completed_total{pool="p"} 4"#,
             r#"jobs_cancelled_total{pool="p"} 8"#,
             r#"retries_total{pool="p"} 5"#,
+            r#"bad_reports_total{pool="p"} 0"#,
             r#"jobs_refused_total{pool="p",cause="closed"} 1"#,
             r#"jobs_refused_total{pool="p",cause="queue_full"} 2"#,
             r#"jobs_refused_total{pool="p",cause="too_heavy"} 3"#,

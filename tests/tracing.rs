@@ -9,7 +9,7 @@ use std::{
 };
 
 use futures_util::FutureExt;
-use permit_pool::{Adaptive, Backoff, Outcome, Pool, Retry, clock::ManualClock};
+use permit_pool::{Adaptive, Backoff, Meter, Outcome, Pool, Report, Retry, clock::ManualClock};
 
 const MS: Duration = Duration::from_millis(1);
 
@@ -26,8 +26,12 @@ impl io::Write for &Log {
     }
 }
 
-/// The events of `action`, each of which must be at debug level and have the crate as its target.
 fn events_of(action: impl FnOnce()) -> Vec<String> {
+    events_at("DEBUG", action)
+}
+
+/// The events of `action`, each of which must be at `level` and have the crate as its target.
+fn events_at(level: &str, action: impl FnOnce()) -> Vec<String> {
     // tracing caches, for all threads, whether anyone listens at a call site.
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
     let _turn = ONE_AT_A_TIME.lock();
@@ -40,8 +44,9 @@ fn events_of(action: impl FnOnce()) -> Vec<String> {
         .finish();
     tracing::subscriber::with_default(subscriber, action);
     let text = String::from_utf8(log.0.lock().unwrap().clone()).unwrap();
+    let prefix = format!("{level:>5} permit_pool: ");
     text.lines()
-        .map(|line| line.strip_prefix("DEBUG permit_pool: ").expect(line).into())
+        .map(|line| line.strip_prefix(&prefix).expect(line).into())
         .collect()
 }
 
@@ -99,6 +104,21 @@ fn each_refusal_is_one_event_with_its_reason() {
         "the pool is closed",
     ];
     assert_eq!(events, reasons.map(|it| format!("job refused reason={it}")));
+}
+
+#[test]
+fn a_report_that_names_an_unknown_meter_is_a_warning() {
+    let events = events_at("WARN", || {
+        let clock = ManualClock::new();
+        let pool = Pool::builder(1).clock(clock.clone()).build();
+        let report = |(): &()| Report::new(Outcome::Success).cost(Meter::new("tokns"), 1);
+        finish(&clock, pool.job().report(report).spawn_limited(ready(())));
+    });
+    let reason = "the pool has no meter `tokns`: give it one with `PoolBuilder::meter`";
+    assert_eq!(
+        events,
+        [format!("part of a report was ignored reason={reason}")]
+    );
 }
 
 #[test]

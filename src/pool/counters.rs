@@ -9,7 +9,7 @@
 
 use super::{Pool, PoolClock, PoolError, events, stripes::Stripes};
 use crate::{
-    policy::Outcome,
+    policy::{Outcome, Report},
     sync::{AtomicBool, AtomicUsize, Ordering, Total, between_seq_cst_accesses, const_fn},
 };
 
@@ -67,6 +67,7 @@ pub(super) struct TimedCounters {
     pub(super) too_costly: Total,
     pub(super) too_many_keys: Total,
     pub(super) retries: Total,
+    pub(super) bad_reports: Total,
     pub(super) stripes: Stripes,
 }
 
@@ -78,6 +79,7 @@ impl TimedCounters {
                 too_costly: Total::new(),
                 too_many_keys: Total::new(),
                 retries: Total::new(),
+                bad_reports: Total::new(),
                 stripes: Stripes::NONE,
             }
         }
@@ -238,6 +240,14 @@ impl<C: PoolClock> Pool<C> {
             self.wake_drains();
         }
         self.count_refusal(error);
+    }
+
+    /// A report that names an unknown meter does not fail its job, whose reply has been paid for.
+    pub(super) fn count_if_bad(&self, report: &Report) {
+        if let (Some(clocked), Err(error)) = (self.clocked.get(), self.check_report(report)) {
+            clocked.counters.bad_reports.increment(Ordering::Relaxed);
+            events::bad_report(error);
+        }
     }
 
     /// Counts a job that was never counted in, or is about to be counted out.

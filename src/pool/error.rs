@@ -49,7 +49,7 @@ pub enum PoolError {
         /// Its quota's burst when the job was refused, or the period's tokens if it stated none.
         burst: u32,
     },
-    /// A cost, a report or a call named a meter that the pool does not have.
+    /// A cost or a call named a meter that the pool does not have.
     #[non_exhaustive]
     UnknownMeter {
         /// The meter.

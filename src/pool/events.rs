@@ -9,6 +9,11 @@ pub(super) fn refused(error: PoolError) {
     tracing::debug!(target: "permit_pool", reason = %error, "job refused");
 }
 
+#[cold]
+pub(super) fn bad_report(error: PoolError) {
+    tracing::warn!(target: "permit_pool", reason = %error, "part of a report was ignored");
+}
+
 pub(super) fn retrying(failures: u32, delay: Duration) {
     tracing::debug!(target: "permit_pool", failures, ?delay, "job will be retried");
 }

@@ -8,6 +8,9 @@ use super::PoolError;
 pub(super) fn refused(_: PoolError) {}
 
 #[inline(always)]
+pub(super) fn bad_report(_: PoolError) {}
+
+#[inline(always)]
 pub(super) fn retrying(_: u32, _: Duration) {}
 
 #[inline(always)]

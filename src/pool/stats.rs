@@ -45,6 +45,8 @@ pub struct Stats {
     pub between_attempts: usize,
     /// Attempts that have started, other than each job's first.
     pub retries: u64,
+    /// Reports that named a meter which the pool does not have. The rest of each took effect.
+    pub bad_reports: u64,
     /// The jobs that were turned away, by cause.
     pub refusals: Refusals,
 }
@@ -151,6 +153,7 @@ impl<C: PoolClock> Pool<C> {
                 clocked.retries.between_attempts.load(Relaxed) as usize
             }),
             retries: of_timed(|timed| &timed.retries),
+            bad_reports: of_timed(|timed| &timed.bad_reports),
             refusals,
         }
     }

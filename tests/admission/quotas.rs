@@ -102,7 +102,7 @@ fn a_cost_above_the_burst_is_refused_at_once_by_name() {
 }
 
 #[test]
-fn a_meter_that_the_pool_lacks_is_an_error_wherever_it_is_named() {
+fn a_meter_that_the_pool_lacks_is_an_error_wherever_no_reply_would_be_lost() {
     let sim = &Sim::default();
     for pool in [metered(sim).build(), sim.pool(1)] {
         let unknown = pool.meter(BYTES).unwrap_err();
@@ -124,19 +124,13 @@ fn a_meter_that_the_pool_lacks_is_an_error_wherever_it_is_named() {
             [Err(unknown)]
         );
         assert_eq!(
-            now(pool
-                .job()
-                .report(|()| DONE.cost(BYTES, 1))
-                .spawn_limited(ready(()))),
-            Err(unknown)
-        );
-        assert_eq!(
             pool.try_reserve()
                 .unwrap()
                 .finish(DONE.remaining(BYTES, 1).retry_after(ms(5))),
             Err(unknown)
         );
         assert_eq!(pool.paused_for(), Some(ms(5)));
+        assert_eq!(pool.stats().bad_reports, 1);
         assert_idle(&pool);
     }
     let with = |builder: PoolBuilder<_>, name| builder.meter(Meter::new(name), THOUSAND);
@@ -394,6 +388,29 @@ fn a_new_rate_holds_for_the_jobs_that_are_queued() {
         sim.run(join(jobs, first_rate)).0,
         [0, 105, 205, 305].map(Ok)
     );
+}
+
+#[test]
+fn a_report_that_names_an_unknown_meter_keeps_its_reply_and_the_rest_of_it_counts() {
+    let report = DONE.cost(BYTES, 1).cost(TOKENS, 300).retry_after(ms(5));
+    let (read, reply) = (|_: &Result<u8, ()>| report, || ready(Ok(7)));
+    for way in ["alone", "retry", "slot", "map", "map with retries"] {
+        let pool = metered(&Sim::default()).build();
+        let job = pool.job().report(read);
+        let result = match way {
+            "alone" => now(job.spawn_limited(reply())),
+            "retry" => now(job.retry(AT_ONCE, reply)),
+            "slot" => now(job.try_reserve().unwrap().run(reply())),
+            "map" => now(job.map([()], |()| reply()))[0],
+            _ => now(job.map([()], |()| reply()).retry(AT_ONCE))[0],
+        };
+        assert_eq!(result, Ok(Ok(7)), "{way}");
+        assert_eq!(pool.meter_available(TOKENS), Ok(700));
+        assert_eq!(pool.paused_for(), Some(ms(5)));
+        let stats = pool.stats();
+        assert_eq!((stats.completed, stats.succeeded, stats.refused), (1, 1, 0));
+        assert_eq!(stats.bad_reports, 1);
+    }
 }
 
 #[test]

@@ -99,7 +99,7 @@ fn a_request_that_can_never_pass_is_not_asked_back() {
         ["/costly", "/heavy", "/cost", "/report"].map(|path| answer(&get(&service, path)));
     assert_eq!(
         answers,
-        [(429, None), (429, None), (500, None), (500, None)]
+        [(429, None), (429, None), (500, None), (200, None)]
     );
     assert_eq!(pool.stats().running, 0);
 }

@@ -205,8 +205,9 @@ impl<P: PoolHandle, X, W> Job<P, X, W> {
     /// assert_eq!(pool.meter_available(TOKENS), Ok(8_300));
     /// ```
     ///
-    /// If a report names a meter that the pool does not have, the rest of it takes effect, and the
-    /// job's result is [`UnknownMeter`](super::PoolError::UnknownMeter).
+    /// If a report names a meter that the pool does not have, the rest of it takes effect and the
+    /// job keeps its output. The mistake is logged, and counts in
+    /// [`bad_reports`](super::Stats::bad_reports).
     #[inline]
     pub fn report<T, J: Fn(&T) -> Report>(self, read: J) -> Job<P, X, Watched<Reporter<J>>>
     where

@@ -311,6 +311,9 @@ impl<P: PoolHandle> JobGuard<P> {
             let outcome = ending.map(|ending| ending.outcome.unwrap_or(Outcome::Success));
             clocked.health.ended(pool, at, weight, outcome);
         }
+        if let Some(report) = ending.and_then(|ending| ending.report) {
+            pool.count_if_bad(report);
+        }
     }
 
     /// Gives the slot back and then counts the job out, so that `drain` finds the pool empty.

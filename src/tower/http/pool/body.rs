@@ -14,7 +14,7 @@ use scopeguard::ScopeGuard;
 
 use crate::{
     policy::{Outcome, Report},
-    pool::{EndReason, JobGuard, PoolError, PoolHandle},
+    pool::{EndReason, JobGuard, PoolHandle},
 };
 
 pin_project! {
@@ -66,14 +66,6 @@ impl<P: PoolHandle> Sending<P> {
             outcome: Outcome::Success,
             report: None,
             unsent: u64::MAX,
-        }
-    }
-
-    #[inline]
-    pub(super) fn check_report(&self) -> Result<(), PoolError> {
-        match (&self.guard, &self.report) {
-            (Some(guard), Some(report)) => guard.handle.pool().check_report(report),
-            _ => Ok(()),
         }
     }
 

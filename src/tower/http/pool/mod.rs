@@ -31,7 +31,7 @@ use crate::{
 /// | 429 | the request's key is full, or a rate or a meter is out of tokens | when there will be tokens, or else 1 |
 /// | 429 | the request is too heavy for its key, or too costly for a meter | none |
 /// | 504 | the response did not begin within the job's [`timeout`](Job::timeout) | none |
-/// | 500 | the job or its report names a meter that the pool lacks | none |
+/// | 500 | the job's cost names a meter that the pool lacks | none |
 ///
 /// The outcome is [read from the status](crate::Outcome::from_http), unless the job has an `outcome`
 /// or a `report`. An error, of the service or of the body, is a failure. A request whose client
