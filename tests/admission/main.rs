@@ -2,6 +2,7 @@
 
 #![cfg(not(loom))]
 
+mod allowance;
 mod by_ref;
 mod endings;
 mod fairness;

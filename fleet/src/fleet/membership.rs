@@ -142,6 +142,13 @@ impl Allowance for Membership {
             .update_and_prompt(|state, _| state.member.end(weight));
     }
 
+    fn refund(&self, costs: &JobCosts) {
+        self.shared.update(|state, _| {
+            let job = self.job(state.member.settings(), 0, costs);
+            state.member.refund(&job.costs);
+        });
+    }
+
     fn report(&self, meter: Meter, extra: i64, age: Duration, remaining: Option<u32>) {
         self.shared.update(|state, now| {
             state.member.correct(now, meter.name(), extra, age);
@@ -154,6 +161,10 @@ impl Allowance for Membership {
     fn pause_for(&self, delay: Duration) {
         self.shared
             .update(|state, now| state.member.pause_for(now, delay));
+    }
+
+    fn delay_left(&self) -> Duration {
+        self.shared.read(|state, now| state.member.delay_left(now))
     }
 }
 

@@ -250,6 +250,13 @@ impl Member {
         self.running -= u64::from(weight);
     }
 
+    /// Gives back the tokens of a job that `start` let in, and that its pool then did not start.
+    pub(crate) fn refund(&mut self, costs: &Costs) {
+        for (index, &cost) in costs[..self.settings().buckets.len()].iter().enumerate() {
+            self.stock.correct(index, -i64::from(cost));
+        }
+    }
+
     /// The job that waits, if any, has been told to ask again.
     pub(crate) fn prompted(&mut self, now: Duration) {
         if let Some(waiting) = &mut self.waiting {
@@ -286,6 +293,10 @@ impl Member {
             self.unshared_pause = Some(until);
             self.noticed = true;
         }
+    }
+
+    pub(crate) fn delay_left(&self, now: Duration) -> Duration {
+        self.paused_until.saturating_sub(now)
     }
 
     /// Starts no more jobs, and gives the slots back as those that run end.

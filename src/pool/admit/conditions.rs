@@ -300,6 +300,14 @@ impl<C: PoolClock> Pool<C> {
         }
     }
 
+    /// Gives back what was paid along with `held`, for a job that never began.
+    #[inline]
+    pub(crate) fn refund_held(&self, held: Held, costs: &Costs) {
+        if let Some(fleet) = self.allowance().filter(|_| held.contains(Held::ALLOWANCE)) {
+            let _ = costs.known().inspect(|costs| fleet.refund(costs));
+        }
+    }
+
     /// Has the jobs that were told to wait ask the conditions again.
     pub(crate) fn recheck(&self) {
         if let Some(conditions) = self.conditions() {

@@ -53,6 +53,17 @@ impl Keys {
         match *self {}
     }
 
+    pub(crate) fn has_room<C: PoolClock>(
+        &self,
+        _: &Pool<C>,
+        _: &KeyRef,
+        _: u32,
+        _: Duration,
+        _: bool,
+    ) -> bool {
+        match *self {}
+    }
+
     pub(crate) fn release<C: PoolClock>(
         &self,
         _: &Pool<C>,

@@ -112,7 +112,7 @@ impl<P: PoolHandle> JobGuard<P> {
             Obstacle::Conditions { due }
         };
         // A queued job looks before it takes: to give anything back has the queue ask again. So does
-        // a fleet's job, whose tokens cannot be given back at all.
+        // a fleet's job, whose refund takes a call to the server.
         let allowance = pool.allowance();
         if let Some(conditions) = pool.conditions().filter(|all| {
             allowance.is_some()
@@ -121,6 +121,12 @@ impl<P: PoolHandle> JobGuard<P> {
             conditions.check(charge, 0).map_err(|_| wait(conditions))?;
         }
         if let Some(allowance) = allowance {
+            let (weight, is_head) = (self.options.weight, applying.heads_its_key);
+            if let Some((keys, key)) = self.key() {
+                if !keys.has_room(pool, key, weight, moment.now, is_head) {
+                    return Err(Obstacle::Key);
+                }
+            }
             self.take_allowance(allowance, charge, origin)?;
             self.note_held(Held::ALLOWANCE);
         }

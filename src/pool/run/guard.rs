@@ -293,6 +293,7 @@ impl<P: PoolHandle> JobGuard<P> {
             return;
         };
         if !has(BEGUN) {
+            pool.refund_held(Held(parts >> HELD_SHIFT), costs);
             if Capability::Conditions.is_used() && has(TOKENS) {
                 pool.refund_start(costs, at);
             }

@@ -1,3 +1,9 @@
+use std::convert::Infallible;
+
+use axum::http::{Request, Response};
+use permit_pool::tower::HttpLayer;
+use tower::{Layer, ServiceExt, service_fn};
+
 use super::*;
 
 #[tokio::test]
@@ -61,6 +67,68 @@ async fn a_delay_holds_back_a_member_that_has_an_allowance() {
     pool.pause_for(millis(1500));
     soon(other.spawn_limited(async {})).await.unwrap();
     assert!(reported.elapsed() >= millis(1500));
+}
+
+#[tokio::test]
+async fn another_members_delay_counts_against_a_retrys_time_limit() {
+    let server = Server::start();
+    let builder = quiet(server.url()).limit(10);
+    let ((pool, fleet), (other, _)) = (join(builder.clone()).await, join(builder).await);
+    let retry = Retry::new(Backoff::exponential(millis(1))).time_limit(millis(60_000));
+    let job = pool.retry(retry, || async {
+        other.pause_for(millis(3_600_000));
+        until("it has heard", || fleet.status().allowance == 0).await;
+        Err::<(), _>("down")
+    });
+    assert_eq!(soon(job).await, Ok(Err("down")));
+}
+
+/// A keyed pool in a fleet that allows `tokens` a day.
+async fn daily(
+    server: &Server,
+    tokens: u32,
+    per_key: PerKey,
+) -> (KeyedPool<u8, TokioClock>, Fleet) {
+    let quota = Quota::new(tokens, Duration::from_secs(86_400)).burst(tokens);
+    let (pool, fleet) = join(Fleet::builder("a", server.url()).rate(quota)).await;
+    (pool.keyed(per_key), fleet)
+}
+
+#[tokio::test]
+async fn a_keyed_map_pays_once_for_each_job() {
+    let server = Server::start();
+    let (pool, fleet) = daily(&server, 200, PerKey::new(2)).await;
+    let results = soon(pool.map(0..100, |_| sleep(millis(2))).key_by(|_| 1)).await;
+    assert_eq!(results, [Ok(()); 100]);
+    expect_rate_tokens(&fleet, 100).await;
+}
+
+#[tokio::test]
+async fn requests_that_a_full_key_refuses_cost_the_fleet_nothing() {
+    let server = Server::start();
+    let (pool, fleet) = daily(&server, 100, PerKey::new(1).max_queued(0)).await;
+    let layer = HttpLayer::new(pool).job(|_: &Request<()>, job| job.key(&1));
+    let hello = |_| async { Ok::<_, Infallible>(Response::new("hello".to_owned())) };
+    let service = layer.layer(service_fn(hello));
+    // The first body is never read, so its key stays full.
+    let mut responses = Vec::new();
+    for _ in 0..300 {
+        let response = service.clone().oneshot(Request::new(()));
+        responses.push(soon(response).await.unwrap());
+        sleep(millis(1)).await;
+    }
+    let served = responses.iter().filter(|it| it.status() == 200);
+    assert_eq!(served.count(), 1);
+    expect_rate_tokens(&fleet, 99).await;
+}
+
+/// Waits until the tokens that were drawn ahead have gone back.
+async fn expect_rate_tokens(fleet: &Fleet, left: i64) {
+    let deadline = Instant::now() + millis(10_000);
+    while fleet.available(None) != Some(left) && Instant::now() < deadline {
+        sleep(millis(2)).await;
+    }
+    assert_eq!(fleet.available(None), Some(left));
 }
 
 #[tokio::test]

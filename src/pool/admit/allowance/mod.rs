@@ -43,12 +43,18 @@ pub trait Allowance: Send + Sync + RefUnwindSafe {
     /// Gives back the slots of a `take`.
     fn release(&self, weight: u32);
 
+    /// Gives back the tokens of a `take` whose job did not start after all.
+    fn refund(&self, costs: &[u32; MAX_METERS]);
+
     /// A job that started `age` ago has cost `extra` more than its estimate, and then `remaining`
     /// were left.
     fn report(&self, meter: Meter, extra: i64, age: Duration, remaining: Option<u32>);
 
     /// The pool has been told to wait.
     fn pause_for(&self, delay: Duration);
+
+    /// What is left of the fleet's delay, whoever reported it.
+    fn delay_left(&self) -> Duration;
 }
 
 /// How much more the pool could use.

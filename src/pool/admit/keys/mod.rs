@@ -223,13 +223,40 @@ impl Keys {
         moment: &Moment,
         is_head: bool,
     ) -> bool {
+        self.lock_in_turn(pool, key, is_head)
+            .is_some_and(|mut state| state.take(&self.default, weight, moment).is_ok())
+    }
+
+    /// Whether `take` would succeed.
+    pub(crate) fn has_room<C: PoolClock>(
+        &self,
+        pool: &Pool<C>,
+        key: &KeyRef,
+        weight: u32,
+        now: Duration,
+        is_head: bool,
+    ) -> bool {
+        let Ok(key) = &key.0 else { return false };
+        self.lock_in_turn(pool, key, is_head).is_some_and(|state| {
+            let room = state.check(&self.default, weight, Reserved::default(), now);
+            room.is_ok()
+        })
+    }
+
+    /// The key's state, unless others in its line come first.
+    fn lock_in_turn<'k, C: PoolClock>(
+        &self,
+        pool: &Pool<C>,
+        key: &'k Key,
+        is_head: bool,
+    ) -> Option<lock::StateGuard<'k>> {
         let mut state = key.lock();
         if state.line.is_some() && !is_head {
             drop(state);
             self.void_suspended_line(pool, key);
             state = key.lock();
         }
-        (is_head || !state.has_waiters()) && state.take(&self.default, weight, moment).is_ok()
+        (is_head || !state.has_waiters()).then_some(state)
     }
 
     /// The consumer of a suspended stream may want the very key that the stream waits for.
