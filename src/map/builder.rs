@@ -54,6 +54,8 @@ use crate::{
 /// While the consumer of a stream awaits something else, the running jobs stand still and keep
 /// their slots and locks. The slot of the item just yielded is free, but waiting for anything else
 /// that those jobs hold is a deadlock. `for_each` has no such hazard.
+///
+/// The time from an item to the next poll counts against no job's timeouts or time limit.
 #[must_use = "a map starts nothing by itself: `.await` it, or choose a form such as `ordered()`"]
 pub struct Map<
     P: PoolHandle,

@@ -7,6 +7,7 @@
 // Every type here takes the item, the future and its output as parameters of their own. With
 // projections such as `I::Item` in a field, a task whose closures borrow cannot be proved `Send`.
 
+mod absence;
 mod builder;
 mod entries;
 mod extras;

@@ -92,7 +92,14 @@ pub trait Repeat<T, O> {
         pool: &Pool<C>,
         history: &mut History,
         result: &Result<O, PoolError>,
+        delay_left: impl FnOnce(Duration) -> Duration,
     ) -> Option<Duration>;
+
+    /// The last moment at which a further attempt may start.
+    #[doc(hidden)]
+    fn deadline(&self, _history: &History) -> Duration {
+        Duration::MAX
+    }
 }
 
 impl<T, O> Repeat<T, O> for NoRetry {
@@ -109,6 +116,7 @@ impl<T, O> Repeat<T, O> for NoRetry {
         _: &Pool<C>,
         _: &mut History,
         _: &Result<O, PoolError>,
+        _: impl FnOnce(Duration) -> Duration,
     ) -> Option<Duration> {
         None
     }
@@ -130,7 +138,12 @@ impl<T: Clone, U, E, V: RetryWhen<E>> Repeat<T, Result<U, E>> for Retry<V> {
         pool: &Pool<C>,
         history: &mut History,
         result: &Result<Result<U, E>, PoolError>,
+        delay_left: impl FnOnce(Duration) -> Duration,
     ) -> Option<Duration> {
-        pool.next_attempt(self, history, result)
+        pool.next_attempt(self, history, result, delay_left)
+    }
+
+    fn deadline(&self, history: &History) -> Duration {
+        Retry::deadline(self, history)
     }
 }

@@ -138,8 +138,13 @@ impl<V> Retry<V> {
         Ok(self.attempts(attempts))
     }
 
-    /// Gives up at once, with the last error, if the next attempt would be due later than `limit`
-    /// after the job first asked for a slot. It does not cut an attempt short: timeouts do that.
+    /// Makes no further attempt later than `limit` after the job first asked for a slot. It does not
+    /// cut an attempt short: timeouts do that.
+    ///
+    /// If an attempt fails, and the backoff or a delay of the pool, the key or the fleet would end
+    /// too late, the job gives up at once with that attempt's error. If something else holds the next
+    /// attempt back, the job waits until the limit, and then gets
+    /// [`QueueTimeout`](crate::PoolError::QueueTimeout).
     pub const fn time_limit(mut self, limit: Duration) -> Self {
         self.time_limit = limit;
         self
@@ -158,6 +163,11 @@ impl<V> Retry<V> {
     pub const fn after_timeout(mut self, repeats: bool) -> Self {
         self.repeats_timeouts = repeats;
         self
+    }
+
+    /// The last moment at which a further attempt may start. `Duration::MAX` is never.
+    pub(crate) fn deadline(&self, history: &History) -> Duration {
+        history.began.saturating_add(self.time_limit)
     }
 
     /// When the next attempt is due, if there is to be one. `error` is `None` after a timeout.
@@ -180,8 +190,7 @@ impl<V> Retry<V> {
             Verdict::After(delay) => delay,
         };
         let due = now.saturating_add(delay);
-        (due != Duration::MAX && due.saturating_sub(history.began) <= self.time_limit)
-            .then_some(due)
+        (due != Duration::MAX && due <= self.deadline(history)).then_some(due)
     }
 }
 
@@ -234,5 +243,10 @@ impl History {
             salt,
             failures: 0,
         }
+    }
+
+    /// Keeps `time` from counting against the time limit.
+    pub(crate) fn excuse(&mut self, time: Duration) {
+        self.began = self.began.saturating_add(time);
     }
 }

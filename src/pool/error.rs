@@ -34,7 +34,8 @@ pub enum PoolError {
     Cleared,
     /// The job's [`cancel_on`](super::Job::cancel_on) signal came first.
     Cancelled,
-    /// The job did not start within its [`queue_timeout`](super::Job::queue_timeout).
+    /// The job did not start within its [`queue_timeout`](super::Job::queue_timeout), or its next
+    /// attempt within its [`time_limit`](crate::Retry::time_limit).
     QueueTimeout,
     /// The job started, and did not finish within its [`timeout`](super::Job::timeout).
     Timeout,

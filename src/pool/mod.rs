@@ -37,7 +37,7 @@ pub(crate) use admit::keys::Suspension;
 pub use admit::keys::{KeyStats, PerKey};
 pub(crate) use admit::{Admission, Applicant, Claim, Role};
 pub use builder::PoolBuilder;
-pub(crate) use clocked::JobAlarm;
+pub(crate) use clocked::{IfTimed, JobAlarm};
 pub use clocked::{NoClock, PoolClock, SendClock};
 pub(crate) use counters::EndReason;
 #[cfg(feature = "alloc")]
@@ -72,7 +72,7 @@ use crate::{
     rate,
     sync::{Capabilities, const_fn},
 };
-use clocked::{AsTimer, ClockedState, IfTimed, RulesOf};
+use clocked::{AsTimer, ClockedState, RulesOf};
 use counters::Counters;
 use drain::Drains;
 

@@ -5,6 +5,7 @@
 mod forms;
 mod polling;
 mod scheduling;
+mod slow_consumer;
 mod stopping;
 #[path = "../support/mod.rs"]
 mod support;

@@ -9,3 +9,4 @@ mod steering;
 #[path = "../support/mod.rs"]
 mod support;
 mod time;
+mod time_limit;

@@ -3,12 +3,14 @@
 use core::{
     pin::Pin,
     task::{Context, Poll},
+    time::Duration,
 };
 
 use pin_project_lite::pin_project;
 
 use crate::{
     clock::Alarm,
+    map::absence::Excused,
     pool::{Admission, Applicant, JobAlarm, JobGuard, JobOptions, PoolError, PoolHandle},
 };
 
@@ -19,6 +21,7 @@ pin_project! {
         pub(in crate::map) admission: Admission<P>,
         #[pin]
         alarm: JobAlarm<P>,
+        excused: Excused<P::Clock>,
         // Has the applicant's options, and its slot from when that is granted until its job starts.
         pub(in crate::map) guard: JobGuard<P>,
     }
@@ -29,6 +32,7 @@ impl<P: PoolHandle> Admitter<P> {
         Self {
             admission: Admission::new(),
             alarm: JobAlarm::<P>::new(Alarm::unset),
+            excused: Excused::new(),
             guard: JobGuard::new(handle, options),
         }
     }
@@ -49,9 +53,13 @@ impl<P: PoolHandle> Admitter<P> {
     pub(super) fn poll(
         self: Pin<&mut Self>,
         applicant: Applicant,
+        absence: Duration,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), PoolError>> {
-        let this = self.project();
+        let mut this = self.project();
+        if let Some(time) = this.excused.catch_up(absence) {
+            this.admission.as_mut().excuse(time);
+        }
         this.admission.poll(this.guard, this.alarm, applicant, cx)
     }
 

@@ -7,6 +7,7 @@ use core::{
     mem,
     pin::{Pin, pin},
     task::{Context, Poll, Waker},
+    time::Duration,
 };
 use std::{
     collections::{HashMap, VecDeque},
@@ -94,6 +95,7 @@ impl<P: PoolHandle, T, L> ByKey<P, T, L> {
         turn: &mut Option<Turn<T, L>>,
         guard: &mut JobGuard<P>,
         epoch: u32,
+        absence: Duration,
     ) -> Next {
         let has_newcomer = turn.is_some();
         if has_newcomer {
@@ -122,9 +124,10 @@ impl<P: PoolHandle, T, L> ByKey<P, T, L> {
             ..Applicant::of(head.role(), Some(epoch))
         };
         let decision = self.with_admitter(index, |mut admitter, waker| {
-            let decision = admitter
-                .as_mut()
-                .poll(applicant, &mut Context::from_waker(waker));
+            let decision =
+                admitter
+                    .as_mut()
+                    .poll(applicant, absence, &mut Context::from_waker(waker));
             if decision.is_ready() {
                 guard.take_slot_from(admitter.fields().guard);
             }
@@ -255,6 +258,24 @@ impl<P: PoolHandle, T, L> ByKey<P, T, L> {
             Turn::Input(input) => u64::MAX - input.position,
             Turn::Retry(_) => u64::MAX,
         });
+    }
+
+    pub(super) fn remove_retry(
+        &mut self,
+        entry: usize,
+        options: &JobOptions<P>,
+    ) -> Option<Turn<T, L>> {
+        let index = *self.lane_of.get(&options.key()?.get().ok()?.address())?;
+        let lane = &mut self.lanes[index];
+        if lane.head.as_ref()?.is_retry_of(entry) {
+            self.with_admitter(index, |admitter, _| admitter.reset());
+            return self.advance(index);
+        }
+        let at = lane
+            .retries
+            .iter()
+            .position(|(turn, _)| turn.is_retry_of(entry))?;
+        Some(lane.retries.remove(at)?.0)
     }
 
     pub(super) fn pop_withdrawn(&mut self) -> Option<Turn<T, L>> {

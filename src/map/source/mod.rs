@@ -10,6 +10,7 @@ mod by_key;
 use core::{
     pin::Pin,
     task::{Context, Poll},
+    time::Duration,
 };
 
 use pin_project_lite::pin_project;
@@ -40,6 +41,10 @@ impl<T, L> Turn<T, L> {
     #[inline]
     fn is_input(&self) -> bool {
         matches!(self, Self::Input(_))
+    }
+
+    fn is_retry_of(&self, entry: usize) -> bool {
+        matches!(*self, Self::Retry(own) if own == entry)
     }
 
     #[inline]
@@ -152,16 +157,17 @@ impl<P: PoolHandle, T, L> Source<P, T, L> {
         !self.may_be_in_line() && self.project().admitter.try_enter()
     }
 
-    /// For when `try_admit` has failed. `epoch` is the map's.
+    /// For when `try_admit` has failed. `epoch` and `absence` are the map's.
     #[inline]
     pub(super) fn poll(
         mut self: Pin<&mut Self>,
         epoch: u32,
         may_queue: bool,
+        absence: Duration,
         cx: &mut Context<'_>,
     ) -> Next {
         if self.has_keys() {
-            return self.poll_by_key(epoch);
+            return self.poll_by_key(epoch, absence);
         }
         let mut this = self.as_mut().project();
         let Some(turn) = this.turn else {
@@ -183,7 +189,7 @@ impl<P: PoolHandle, T, L> Source<P, T, L> {
             self.as_mut().set_claim(true);
             this = self.as_mut().project();
         }
-        if let Poll::Ready(decision) = this.admitter.as_mut().poll(applicant, cx) {
+        if let Poll::Ready(decision) = this.admitter.as_mut().poll(applicant, absence, cx) {
             return Next::Decided(decision);
         }
         // While it waits for a key, it is the keys that claim.
@@ -193,7 +199,7 @@ impl<P: PoolHandle, T, L> Source<P, T, L> {
     }
 
     #[inline(never)]
-    fn poll_by_key(mut self: Pin<&mut Self>, epoch: u32) -> Next {
+    fn poll_by_key(mut self: Pin<&mut Self>, epoch: u32, absence: Duration) -> Next {
         // From one head's start until the next of its key has asked, the keys claim nothing.
         if self.pool().rules().has_waiters() {
             self.as_mut().set_claim(true);
@@ -202,7 +208,7 @@ impl<P: PoolHandle, T, L> Source<P, T, L> {
         let Some(Some(by_key)) = this.by_key.get_mut() else {
             return Next::Idle;
         };
-        let next = by_key.poll(this.turn, this.admitter.fields().guard, epoch);
+        let next = by_key.poll(this.turn, this.admitter.fields().guard, epoch, absence);
         if let Next::Idle = next {
             self.set_claim(false);
         }
@@ -228,6 +234,33 @@ impl<P: PoolHandle, T, L> Source<P, T, L> {
         let this = self.project();
         let turn = this.turn.take_if(|turn| with_retries || turn.is_input());
         turn.or_else(|| this.by_key.get_mut()?.as_mut()?.pop_withdrawn())
+    }
+
+    /// Goes before `remove_retry`, so that it need not wait.
+    pub(super) fn poll_release(self: Pin<&mut Self>, entry: usize, cx: &Context<'_>) -> Poll<()> {
+        match &self.turn {
+            Some(turn) if turn.is_retry_of(entry) => self.poll_leave_queue(cx),
+            _ => Poll::Ready(()),
+        }
+    }
+
+    /// Takes out the retry of the job in `entry`, which has these `options`, if it is waiting here.
+    #[cold]
+    pub(super) fn remove_retry(
+        self: Pin<&mut Self>,
+        entry: usize,
+        options: &JobOptions<P>,
+    ) -> Option<Turn<T, L>> {
+        let this = self.project();
+        let Some(turn) = this.turn.take_if(|turn| turn.is_retry_of(entry)) else {
+            return this
+                .by_key
+                .get_mut()?
+                .as_mut()?
+                .remove_retry(entry, options);
+        };
+        this.admitter.reset();
+        Some(turn)
     }
 
     /// Has those same turns leave every line, and keeps them for `evict`.

@@ -1,9 +1,9 @@
 //! Stands in for `by_key.rs` without `std`. No map has keys there, so this type has no value.
 
-use core::{convert::Infallible, marker::PhantomData, task::Waker};
+use core::{convert::Infallible, marker::PhantomData, task::Waker, time::Duration};
 
 use super::{Next, Turn};
-use crate::pool::{JobGuard, PoolHandle};
+use crate::pool::{JobGuard, JobOptions, PoolHandle};
 
 pub(super) struct ByKey<P, T, L>(Infallible, PhantomData<(P, T, L)>);
 
@@ -28,11 +28,21 @@ impl<P: PoolHandle, T, L> ByKey<P, T, L> {
         match self.0 {}
     }
 
-    pub(super) fn poll(&mut self, _: &mut Option<Turn<T, L>>, _: &mut JobGuard<P>, _: u32) -> Next {
+    pub(super) fn poll(
+        &mut self,
+        _: &mut Option<Turn<T, L>>,
+        _: &mut JobGuard<P>,
+        _: u32,
+        _: Duration,
+    ) -> Next {
         match self.0 {}
     }
 
     pub(super) fn withdraw(&mut self, _: bool) {
+        match self.0 {}
+    }
+
+    pub(super) fn remove_retry(&mut self, _: usize, _: &JobOptions<P>) -> Option<Turn<T, L>> {
         match self.0 {}
     }
 

@@ -155,6 +155,20 @@ impl Conditions {
         }
     }
 
+    /// The longest of the pool's delay, its fleet's, and that of a `report` which is yet to apply.
+    pub(crate) fn delay_left(&self, report: Option<&Report>, now: Duration) -> Duration {
+        let own = self
+            .delay
+            .check(now)
+            .err()
+            .map(|denial| denial.retry_after().unwrap_or(Duration::MAX));
+        let shared = self.allowance.get().map(Allowance::delay_left);
+        let reported = report
+            .and_then(Report::delay)
+            .map(|delay| delay.min(self.max_retry_after()));
+        own.max(shared).max(reported).unwrap_or_default()
+    }
+
     /// The longest wait, for a job that has `ahead` others like it to let by first.
     #[cfg_attr(target_os = "none", inline(never))]
     pub(super) fn check(&self, charge: Charge<'_>, ahead: u32) -> Result<(), Denial> {

@@ -182,6 +182,13 @@ impl<P: PoolHandle> Admission<P> {
         }
     }
 
+    /// Keeps `time` from counting as part of the wait, if one has begun.
+    pub(crate) fn excuse(self: Pin<&mut Self>, time: Duration) {
+        if let Some(Some(ticket)) = self.project().ticket.get_mut() {
+            ticket.since = ticket.since.map(|since| since.saturating_add(time));
+        }
+    }
+
     /// Leaves the pool's queue, and keeps any place in a key's line.
     #[cfg_attr(not(target_os = "none"), inline)]
     #[cfg_attr(target_os = "none", inline(never))]

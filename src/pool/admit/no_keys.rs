@@ -74,6 +74,10 @@ impl Keys {
         match *self {}
     }
 
+    pub(crate) fn delay_left(&self, _: &KeyRef, _: Duration) -> Option<Duration> {
+        match *self {}
+    }
+
     pub(crate) fn pause_for<C: PoolClock>(&self, _: &Pool<C>, _: &KeyRef, _: Duration) {
         match *self {}
     }

@@ -132,6 +132,12 @@ impl<P: PoolHandle> JobOptions<P> {
         self.timeouts.get().map_or(Duration::MAX, |t| t.queue.get())
     }
 
+    pub(crate) fn shorten_queue_timeout(&mut self, at_most: Duration) {
+        if let Some(timeouts) = self.timeouts.get_mut() {
+            timeouts.queue = Timeout::of(timeouts.queue.get().min(at_most));
+        }
+    }
+
     #[inline]
     pub(crate) fn timeout(&self) -> Duration {
         self.timeouts.get().map_or(Duration::MAX, |t| t.run.get())

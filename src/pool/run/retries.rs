@@ -2,10 +2,10 @@
 
 use core::time::Duration;
 
-use super::attempt::Plan;
+use super::{attempt::Plan, guard::JobGuard};
 use crate::{
-    policy::{History, Outcome, Retry, RetryBudget, RetryWhen},
-    pool::{Pool, PoolClock, PoolError, events},
+    policy::{History, Outcome, Report, Retry, RetryBudget, RetryWhen},
+    pool::{Pool, PoolClock, PoolError, PoolHandle, events},
     sync::{AtomicU32, Ordering::Relaxed, const_fn},
 };
 
@@ -58,12 +58,14 @@ impl<C: PoolClock> Pool<C> {
         salts.map_or(0, |salts| salts.fetch_add(1, Relaxed).into())
     }
 
-    /// When to try again after an attempt that ended in `result`, if at all.
+    /// When to try again after an attempt that ended in `result`, if at all. `delay_left` says how
+    /// long from a given time the job could not start in any case.
     pub(crate) fn next_attempt<T, E>(
         &self,
         retry: &Retry<impl RetryWhen<E>>,
         history: &mut History,
         result: &Result<Result<T, E>, PoolError>,
+        delay_left: impl FnOnce(Duration) -> Duration,
     ) -> Option<Duration> {
         let retries = &self.clocked.get()?.retries;
         if history.failures == 0 {
@@ -75,12 +77,25 @@ impl<C: PoolClock> Pool<C> {
             Err(PoolError::Timeout) => None,
             Ok(Ok(_)) | Err(_) => return None,
         };
-        let now = self.now();
+        let (now, deadline) = (self.now(), retry.deadline(history));
         let due = retry
             .next_attempt(history, error, now)
+            .filter(|_| {
+                deadline == Duration::MAX || now.saturating_add(delay_left(now)) <= deadline
+            })
             .filter(|_| retries.pay_for_retry())?;
         events::retrying(history.failures, due - now);
         Some(due)
+    }
+}
+
+impl<P: PoolHandle> JobGuard<P> {
+    /// The longest delay that holds this job back, once its attempt's `report` has taken effect.
+    pub(super) fn delay_left(&self, report: Option<&Report>, now: Duration) -> Duration {
+        let conditions = self.handle.pool().conditions();
+        let of_pool = conditions.map(|conditions| conditions.delay_left(report, now));
+        let of_key = self.key().and_then(|(keys, key)| keys.delay_left(key, now));
+        of_pool.max(of_key).unwrap_or_default()
     }
 }
 
@@ -109,16 +124,24 @@ impl<T, E, V: RetryWhen<E>> Plan<Result<T, E>> for Retried<V> {
         Some(Outcome::of(output))
     }
 
-    fn asking<C: PoolClock>(&mut self, pool: &Pool<C>) {
-        self.history
-            .get_or_insert_with(|| History::new(pool.now(), self.salt));
+    fn asking<P: PoolHandle>(&mut self, guard: &mut JobGuard<P>) {
+        let pool = guard.handle.pool();
+        let Some(history) = &self.history else {
+            return self.history = Some(History::new(pool.now(), self.salt));
+        };
+        let deadline = self.retry.deadline(history);
+        if deadline != Duration::MAX {
+            let left = deadline.saturating_sub(pool.now());
+            guard.options.shorten_queue_timeout(left);
+        }
     }
 
     fn next_attempt<C: PoolClock>(
         &mut self,
         pool: &Pool<C>,
         result: &Result<Result<T, E>, PoolError>,
+        delay_left: impl FnOnce(Duration) -> Duration,
     ) -> Option<Duration> {
-        pool.next_attempt(&self.retry, self.history.as_mut()?, result)
+        pool.next_attempt(&self.retry, self.history.as_mut()?, result, delay_left)
     }
 }

@@ -295,6 +295,10 @@ impl Keys {
         });
     }
 
+    pub(crate) fn delay_left(&self, key: &KeyRef, now: Duration) -> Option<Duration> {
+        self.stats(Some(key.0.as_ref().ok()?), now).paused_for
+    }
+
     /// Gives the key settings of its own, or with `None` the default ones. It wakes nobody, so it may
     /// run under the table's lock. The caller passes the result on to `announce`.
     pub(crate) fn set_own(&self, key: Key, per_key: Option<PerKey>, now: Duration) -> NewSettings {
