@@ -67,7 +67,6 @@ pub(super) struct TimedCounters {
     pub(super) too_costly: Total,
     pub(super) too_many_keys: Total,
     pub(super) retries: Total,
-    pub(super) bad_reports: Total,
     pub(super) stripes: Stripes,
 }
 
@@ -79,7 +78,6 @@ impl TimedCounters {
                 too_costly: Total::new(),
                 too_many_keys: Total::new(),
                 retries: Total::new(),
-                bad_reports: Total::new(),
                 stripes: Stripes::NONE,
             }
         }
@@ -245,7 +243,7 @@ impl<C: PoolClock> Pool<C> {
     /// A report that names an unknown meter does not fail its job, whose reply has been paid for.
     pub(super) fn count_if_bad(&self, report: &Report) {
         if let (Some(clocked), Err(error)) = (self.clocked.get(), self.check_report(report)) {
-            clocked.counters.bad_reports.increment(Ordering::Relaxed);
+            clocked.health.bad_reports.increment(Ordering::Relaxed);
             events::bad_report(error);
         }
     }

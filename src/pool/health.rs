@@ -10,7 +10,7 @@ use crate::{
     clock::Timer,
     metrics::{Histogram, Latency, LatencyCheckpoint, LatencyHistograms},
     policy::{Adaptive, Controller, Outcome, Sample},
-    sync::{Capability, TryLock, const_fn},
+    sync::{Capability, Total, TryLock, const_fn},
 };
 
 pub(super) struct Health<C: PoolClock> {
@@ -20,6 +20,8 @@ pub(super) struct Health<C: PoolClock> {
     own_histograms: std::sync::OnceLock<std::boxed::Box<LatencyHistograms>>,
     adaptive: Option<(Adaptive, Adapt<C>)>,
     controller: TryLock<Controller>,
+    /// Here it fills padding, and among the counters it would make a pool larger.
+    pub(super) bad_reports: Total,
 }
 
 type Record = fn(&Histogram, Duration);
@@ -42,6 +44,7 @@ impl<C: PoolClock> Health<C> {
                 own_histograms: std::sync::OnceLock::new(),
                 adaptive: None,
                 controller: TryLock::new(Controller::new()),
+                bad_reports: Total::new(),
             }
         }
     }

@@ -153,7 +153,10 @@ impl<C: PoolClock> Pool<C> {
                 clocked.retries.between_attempts.load(Relaxed) as usize
             }),
             retries: of_timed(|timed| &timed.retries),
-            bad_reports: of_timed(|timed| &timed.bad_reports),
+            bad_reports: self
+                .clocked
+                .get()
+                .map_or(0, |clocked| clocked.health.bad_reports.get(Relaxed)),
             refusals,
         }
     }

@@ -96,8 +96,10 @@ fn giving_up_for_a_delay_spends_none_of_the_budget() {
     let sim = &Sim::default();
     let pool = Pool::builder(1).clock(sim.clock());
     let pool = pool.retry_budget(RetryBudget::new(1, 1)).build();
+    let pool: KeyedPool<u64, _> = pool.keyed(PerKey::new(1));
     for (delay, retries) in [(HOUR, 0), (1, 1)] {
-        let job = pool.job().report(read).retry(TEN_SECONDS, || busy(delay));
+        let job = pool.job().key(&delay).report(read);
+        let job = job.retry(TEN_SECONDS, || busy(delay));
         assert_eq!(sim.run(job), Ok(Err(delay)));
         assert_eq!(pool.stats().retries, retries);
     }

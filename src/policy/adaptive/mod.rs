@@ -53,7 +53,8 @@ use gradient::Gradient;
 #[derive(Clone, Copy)]
 #[must_use = "this only describes a rule; pass it to `PoolBuilder::adaptive`"]
 pub struct Adaptive {
-    name: &'static str,
+    /// One word, to keep a pool small.
+    name: &'static &'static str,
     floor: usize,
     ceiling: usize,
     /// A pointer and not an enum, so that firmware links only the rule that it names.
@@ -84,7 +85,7 @@ impl Adaptive {
     /// assert!(error.to_string().starts_with("an adaptive limit's floor must be from 1"));
     /// ```
     pub const fn try_aimd(limits: RangeInclusive<usize>) -> Result<Self, InvalidSetting> {
-        Self::new("aimd", limits, Controller::add_one_a_round)
+        Self::new(&"aimd", limits, Controller::add_one_a_round)
     }
 
     /// Follows latency, for a server that slows down without refusing.
@@ -115,11 +116,11 @@ impl Adaptive {
     /// assert!(error.to_string().starts_with("an adaptive limit's ceiling must be from 50"));
     /// ```
     pub const fn try_gradient(limits: RangeInclusive<usize>) -> Result<Self, InvalidSetting> {
-        Self::new("gradient", limits, Controller::follow_latency)
+        Self::new(&"gradient", limits, Controller::follow_latency)
     }
 
     const fn new(
-        name: &'static str,
+        name: &'static &'static str,
         limits: RangeInclusive<usize>,
         succeeded: fn(&mut Controller, usize, &Sample) -> usize,
     ) -> Result<Self, InvalidSetting> {
@@ -194,7 +195,7 @@ impl fmt::Debug for Adaptive {
 #[cfg(feature = "defmt")]
 impl defmt::Format for Adaptive {
     fn format(&self, f: defmt::Formatter<'_>) {
-        let (name, floor, ceiling) = (self.name, self.floor, self.ceiling);
+        let (name, floor, ceiling) = (*self.name, self.floor, self.ceiling);
         defmt::write!(f, "Adaptive::{=str}({}..={})", name, floor, ceiling);
     }
 }
