@@ -143,9 +143,9 @@ impl Allowance for Membership {
     }
 
     fn refund(&self, costs: &JobCosts) {
-        self.shared.update(|state, _| {
+        self.shared.update(|state, now| {
             let job = self.job(state.member.settings(), 0, costs);
-            state.member.refund(&job.costs);
+            state.member.refund(now, &job.costs);
         });
     }
 

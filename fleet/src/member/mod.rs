@@ -251,9 +251,9 @@ impl Member {
     }
 
     /// Gives back the tokens of a job that `start` let in, and that its pool then did not start.
-    pub(crate) fn refund(&mut self, costs: &Costs) {
+    pub(crate) fn refund(&mut self, now: Duration, costs: &Costs) {
         for (index, &cost) in costs[..self.settings().buckets.len()].iter().enumerate() {
-            self.stock.correct(index, -i64::from(cost));
+            self.correct_bucket(now, index, -i64::from(cost), Duration::ZERO);
         }
     }
 
@@ -266,9 +266,12 @@ impl Member {
 
     /// A job that started `age` ago has cost `extra` more than its estimate.
     pub(crate) fn correct(&mut self, now: Duration, meter: &str, extra: i64, age: Duration) {
-        let Some(index) = self.settings().position(Some(meter)) else {
-            return;
-        };
+        if let Some(index) = self.settings().position(Some(meter)) {
+            self.correct_bucket(now, index, extra, age);
+        }
+    }
+
+    fn correct_bucket(&mut self, now: Duration, index: usize, extra: i64, age: Duration) {
         if extra >= 0 || !self.settings().buckets[index].gcra.terms.is_windowed {
             return self.stock.correct(index, extra);
         }
