@@ -9,15 +9,16 @@ use serde::{Deserialize, Deserializer, de::Error};
 use super::{
     PoolConfig,
     error::{Cause, ConfigError},
+    scalar::optional,
     tables::PoolTable,
-    values::at,
+    values::{at, number},
 };
 use crate::{KeyedPool, PerKey, bounds, clock::Timer, keys::DEFAULT_MAX_KEYS};
 
 /// The settings of a [`KeyedPool`]: the fields of a [`PoolConfig`], `per_key`, and optionally
 /// `max_keys` and `keys`.
 ///
-/// An entry in `keys` replaces `per_key` as a whole, as [`KeyedPool::set_key`] does.
+/// An entry in `keys` takes from `per_key` what it does not state. `rate = "none"` gives it no rate.
 ///
 /// ```
 /// use permit_pool::{KeyedPoolConfig, clock::AsyncIoClock};
@@ -56,20 +57,22 @@ impl<'de, K: Deserialize<'de> + Hash + Eq + fmt::Debug> Deserialize<'de> for Key
 
 impl<K: Hash + Eq + fmt::Debug> KeyedPoolConfig<K> {
     fn check(mut table: PoolTable<K>) -> Result<Self, String> {
-        let per_key = table.per_key.take().ok_or("missing field `per_key`")?;
-        let max_keys = table.max_keys.unwrap_or(DEFAULT_MAX_KEYS);
+        let defaults = table.per_key.take().ok_or("missing field `per_key`")?;
+        // First, so that its errors are not blamed on a key that inherits them.
+        let per_key = at("per_key", defaults.check())?;
+        let max_keys = optional(&table.max_keys, "max_keys", number)?.unwrap_or(DEFAULT_MAX_KEYS);
         at(
             "max_keys",
             bounds::try_check("a cap on keys", max_keys, 1, usize::MAX),
         )?;
         let mut keys = HashMap::new();
         for (key, own) in table.keys.take().into_iter().flat_map(|named| named.0) {
-            let own = at(&format!("keys.{key:?}"), own.check())?;
+            let own = at(&format!("keys.{key:?}"), own.or(defaults.clone()).check())?;
             keys.insert(key, own);
         }
         Ok(Self {
             pool: PoolConfig::check(table)?,
-            per_key: at("per_key", per_key.check())?,
+            per_key,
             max_keys,
             keys,
         })

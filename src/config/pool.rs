@@ -1,4 +1,4 @@
-use core::time::Duration;
+use core::{str::FromStr, time::Duration};
 use std::{
     collections::{BTreeMap, BTreeSet},
     format,
@@ -11,16 +11,16 @@ use serde::{Deserialize, Deserializer, de::Error};
 
 use super::{
     error::{Cause, ConfigError},
-    tables::{AdaptiveTable, PoolTable, SharesTable},
-    values::at,
+    scalar::optional,
+    tables::{AdaptiveConfig, AdaptiveTable, BudgetTable, PoolTable, SharesTable},
+    values::{at, duration, flag, number, or_none},
 };
 use crate::{
-    Meter, Pool, PoolBuilder, PoolClock, Quota, RetryBudget, bounds,
-    clock::Timer,
-    policy::{MAX_METERS, Shares},
+    Meter, Pool, PoolBuilder, PoolClock, Quota, RetryBudget, bounds, clock::Timer,
+    policy::MAX_METERS,
 };
 
-/// A pool's settings, from a file in any format that serde reads. `docs/configuration.md` lists the
+/// A pool's settings, from a file in any self-describing format. `docs/configuration.md` lists the
 /// fields.
 ///
 /// Reading checks everything: a number out of range, an unknown field or a limit outside the adaptive
@@ -42,10 +42,10 @@ use crate::{
 pub struct PoolConfig {
     limit: usize,
     max_queued: Option<usize>,
-    shares: Option<SharesTable>,
+    shares: Option<[u16; 3]>,
     rate: Option<Quota>,
     meters: BTreeMap<String, Quota>,
-    adaptive: Option<AdaptiveTable>,
+    adaptive: Option<AdaptiveConfig>,
     retry_budget: Option<RetryBudget>,
     max_retry_after: Duration,
     latency: bool,
@@ -74,34 +74,37 @@ impl<'de> Deserialize<'de> for PoolConfig {
 
 impl PoolConfig {
     pub(super) fn check<K>(table: PoolTable<K>) -> Result<Self, String> {
-        let limit = table.limit;
+        let limit = table.limit.read("limit", number)?;
         drop(at("limit", Pool::try_builder(limit))?);
-        if let Some(SharesTable { high, normal, low }) = table.shares {
-            at("shares", Shares::new(high, normal, low))?;
-        }
-        if let Some(adaptive) = table.adaptive {
+        let adaptive = at(
+            "adaptive",
+            table.adaptive.map(AdaptiveTable::check).transpose(),
+        )?;
+        if let Some(adaptive) = adaptive {
             at(
                 "limit",
                 at("adaptive", adaptive.rule())?.try_check_start(limit),
             )?;
         }
-        let meters = BTreeMap::from_iter(table.meters.into_iter().flat_map(|named| named.0));
+        let mut meters = BTreeMap::new();
+        for (name, quota) in table.meters.into_iter().flat_map(|named| named.0) {
+            let quota = quota.read(&format!("meters.{name}"), Quota::from_str)?;
+            meters.insert(name, quota);
+        }
         let count = bounds::try_check("a pool's number of meters", meters.len(), 0, MAX_METERS);
         at("meters", count)?;
-        let budget = (table.retry_budget).map(|own| RetryBudget::try_new(own.percent, own.reserve));
+        let budget = table.retry_budget.map(BudgetTable::check);
         Ok(Self {
             limit,
-            max_queued: table.max_queued,
-            shares: table.shares,
-            rate: table.rate,
+            max_queued: optional(&table.max_queued, "max_queued", or_none(number))?.flatten(),
+            shares: at("shares", table.shares.map(SharesTable::check).transpose())?,
+            rate: optional(&table.rate, "rate", or_none(Quota::from_str))?.flatten(),
             meters,
-            adaptive: table.adaptive,
+            adaptive,
             retry_budget: at("retry_budget", budget.transpose())?,
-            max_retry_after: match table.max_retry_after {
-                Some(text) => text.parse("max_retry_after")?,
-                None => DEFAULT_MAX_RETRY_AFTER,
-            },
-            latency: table.latency.unwrap_or(false),
+            max_retry_after: optional(&table.max_retry_after, "max_retry_after", duration)?
+                .unwrap_or(DEFAULT_MAX_RETRY_AFTER),
+            latency: optional(&table.latency, "latency", flag)?.unwrap_or(false),
         })
     }
 
@@ -154,7 +157,7 @@ impl PoolConfig {
     fn builder(&self) -> PoolBuilder {
         let builder = Pool::builder(self.limit).max_queued(self.max_queued.unwrap_or(usize::MAX));
         match self.shares {
-            Some(SharesTable { high, normal, low }) => builder.shares(high, normal, low),
+            Some([high, normal, low]) => builder.shares(high, normal, low),
             None => builder,
         }
     }

@@ -1,12 +1,18 @@
 //! The tables of a file, as they are written. Their fields' names are the format.
 
-use core::{fmt, hash::Hash};
-use std::string::String;
+use core::{fmt, hash::Hash, str::FromStr};
+use std::{
+    format,
+    string::{String, ToString},
+};
 
 use serde::{Deserialize, Deserializer, de::Error};
 
-use super::values::{DurationText, Format, Named, at};
-use crate::{Adaptive, Backoff, InvalidSetting, PerKey, Quota, Retry};
+use super::{
+    scalar::{Scalar, optional},
+    values::{Format, Named, at, duration, flag, number, or_none},
+};
+use crate::{Adaptive, Backoff, InvalidSetting, PerKey, Quota, Retry, RetryBudget, policy::Shares};
 
 /// One table serves pools with keys and without, because serde cannot refuse unknown fields in a
 /// table that it flattens into another.
@@ -16,50 +22,90 @@ use crate::{Adaptive, Backoff, InvalidSetting, PerKey, Quota, Retry};
 pub(super) struct PoolTable<K> {
     #[serde(default, rename = "format")]
     _format: Format,
-    pub(super) limit: usize,
-    pub(super) max_queued: Option<usize>,
+    pub(super) limit: Scalar,
+    pub(super) max_queued: Option<Scalar>,
     pub(super) shares: Option<SharesTable>,
-    pub(super) rate: Option<Quota>,
-    pub(super) meters: Option<Named<String, Quota>>,
+    pub(super) rate: Option<Scalar>,
+    pub(super) meters: Option<Named<String, Scalar>>,
     pub(super) adaptive: Option<AdaptiveTable>,
     pub(super) retry_budget: Option<BudgetTable>,
-    pub(super) max_retry_after: Option<DurationText>,
-    pub(super) latency: Option<bool>,
+    pub(super) max_retry_after: Option<Scalar>,
+    pub(super) latency: Option<Scalar>,
     pub(super) per_key: Option<KeyTable>,
-    pub(super) max_keys: Option<usize>,
+    pub(super) max_keys: Option<Scalar>,
     pub(super) keys: Option<Named<K, KeyTable>>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Deserialize)]
 #[serde(
     deny_unknown_fields,
     expecting = "a table with `high`, `normal` and `low`"
 )]
 pub(super) struct SharesTable {
-    pub(super) high: u16,
-    pub(super) normal: u16,
-    pub(super) low: u16,
+    high: Scalar,
+    normal: Scalar,
+    low: Scalar,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+impl SharesTable {
+    pub(super) fn check(self) -> Result<[u16; 3], String> {
+        let high = self.high.read("high", number)?;
+        let normal = self.normal.read("normal", number)?;
+        let low = self.low.read("low", number)?;
+        Shares::new(high, normal, low).map_err(|error| error.to_string())?;
+        Ok([high, normal, low])
+    }
+}
+
+#[derive(Deserialize)]
 #[serde(
     deny_unknown_fields,
     expecting = "a table with `rule`, `floor` and `ceiling`"
 )]
 pub(super) struct AdaptiveTable {
+    #[serde(deserialize_with = "rule_name")]
+    rule: Scalar,
+    floor: Scalar,
+    ceiling: Scalar,
+}
+
+const RULES: &str = r#"it must be "aimd" or "gradient""#;
+
+fn rule_name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Scalar, D::Error> {
+    Scalar::of_variant(deserializer, "Rule", &["aimd", "gradient"])
+        .map_err(|error| Error::custom(format!("`adaptive`: `rule`: {RULES}: {error}")))
+}
+
+impl AdaptiveTable {
+    pub(super) fn check(self) -> Result<AdaptiveConfig, String> {
+        let rule = |text: &str| match text.to_ascii_lowercase().as_str() {
+            "aimd" => Ok(Rule::Aimd),
+            "gradient" => Ok(Rule::Gradient),
+            _ => Err(format!("{RULES}, but is {text:?}")),
+        };
+        Ok(AdaptiveConfig {
+            rule: self.rule.read("rule", rule)?,
+            floor: self.floor.read("floor", number)?,
+            ceiling: self.ceiling.read("ceiling", number)?,
+        })
+    }
+}
+
+/// An [`Adaptive`] that a reload can compare.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct AdaptiveConfig {
     rule: Rule,
     floor: usize,
     ceiling: usize,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Rule {
     Aimd,
     Gradient,
 }
 
-impl AdaptiveTable {
+impl AdaptiveConfig {
     pub(super) fn rule(self) -> Result<Adaptive, InvalidSetting> {
         match self.rule {
             Rule::Aimd => Adaptive::try_aimd(self.floor..=self.ceiling),
@@ -74,31 +120,51 @@ impl AdaptiveTable {
     expecting = "a table with `percent` and `reserve`"
 )]
 pub(super) struct BudgetTable {
-    pub(super) percent: u32,
-    pub(super) reserve: u32,
+    percent: Scalar,
+    reserve: Scalar,
 }
 
-#[derive(Deserialize)]
+impl BudgetTable {
+    pub(super) fn check(self) -> Result<RetryBudget, String> {
+        let percent = self.percent.read("percent", number)?;
+        let reserve = self.reserve.read("reserve", number)?;
+        RetryBudget::try_new(percent, reserve).map_err(|error| error.to_string())
+    }
+}
+
+#[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table of a key's settings")]
 pub(super) struct KeyTable {
     #[serde(default, rename = "format")]
     _format: Format,
-    limit: usize,
-    rate: Option<Quota>,
-    max_queued: Option<usize>,
-    share: Option<u16>,
+    limit: Option<Scalar>,
+    rate: Option<Scalar>,
+    max_queued: Option<Scalar>,
+    share: Option<Scalar>,
 }
 
 impl KeyTable {
-    pub(super) fn check(self) -> Result<PerKey, String> {
-        let mut key = at("limit", PerKey::try_new(self.limit))?;
-        if let Some(quota) = self.rate {
+    /// Takes from `defaults` what this table does not state.
+    pub(super) fn or(self, defaults: Self) -> Self {
+        Self {
+            _format: Format,
+            limit: self.limit.or(defaults.limit),
+            rate: self.rate.or(defaults.rate),
+            max_queued: self.max_queued.or(defaults.max_queued),
+            share: self.share.or(defaults.share),
+        }
+    }
+
+    pub(super) fn check(&self) -> Result<PerKey, String> {
+        let limit = optional(&self.limit, "limit", number)?.ok_or("missing field `limit`")?;
+        let mut key = at("limit", PerKey::try_new(limit))?;
+        if let Some(quota) = optional(&self.rate, "rate", or_none(Quota::from_str))?.flatten() {
             key = key.rate(quota);
         }
-        if let Some(max) = self.max_queued {
+        if let Some(max) = optional(&self.max_queued, "max_queued", or_none(number))?.flatten() {
             key = key.max_queued(max);
         }
-        if let Some(share) = self.share {
+        if let Some(share) = optional(&self.share, "share", number)? {
             key = at("share", key.try_share(share))?;
         }
         Ok(key)
@@ -126,43 +192,43 @@ impl<'de> Deserialize<'de> for PerKey {
 struct RetryTable {
     #[serde(default, rename = "format")]
     _format: Format,
-    backoff: DurationText,
-    max_backoff: Option<DurationText>,
-    jitter: Option<bool>,
-    seed: Option<u64>,
-    attempts: Option<u32>,
-    time_limit: Option<DurationText>,
-    after_timeout: Option<bool>,
+    backoff: Scalar,
+    max_backoff: Option<Scalar>,
+    jitter: Option<Scalar>,
+    seed: Option<Scalar>,
+    attempts: Option<Scalar>,
+    time_limit: Option<Scalar>,
+    after_timeout: Option<Scalar>,
 }
 
 impl RetryTable {
     fn backoff(&self) -> Result<Backoff, String> {
-        let base = self.backoff.parse("backoff")?;
+        let base = self.backoff.read("backoff", duration)?;
         let mut backoff = Backoff::exponential(base);
-        if let Some(cap) = &self.max_backoff {
-            let cap = cap.parse("max_backoff")?;
+        if let Some(cap) = optional(&self.max_backoff, "max_backoff", duration)? {
             if cap < base {
-                return Err(std::format!(
+                return Err(format!(
                     "`max_backoff` must be at least `backoff`, which is {base:?}, but is {cap:?}"
                 ));
             }
             backoff = backoff.max(cap);
         }
-        if let Some(jitter) = self.jitter {
+        if let Some(jitter) = optional(&self.jitter, "jitter", flag)? {
             backoff = backoff.jitter(jitter);
         }
-        Ok(self.seed.map_or(backoff, |seed| backoff.seed(seed)))
+        let seed = optional(&self.seed, "seed", number)?;
+        Ok(seed.map_or(backoff, |seed| backoff.seed(seed)))
     }
 
     fn check(self) -> Result<Retry, String> {
         let mut retry = Retry::new(self.backoff()?);
-        if let Some(attempts) = self.attempts {
+        if let Some(attempts) = optional(&self.attempts, "attempts", number)? {
             retry = at("attempts", retry.try_attempts(attempts))?;
         }
-        if let Some(limit) = self.time_limit {
-            retry = retry.time_limit(limit.parse("time_limit")?);
+        if let Some(limit) = optional(&self.time_limit, "time_limit", duration)? {
+            retry = retry.time_limit(limit);
         }
-        if let Some(repeats) = self.after_timeout {
+        if let Some(repeats) = optional(&self.after_timeout, "after_timeout", flag)? {
             retry = retry.after_timeout(repeats);
         }
         Ok(retry)

@@ -5,21 +5,23 @@ use std::{collections::HashMap, format, string::String, vec::Vec};
 
 use serde::{Deserialize, Deserializer, de};
 
+use super::scalar::Scalar;
+
 /// The latest format. A file that names none is of format 1, for ever.
 const FORMAT: u64 = 1;
 
 /// A format that this release reads.
-#[derive(Default, Deserialize)]
-#[serde(try_from = "u64")]
+#[derive(Clone, Default, Deserialize)]
+#[serde(try_from = "Scalar")]
 pub(super) struct Format;
 
-impl TryFrom<u64> for Format {
+impl TryFrom<Scalar> for Format {
     type Error = String;
 
-    fn try_from(format: u64) -> Result<Self, String> {
-        match format {
+    fn try_from(format: Scalar) -> Result<Self, String> {
+        match format.read("format", number)? {
             FORMAT => Ok(Self),
-            _ => Err(format!(
+            format => Err(format!(
                 "`format` is {format}, but this release of permit-pool reads only format {FORMAT}"
             )),
         }
@@ -31,17 +33,39 @@ pub(super) fn at<T>(field: &str, result: Result<T, impl fmt::Display>) -> Result
     result.map_err(|error| format!("`{field}`: {error}"))
 }
 
-/// A duration that is yet to be parsed, so that an error can name its field.
-pub(super) struct DurationText(String);
+/// A whole number, for an unsigned `T`. "1.000" is refused, as in some countries it is a thousand.
+pub(super) fn number<T: TryFrom<i128>>(text: &str) -> Result<T, String> {
+    let whole = text.strip_suffix(".0").or(text.strip_suffix(".00"));
+    let Ok(number) = whole.unwrap_or(text).replace('_', "").parse::<i128>() else {
+        return Err(format!("it must be a whole number, but is {text:?}"));
+    };
+    let max = u128::MAX >> (128 - 8 * size_of::<T>());
+    T::try_from(number).map_err(|_| match number {
+        ..0 => format!("it must not be negative, but is {number}"),
+        _ => format!("it must be at most {max}, but is {number}"),
+    })
+}
 
-impl DurationText {
-    pub(super) fn parse(&self, field: &str) -> Result<Duration, String> {
-        at(field, parse_duration(self.0.trim()))
+pub(super) fn flag(text: &str) -> Result<bool, String> {
+    match text.to_ascii_lowercase().as_str() {
+        "true" | "yes" | "on" | "1" => Ok(true),
+        "false" | "no" | "off" | "0" => Ok(false),
+        _ => Err(format!("it must be true or false, but is {text:?}")),
+    }
+}
+
+/// Lets a field say "none", which differs from its absence where it would be inherited.
+pub(super) fn or_none<T, E>(
+    parse: impl Fn(&str) -> Result<T, E>,
+) -> impl Fn(&str) -> Result<Option<T>, E> {
+    move |text| match text.eq_ignore_ascii_case("none") {
+        true => Ok(None),
+        false => parse(text).map(Some),
     }
 }
 
 /// Spelled as a quota's period is, but always with a number.
-fn parse_duration(text: &str) -> Result<Duration, String> {
+pub(super) fn duration(text: &str) -> Result<Duration, String> {
     if text.eq_ignore_ascii_case("forever") {
         return Ok(Duration::MAX);
     }
@@ -60,26 +84,6 @@ fn parse_duration(text: &str) -> Result<Duration, String> {
             Err(r#"a duration must be above zero; for no bound, write "forever""#.into())
         }
         _ => Ok(sum),
-    }
-}
-
-impl<'de> Deserialize<'de> for DurationText {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_str(DurationVisitor)
-    }
-}
-
-struct DurationVisitor;
-
-impl de::Visitor<'_> for DurationVisitor {
-    type Value = DurationText;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(r#"a duration with its unit, such as "250ms" or "1min 30s""#)
-    }
-
-    fn visit_str<E: de::Error>(self, text: &str) -> Result<DurationText, E> {
-        Ok(DurationText(text.into()))
     }
 }
 

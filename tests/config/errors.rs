@@ -24,17 +24,17 @@ fn a_bad_pool_names_the_field() {
     assert_errors::<PoolConfig>("", &[
         ("", "missing field `limit`"),
         ("limit = 0", "`limit`: a pool's limit must be from 1 to"),
-        ("limit = -1", "invalid value: integer `-1`"),
+        ("limit = -1", "`limit`: it must not be negative, but is -1"),
     ]);
     assert_errors::<PoolConfig>("limit = 20", &[
         ("max_queue = 5", "unknown field `max_queue`"),
-        ("rate = '0/s'", r#""0/s" is not a quota: a quota's rate must be from 1"#),
+        ("rate = '0/s'", r#"`rate`: "0/s" is not a quota: a quota's rate must be from 1"#),
         ("shares = { high = 8, normal = 0, low = 1 }", "`shares`: the normal priority's share must be from 1"),
         ("shares = { high = 8, normal = 4, lo = 1 }", "unknown field `lo`"),
         ("adaptive = { rule = 'aimd', floor = 2, ceiling = 19 }", "`limit`: an adaptive pool's first limit must be from 2 to 19, but is 20"),
         ("adaptive = { rule = 'aimd', floor = 21, ceiling = 30 }", "`limit`: an adaptive pool's first limit must be from 21 to 30, but is 20"),
         ("adaptive = { rule = 'gradient', floor = 0, ceiling = 30 }", "`adaptive`: an adaptive limit's floor must be from 1"),
-        ("adaptive = { rule = 'vegas', floor = 1, ceiling = 30 }", "unknown variant `vegas`, expected `aimd` or `gradient`"),
+        ("adaptive = { rule = 'vegas', floor = 1, ceiling = 30 }", r#"`adaptive`: `rule`: it must be "aimd" or "gradient", but is "vegas""#),
         ("adaptive = { rule = 'aimd', floor = 1, max = 30 }", "unknown field `max`"),
         ("retry_budget = { percent = 0, reserve = 1 }", "`retry_budget`: a retry budget's percentage must be from 1"),
         ("retry_budget = { percent = 1, reserve = 1, ttl = 1 }", "unknown field `ttl`"),
@@ -51,6 +51,7 @@ fn a_bad_pool_names_the_field() {
 fn a_bad_key_names_the_key_and_the_field() {
     assert_errors::<KeyedPoolConfig>("limit = 20", &[
         ("", "missing field `per_key`"),
+        ("per_key.rate = '1/s'", "`per_key`: missing field `limit`"),
         ("per_key.limit = 0", "`per_key`: `limit`: a key's limit must be from 1"),
         ("per_key = { limit = 1, burst = 2 }", "unknown field `burst`"),
         ("per_key.limit = 1\nmax_keys = 0", "`max_keys`: a cap on keys must be from 1"),
@@ -63,7 +64,7 @@ fn a_bad_key_names_the_key_and_the_field() {
 fn a_bad_retry_names_the_field() {
     assert_errors::<Retry>("", &[
         ("attempts = 3", "missing field `backoff`"),
-        ("backoff = 100", "invalid type: integer `100`, expected a duration with its unit"),
+        ("backoff = 100", r#"`backoff`: it is not a duration such as "250ms": time unit needed"#),
         ("backoff = '100'", "`backoff`: it is not a duration"),
         ("backoff = '-1s'", "`backoff`: it is not a duration"),
         ("backoff = '1,5s'", "`backoff`: it is not a duration"),

@@ -131,7 +131,7 @@ fn the_longest_delay() {
 fn the_keys() {
     let pool = keyed();
     let of = |key| (pool.key_stats(key).limit, pool.key_stats(key).tokens);
-    let expected = [(2, Some(4)), (1, Some(0)), (16, None)];
+    let expected = [(2, Some(4)), (1, Some(0)), (16, Some(4))];
     assert_eq!(["any", "frail.example", "gold"].map(of), expected);
 
     let _running = ["a", "a", "b"].map(|key| pool.job().key(key).try_reserve().unwrap());

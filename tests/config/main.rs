@@ -4,7 +4,10 @@
 
 mod errors;
 mod fixture;
+mod keys;
 mod reload;
+#[cfg(not(lean))]
+mod spelling;
 #[path = "../support/mod.rs"]
 mod support;
 
