@@ -11,8 +11,8 @@ use http::{
 use super::{Outcome, Report};
 
 impl Outcome {
-    /// Reads a status: 429, 503 and 504 are overloads, any other from 400 up is a failure, and the
-    /// rest are successes.
+    /// Reads a status: 429, 503, 504 and 529 are overloads, any other from 400 up is a failure, and
+    /// the rest are successes.
     ///
     /// ```
     /// use http::StatusCode;
@@ -26,7 +26,7 @@ impl Outcome {
     pub const fn from_http(status: StatusCode) -> Self {
         match status.as_u16() {
             ..400 => Self::Success,
-            429 | 503 | 504 => Self::Overload,
+            429 | 503 | 504 | 529 => Self::Overload,
             _ => Self::Failure,
         }
     }
@@ -34,7 +34,8 @@ impl Outcome {
 
 impl Report {
     /// Reads a response: the [outcome](Outcome::from_http) from its status, and the
-    /// [delay](Self::retry_after) from its `Retry-After`, in seconds or as a date.
+    /// [delay](Self::retry_after) from its `Retry-After`, as a date or in seconds, which may have a
+    /// fraction.
     ///
     /// A date counts from the response's own `Date`, so the two clocks need not agree, and without
     /// one from the system's time. A malformed header is ignored, and of several the longest counts.
@@ -63,11 +64,13 @@ impl Report {
     }
 }
 
+/// RFC 9110 allows only whole seconds, but servers send fractions too.
 fn seconds(value: &HeaderValue) -> Option<Duration> {
-    let digits = value.to_str().ok()?.trim();
-    let is_number = !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit());
-    // Digits fail to parse only when there are too many.
-    is_number.then(|| Duration::from_secs(digits.parse().unwrap_or(u64::MAX)))
+    let text = value.to_str().ok()?.trim();
+    // `parse` alone would take signs, exponents and "inf".
+    let is_decimal = text.chars().all(|c| c.is_ascii_digit() || c == '.');
+    let seconds = text.parse().ok().filter(|_| is_decimal)?;
+    Some(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX))
 }
 
 fn until(value: &HeaderValue, headers: &HeaderMap) -> Option<Duration> {

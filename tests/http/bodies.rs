@@ -58,6 +58,7 @@ fn counts(pool: &SharedPool<impl permit_pool::PoolClock>) -> [u64; 5] {
 
 const SUCCEEDED: [u64; 5] = [1, 0, 1, 0, 0];
 const FAILED: [u64; 5] = [1, 0, 0, 1, 0];
+const CLIENTS_FAULT: [u64; 5] = [1, 0, 0, 0, 0];
 const LEFT: [u64; 5] = [0, 1, 0, 0, 0];
 
 #[test]
@@ -71,7 +72,12 @@ fn a_body_holds_the_slot_until_it_ends_and_only_a_whole_one_succeeds() {
         (Method::GET, 200, Some("4"), "dd", 1, true, LEFT),
         (Method::GET, 200, Some("4"), "dd", 2, true, SUCCEEDED),
         (Method::GET, 200, Some("four"), "dd", 2, true, LEFT),
-        (Method::GET, 404, None, "", 1, false, FAILED),
+        (Method::GET, 404, None, "", 1, false, CLIENTS_FAULT),
+        (Method::GET, 429, None, "", 1, false, CLIENTS_FAULT),
+        (Method::GET, 499, Some("0"), "", 0, false, CLIENTS_FAULT),
+        (Method::GET, 404, None, "e", 1, false, FAILED),
+        (Method::GET, 500, None, "", 1, false, FAILED),
+        (Method::GET, 529, None, "", 1, false, [1, 0, 0, 0, 1]),
         (Method::GET, 503, None, "e", 1, false, [1, 0, 0, 0, 1]),
         (Method::GET, 503, None, "d", 0, true, [0, 1, 0, 0, 1]),
         (Method::GET, 101, None, "d", 0, false, SUCCEEDED),
@@ -79,7 +85,8 @@ fn a_body_holds_the_slot_until_it_ends_and_only_a_whole_one_succeeds() {
         (Method::GET, 304, Some("4"), "d", 0, false, SUCCEEDED),
         (Method::HEAD, 200, Some("4"), "dd", 0, false, SUCCEEDED),
         (Method::CONNECT, 200, None, "d", 0, false, SUCCEEDED),
-        (Method::CONNECT, 403, None, "d", 0, true, [0, 1, 0, 1, 0]),
+        (Method::CONNECT, 403, None, "d", 0, true, LEFT),
+        (Method::CONNECT, 502, None, "d", 0, true, [0, 1, 0, 1, 0]),
     ] {
         let case = format!("{method} {status} {length:?} {frames} {polls}");
         let pool = Pool::new(1).shared();

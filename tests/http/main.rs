@@ -2,6 +2,7 @@
 
 #![cfg(not(loom))]
 
+mod adaptive;
 mod bodies;
 mod rate;
 mod refusals;

@@ -29,7 +29,7 @@ fn the_status_gives_the_outcome() {
     for (outcome, statuses) in [
         (Outcome::Success, &[101, 200, 304, 399][..]),
         (Outcome::Failure, &[400, 404, 500, 502, 999]),
-        (Outcome::Overload, &[429, 503, 504]),
+        (Outcome::Overload, &[429, 503, 504, 529]),
     ] {
         for &status in statuses {
             assert_eq!(report(status, &[]), Report::new(outcome), "{status}");
@@ -47,6 +47,20 @@ fn a_delay_is_in_seconds_or_any_of_the_three_forms_of_date() {
 }
 
 #[test]
+fn seconds_may_have_a_fraction() {
+    let cases = [
+        ("2.0", 2_000),
+        ("0.503", 503),
+        ("299.997", 299_997),
+        (" .5", 500),
+    ];
+    for (text, millis) in cases {
+        let delay = report(429, &[("retry-after", text.as_bytes())]).delay();
+        assert_eq!(delay, Some(Duration::from_millis(millis)), "{text}");
+    }
+}
+
+#[test]
 fn without_a_good_date_header_a_date_counts_from_the_system_time() {
     let deadline = SystemTime::UNIX_EPOCH + Duration::from_secs(253_402_300_799);
     let left = || deadline.duration_since(SystemTime::now()).unwrap();
@@ -59,7 +73,10 @@ fn without_a_good_date_header_a_date_counts_from_the_system_time() {
 
 #[test]
 fn a_malformed_header_is_ignored() {
-    for text in ["", " ", "-1", "+1", "1.5", "1e3", "5s", "1, 2", "٣", "soon"] {
+    for text in ["", " ", "-1", "+1", "1e3", "5s", "1, 2", "٣", "soon"] {
+        assert_eq!(delay(text), None, "{text}");
+    }
+    for text in [".", "1.2.3", "1,5", "-0.5", "inf", "NaN"] {
         assert_eq!(delay(text), None, "{text}");
     }
     assert_eq!(delay("Thu, 31 Feb 1994 08:49:37 GMT"), None);

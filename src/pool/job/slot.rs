@@ -237,17 +237,16 @@ mod layers {
                 .map_or(Poll::Pending, |alarm| alarm.poll(&timer, cx))
         }
 
-        /// Ends the attempt, and then the job.
+        /// Ends the attempt, and then the job. With no outcome, it teaches an adaptive limit nothing.
         #[inline]
         pub(crate) fn finish(
             &mut self,
-            outcome: crate::Outcome,
+            outcome: Option<crate::Outcome>,
             report: Option<&Report>,
             reason: EndReason,
         ) {
-            let outcome = Some(outcome);
             let mut this = scopeguard::guard(self, |this| this.end_vacated(reason));
-            this.end_attempt(Some(Ending { outcome, report }), true);
+            this.end_attempt(outcome.map(|_| Ending { outcome, report }), true);
         }
     }
 }

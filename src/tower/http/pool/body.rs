@@ -49,8 +49,8 @@ pin_project! {
 pub(super) struct Sending<P: PoolHandle> {
     /// `None` once the job has ended.
     guard: Option<JobGuard<P>>,
-    /// What the head of the response said.
-    pub(super) outcome: Outcome,
+    /// What the head of the response said. A report always has one.
+    pub(super) outcome: Option<Outcome>,
     pub(super) report: Option<Box<Report>>,
     /// The bytes that are still to come, and `u64::MAX` if nobody has said. A server drops a body
     /// that has reached its stated length without polling it again, and that is no client leaving.
@@ -63,7 +63,7 @@ impl<P: PoolHandle> Sending<P> {
     pub(super) fn new(guard: Option<JobGuard<P>>) -> Self {
         Self {
             guard,
-            outcome: Outcome::Success,
+            outcome: None,
             report: None,
             unsent: u64::MAX,
         }
@@ -75,7 +75,7 @@ impl<P: PoolHandle> Sending<P> {
         let reason = match (self.unsent, self.outcome) {
             (0, _) => EndReason::Completed,
             // The guard's own drop cancels the job, with no outcome.
-            (_, Outcome::Success) => return,
+            (_, None | Some(Outcome::Success)) => return,
             _ => EndReason::Cancelled,
         };
         if let Some(guard) = &mut **guard {
@@ -125,8 +125,8 @@ impl<B: Body, P: PoolHandle> Body for SlotBody<B, P> {
         }
         let data = match &frame {
             Some(Ok(frame)) => frame.data_ref(),
-            Some(Err(_)) if sending.outcome == Outcome::Success => {
-                sending.outcome = Outcome::Failure;
+            Some(Err(_)) if matches!(sending.outcome, None | Some(Outcome::Success)) => {
+                sending.outcome = Some(Outcome::Failure);
                 None
             }
             _ => None,

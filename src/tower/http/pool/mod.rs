@@ -34,8 +34,9 @@ use crate::{
 /// | 500 | the job's cost names a meter that the pool lacks | none |
 ///
 /// The outcome is [read from the status](crate::Outcome::from_http), unless the job has an `outcome`
-/// or a `report`. An error, of the service or of the body, is a failure. A request whose client
-/// leaves counts as cancelled, and never as a success.
+/// or a `report`. But a 4xx, even a 429, is about the client: it has no outcome, and moves neither
+/// the error rate nor an adaptive limit. An error, of the service or of the body, is a failure. A
+/// request whose client leaves counts as cancelled, and never as a success.
 ///
 /// ```
 /// use axum::{Router, body::Body, extract::Request, routing::get};

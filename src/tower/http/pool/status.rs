@@ -1,4 +1,4 @@
-//! How a pool's refusal is put to a client.
+//! What a reply's status tells the pool, and how a pool's refusal is put to a client.
 
 use alloc::boxed::Box;
 use core::time::Duration;
@@ -6,12 +6,20 @@ use core::time::Duration;
 use http::{StatusCode, request::Parts};
 
 use crate::{
+    policy::Outcome,
     pool::{Denial, PoolError},
     tower::Rejection,
 };
 
 /// When no clock can tell how long a refusal holds. It is the least that the header can say.
 const SOON: Duration = Duration::from_secs(1);
+
+/// A 4xx is about the client, so it has no outcome. As a success, a quick refusal would raise an
+/// adaptive limit, and pass for the latency of an idle server.
+#[inline]
+pub(super) fn outcome_of(status: StatusCode) -> Option<Outcome> {
+    (!status.is_client_error()).then(|| Outcome::from_http(status))
+}
 
 impl Rejection {
     /// `explain` says what keeps a job like this one from starting now.
