@@ -49,9 +49,7 @@ impl From<ClusterClient> for Client {
 
 impl From<&str> for Client {
     fn from(url: &str) -> Self {
-        let opened = redis::Client::open(url.trim()).map_err(|error| FleetError::BadUrl {
-            reason: error.to_string(),
-        });
+        let opened = redis::Client::open(url.trim()).map_err(|error| FleetError::bad_url(&error));
         Self(opened.map(Topology::Single))
     }
 }

@@ -33,7 +33,7 @@ pub enum FleetError {
     /// The server refused the password or a command.
     #[non_exhaustive]
     CommandRefused {
-        /// The server's own words.
+        /// The server's own words, unless they could repeat the password.
         cause: Arc<dyn Error + Send + Sync>,
     },
     /// A key holds what this version cannot read, as when a newer one wrote it. It was left alone.
@@ -81,16 +81,38 @@ impl FleetError {
         Self::unavailable(format!("a reply that cannot be read: {reply:?}"))
     }
 
+    /// For an error from a call. A cluster client connects to nodes during calls too.
     pub(crate) fn from_redis(error: RedisError) -> Self {
+        match error.to_string().contains("AUTH") {
+            true => Self::from_connecting(error),
+            false => Self::classify(&error, Arc::new(error.clone())),
+        }
+    }
+
+    /// For an error from connecting, which sends the password. Whatever the server said is left out.
+    pub(crate) fn from_connecting(error: RedisError) -> Self {
+        let is_local = error.code().is_none() && error.detail().is_none();
+        let cause: Box<dyn Error + Send + Sync> = match is_local {
+            true => error.clone().into(),
+            false => in_our_words(&error.to_string()).into(),
+        };
+        Self::classify(&error, cause.into())
+    }
+
+    /// redis-rs puts a part of the URL after its description.
+    pub(crate) fn bad_url(error: &RedisError) -> Self {
+        let text = error.to_string();
+        Self::BadUrl {
+            reason: text.split(" - ").next().unwrap_or_default().to_owned(),
+        }
+    }
+
+    fn classify(error: &RedisError, cause: Arc<dyn Error + Send + Sync>) -> Self {
         use ServerErrorKind::{CrossSlot, Moved, NoPerm, ResponseError};
         let passing = ["OOM", "BUSY", "MISCONF", "NOREPLICAS"];
         let refused = match error.kind() {
             ErrorKind::RESP3NotSupported => return Self::ServerTooOld,
-            ErrorKind::InvalidClientConfig => {
-                return Self::BadUrl {
-                    reason: error.to_string(),
-                };
-            }
+            ErrorKind::InvalidClientConfig => return Self::bad_url(error),
             ErrorKind::Server(ResponseError) => {
                 !error.to_string().contains("max number of clients")
             }
@@ -98,7 +120,6 @@ impl FleetError {
             ErrorKind::Extension => !error.code().is_some_and(|code| passing.contains(&code)),
             _ => false,
         };
-        let cause = Arc::new(error);
         if refused {
             Self::CommandRefused { cause }
         } else {
@@ -109,6 +130,35 @@ impl FleetError {
     pub(crate) fn is_outage(&self) -> bool {
         matches!(self, Self::Unavailable { .. })
     }
+}
+
+/// Says why a connection failed, without quoting `text`. A server may repeat a password there, escaped
+/// or cut short, and a cluster client does not tell us its password, so it cannot be searched for.
+///
+/// It goes by text, because a cluster client keeps no more than that of a node's error.
+fn in_our_words(text: &str) -> &'static str {
+    #[rustfmt::skip]
+    const CAUSES: [(&str, &str); 14] = [
+        ("unknown command", "it does not know HELLO or AUTH"),
+        ("support HELLO", "it does not know HELLO or AUTH"),
+        ("WRONGPASS", "the user or the password is wrong"),
+        ("NOAUTH", "it needs a password"),
+        ("without any password configured", "it takes no password"),
+        ("has no permissions", "the user's ACL does not allow a command or a key"),
+        ("protected mode", "it is in protected mode"),
+        ("max number of clients", "it has too many clients"),
+        ("switch database", "it has no database of that number for this user"),
+        ("cluster support disabled", "it is not a cluster"),
+        ("Connection refused", "the connection was refused"),
+        ("timed out", "the connection timed out"),
+        ("failed to lookup address", "its name was not found"),
+        ("certificate", "a TLS certificate was not accepted"),
+    ];
+    let known = CAUSES.iter().find(|(sign, _)| text.contains(sign));
+    known.map_or(
+        "connecting failed, and the reason is left out since it could repeat the password",
+        |(_, cause)| cause,
+    )
 }
 
 impl fmt::Display for FleetError {

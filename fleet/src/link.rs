@@ -238,7 +238,7 @@ impl Session {
             }
         };
         let connecting = topology.connect(CONNECT_TIMEOUT, on_push);
-        let mut connection = connecting.await.map_err(FleetError::from_redis)?;
+        let mut connection = connecting.await.map_err(FleetError::from_connecting)?;
         // It fails for a user who may not subscribe, and on a cluster client that speaks RESP2.
         // Polls then do the work, and a broken connection shows at the first call.
         let mut subscribed = subscription.is_some();

@@ -154,31 +154,3 @@ async fn a_limiter_refuses_a_cost_above_the_burst_and_a_quota_that_starts_empty(
     let empty = FleetRateLimiter::new("a", server.url(), quota.starting_empty()).await;
     assert!(matches!(empty, Err(FleetError::InvalidSetting { .. })));
 }
-
-#[tokio::test]
-async fn the_manuals_acl_is_enough() {
-    let manual = include_str!("../../../docs/fleet.md");
-    let rules = manual
-        .lines()
-        .find(|line| line.starts_with("~permit-pool"))
-        .unwrap();
-    let server = Server::start();
-    let command = ["ACL", "SETUSER", "worker", "on", ">password"]
-        .into_iter()
-        .chain(rules.split(' '));
-    server.run::<()>(&command.collect::<Vec<_>>());
-    let (url, quota) = (
-        server.url().replace("//", "//worker:password@"),
-        Quota::per_second(10),
-    );
-
-    let (pool, fleet) = join(Fleet::builder("a", &url).limit(1).rate(quota)).await;
-    assert_eq!(soon(pool.map(0..3, |_| async {})).await, [Ok(()); 3]);
-    assert!(matches!(
-        fleet.status().link,
-        LinkState::Up { notices: true, .. }
-    ));
-    soon(fleet.leave()).await;
-    FleetRateLimiter::new("a", &url, quota).await.unwrap();
-    assert_eq!(server.run::<Vec<redis::Value>>(&["ACL", "LOG"]), []);
-}

@@ -1,0 +1,19 @@
+//! What programs written against the release in `.ci/baseline` rely on, and cargo-semver-checks
+//! cannot see: that the futures can be spawned. To compile is to pass.
+
+use permit_pool::Quota;
+use permit_pool_fleet::{Fleet, FleetRateLimiter};
+
+use crate::support::{TOKENS, pool};
+
+fn _every_future_is_send(fleet: Fleet, limiter: FleetRateLimiter, quota: Quota) {
+    fn send(_: impl Future + Send) {}
+    send(Fleet::builder("", "").join(&pool()));
+    send(fleet.set_limit(1));
+    send(fleet.set_rate(quota));
+    send(fleet.set_meter(TOKENS, quota));
+    send(fleet.lease_lost());
+    send(fleet.leave());
+    send(FleetRateLimiter::new("", "", quota));
+    send(limiter.try_acquire("", 1));
+}
