@@ -11,6 +11,7 @@ use std::{
 };
 
 use futures_util::stream;
+use http::{Request, Response};
 use permit_pool::{clock::*, job::*, tower::*, *};
 
 /// A timer with no size and every auto trait, so that only our own types are measured.
@@ -34,6 +35,11 @@ impl Timer for Stopped {
 type Timed = &'static Pool<Stopped>;
 type Echo = ::tower::util::ServiceFn<fn(u8) -> Attempt>;
 type Attempt = Ready<Result<u8, u8>>;
+
+type Keyed = KeyedPool<String, Stopped>;
+type Clients = KeyedRateLimiter<u8, Stopped>;
+type App = ::tower::util::ServiceFn<fn(Request<()>) -> Ready<Result<Response<String>, u8>>>;
+type OfRequest<T> = fn(&Request<()>) -> T;
 
 fn attempt(n: u8) -> Attempt {
     ready(Ok(n))
@@ -82,6 +88,13 @@ fn statics_are_built_at_compile_time() {
         .when(|_| Verdict::Stop);
     const _: LatencyCheckpoint = LatencyCheckpoint::new();
     const _: (StdClock, AsyncIoClock) = (StdClock::new(), AsyncIoClock::new());
+    const _: CounterClock = CounterClock::new(|| 0, 32, 1_000);
+    const _: Quota = Quota::in_any_window(5, SECOND, 2);
+    const _: Meter = Meter::new("tokens");
+    const _: Report = Report::new(Outcome::from_http(http::StatusCode::OK)).retry_after(SECOND);
+    const _: PerKey = PerKey::new(1).rate(QUOTA).max_queued(1).share(2);
+    const _: Retry = Retry::new(BACKOFF).after_timeout(false);
+    const _: Result<Quota, InvalidSetting> = Quota::try_new(0, SECOND);
 
     static SEMAPHORES: [Semaphore; 2] = [
         Semaphore::new(1),
@@ -94,6 +107,8 @@ fn statics_are_built_at_compile_time() {
     static RATED: Pool<Stopped> = Pool::builder(3)
         .clock(Stopped)
         .rate(QUOTA)
+        .max_retry_after(SECOND)
+        .retry_budget(RetryBudget::new(10, 10))
         .latency_in(&HISTOGRAMS)
         .adaptive(Adaptive::aimd(1..=9))
         .build();
@@ -166,20 +181,33 @@ types_are! { [Send, Sync, Unpin, UnwindSafe, RefUnwindSafe]:
     NoClock, StdClock, ManualClock, ManualSleep, TokioClock, AsyncIoClock, AsyncIoSleep,
     Iter<Range<u8>>, NoRetry, Unweighted, AnyError, AnyOutput, NoSignal, Unwatched, Watched,
     Pool, PoolBuilder, SharedPool, PoolLayer, PoolService<Echo>, PlainJob,
+    InvalidSetting, RetryBudget, Meter, MeterName, Report, Reporter<fn(&u8) -> Report>, Denial, Refusals,
+    PerKey, KeyStats, HistogramSnapshot, Extras, Frontier<u8>, Feed<u8>, PushError<u8>,
+    PoolConfig, KeyedPoolConfig, ConfigError, ParseQuotaError, PoolCollector,
+    CounterClock, QuantaClock, QuantaClock<Stopped>,
+    BackpressureLayer<SharedPool>, BackpressureService<Echo, SharedPool>,
+    HttpLayer<SharedPool>, HttpService<App, SharedPool>, SlotBody<String, SharedPool>, EmptyBody,
 }
 #[cfg(feature = "embassy-time")]
 types_are! { [Send, Sync, Unpin, UnwindSafe, RefUnwindSafe]: EmbassyClock, EmbassySleep }
 types_are! { [Send, Sync, UnwindSafe, RefUnwindSafe]:
     Acquire<'static>, AcquireOwned, ResponseFuture<Echo, u8, Attempt, NoClock, NoSignal, Unwatched>,
+    BackpressureFuture<Attempt, SharedPool>,
 }
 types_are! { [Send, Sync, Unpin, UnwindSafe]:
     RateLimiter<Stopped>, KeyedRateLimiter<String, Stopped>, Pool<Stopped>, PoolBuilder<Stopped>,
 }
 types_are! { [Send, Sync, Unpin]:
-    SharedPool<Stopped>, PoolLayer<Stopped>, PoolService<Echo, Stopped>,
+    SharedPool<Stopped>, PoolLayer<Stopped>, PoolService<Echo, Stopped>, Keyed,
+    BackpressureLayer<Keyed>, BackpressureService<Echo, Keyed>,
+    HttpLayer<Keyed>, HttpService<App, Keyed>, SlotBody<String, Keyed>, Rejection,
+    RateLayer<Clients, OfRequest<u8>, OfRequest<u32>>, RateService<App, Clients, OfRequest<u8>, OfRequest<u32>>,
+    RateDecision, Checked<Ready<RateDecision>>, RateFuture<App, (), Ready<RateDecision>, EmptyBody>,
 }
 types_are! { [Send, Sync]:
-    AcquireTokens<'static, Stopped>, KeyedPool<String, Stopped>,
+    AcquireTokens<'static, Stopped>, Frontier<Cell<u8>>, Feed<Cell<u8>>,
+    BackpressureFuture<Attempt, Keyed>,
+    HttpFuture<App, (), SharedPool, Unwatched, EmptyBody>, HttpFuture<App, (), Keyed, Watched, EmptyBody>,
     KeyedRateLimiter<Cell<u8>, Stopped>,
     ResponseFuture<Echo, u8, Attempt, Stopped, NoSignal, Unwatched>,
 }
@@ -223,7 +251,7 @@ macro_rules! heap_forms_are {
 }
 
 jobs_are!([Send, Sync, UnwindSafe, RefUnwindSafe]: &'static Pool, SharedPool);
-jobs_are!([Send, Sync]: Timed, SharedPool<Stopped>);
+jobs_are!([Send, Sync]: Timed, SharedPool<Stopped>, Keyed, &'static Keyed);
 
 fn _a_map_with_every_option_keeps_its_traits(pool: Timed, retry: Retry) {
     let map = || {
@@ -233,6 +261,15 @@ fn _a_map_with_every_option_keeps_its_traits(pool: Timed, retry: Retry) {
     };
     heap_forms_are!([Send, Sync, Unpin]: map());
     values_are!([Send, Sync]: map().inline::<2>());
+}
+
+fn _a_keyed_map_with_every_option_keeps_its_traits(hosts: Keyed, retry: Retry) {
+    let map = || {
+        let map = hosts.map(0..1, attempt).key_by(u8::to_string);
+        let map = map.cost_by(Meter::new("tokens"), |_| 1).label_by(|&n| n);
+        map.on_unstarted(drop).retry(retry)
+    };
+    values_are!([Send, Sync, Unpin]: map().into_future(), map().ordered(), map().unordered());
 }
 
 fn _a_map_asks_only_send_of_its_jobs(pool: Timed) {
