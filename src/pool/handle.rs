@@ -12,7 +12,8 @@ pub trait PoolHandle: Sealed + Clone + Unpin {
     /// The pool's clock.
     type Clock: PoolClock;
 
-    /// The pool itself.
+    /// The pool itself, which is always the same one.
+    // The `Host` impl of `ToQueue` is sound only if it is.
     fn pool(&self) -> &Pool<Self::Clock>;
 }
 
@@ -69,7 +70,10 @@ pub(crate) type IfKeyed<P, T> = Maybe<<P as Sealed>::Keyed, T>;
 /// Leads a waiter to the pool's queue.
 pub(super) struct ToQueue<P>(pub(super) P);
 
-impl<P: PoolHandle> Host<RulesOf<P::Clock>> for ToQueue<P> {
+// SAFETY: `PoolHandle` is sealed, and each of its impls returns the one pool that the handle borrows
+// or keeps alive.
+#[allow(unsafe_code)]
+unsafe impl<P: PoolHandle> Host<RulesOf<P::Clock>> for ToQueue<P> {
     #[inline]
     fn queue(&self) -> &Queue<RulesOf<P::Clock>> {
         &self.0.pool().queue

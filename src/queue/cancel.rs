@@ -101,18 +101,17 @@ impl<R: Rules> Queue<R> {
         let mut spin_wait = SpinWait::new();
         // SAFETY: the caller's promise is all that it asks for.
         while !unsafe { self.try_cancel(place) } {
-            if !Parker::CAN_PARK || spin_wait.is_spinning() {
+            let parker = (!spin_wait.is_spinning()).then(Parker::new).flatten();
+            let (Some(parker), Some(node)) = (parker, &*place) else {
                 spin_wait.wait();
-            } else if let Some(node) = place {
-                let submit = |request: &CancelRequest<_>| {
-                    // SAFETY: the node was admitted here, and `submit_and_wait` awaits the answer.
-                    unsafe { self.inbox.try_submit_cancel(request) }
-                };
-                if CancelRequest::submit_and_wait(node, submit) && node.decision().is_none() {
-                    // SAFETY: the owner has unlinked it without a decision.
-                    let _waker = unsafe { node.take_waker() };
-                    *place = None;
-                }
+                continue;
+            };
+            // SAFETY: the caller's promise, and a node that had been cancelled would be gone.
+            let is_answered = unsafe { CancelRequest::submit_and_wait(parker, node, &self.inbox) };
+            if is_answered && node.decision().is_none() {
+                // SAFETY: the owner has unlinked it without a decision.
+                let _waker = unsafe { node.take_waker() };
+                *place = None;
             }
         }
     }

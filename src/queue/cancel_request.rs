@@ -3,10 +3,16 @@
 //! **The request invariant.** From its submission until it is answered, a request and its node are
 //! alive and do not move, and it is in exactly one place: the inbox, or a [`CancelRequests`]. Only
 //! whoever holds that place touches its cells.
+//!
+//! To make a request takes a [`Parker`], and that type has no values unless `Parker::CAN_PARK`. So
+//! where the constant is false there are no requests, and the code that tests it drops out of firmware.
 
 use core::ptr::NonNull;
 
-use super::node::{Link, Node};
+use super::{
+    inbox::Inbox,
+    node::{Link, Node},
+};
 use crate::sync::{AtomicBool, NodeCell, Ordering, Parker, Unparker};
 
 #[repr(align(4))]
@@ -20,10 +26,13 @@ pub(super) struct CancelRequest<M> {
 }
 
 impl<M> CancelRequest<M> {
-    /// Has `submit` put a request for `node` in the inbox, and parks until it is answered. By then
-    /// the node has a decision, or has been unlinked without one. Returns what `submit` did.
-    pub(super) fn submit_and_wait(node: &Node<M>, submit: impl FnOnce(&Self) -> bool) -> bool {
-        let parker = Parker::new();
+    /// Leaves a request for `node` in the inbox, and parks until it is answered. By then the node has
+    /// a decision, or has been unlinked without one. Returns false at once if the lists have no owner.
+    ///
+    /// # Safety
+    ///
+    /// `node` was admitted to the queue of `inbox`, and has not been cancelled.
+    pub(super) unsafe fn submit_and_wait(parker: Parker, node: &Node<M>, inbox: &Inbox<M>) -> bool {
         let request = Self {
             node: NonNull::from(node),
             below: NodeCell::new(None),
@@ -31,7 +40,8 @@ impl<M> CancelRequest<M> {
             unparker: NodeCell::new(parker.unparker()),
             is_answered: AtomicBool::new(false),
         };
-        let is_submitted = submit(&request);
+        // SAFETY: the request and the node are borrowed until `park_until` has seen the answer.
+        let is_submitted = unsafe { inbox.try_submit_cancel(&request) };
         if is_submitted {
             parker.park_until(|| request.is_answered());
         }

@@ -163,6 +163,7 @@ impl<M> Inbox<M> {
         let mut stack = Self::top(self.0.swap(Self::OWNED, Ordering::Acquire));
         let mut arrivals = Arrivals::NONE;
         while let Some(newest) = stack.map(NonNull::as_ptr) {
+            // The constant only saves flash: without a `Parker`, nobody can have made a request.
             if Parker::CAN_PARK && newest.addr() & TAG == CANCEL {
                 // SAFETY: the inbox was the place of the whole stack, and the swap took it out.
                 stack = unsafe { Self::claim_request(newest, &mut arrivals.cancels) };

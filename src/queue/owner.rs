@@ -5,6 +5,11 @@ use crate::sync::{Uninterrupted, abort_on_panic};
 
 /// Proof that this thread owns the lists. It must end in `give_up`, which a [`Pass`](super::Pass)
 /// sees to. No foreign code runs meanwhile, and nothing unwinds.
+///
+/// **The nesting invariant.** On bare metal it holds a critical section, and those must nest. An
+/// `Owner` never leaves `queue`, and each function there that gets one gives it up, or
+/// hands it to a `Pass` that does, before it returns or makes another. Every other section in the
+/// crate is a closure, and none of those is handed an `Owner`.
 #[must_use = "the lists would stay owned for ever"]
 pub(super) struct Owner<'q, R: Rules> {
     queue: &'q Queue<R>,
@@ -18,7 +23,8 @@ impl<'q, R: Rules> Owner<'q, R> {
     #[cfg_attr(not(target_os = "none"), inline)]
     #[cfg_attr(target_os = "none", inline(never))]
     pub(super) fn try_new(queue: &'q Queue<R>) -> Option<Self> {
-        let uninterrupted = Uninterrupted::begin();
+        // SAFETY: it ends with this call, or else with the `Owner`, by the nesting invariant.
+        let uninterrupted = unsafe { Uninterrupted::begin() };
         let parked = queue.inbox.try_own().ok()?;
         let mut owner = Self {
             queue,
@@ -34,7 +40,8 @@ impl<'q, R: Rules> Owner<'q, R> {
     /// Owns the lists, or else leaves `node` and the need for a round to the present owner.
     #[cfg_attr(not(target_os = "none"), inline)]
     pub(super) fn or_submit(queue: &'q Queue<R>, node: Option<Loose<R::Mark>>) -> Option<Self> {
-        let uninterrupted = Uninterrupted::begin();
+        // SAFETY: it ends with this call, or else with the `Owner`, by the nesting invariant.
+        let uninterrupted = unsafe { Uninterrupted::begin() };
         Some(Self {
             queue,
             arrivals: queue.inbox.own_or_submit(node)?,

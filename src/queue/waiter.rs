@@ -20,21 +20,26 @@ use crate::sync::{Present, SpinWait};
 
 /// A handle that leads to a queue, such as a reference or an `Arc`.
 ///
-/// `queue` must return the same queue for as long as the handle lives: a [`Waiter`] relies on that
-/// to find its node again. The trait is private to the crate, and each impl just names a field.
-pub(crate) trait Host<R: Rules = Fifo> {
+/// # Safety
+///
+/// While a handle is neither moved nor changed, `queue` returns the same queue each time. A
+/// [`Waiter`] does not remember where it queued, so otherwise it would unlink its node from lists
+/// that it does not own, and leave a dangling pointer in the real ones.
+pub(crate) unsafe trait Host<R: Rules = Fifo> {
     fn queue(&self) -> &Queue<R>;
 }
 
-impl<R: Rules, H: Host<R>> Host<R> for &H {
+// SAFETY: it always points to the same host, which cannot move while it is borrowed.
+unsafe impl<R: Rules, H: Host<R>> Host<R> for &H {
     #[inline]
     fn queue(&self) -> &Queue<R> {
         H::queue(self)
     }
 }
 
+// SAFETY: it always points to the same host, which cannot move while it is shared.
 #[cfg(all(feature = "alloc", target_has_atomic = "ptr"))]
-impl<R: Rules, H: Host<R>> Host<R> for crate::sync::Arc<H> {
+unsafe impl<R: Rules, H: Host<R>> Host<R> for crate::sync::Arc<H> {
     #[inline]
     fn queue(&self) -> &Queue<R> {
         H::queue(self)

@@ -22,7 +22,7 @@ use crate::{
     sync::{
         AtomicBool, AtomicU32, AtomicU64,
         Ordering::{self, Relaxed},
-        SpinWait, TryLock, Uninterrupted, const_fn, during_unwind,
+        SpinWait, TryLock, const_fn, during_unwind, uninterrupted,
     },
 };
 
@@ -46,7 +46,9 @@ pub(crate) struct Line {
     catch_up: AtomicU32,
 }
 
-impl Host for Line {
+// SAFETY: the queue is a field.
+#[allow(unsafe_code)]
+unsafe impl Host for Line {
     fn queue(&self) -> &Queue {
         &self.turn
     }
@@ -153,8 +155,7 @@ impl Line {
 
     fn with_head<R>(&self, change: impl FnOnce(&mut Option<Waker>) -> R) -> Option<R> {
         // A task in an interrupt that found the lock taken would be polled again for ever.
-        let _uninterrupted = Uninterrupted::begin();
-        self.head.try_with(change)
+        uninterrupted(|| self.head.try_with(change))
     }
 }
 

@@ -17,7 +17,9 @@ pub(crate) struct Throttle {
     line: Line,
 }
 
-impl Host for Throttle {
+// SAFETY: the line is a field, and a `Host`.
+#[allow(unsafe_code)]
+unsafe impl Host for Throttle {
     fn queue(&self) -> &Queue {
         self.line.queue()
     }

@@ -64,7 +64,9 @@ pub struct Semaphore {
     queue: Queue,
 }
 
-impl Host for Semaphore {
+// SAFETY: the queue is a field.
+#[allow(unsafe_code)]
+unsafe impl Host for Semaphore {
     #[inline]
     fn queue(&self) -> &Queue {
         &self.queue

@@ -44,7 +44,7 @@ pub(crate) use core::sync::atomic::Ordering;
 pub(crate) use capability::{Capabilities, Capability};
 pub(crate) use hook::{Hook, Table};
 pub(crate) use interner::Interner;
-pub(crate) use interrupts::Uninterrupted;
+pub(crate) use interrupts::{Uninterrupted, uninterrupted};
 pub(crate) use maybe::{Absent, Maybe, Presence, Present};
 #[cfg(feature = "std")]
 pub(crate) use mutex::{KEY_SHARDS, Mutex, MutexGuard};

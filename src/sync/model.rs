@@ -159,8 +159,8 @@ pub(crate) type Unparker = Parker;
 impl Parker {
     pub(crate) const CAN_PARK: bool = true;
 
-    pub(crate) fn new() -> Self {
-        Self(Rc::default())
+    pub(crate) fn new() -> Option<Self> {
+        Some(Self(Rc::default()))
     }
 
     pub(crate) fn unparker(&self) -> Option<Unparker> {

@@ -1,29 +1,27 @@
 //! Without std there is no thread to park, so whoever waits spins.
 
-pub(crate) enum Unparker {}
+/// It has no values, so code that needs one is unreachable.
+pub(crate) enum Parker {}
 
-impl Unparker {
-    pub(crate) fn unpark(&self) {
-        match *self {}
-    }
-}
-
-pub(crate) struct Parker;
+pub(crate) type Unparker = Parker;
 
 impl Parker {
+    /// False promises that no `Parker` exists.
     pub(crate) const CAN_PARK: bool = false;
 
-    pub(crate) fn new() -> Self {
-        Self
-    }
-
-    pub(crate) fn unparker(&self) -> Option<Unparker> {
+    pub(crate) fn new() -> Option<Self> {
         None
     }
 
-    pub(crate) fn park_until(self, is_over: impl Fn() -> bool) {
-        while !is_over() {
-            core::hint::spin_loop();
-        }
+    pub(crate) fn unparker(&self) -> Option<Unparker> {
+        match *self {}
+    }
+
+    pub(crate) fn park_until(self, _is_over: impl Fn() -> bool) {
+        match self {}
+    }
+
+    pub(crate) fn unpark(self) {
+        match self {}
     }
 }

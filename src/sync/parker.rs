@@ -18,8 +18,9 @@ pub(crate) struct Parker(Option<Thread>);
 impl Parker {
     pub(crate) const CAN_PARK: bool = true;
 
-    pub(crate) fn new() -> Self {
-        Self(std::panic::catch_unwind(current_thread).ok())
+    /// `None` only without std.
+    pub(crate) fn new() -> Option<Self> {
+        Some(Self(std::panic::catch_unwind(current_thread).ok()))
     }
 
     /// Whoever ends the wait must use this afterwards, if there is one.

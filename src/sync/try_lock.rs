@@ -1,6 +1,6 @@
 //! Exclusive access for short changes, with no help from an operating system.
 
-use super::{AtomicBool, Ordering, SpinWait, Uninterrupted, UnsafeCell, const_fn};
+use super::{AtomicBool, Ordering, SpinWait, UnsafeCell, const_fn, uninterrupted};
 
 pub(crate) struct TryLock<T> {
     taken: AtomicBool,
@@ -34,28 +34,21 @@ impl<T> TryLock<T> {
         Some(self.try_lock()?.run(change))
     }
 
-    /// Runs `change` on the value, once no other caller is doing so. It is inlined, and the wait is not.
+    /// Runs `change` on the value, once no other caller is doing so. Interrupts are kept away while
+    /// the lock is held, since one that waited for it would wait for ever, but not between tries.
     #[inline(always)]
-    pub(crate) fn wait_with<R>(&self, change: impl FnOnce(&mut T) -> R) -> R {
-        let first_try = self.try_lock_uninterrupted();
-        let (locked, _uninterrupted) = first_try.unwrap_or_else(|| self.lock_contended());
-        locked.run(change)
-    }
-
-    #[inline(always)]
-    fn try_lock_uninterrupted(&self) -> Option<(Locked<'_, T>, Uninterrupted)> {
-        let uninterrupted = Uninterrupted::begin();
-        Some((self.try_lock()?, uninterrupted))
-    }
-
-    #[cold]
-    fn lock_contended(&self) -> (Locked<'_, T>, Uninterrupted) {
+    pub(crate) fn wait_with<R>(&self, mut change: impl FnOnce(&mut T) -> R) -> R {
         let mut spin_wait = SpinWait::new();
         loop {
-            spin_wait.wait();
-            if let Some(locked) = self.try_lock_uninterrupted() {
-                return locked;
+            let attempt = uninterrupted(|| match self.try_lock() {
+                Some(locked) => Ok(locked.run(change)),
+                None => Err(change),
+            });
+            match attempt {
+                Ok(output) => return output,
+                Err(unused) => change = unused,
             }
+            spin_wait.wait();
         }
     }
 }

@@ -82,7 +82,9 @@ impl KeyLine {
     }
 }
 
-impl Host for KeyLine {
+// SAFETY: the line is a field, and a `Host`.
+#[allow(unsafe_code)]
+unsafe impl Host for KeyLine {
     fn queue(&self) -> &Queue {
         self.line.queue()
     }
