@@ -6,7 +6,7 @@
 //! |---|---|
 //! | 1 × | demand that waiters post for themselves. What does not fit is *deferred* |
 //! | 3 × | `reduce`, and the owner posting deferred demand |
-//! | 4 × | light posts, for the instant before they are checked and taken back |
+//! | 4 × | posts of up to `LIGHT`, for the instant before they are checked and taken back |
 
 use crate::sync::{AtomicIsize, Ordering, const_fn};
 
@@ -17,8 +17,8 @@ const MAX: isize = MAX_PERMITS as isize;
 const POSTING_FLOOR: isize = -MAX;
 const FLOOR: isize = -3 * MAX;
 
-/// The most that is subtracted without looking first: a million threads could all do so at once.
-/// On 64-bit targets that is every `u32`.
+/// The most that is subtracted without looking first: a million threads could all do so at once, and
+/// stay within the last row above. On 64-bit targets that is every `u32`.
 const LIGHT: usize = MAX_PERMITS >> 20;
 
 pub(super) struct Balance(AtomicIsize);
@@ -42,6 +42,7 @@ impl Post {
         self.0 != Self::DECLINED.0
     }
 
+    /// Whether the demand may stay in the balance while its waiter queues. If not, it is deferred.
     #[inline]
     pub(super) fn may_stand(self) -> bool {
         self.0 >= POSTING_FLOOR
@@ -76,8 +77,8 @@ impl Balance {
     /// For the owner, who grants permits on the strength of it, and for deciding not to submit.
     #[inline]
     pub(super) fn read(&self) -> isize {
-        // SeqCst: the handshake of `Queue::take_back`. It also sees what a holder did who has added
-        // permits and not yet submitted.
+        // SeqCst: the handshake of `Queue::take_back`. It also acquires from `give_back`: the owner may
+        // grant a permit whose last holder has not yet touched the inbox.
         self.0.load(Ordering::SeqCst)
     }
 
@@ -154,7 +155,8 @@ impl Balance {
     /// Takes back the demand of a waiter who leaves a list empty-handed.
     #[inline]
     pub(super) fn withdraw(&self, need: usize) {
-        // Relaxed: the waiter held nothing, and an addition continues holders' release sequences.
+        // Relaxed: the waiter held no permit, so it has nothing to publish. This is a read-modify-write,
+        // so an Acquire that reads its result still synchronises with every earlier `give_back`.
         self.0.fetch_add(need as isize, Ordering::Relaxed);
     }
 

@@ -1,8 +1,8 @@
 //! The reasons for which free permits may not simply be taken.
 //!
-//! The gate is always read after an Acquire of the balance or the inbox, which makes visible any
-//! change that came before a release or a pass. A change that needs a pass is followed by a submit.
-//! So Relaxed mostly suffices.
+//! `read` is Relaxed, and always follows an Acquire of the balance or the inbox. So if a thread calls
+//! `close` or `pause` and then releases a permit, whoever takes that permit sees the flag. `close` and
+//! `resume` are followed by a submit, whose write of the inbox shows the flag to the next round.
 
 use crate::sync::{AtomicUsize, Ordering, const_fn};
 

@@ -54,7 +54,8 @@ impl<M> Inbox<M> {
     /// Whether there is no owner, and no node is parked.
     #[inline]
     pub(super) fn is_free(&self) -> bool {
-        // SeqCst: the handshake of `Queue::take_back`. It also sees all that the last pass did.
+        // SeqCst: the handshake of `Queue::take_back`. It also acquires from `give_up`, so the
+        // caller's next load of `posted` is the last owner's.
         self.0.load(Ordering::SeqCst) == Self::FREE
     }
 
@@ -77,8 +78,8 @@ impl<M> Inbox<M> {
     /// Leaves the node for the next owner, if there is no owner now and no other node is parked.
     #[inline]
     pub(super) fn try_park(&self, node: Loose<M>) -> Result<(), Loose<M>> {
-        // SeqCst: the handshake of `Queue::take_back`. It also publishes the node, and sees all that
-        // the last pass saw and did.
+        // SeqCst: the handshake of `Queue::take_back`. It also publishes the node to `try_own`, and
+        // acquires from `give_up`, so the caller's next load of `posted` is the last owner's.
         let parked = self.exchange(Self::FREE, Self::expose(node.as_raw(), 0), Ordering::SeqCst);
         parked.map_err(|_| node)
     }
@@ -185,8 +186,10 @@ impl<M> Inbox<M> {
         exchanged.map(drop)
     }
 
-    /// An exchange compares addresses. If a node was freed and another came in its place, it can
-    /// succeed with the old node's pointer in hand. So all goes through the inbox by address alone.
+    /// A compare-and-swap compares only addresses. Between a thread's load and its exchange, the node
+    /// that it saw may be freed, and a new one queued at the same address. The exchange then succeeds,
+    /// and the thread holds a pointer whose provenance is the freed node's. So the inbox stores bare
+    /// addresses, and whoever takes one out makes a new pointer from the exposed provenance.
     #[inline]
     fn expose<T>(pointer: NonNull<T>, tag: usize) -> Word<M> {
         ptr::without_provenance_mut(pointer.as_ptr().expose_provenance() | tag)

@@ -76,18 +76,20 @@ impl<R: Rules> Lists<R> {
         served: &mut CancelRequests<R::Mark>,
         wakers: &mut Wakers,
     ) -> Progress {
-        // The order matters. The balance is read after the arrivals were taken, so it shows their
-        // demand. The gate and the rules are read after the balance, so permits released after a
-        // close, pause or clear are not seen without it.
+        // The balance is read after `arrivals` were taken from the inbox. An older reading could lack
+        // their demand, which `enlist` adds to `posted`, and the credit would be too high. The gate and
+        // the rules are read after the balance: if a thread closes, pauses or clears and then releases
+        // a permit, a round that sees the permit also sees why it must not be granted.
         let balance = queue.read_as_owner();
         let gate = queue.gate.read();
         self.refresh(queue);
         while let Some(node) = arrivals.next_node() {
             self.enlist(queue, node);
         }
-        // Cancels and refusals move demand from one term to the other, and leave this as it is.
+        // A cancel or a refusal below adds to the balance what it takes from `posted`, so this stays true.
         let credit = balance + self.posted;
-        // No demand holds permits back for a deferred waiter on its way in. It brings another round.
+        // If the gate counts a deferred waiter that is not yet listed, nothing in the balance keeps
+        // permits for it, and a grant now could overtake it. Its own submit will bring another round.
         let may_grant = gate.is_open() || !gate.is_paused() && gate.deferred() == self.deferred;
 
         // SAFETY: a request is submitted after its node, so by now a queued node is in a list.
@@ -123,7 +125,8 @@ impl<R: Rules> Lists<R> {
     /// `None` a `round` must follow.
     #[inline]
     pub(super) fn grant_exactly_one(&mut self, queue: &Queue<R>) -> Option<Waker> {
-        // In the order of `round`. An open gate means that nobody is deferred, or refused for a close.
+        // The balance, then the gate, then the rules: `round` says why. With the gate open, nobody is
+        // deferred, and nobody has to be refused because the queue has closed.
         let credit = queue.read_as_owner() + self.posted;
         if credit <= 0 || !queue.gate.read().is_open() || self.refresh(queue) {
             return None;
@@ -146,7 +149,7 @@ impl<R: Rules> Lists<R> {
     /// not, a `round` must follow.
     #[inline]
     pub(super) fn enlist_without_round(&mut self, queue: &Queue<R>, node: Loose<R::Mark>) -> bool {
-        // In the order of `round`.
+        // The balance, then the gate, then the rules: `round` says why.
         let balance = queue.read_as_owner();
         let gate = queue.gate.read();
         let is_stale = self.refresh(queue);
@@ -269,8 +272,11 @@ impl<R: Rules> Lists<R> {
 
     #[inline]
     fn covers(&self, queue: &Queue<R>, credit: i64, need: u32) -> bool {
-        // The balance is read again between two readings of the total. One from before a shrink, or
-        // from after a growth, could pass for all of it. A growth brings another round.
+        // A need above the limit is granted once every permit is free, so the credit is compared with
+        // the limit, and `set_limit` may change both meanwhile. Credit from before a shrink could reach
+        // the smaller limit, and credit from after a growth the older one, while permits are still
+        // held. So the balance is read again, between two readings of the limit that must be equal. If
+        // a growth comes between them, it submits, and the next round tries again.
         let total = || queue.rules.total_below(need);
         let is_all_free = |all: Capacity| {
             credit.min(queue.balance.read() as i64 + self.posted) >= all.permits.into()
@@ -298,8 +304,9 @@ impl<R: Rules> Lists<R> {
                 Progress::Done
             };
         }
-        // Deferred demand is posted in order to be granted, or else to make the balance negative,
-        // without which no release would submit.
+        // The next waiter's demand is not in the balance. If the credit covers it, it is posted now and
+        // granted in the next round. It is also posted if the balance (`credit - posted`) is not
+        // negative, because `release` submits only on a negative balance and would never wake it.
         if (covered || credit >= self.posted) && queue.reduce(next.need as usize).is_ok() {
             next.demand.set(Demand::PostedLate);
             self.posted += i64::from(next.need);
@@ -342,7 +349,8 @@ impl<R: Rules> Lists<R> {
         self.posted -= i64::from(need);
         self.publish_posted(queue);
         let posted = self.posted;
-        // In the order of `round`. An open gate means that nobody is deferred or to be refused.
+        // The balance and then the gate: `round` says why. With the gate open, nobody is deferred, and
+        // rules that are `IS_PLAIN` have nobody to refuse.
         let credit = queue.balance.withdraw_and_read(need as usize) as i64 + posted;
         credit <= 0 && queue.gate.read().is_open()
     }

@@ -14,11 +14,12 @@
 //! balance + posted = free permits - demand that is posted and not yet in a list
 //! ```
 //!
-//! So the owner can work out what the listed waiters may have, and at worst it finds too little.
-//! Whoever may have changed that (by queueing, or adding to a negative balance) then *submits*:
-//! becomes the owner and runs a [`Pass`], or marks the inbox so that the present owner goes round
-//! again. Only [`Queue::admit`] and [`Queue::take_back`] skip that, when nothing could be granted.
-//! Nobody waits for the owner, except a drop that has to take its node out of a list.
+//! The left side is the *credit*, which the owner grants to listed waiters. It is never more than
+//! the free permits, so no grant is wrong, but demand on its way to a list makes it too low. So whoever
+//! raises it (by bringing a node, or adding to a negative balance) then *submits*: becomes the owner
+//! and runs a [`Pass`], or marks the inbox so that the present owner runs another *round*, which is
+//! one look at the lists. Only [`Queue::admit`] and [`Queue::take_back`] skip that, when nothing could
+//! be granted. Nobody waits for the owner, except in [`Queue::cancel`].
 
 #![allow(unsafe_code)]
 
@@ -94,9 +95,10 @@ impl<R: Rules<Standby = Present>> Queue<R> {
 }
 
 impl<R: Rules> Queue<R> {
-    /// Whether the commonest passes go without a round. Firmware would rather have the flash.
+    /// Whether [`Pass::hand_over`] and [`Pass::enlist`] are used. They do the commonest work faster than
+    /// [`Lists::round`], and bare metal leaves them out to save flash.
     const HAS_SHORTCUTS: bool = cfg!(not(target_os = "none"));
-    /// Whether cancels have shortcuts too, among them taking a parked node back.
+    /// Whether a cancel may use [`Queue::take_back`] or [`Lists::cancel_without_round`].
     const CANCELS_QUICKLY: bool = Self::HAS_SHORTCUTS && R::IS_PLAIN;
 
     const_fn! {
@@ -124,7 +126,8 @@ impl<R: Rules> Queue<R> {
         self.balance.peek()
     }
 
-    /// Free permits minus demand that is not yet listed. Nothing may be granted on this.
+    /// An estimate of the credit. Nothing may be granted on it, since the owner can change the balance
+    /// and `posted` between the two loads.
     #[inline]
     pub(crate) fn credit(&self) -> isize {
         self.balance()
@@ -140,7 +143,8 @@ impl<R: Rules> Queue<R> {
         balance + demand <= 0 && self.gate.read().is_open()
     }
 
-    /// The balance, for a caller that has just taken the lists.
+    /// The balance, for a caller that has just taken the lists. That write of the inbox and this read
+    /// are one side of the handshake in [`Queue::take_back`].
     #[inline]
     fn read_as_owner(&self) -> i64 {
         if Self::CANCELS_QUICKLY {
@@ -155,7 +159,8 @@ impl<R: Rules> Queue<R> {
         if !self.balance.try_take(need as usize) {
             return false;
         }
-        // After the balance, so that a release which follows `close` or `pause` is of no use.
+        // Read after the balance. Otherwise another thread could `close` and then `release` in
+        // between, and this call would take a permit that only came free after the close.
         let open = self.gate.read().is_open();
         if !open {
             self.release(need as usize);
@@ -175,6 +180,7 @@ impl<R: Rules> Queue<R> {
     /// Returns permits that were granted and never collected.
     fn forgo(&self, request: Request<R::Mark>) {
         self.rules.forgoing(request);
+        // `forgoing` may change whom the rules choose, so they get a pass whatever the balance was.
         if self.balance.give_back(request.need as usize).was_owed() || !R::IS_PLAIN {
             self.submit();
         }
@@ -225,9 +231,10 @@ impl<R: Rules> Queue<R> {
 
     /// Sees to it that a new node is listed before anything is granted.
     ///
-    /// Mostly no permit is free, and a pass would only list it. So under plain rules it is *parked*
-    /// for the next pass, which saves owning the lists. The look at the credit comes after, so it
-    /// follows every pass that missed the node, and any later pass, or later node, takes the matter over.
+    /// Mostly no permit is free, and a pass would only list it. So if `R::IS_PLAIN`, the node is
+    /// *parked*: left in the unowned inbox, for the next owner to list. Only then is the credit read. A
+    /// release that came before the parking shows in that credit, and this thread submits. One that
+    /// comes after finds the balance negative, submits, and so finds the node.
     #[cfg_attr(not(target_os = "none"), inline)]
     fn admit(&self, node: Loose<R::Mark>) {
         if Self::HAS_SHORTCUTS && !R::IS_PLAIN {

@@ -3,8 +3,8 @@
 //! **The node invariant.** From [`Loose::new`] until it is settled or removed from its list, a
 //! node is *queued*: it does not move and is not freed, and it is in exactly one place, which is
 //! the inbox, a chain of arrivals, a list, or a `Loose`. Only whoever holds that place touches its
-//! cells. The one exception is `waker`, which its waiter may read at any time, and so writes only
-//! as the owner.
+//! cells. The one exception is `waker`. The owner of the lists only reads it, so the node's waiter may
+//! read it at any time. To write it, the waiter must own the lists.
 
 use core::{
     marker::PhantomPinned,
@@ -45,7 +45,7 @@ unsafe impl<M: Send> Sync for Node<M> {}
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Demand {
     Posted = 1,
-    /// It did not fit. The gate counts the node until it leaves.
+    /// To subtract it would have taken the balance below its floor. The gate counts the node until it leaves.
     Deferred = 2,
     /// It was deferred, and the owner has posted it since.
     PostedLate = 3,
@@ -53,7 +53,7 @@ pub(super) enum Demand {
     None = 0,
 }
 
-/// One bit answers each question, which keeps a jump table out of every grant and cancel.
+/// The discriminants make each of these a test of one bit, where a `match` compiles to a jump table.
 impl Demand {
     #[inline]
     pub(super) fn is_posted(self) -> bool {
@@ -112,8 +112,9 @@ impl<M> Node<M> {
         }
     }
 
-    /// For the node's waiter. If the owner has just taken the waker this compares stale addresses,
-    /// which can match only if that waker, which is woken next, was the same as `waker`.
+    /// For the node's waiter. The owner may just have moved the waker out in `settle`, and then this
+    /// compares the bits that were left behind. That is harmless: on `true`, the waker that the owner
+    /// wakes is the same as `waker`, and on `false` `replace_waker` has the task polled again.
     #[inline]
     pub(super) fn will_wake(&self, waker: &Waker) -> bool {
         // SAFETY: only the waiter writes this cell, and `will_wake` follows no pointer.
@@ -173,7 +174,8 @@ impl<M> Loose<M> {
         // SAFETY: the node is alive until this store lands, and nothing but the atomic is
         // borrowed across it.
         let word = unsafe { &(*node).decision };
-        // Release: publishes the permits' past, and orders our use of the node before its end.
+        // Release: the waiter sees what the permits' last holders did, and frees the node only after
+        // our last use of it.
         word.store(decision as u8, Ordering::Release);
         waker
     }

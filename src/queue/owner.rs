@@ -31,6 +31,7 @@ impl<'q, R: Rules> Owner<'q, R> {
             arrivals: Arrivals::NONE,
             _uninterrupted: uninterrupted,
         };
+        // `Queue::admit` parks a node only if `R::IS_PLAIN`, so other rules need none of this code.
         if let Some(node) = parked.filter(|_| R::IS_PLAIN) {
             owner.with_lists(|lists| lists.enlist_parked(queue, node));
         }

@@ -12,11 +12,12 @@ pub(crate) trait Rules {
     /// Whether there is a list for waiters who ask for nothing, and wait only to be refused.
     type Standby: Presence;
 
-    /// Whether these rules judge and count nobody. Then a waiter may be parked outside the lists,
-    /// and may leave without a whole round.
+    /// Whether these rules judge and count nobody. Then a new waiter's node may stay in the inbox
+    /// until the next pass, and a waiter may leave without any of these methods being called.
     const IS_PLAIN: bool = false;
 
-    /// Opens a round or a shortcut. Returns whether every listed waiter must be judged again.
+    /// Called after the owner has read the balance, and before it calls `judge` or `choose`. Returns
+    /// whether every listed waiter must be judged again.
     fn refresh(&self, _state: &mut Self::State, _has_waiter: impl Fn(Priority) -> bool) -> bool {
         false
     }
@@ -71,7 +72,8 @@ pub(crate) trait Rules {
     fn leaving(&self, _request: Request<Self::Mark>) {}
 }
 
-/// How many permits exist. If two readings are equal, none was added between them.
+/// How many permits exist. `growths` counts the times that some were added, so if two readings are
+/// equal, none was added between them.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Capacity {
     pub(crate) permits: u32,

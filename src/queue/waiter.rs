@@ -158,7 +158,8 @@ impl<H: Host<R>, R: Rules> Waiter<H, R> {
         if !post.may_stand() || request.need == 0 || queue.is_closed() {
             return self.start_without_demand(request, post, cx);
         }
-        // Until it is listed, demand is given back just like held permits.
+        // The demand is in the balance, and cloning a waker may panic. No list counts it in `posted`
+        // yet, so `release` undoes it.
         let on_panic = scopeguard::guard((), move |()| queue.release(request.need as usize));
         let waker = cx.waker().clone();
         ScopeGuard::into_inner(on_panic);
@@ -171,7 +172,8 @@ impl<H: Host<R>, R: Rules> Waiter<H, R> {
         }
     }
 
-    /// Out of line, which saves `start_waiting` registers.
+    /// For a node that was decided while it was being admitted. That is rare, and inlined it would
+    /// make `start_waiting` save more registers.
     #[cold]
     fn take_early_decision(self: Pin<&mut Self>) -> Poll<Outcome<R>> {
         self.take_decision()
@@ -199,8 +201,8 @@ impl<H: Host<R>, R: Rules> Waiter<H, R> {
         }
     }
 
-    /// Queues without trying the fast path, for a caller that has tried `try_take` and has since
-    /// counted the waiter in: `Rules::leaving` is sure to follow. Then call `take_decision`.
+    /// Queues even if permits are free, unlike `poll_acquire`. So `Rules::leaving` is sure to be called
+    /// for this waiter, and the caller may count it as queued beforehand. Then call `take_decision`.
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn join(self: Pin<&mut Self>, request: Request<R::Mark>, waker: Waker) {
         let balance = &self.host().queue().balance;
@@ -317,7 +319,8 @@ impl<H: Host<R>, R: Rules> Waiter<H, R> {
         // SAFETY: `enqueue` admitted the node to the host's queue.
         let has_left = unsafe { host.queue().try_cancel(node) };
         if !has_left {
-            // One spin, which tells loom that polling again is of no use until the owner has moved.
+            // This is one spin. Under loom it blocks until the owner has given the lists up, or else
+            // a model would explore a caller that polls again for ever.
             SpinWait::new().wait();
         }
         has_left

@@ -3,9 +3,12 @@
 //! A [`Hook`](super::Hook) leaves out whole functions. A capability whose code is spread through other
 //! functions has a global flag instead, which only the calls that turn it on ever set. If a program has
 //! none of them, link-time optimisation finds the flag constant, and removes the branches behind it.
-//! A flag only ever guards a test of the pool's own state, so one pool does not affect another.
+//! A flag only ever guards a test of the pool's own state, so one pool does not affect another. No
+//! `unsafe` code may rely on one.
 //!
-//! Relaxed: a flag is set before the state that it guards, and whatever publishes that publishes both.
+//! Relaxed: a thread sets the flag before it builds the pool or stores the delay, so whoever can see
+//! that pool or delay also sees the flag.
+//!
 //! Other targets have no flags, and every capability counts as used. So what needs `std`, such as keys
 //! and fleets, sets none. `examples/firmware/src/bin/capabilities.rs` tries every call that sets one
 //! on a single core.
@@ -15,7 +18,7 @@ pub(crate) use form::Capabilities;
 #[derive(Clone, Copy)]
 pub(crate) enum Capability {
     Shares,
-    /// `max_queued`, as far as it makes room for jobs that have idle slots waiting for them.
+    /// The part of `max_queued` that lets in more jobs while slots are idle.
     QueueBound,
     /// Rates, meters and delays, and so offers.
     Conditions,

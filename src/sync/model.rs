@@ -169,7 +169,8 @@ impl Parker {
 
     pub(crate) fn park_until(self, is_over: impl Fn() -> bool) {
         while !is_over() {
-            // The unparker's clone is gone once it has been used. That stands for the token.
+            // `unpark` consumes the other clone. If that is gone, the unpark has already happened, and
+            // this thread must not park.
             if Rc::strong_count(&self.0) == 1 {
                 thread::yield_now();
             } else {

@@ -31,7 +31,7 @@ compile_error!(
     "this target has no compare-and-swap: enable permit-pool's `portable-atomic` feature"
 );
 
-/// How many wakers one spell of owning the list collects before it must stop and wake them.
+/// How many wakers the owner of a queue's lists collects before it must give them up and wake.
 pub(crate) const WAKE_BATCH: usize = 16;
 
 /// How many entries of a map share one word of wake-up bits.
@@ -97,9 +97,9 @@ impl SpinWait {
         self.tries < Self::SPINS
     }
 
-    /// Spins for as long as a running owner needs, then sleeps, because the owner was pre-empted.
-    /// Yielding would hand the core to other threads that end up here too, so that is only for
-    /// a sandbox that forbids sleeping. There `sleep` panics, and the caller cannot stop waiting.
+    /// The first `SPINS` calls spin, which is enough if the other thread is running. If it is not,
+    /// later calls sleep: to yield would only hand the core to more threads that end up waiting here.
+    /// In a sandbox that forbids sleeping, `sleep` panics. The caller may not unwind, so it yields then.
     #[cfg(feature = "std")]
     pub(crate) fn wait(&mut self) {
         match self.tries.checked_sub(Self::SPINS) {
@@ -119,7 +119,7 @@ impl SpinWait {
         core::hint::spin_loop();
     }
 
-    /// Says that a list was given up. Only loom needs telling.
+    /// Called when a lock or a queue's lists are given up. Under loom, it unparks those in `wait`.
     #[inline(always)]
     pub(crate) fn relieve() {}
 }
