@@ -32,6 +32,8 @@ impl Allowance for Open {
         assert_eq!(held, weight, "a job gave back what it never took");
     }
 
+    fn refund(&self, _: &[u32; 4]) {}
+
     fn index_of(&self, _: Meter) -> Option<usize> {
         None
     }
@@ -47,6 +49,10 @@ impl Allowance for Open {
     fn report(&self, _: Meter, _: i64, _: Duration, _: Option<u32>) {}
 
     fn pause_for(&self, _: Duration) {}
+
+    fn delay_left(&self) -> Duration {
+        Duration::ZERO
+    }
 }
 
 #[test]
