@@ -96,3 +96,29 @@ fn permits_that_do_not_fit_name_the_room_and_change_nothing() {
     (0..4).for_each(|_| owing.try_add_permits(MAX).unwrap());
     assert_eq!(owing.available_permits(), MAX);
 }
+
+#[test]
+fn a_builder_that_is_refused_or_never_built_drops_its_clock_and_meters() {
+    let meters = || {
+        let builder = Pool::builder(5).clock(ManualClock::new());
+        ["a", "b", "c", "d"]
+            .into_iter()
+            .fold(builder, |builder, name| {
+                builder.meter(Meter::new(name), Quota::per_second(1))
+            })
+    };
+    // The meters' names are stored for good at their first use.
+    drop(meters().build());
+    let measured = allocation_counter::measure(|| {
+        let _ = meters();
+        assert!(
+            meters()
+                .try_meter(Meter::new("e"), Quota::per_second(1))
+                .is_err()
+        );
+        assert!(meters().try_shares(1, 0, 1).is_err());
+        assert!(meters().try_adaptive(Adaptive::aimd(1..=4)).is_err());
+        drop(meters().build());
+    });
+    assert_eq!(measured.bytes_current, 0);
+}

@@ -1,4 +1,4 @@
-use core::{fmt, mem::ManuallyDrop, time::Duration};
+use core::{fmt, mem, time::Duration};
 
 use super::{
     Drains, NoClock, Pool, PoolClock,
@@ -13,7 +13,7 @@ use super::{
     run::retries::Retries,
 };
 use crate::{
-    bounds::{self, InvalidSetting, const_try},
+    bounds::{self, InvalidSetting},
     clock::Timer,
     metrics::LatencyHistograms,
     policy::{Adaptive, RetryBudget, Shares},
@@ -33,29 +33,28 @@ use crate::{
 ///     .rate(Quota::per_second(50).burst(10))
 ///     .build();
 /// ```
-///
-/// A builder that is dropped unbuilt leaks its clock and its meters, because a `const fn` cannot
-/// take apart a value that has a destructor.
 #[must_use = "there is no pool until `build` is called"]
 pub struct PoolBuilder<C: PoolClock = NoClock> {
     limit: usize,
     max_queued: usize,
     shares: Shares,
     capabilities: Capabilities,
-    clock: ManuallyDrop<C>,
+    // These three are `Some` until `build` takes them: a `const fn` cannot move a field out of a
+    // value that may have a destructor.
+    clock: Option<C>,
     // Made by `clock` and not by `build`, which cannot branch on the clock's type in a `const fn`.
-    conditions: ManuallyDrop<IfTimed<C, Conditions>>,
-    clocked: ManuallyDrop<IfTimed<C, ClockedState<C>>>,
+    conditions: Option<IfTimed<C, Conditions>>,
+    clocked: Option<IfTimed<C, ClockedState<C>>>,
 }
 
-/// Changes a part of a builder with a clock. A `const fn` cannot reach through a `ManuallyDrop`.
+/// Changes a part of a builder with a clock.
 macro_rules! change {
-    ($part:expr, |$value:ident| $change:expr) => {{
-        let mut part = ManuallyDrop::into_inner($part);
-        let $value = part.value_mut();
-        $change;
-        $part = ManuallyDrop::new(part);
-    }};
+    ($part:expr, |$value:ident| $change:expr) => {
+        if let Some(part) = &mut $part {
+            let $value = part.value_mut();
+            $change;
+        }
+    };
 }
 
 impl PoolBuilder {
@@ -65,9 +64,9 @@ impl PoolBuilder {
             max_queued: usize::MAX,
             shares: Shares::STRICT,
             capabilities: Capabilities::NONE,
-            clock: ManuallyDrop::new(NoClock),
-            conditions: ManuallyDrop::new(Maybe::absent()),
-            clocked: ManuallyDrop::new(Maybe::absent()),
+            clock: Some(NoClock),
+            conditions: Some(Maybe::absent()),
+            clocked: Some(Maybe::absent()),
         }
     }
 
@@ -80,9 +79,9 @@ impl PoolBuilder {
                 max_queued: self.max_queued,
                 shares: self.shares,
                 capabilities: self.capabilities,
-                clock: ManuallyDrop::new(clock),
-                conditions: ManuallyDrop::new(Maybe::present(Conditions::new())),
-                clocked: ManuallyDrop::new(Maybe::present(ClockedState::new())),
+                clock: Some(clock),
+                conditions: Some(Maybe::present(Conditions::new())),
+                clocked: Some(Maybe::present(ClockedState::new())),
             }
         }
     }
@@ -189,11 +188,11 @@ impl<C: PoolClock> PoolBuilder<C> {
     }
 
     /// Like [`adaptive`](Self::adaptive), but returns an error where that panics.
-    pub const fn try_adaptive(self, rule: Adaptive) -> Result<Self, InvalidSetting>
+    pub fn try_adaptive(self, rule: Adaptive) -> Result<Self, InvalidSetting>
     where
         C: Timer,
     {
-        const_try!(rule.try_check_start(self.limit));
+        rule.try_check_start(self.limit)?;
         Ok(self.with_adaptive(rule))
     }
 
@@ -229,7 +228,7 @@ impl<C: Timer> PoolBuilder<C> {
     #[cfg(feature = "alloc")]
     fn with_meter(mut self, meter: crate::Meter, quota: Quota) -> Result<Self, InvalidSetting> {
         self.capabilities.add(Capability::Conditions);
-        self.conditions.value_mut().meters.add(meter, quota)?;
+        change!(self.conditions, |all| all.meters.add(meter, quota)?);
         Ok(self)
     }
 
@@ -304,30 +303,28 @@ impl<C: PoolClock> PoolBuilder<C> {
     }
 
     /// Like [`shares`](Self::shares), but returns an error where that panics.
-    pub const fn try_shares(
-        mut self,
-        high: u16,
-        normal: u16,
-        low: u16,
-    ) -> Result<Self, InvalidSetting> {
+    pub fn try_shares(mut self, high: u16, normal: u16, low: u16) -> Result<Self, InvalidSetting> {
         self.capabilities.add(Capability::Shares);
-        self.shares = const_try!(Shares::new(high, normal, low));
+        self.shares = Shares::new(high, normal, low)?;
         Ok(self)
     }
 
     const_fn! {
         /// Makes the pool.
-        pub const fn build(self) -> Pool<C> {
-            let conditions = ManuallyDrop::into_inner(self.conditions);
+        pub const fn build(mut self) -> Pool<C> {
+            let conditions = self.conditions.take().unwrap();
             let rules = PoolRules::new(self.limit, self.max_queued, self.shares, conditions);
-            Pool {
+            let pool = Pool {
                 queue: Queue::with_rules(self.limit, rules, RulesState::new()),
                 counters: Counters::new(),
                 capabilities: self.capabilities,
                 drains: Drains::new(),
-                clock: ManuallyDrop::into_inner(self.clock),
-                clocked: ManuallyDrop::into_inner(self.clocked),
-            }
+                clock: self.clock.take().unwrap(),
+                clocked: self.clocked.take().unwrap(),
+            };
+            // It owns nothing now, and a `const fn` cannot drop it.
+            mem::forget(self);
+            pool
         }
     }
 }
