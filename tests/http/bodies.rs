@@ -13,7 +13,9 @@ use std::{
 use futures_util::FutureExt;
 use http::{HeaderMap, Method, Request, Response};
 use http_body::{Body, Frame};
-use permit_pool::{Outcome, Pool, Report, SharedPool, clock::ManualClock, tower::HttpLayer};
+use permit_pool::{
+    Adaptive, Meter, Outcome, Pool, Quota, Report, SharedPool, clock::ManualClock, tower::HttpLayer,
+};
 use tower::{Layer, Service, ServiceExt, service_fn};
 
 use crate::support::{Strict, answer, get, request};
@@ -172,6 +174,23 @@ fn the_jobs_own_outcome_or_report_replaces_the_status() {
         (counts(&pool), pool.paused_for()),
         ([2, 0, 0, 1, 1], Some(delay))
     );
+}
+
+#[test]
+fn a_client_that_leaves_during_the_body_still_pays_the_reported_cost() {
+    const TOKENS: Meter = Meter::new("tokens");
+    let pool = Pool::builder(2).clock(ManualClock::new());
+    let pool = pool.meter(TOKENS, Quota::per_hour(1).burst(1000));
+    let pool = pool.adaptive(Adaptive::aimd(2..=9)).build().shared();
+    let report = Report::new(Outcome::Success).cost(TOKENS, 50);
+    let layer = HttpLayer::new(pool.clone());
+    let layer = layer.job(move |_: &Request<()>, job| job.report(move |_| report));
+    let service = layer.layer(Strict::default());
+    for _ in 0..9 {
+        drop([get(&service, "/"), get(&service, "/")]);
+    }
+    assert_eq!(pool.meter_available(TOKENS), Ok(100));
+    assert_eq!((counts(&pool), pool.limit()), ([0, 18, 0, 0, 0], 2));
 }
 
 #[test]

@@ -245,8 +245,10 @@ mod layers {
             report: Option<&Report>,
             reason: EndReason,
         ) {
+            let ending =
+                (outcome.is_some() || report.is_some()).then_some(Ending { outcome, report });
             let mut this = scopeguard::guard(self, |this| this.end_vacated(reason));
-            this.end_attempt(outcome.map(|_| Ending { outcome, report }), true);
+            this.end_attempt(ending, true);
         }
     }
 }

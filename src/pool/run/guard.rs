@@ -59,9 +59,18 @@ struct Counts {
 /// makes no reports, and leave their code out.
 #[derive(Clone, Copy)]
 pub(crate) struct Ending<'a> {
-    /// For the error rate. A finished attempt without one is still a success to an adaptive limit.
+    /// For the error rate.
     pub(crate) outcome: Option<Outcome>,
     pub(crate) report: Option<&'a Report>,
+}
+
+impl Ending<'_> {
+    /// To an adaptive limit, an attempt with nothing to say is a success. One that has a report and
+    /// no outcome was cut short.
+    fn outcome_for_limit(self) -> Option<Outcome> {
+        self.outcome
+            .or(self.report.is_none().then_some(Outcome::Success))
+    }
 }
 
 impl<P: PoolHandle> JobGuard<P> {
@@ -309,7 +318,7 @@ impl<P: PoolHandle> JobGuard<P> {
             });
         }
         if clocked.health.measures_time() {
-            let outcome = ending.map(|ending| ending.outcome.unwrap_or(Outcome::Success));
+            let outcome = ending.and_then(Ending::outcome_for_limit);
             clocked.health.ended(pool, at, weight, outcome);
         }
         if let Some(report) = ending.and_then(|ending| ending.report) {

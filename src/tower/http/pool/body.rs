@@ -72,14 +72,14 @@ impl<P: PoolHandle> Sending<P> {
     #[inline]
     fn end(&mut self) {
         let mut guard = scopeguard::guard(&mut self.guard, |guard| *guard = None);
-        let reason = match (self.unsent, self.outcome) {
-            (0, _) => EndReason::Completed,
-            // The guard's own drop cancels the job, with no outcome.
-            (_, None | Some(Outcome::Success)) => return,
-            _ => EndReason::Cancelled,
+        let (outcome, reason) = match (self.unsent, self.outcome) {
+            (0, outcome) => (outcome, EndReason::Completed),
+            // A client that leaves is no success, but what its request cost still counts.
+            (_, Some(Outcome::Success)) => (None, EndReason::Cancelled),
+            (_, outcome) => (outcome, EndReason::Cancelled),
         };
         if let Some(guard) = &mut **guard {
-            guard.finish(self.outcome, self.report.as_deref(), reason);
+            guard.finish(outcome, self.report.as_deref(), reason);
         }
     }
 }
