@@ -65,6 +65,9 @@ impl Scale {
 /// It is calibrated once, so it drifts from the system's clock by some tens of parts in a million,
 /// or some hundreds in a debug build. A rate drifts with it.
 ///
+/// It trusts that the cores' counters agree: where they do not, a thread that changes core sees time
+/// jump by the difference.
+///
 /// Where the processor has no steady counter, quanta reads the operating system's clock.
 ///
 /// ```
