@@ -56,6 +56,8 @@ pub use job::{
 };
 #[cfg(feature = "std")]
 pub use keyed::{KeyedHandle, KeyedPool};
+#[cfg(feature = "http")]
+pub(crate) use run::streamed::Streamed;
 pub(crate) use run::{
     attempt::{Attempt, Plan, Stage},
     guard::JobGuard,

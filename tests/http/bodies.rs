@@ -18,7 +18,7 @@ use permit_pool::{
 };
 use tower::{Layer, Service, ServiceExt, service_fn};
 
-use crate::support::{Strict, answer, get, request};
+use crate::support::{Strict, answer, get, hello, request};
 
 /// A stream that does not know its own length. `d` is two bytes, `t` trailers and `e` an error.
 #[derive(Default)]
@@ -226,6 +226,20 @@ fn a_timeout_covers_the_head_and_not_the_body() {
     clock.advance(SECOND);
     assert_eq!(answer(&stuck.now_or_never().unwrap().unwrap()), (504, None));
     assert_eq!(counts(&pool), [1, 1, 1, 0, 1]);
+}
+
+#[test]
+fn a_free_slot_is_taken_in_call_and_the_future_needs_no_pinning() {
+    let pool = Pool::new(1).shared();
+    let mut response = HttpLayer::new(pool.clone())
+        .layer(hello())
+        .call(request("/"));
+    assert_eq!(pool.stats().running, 1);
+    let whole = Pin::new(&mut response).now_or_never().unwrap().unwrap();
+    drop(response);
+    assert_eq!(pool.stats().running, 1);
+    poll_frame(&mut whole.into_body());
+    assert_eq!(counts(&pool), SUCCEEDED);
 }
 
 #[test]

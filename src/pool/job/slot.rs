@@ -16,7 +16,6 @@ use crate::{
         EndReason, JobGuard, Limited, NoSignal, PoolError, PoolHandle, Unwatched, Watch, Watched,
         run::{
             attempt::{Attempt, Stage},
-            guard::Ending,
             lifecycle::JobFuture,
         },
     },
@@ -83,13 +82,8 @@ impl<P: PoolHandle, W> Slot<P, W> {
     where
         P::Clock: Timer,
     {
-        let guard = self.into_booking().guard;
-        let mut guard = scopeguard::guard(guard, |mut guard| guard.end(EndReason::Completed));
-        let ending = Ending {
-            outcome: Some(report.outcome()),
-            report: Some(&report),
-        };
-        guard.end_attempt(Some(ending), true);
+        let mut guard = self.into_booking().guard;
+        guard.finish(Some(report.outcome()), Some(&report), EndReason::Completed);
         guard.handle.pool().check_report(&report)
     }
 }
@@ -211,44 +205,6 @@ mod layers {
                 self.note_time(self.handle.pool().now());
             }
             Slot(Some(Booking { guard: self, watch })).into_job(future)
-        }
-    }
-
-    #[cfg(feature = "http")]
-    impl<P: PoolHandle> JobGuard<P> {
-        /// Starts the job's `timeout`.
-        #[inline]
-        pub(crate) fn start_alarm(&self) -> crate::pool::JobAlarm<P> {
-            let timer = self.handle.pool().timer();
-            crate::pool::JobAlarm::<P>::new(|| {
-                crate::clock::Alarm::after(self.options.timeout(), &timer)
-            })
-        }
-
-        #[inline]
-        pub(crate) fn poll_alarm(
-            &self,
-            alarm: Pin<&mut crate::pool::JobAlarm<P>>,
-            cx: &mut Context<'_>,
-        ) -> Poll<()> {
-            let timer = self.handle.pool().timer();
-            alarm
-                .get_pinned()
-                .map_or(Poll::Pending, |alarm| alarm.poll(&timer, cx))
-        }
-
-        /// Ends the attempt, and then the job. With no outcome, it teaches an adaptive limit nothing.
-        #[inline]
-        pub(crate) fn finish(
-            &mut self,
-            outcome: Option<crate::Outcome>,
-            report: Option<&Report>,
-            reason: EndReason,
-        ) {
-            let ending =
-                (outcome.is_some() || report.is_some()).then_some(Ending { outcome, report });
-            let mut this = scopeguard::guard(self, |this| this.end_vacated(reason));
-            this.end_attempt(ending, true);
         }
     }
 }

@@ -333,6 +333,19 @@ impl<P: PoolHandle> JobGuard<P> {
         scopeguard::guard(self, |this| this.end_vacated(reason)).vacate();
     }
 
+    /// Ends a job whose slot was held as a guard, with what it has learned. With no `outcome`, it
+    /// teaches an adaptive limit nothing.
+    #[inline]
+    pub(crate) fn finish(
+        &mut self,
+        outcome: Option<Outcome>,
+        report: Option<&Report>,
+        reason: EndReason,
+    ) {
+        let ending = (outcome.is_some() || report.is_some()).then_some(Ending { outcome, report });
+        scopeguard::guard(self, |this| this.end_vacated(reason)).end_attempt(ending, true);
+    }
+
     /// All that is left of `end` when the slot has been given back.
     #[cfg_attr(not(target_os = "none"), inline(always))]
     #[cfg_attr(target_os = "none", inline(never))]
