@@ -30,7 +30,7 @@ pub trait PoolHandleExt: PoolHandle {
     /// As [`Pool::job`](crate::Pool::job).
     #[inline]
     fn job(&self) -> Job<Self> {
-        Job::new(Self::clone_for_job(self))
+        Job::new(self.clone())
     }
 
     /// As [`Pool::spawn_limited`](crate::Pool::spawn_limited).

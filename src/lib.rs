@@ -78,6 +78,9 @@ mod policy;
 
 mod pool;
 
+#[cfg(feature = "std")]
+mod keyed;
+
 mod map;
 
 pub mod ext;
@@ -105,6 +108,8 @@ pub use bounds::InvalidSetting;
 pub use collector::PoolCollector;
 #[cfg(feature = "serde")]
 pub use config::{ConfigError, KeyedPoolConfig, PoolConfig};
+#[cfg(feature = "std")]
+pub use keyed::{KeyStats, KeyedPool, PerKey};
 pub use map::Map;
 #[cfg(feature = "std")]
 pub use map::{Feed, Frontier, PushError};
@@ -115,8 +120,6 @@ pub use policy::{Meter, MeterName, Report};
 pub use pool::SharedPool;
 pub use pool::{Denial, Refusals};
 pub use pool::{Job, NoClock, Pool, PoolBuilder, PoolClock, PoolError, SendClock, Slot, Stats};
-#[cfg(feature = "std")]
-pub use pool::{KeyStats, KeyedPool, PerKey};
 pub use queue::Priority;
 #[cfg(feature = "std")]
 pub use rate::KeyedRateLimiter;
@@ -140,12 +143,12 @@ pub mod allowance {
 /// The futures of a pool's jobs, and the markers and sealed traits in their types. You need these
 /// only to store a future in a field, or to be generic over one.
 pub mod job {
+    #[cfg(feature = "std")]
+    pub use crate::keyed::KeyedHandle;
     #[cfg(all(feature = "alloc", target_has_atomic = "ptr"))]
     pub use crate::map::IsResult;
     #[cfg(feature = "alloc")]
     pub use crate::pool::Drain;
-    #[cfg(feature = "std")]
-    pub use crate::pool::KeyedHandle;
     pub use crate::{
         map::{Extras, Iter, MapExtras, MapRetry, NoRetry, Unweighted, Weigh},
         policy::{AnyError, RetryWhen},

@@ -7,7 +7,7 @@ use core::{
 use std::{collections::BTreeMap, sync::Mutex};
 
 use super::{Clock, Timer};
-use crate::sync::{Arc, during_unwind, lock};
+use crate::sync::{Arc, during_unwind};
 
 /// A clock for tests, which starts at zero and moves only when told to. Clones share one time.
 ///
@@ -115,4 +115,11 @@ impl Drop for ManualSleep {
     fn drop(&mut self) {
         let _waker = lock(&self.clock.0).sleepers.remove(&self.ticket);
     }
+}
+
+/// Ignores poison: the state is whole wherever a waker can panic.
+fn lock<T>(mutex: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex
+        .lock()
+        .unwrap_or_else(std::sync::PoisonError::into_inner)
 }

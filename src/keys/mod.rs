@@ -10,12 +10,8 @@
 //! Hashing, comparing, cloning and dropping a key are foreign code, and run under the lock. If one
 //! panics, no entry is lost and the count stays right.
 
-mod handles;
-mod leases;
 mod segments;
 mod shard;
-#[cfg(all(test, not(loom)))]
-mod tests;
 
 use core::{
     array,
@@ -25,8 +21,6 @@ use core::{
 use std::boxed::Box;
 
 use crate::sync::{AtomicUsize, KEY_SHARDS, Mutex, MutexGuard, Ordering::Relaxed};
-pub(crate) use handles::HandleTable;
-use leases::{Lending, NoLeases};
 use segments::Budget;
 pub(crate) use shard::KeyGuard;
 use shard::Shard;
@@ -65,9 +59,8 @@ pub(crate) struct Swept {
 #[repr(align(128))]
 struct PaddedShard<K, V>(Mutex<Shard<K, V>>);
 
-pub(crate) struct KeyTable<K, V, S, L = NoLeases> {
+pub(crate) struct KeyTable<K, V, S> {
     shards: Box<[PaddedShard<K, V>; KEY_SHARDS]>,
-    leases: L,
     hasher: S,
     /// The cap on keys that are not pinned.
     max_keys: AtomicUsize,
@@ -77,11 +70,10 @@ pub(crate) struct KeyTable<K, V, S, L = NoLeases> {
     next_shard: AtomicUsize,
 }
 
-impl<K, V, S, L: Lending<K, V>> KeyTable<K, V, S, L> {
+impl<K, V, S> KeyTable<K, V, S> {
     pub(crate) fn new(max_keys: usize, hasher: S) -> Self {
         Self {
             shards: Box::new(array::from_fn(|_| PaddedShard(Mutex::new(Shard::new())))),
-            leases: L::new(),
             hasher,
             max_keys: AtomicUsize::new(max_keys),
             counted: AtomicUsize::new(0),
@@ -98,18 +90,11 @@ impl<K, V, S, L: Lending<K, V>> KeyTable<K, V, S, L> {
 
     #[inline]
     fn lock_shard(&self, index: usize) -> MutexGuard<'_, Shard<K, V>> {
-        let mut shard = self.shards[index].0.lock();
-        self.leases.recall(index, &mut shard);
-        shard
+        self.shards[index].0.lock()
     }
 }
 
-impl<K, V, S, L> KeyTable<K, V, S, L> {
-    /// The keys that the cap applies to.
-    pub(crate) fn counted(&self) -> usize {
-        self.counted.load(Relaxed)
-    }
-
+impl<K, V, S> KeyTable<K, V, S> {
     pub(crate) fn max_keys(&self) -> usize {
         self.max_keys.load(Relaxed)
     }
@@ -135,7 +120,7 @@ impl<K, V, S, L> KeyTable<K, V, S, L> {
     }
 }
 
-impl<K: Hash, V, S: BuildHasher, L> KeyTable<K, V, S, L> {
+impl<K: Hash, V, S: BuildHasher> KeyTable<K, V, S> {
     fn rehash(&self) -> impl Fn(&K) -> u64 {
         |key| self.hash(key)
     }
@@ -152,10 +137,10 @@ impl<K: Hash, V, S: BuildHasher, L> KeyTable<K, V, S, L> {
     }
 }
 
-impl<K: Hash, V, S: BuildHasher, L: Lending<K, V>> KeyTable<K, V, S, L> {
+impl<K: Hash, V, S: BuildHasher> KeyTable<K, V, S> {
     /// Locks the key's shard, to find, insert, pin or unpin it.
     #[inline]
-    pub(crate) fn lock<Q: Hash + ?Sized>(&self, key: &Q) -> KeyGuard<'_, K, V, S, L>
+    pub(crate) fn lock<Q: Hash + ?Sized>(&self, key: &Q) -> KeyGuard<'_, K, V, S>
     where
         K: Borrow<Q>,
     {

@@ -6,7 +6,7 @@
 //! A hasher may panic, and hashbrown loses entries if that happens while it rehashes in place. So a
 //! segment is never left to rehash itself, and whatever moves entries hashes them all first.
 
-use core::{borrow::Borrow, hint::black_box, mem, ops::Deref};
+use core::{borrow::Borrow, mem};
 use std::vec::Vec;
 
 use hashbrown::HashTable;
@@ -90,22 +90,6 @@ impl<K, V> Segments<K, V> {
             .segments
             .get_mut(index)?
             .find_mut(hash, |(own, _)| own.borrow() == key);
-        entry.map(|(_, value)| value)
-    }
-
-    #[inline(always)]
-    pub(super) fn get<Q: Eq + ?Sized>(&self, hash: u64, key: &Q) -> Option<&V>
-    where
-        K: Borrow<Q>,
-        V: Deref,
-    {
-        let segment = self.segments.get(self.index(hash))?;
-        // A prefetch. Most entries are in or beside the bucket where probing starts, and to read that
-        // now overlaps its cache miss with the one for the control bytes.
-        if let Some((_, value)) = segment.get_bucket(hash as usize & (segment.num_buckets() - 1)) {
-            black_box(&**value);
-        }
-        let entry = segment.find(hash, |(own, _)| own.borrow() == key);
         entry.map(|(_, value)| value)
     }
 

@@ -3,14 +3,12 @@
 use core::{
     borrow::Borrow,
     hash::{BuildHasher, Hash},
-    ops::Deref,
 };
 
 use scopeguard::ScopeGuard;
 
 use super::{
     AtCap, KeyTable,
-    leases::{Holders, NoLeases},
     segments::{Budget, Segments},
 };
 use crate::sync::{MutexGuard, Ordering::Relaxed};
@@ -29,10 +27,6 @@ const FEWEST_LOOKS: usize = 8;
 pub(crate) struct Shard<K, V> {
     /// First, because every use writes it, as it does the lock just before.
     uses_until_sweep: usize,
-    /// Lookups since the last new key or other call. Only a table with leases counts them.
-    pub(super) hits: u16,
-    pub(super) holders: Holders,
-    /// Empty while there are `holders`.
     pub(super) entries: Entries<K, V>,
 }
 
@@ -54,25 +48,12 @@ impl<K, V> Entries<K, V> {
     pub(super) fn len(&self) -> usize {
         self.counted.len() + self.pinned.len()
     }
-
-    #[inline(always)]
-    pub(super) fn get<Q: Eq + ?Sized>(&self, hash: u64, key: &Q) -> Option<&V>
-    where
-        K: Borrow<Q>,
-        V: Deref,
-    {
-        self.counted
-            .get(hash, key)
-            .or_else(|| self.pinned.get(hash, key))
-    }
 }
 
 impl<K, V> Shard<K, V> {
     pub(super) fn new() -> Self {
         Self {
             uses_until_sweep: 0,
-            hits: 0,
-            holders: 0,
             entries: Entries::new(),
         }
     }
@@ -84,9 +65,9 @@ impl<K, V> Shard<K, V> {
     }
 
     #[cold]
-    fn sweep_routinely<S: BuildHasher, L>(
+    fn sweep_routinely<S: BuildHasher>(
         &mut self,
-        table: &KeyTable<K, V, S, L>,
+        table: &KeyTable<K, V, S>,
         mut may_leave: impl FnMut(&mut V) -> bool,
     ) where
         K: Hash,
@@ -97,9 +78,9 @@ impl<K, V> Shard<K, V> {
     }
 
     /// Returns how many keys it looked at, and how many of them left.
-    pub(super) fn sweep<S: BuildHasher, L>(
+    pub(super) fn sweep<S: BuildHasher>(
         &mut self,
-        table: &KeyTable<K, V, S, L>,
+        table: &KeyTable<K, V, S>,
         budget: &mut Budget,
         may_leave: &mut impl FnMut(&mut V) -> bool,
     ) -> (usize, usize)
@@ -116,13 +97,13 @@ impl<K, V> Shard<K, V> {
 }
 
 /// The lock on the shard of one key. Every method must be given that same key.
-pub(crate) struct KeyGuard<'a, K, V, S, L = NoLeases> {
-    pub(super) table: &'a KeyTable<K, V, S, L>,
+pub(crate) struct KeyGuard<'a, K, V, S> {
+    pub(super) table: &'a KeyTable<K, V, S>,
     pub(super) shard: MutexGuard<'a, Shard<K, V>>,
     pub(super) hash: u64,
 }
 
-impl<K: Hash + Eq, V, S: BuildHasher, L> KeyGuard<'_, K, V, S, L> {
+impl<K: Hash + Eq, V, S: BuildHasher> KeyGuard<'_, K, V, S> {
     #[inline(always)]
     pub(crate) fn find<Q: Eq + ?Sized>(&mut self, key: &Q) -> Option<&mut V>
     where

@@ -1,6 +1,7 @@
 //! Work that finds more work.
 
 use core::{
+    cell::Cell,
     error::Error,
     fmt,
     pin::Pin,
@@ -10,7 +11,7 @@ use std::collections::VecDeque;
 
 use futures_core::{FusedStream, Stream};
 
-use crate::sync::{Arc, Mutex};
+use crate::sync::{Arc, AtomicUsize, Mutex, Ordering::Relaxed};
 
 /// Inputs for a [map](crate::Pool::map_stream) whose jobs add inputs, as a crawler's do. It is a
 /// stream of each input with a [`Feed`], first in, first out.
@@ -45,11 +46,47 @@ pub struct Feed<T>(Arc<Mutex<State<T>>>);
 struct State<T> {
     inputs: VecDeque<T>,
     max_queued: usize,
+    /// With a bound: the inputs that maps have pulled, and that wait for their keys.
+    unstarted: Option<Arc<AtomicUsize>>,
     feeds: usize,
     /// Whether the `Frontier` is gone.
     is_closed: bool,
     /// Cloned, woken and dropped outside the lock.
     waker: Option<Waker>,
+}
+
+/// Counts an input against its frontier's bound while it waits in a map. Relaxed: it guards no data.
+///
+/// A map sees only a `Stream`, which may be a frontier behind a reference or an adapter. So a bounded
+/// frontier leaves its count with the thread as it gives an input, and the map picks that up.
+pub(super) struct Unstarted(Arc<AtomicUsize>);
+
+std::thread_local! {
+    static LAST_PULL: Cell<Option<Arc<AtomicUsize>>> = const { Cell::new(None) };
+}
+
+/// A thread that is ending counts nothing.
+fn replace_last_pull(count: Option<Arc<AtomicUsize>>) -> Option<Arc<AtomicUsize>> {
+    LAST_PULL.try_with(|last| last.replace(count)).ok()?
+}
+
+impl Unstarted {
+    pub(super) fn forget_last_pull() {
+        replace_last_pull(None);
+    }
+
+    /// If a bounded frontier has given an input since `forget_last_pull`.
+    pub(super) fn of_last_pull() -> Option<Self> {
+        let count = replace_last_pull(None)?;
+        count.fetch_add(1, Relaxed);
+        Some(Self(count))
+    }
+}
+
+impl Drop for Unstarted {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Relaxed);
+    }
 }
 
 impl<T> Frontier<T> {
@@ -58,14 +95,15 @@ impl<T> Frontier<T> {
         Self(Arc::new(Mutex::new(State {
             inputs: seeds.into_iter().collect(),
             max_queued: usize::MAX,
+            unstarted: None,
             feeds: 0,
             is_closed: false,
             waker: None,
         })))
     }
 
-    /// Refuses a push while `max` inputs are waiting here. Seeds are never refused, and inputs that
-    /// a map has pulled, such as a keyed map's look-ahead, do not count.
+    /// Refuses a push while `max` inputs are waiting, here or in the look-ahead of a map on a pool
+    /// with keys. Seeds are never refused.
     ///
     /// ```
     /// let frontier = permit_pool::Frontier::new(["a"]).max_queued(1);
@@ -73,7 +111,12 @@ impl<T> Frontier<T> {
     /// assert_eq!(frontier.into_inputs(), ["a"]);
     /// ```
     pub fn max_queued(self, max: usize) -> Self {
-        self.0.lock().max_queued = max;
+        let mut state = self.0.lock();
+        state.max_queued = max;
+        state
+            .unstarted
+            .get_or_insert_with(|| Arc::new(AtomicUsize::new(0)));
+        drop(state);
         self
     }
 
@@ -113,6 +156,7 @@ impl<T> Stream for Frontier<T> {
             let mut state = self.0.lock();
             if let Some(input) = state.inputs.pop_front() {
                 state.feeds += 1;
+                replace_last_pull(state.unstarted.clone());
                 return Poll::Ready(Some((input, Feed(self.0.clone()))));
             }
             if state.feeds == 0 {
@@ -159,7 +203,11 @@ impl<T> Feed<T> {
     /// holds the input.
     pub fn push(&self, input: T) -> Result<(), PushError<T>> {
         let mut state = self.0.lock();
-        if state.is_closed || state.inputs.len() >= state.max_queued {
+        let unstarted = state
+            .unstarted
+            .as_ref()
+            .map_or(0, |count| count.load(Relaxed));
+        if state.is_closed || state.inputs.len() + unstarted >= state.max_queued {
             let max_queued = (!state.is_closed).then_some(state.max_queued);
             return Err(PushError { input, max_queued });
         }

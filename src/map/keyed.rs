@@ -6,7 +6,8 @@ use super::{Extras, Iter, Map, extras::SetOption};
 use crate::{
     bounds::{self, InvalidSetting},
     clock::Timer,
-    pool::{JobOptions, KeyedHandle, KeyedPool},
+    keyed::{KeyedHandle, KeyedPool},
+    pool::JobOptions,
 };
 
 impl<K, C: Timer, S> KeyedPool<K, C, S> {

@@ -245,6 +245,12 @@ impl History {
         }
     }
 
+    /// The time limit runs from `began` instead.
+    #[cfg(feature = "std")]
+    pub(crate) fn begin_at(&mut self, began: Duration) {
+        self.began = began;
+    }
+
     /// Keeps `time` from counting against the time limit.
     pub(crate) fn excuse(&mut self, time: Duration) {
         self.began = self.began.saturating_add(time);

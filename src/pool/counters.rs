@@ -3,14 +3,11 @@
 //! The ends only count up, so a job costs two atomic additions and yet a hand-over between jobs can
 //! never look like idleness. A job that is refused takes its arrival back instead, which keeps the
 //! counts of refusals out of that comparison.
-//!
-//! If the pool has stripes, a keyed pool's jobs arrive and complete in a [`Stripe`], and each total
-//! is then a sum.
 
-use super::{Pool, PoolClock, PoolError, events, stripes::Stripes};
+use super::{Pool, PoolClock, PoolError, events};
 use crate::{
     policy::{Outcome, Report},
-    sync::{AtomicBool, AtomicUsize, Ordering, Total, between_seq_cst_accesses, const_fn},
+    sync::{AtomicUsize, Ordering, Total, const_fn},
 };
 
 const CLOSED: usize = 1;
@@ -28,37 +25,10 @@ pub(super) struct Counters {
     pub(super) cleared: Total,
     pub(super) cancelled: Total,
     outcomes: [Total; 3],
-    completed: Total,
+    pub(super) completed: Total,
     /// Counts modulo the word, which is enough to compare. It holds `CLOSED` too, so a job is
     /// either refused by `close` or seen by the `drain` that follows it.
     arrived: AtomicUsize,
-}
-
-/// Some threads' part of the two counts that every job writes.
-#[repr(align(128))]
-#[expect(
-    missing_debug_implementations,
-    reason = "only the sealed trait names it"
-)]
-pub struct Stripe {
-    pub(super) arrived: AtomicUsize,
-    pub(super) completed: Total,
-    /// Set for good by `close` or a drain, before its flag. Until then a job need not read the flags'
-    /// word, whose cache line every thread writes.
-    pub(super) is_alerted: AtomicBool,
-}
-
-impl Stripe {
-    /// For a job that has just been counted in or out, in a store-load handshake with `alert`.
-    #[inline]
-    fn must_read_flags(&self) -> bool {
-        between_seq_cst_accesses();
-        self.is_alerted.load(Ordering::SeqCst)
-    }
-
-    fn alert(&self) {
-        self.is_alerted.store(true, Ordering::SeqCst);
-    }
 }
 
 /// What only a pool with a clock can have to count.
@@ -67,7 +37,6 @@ pub(super) struct TimedCounters {
     pub(super) too_costly: Total,
     pub(super) too_many_keys: Total,
     pub(super) retries: Total,
-    pub(super) stripes: Stripes,
 }
 
 impl TimedCounters {
@@ -78,7 +47,6 @@ impl TimedCounters {
                 too_costly: Total::new(),
                 too_many_keys: Total::new(),
                 retries: Total::new(),
-                stripes: Stripes::NONE,
             }
         }
     }
@@ -118,22 +86,14 @@ impl Counters {
         }
     }
 
-    pub(super) fn close(&self, stripes: &[Stripe]) {
-        stripes.iter().for_each(Stripe::alert);
-        // SeqCst: one side of the handshake in `count_in`.
-        self.arrived.fetch_or(CLOSED, Ordering::SeqCst);
-        between_seq_cst_accesses();
-    }
-
-    pub(super) fn completed(&self, stripes: &[Stripe], order: Ordering) -> u64 {
-        let striped = stripes.iter().map(|stripe| stripe.completed.get(order));
-        striped.fold(self.completed.get(order), u64::wrapping_add)
+    pub(super) fn close(&self) {
+        // Relaxed: `count_in` is ordered with it by writing the same word.
+        self.arrived.fetch_or(CLOSED, Ordering::Relaxed);
     }
 
     #[inline]
     pub(super) fn is_closed(&self) -> bool {
-        // Acquire: whoever has seen the pool closed finds every stripe alerted.
-        self.arrived.load(Ordering::Acquire) & CLOSED != 0
+        self.arrived.load(Ordering::Relaxed) & CLOSED != 0
     }
 
     #[inline]
@@ -151,21 +111,16 @@ impl Counters {
 impl Counters {
     /// Whether, at some moment in this call, every job that had come had ended.
     ///
-    /// That moment is the load of `arrived`, the one count that can fall. Ends are read before it
-    /// and the stripes' arrivals after, so an error in either can only make the pool look busy.
-    pub(super) fn is_idle(&self, stripes: &[Stripe]) -> bool {
+    /// That moment is the load of `arrived`, the one count that can fall. Ends are read before it, so
+    /// an error in them can only make the pool look busy.
+    pub(super) fn is_idle(&self) -> bool {
         // SeqCst: these pair with `count_out`, which also publishes each job's arrival.
-        let completed = self.completed(stripes, Ordering::SeqCst);
+        let completed = self.completed.get(Ordering::SeqCst);
         let ended = completed.wrapping_add(self.cancelled.get(Ordering::SeqCst)) as usize;
-        let arrived = self.arrived.load(Ordering::SeqCst) & !(CLOSED | DRAINING);
-        // SeqCst: pairs with `count_in`.
-        let of_stripe = |stripe: &Stripe| stripe.arrived.load(Ordering::SeqCst);
-        let striped = stripes.iter().map(of_stripe);
-        ended.wrapping_mul(ONE_JOB) == striped.fold(arrived, usize::wrapping_add)
+        ended.wrapping_mul(ONE_JOB) == self.arrived.load(Ordering::SeqCst) & !(CLOSED | DRAINING)
     }
 
-    pub(super) fn announce_drain(&self, stripes: &[Stripe]) {
-        stripes.iter().for_each(Stripe::alert);
+    pub(super) fn announce_drain(&self) {
         self.arrived.fetch_or(DRAINING, Ordering::SeqCst);
     }
 
@@ -182,32 +137,16 @@ impl Counters {
 }
 
 impl<C: PoolClock> Pool<C> {
-    #[inline]
-    pub(super) fn stripes(&self) -> &[Stripe] {
-        let timed = self.clocked.get().map(|clocked| &clocked.counters);
-        timed.map_or(&[], |timed| timed.stripes.all())
-    }
-
     /// Counts a job in, or as refused if the pool is closed.
     #[cfg_attr(not(target_os = "none"), inline)]
-    pub(super) fn count_in(&self, stripe: Option<&Stripe>) -> bool {
+    pub(super) fn count_in(&self) -> bool {
         // Late jobs leave the count alone, or a steady stream of them would keep `drain` waiting.
         if self.rules().steering().is_closed() {
             self.count_refusal(PoolError::Closed);
             return false;
         }
-        let flags = match stripe {
-            // Relaxed: the job's end publishes it, and `close` is ordered with it by being the same word.
-            None => self.counters.arrived.fetch_add(ONE_JOB, Ordering::Relaxed),
-            // SeqCst: a store-load handshake. The job sees `close`, or a later drain sees the job.
-            Some(stripe) => {
-                stripe.arrived.fetch_add(ONE_JOB, Ordering::SeqCst);
-                match stripe.must_read_flags() {
-                    true => self.counters.arrived.load(Ordering::SeqCst),
-                    false => 0,
-                }
-            }
-        };
+        // Relaxed: the job's end publishes it, and `close` is ordered with it by being the same word.
+        let flags = self.counters.arrived.fetch_add(ONE_JOB, Ordering::Relaxed);
         let is_open = flags & CLOSED == 0;
         if !is_open {
             self.count_out_refused(PoolError::Closed);
@@ -216,17 +155,15 @@ impl<C: PoolClock> Pool<C> {
     }
 
     #[cfg_attr(not(target_os = "none"), inline(always))]
-    pub(super) fn count_out(&self, reason: EndReason, stripe: Option<&Stripe>) {
+    pub(super) fn count_out(&self, reason: EndReason) {
         let total = match reason {
-            EndReason::Completed => stripe.map_or(&self.counters.completed, |own| &own.completed),
+            EndReason::Completed => &self.counters.completed,
             EndReason::Cancelled => &self.counters.cancelled,
             EndReason::Refused(error) => return self.count_out_refused(error),
         };
         // SeqCst: one side of the handshake in `drain`. It also publishes the job's work.
         total.increment(Ordering::SeqCst);
-        if stripe.is_none_or(Stripe::must_read_flags) {
-            self.wake_drains();
-        }
+        self.wake_drains();
     }
 
     #[cold]

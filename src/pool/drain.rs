@@ -13,10 +13,7 @@ use core::{
 
 use event_listener::{Event, EventListener};
 
-use super::{
-    Pool, PoolClock, PoolHandle,
-    counters::{Counters, Stripe},
-};
+use super::{Pool, PoolClock, PoolHandle, counters::Counters};
 use crate::sync::{self, const_fn};
 
 pub(super) struct Drains {
@@ -31,8 +28,8 @@ impl Drains {
     }
 
     #[cold]
-    fn wake_if_idle(&self, counters: &Counters, stripes: &[Stripe]) {
-        if counters.is_idle(stripes) {
+    fn wake_if_idle(&self, counters: &Counters) {
+        if counters.is_idle() {
             counters.forget_drains();
             self.idle.notify(usize::MAX);
         }
@@ -45,7 +42,7 @@ impl<C: PoolClock> Pool<C> {
     pub(super) fn wake_drains(&self) {
         sync::between_seq_cst_accesses();
         if self.counters.may_have_drains() {
-            self.drains.wake_if_idle(&self.counters, self.stripes());
+            self.drains.wake_if_idle(&self.counters);
         }
     }
 
@@ -81,7 +78,7 @@ pub struct Drain<P: PoolHandle> {
 }
 
 impl<P: PoolHandle> Drain<P> {
-    pub(super) fn new(pool: P) -> Self {
+    pub(crate) fn new(pool: P) -> Self {
         Self {
             pool,
             listener: None,
@@ -95,14 +92,14 @@ impl<P: PoolHandle> Future for Drain<P> {
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
         let this = self.get_mut();
         let pool = this.pool.pool();
-        let (counters, drains, stripes) = (&pool.counters, &pool.drains, pool.stripes());
-        while !counters.is_idle(stripes) {
+        let (counters, drains) = (&pool.counters, &pool.drains);
+        while !counters.is_idle() {
             if let Some(listener) = &mut this.listener {
                 ready!(Pin::new(listener).poll(cx));
                 this.listener = None;
             } else {
                 this.listener = Some(drains.idle.listen());
-                counters.announce_drain(stripes);
+                counters.announce_drain();
                 sync::between_seq_cst_accesses();
             }
         }

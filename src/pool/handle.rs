@@ -1,6 +1,6 @@
 //! One implementation serves borrowed and shared pools, by being generic over the handle.
 
-use super::{Pool, PoolClock, admit::keys::Keys, clocked::RulesOf, counters::Stripe};
+use super::{Pool, PoolClock, clocked::RulesOf};
 use crate::{
     queue::{Host, Queue},
     sync::{Absent, Maybe, Presence},
@@ -20,28 +20,6 @@ pub trait PoolHandle: Sealed + Clone + Unpin {
 pub trait Sealed {
     #[doc(hidden)]
     type Keyed: Presence;
-
-    #[doc(hidden)]
-    #[inline]
-    fn keys_of(_handle: &Self) -> Option<&Keys> {
-        None
-    }
-
-    /// The clone to give to a job that the calling thread makes.
-    #[doc(hidden)]
-    #[inline]
-    fn clone_for_job(handle: &Self) -> Self
-    where
-        Self: Clone,
-    {
-        handle.clone()
-    }
-
-    #[doc(hidden)]
-    #[inline]
-    fn stripe_of(_handle: &Self) -> Option<&Stripe> {
-        None
-    }
 
     #[doc(hidden)]
     fn stored_keys_of(_handle: &Self) -> Option<usize> {
@@ -68,7 +46,7 @@ pub(crate) type SleepOf<P> = <<P as PoolHandle>::Clock as PoolClock>::Sleep;
 pub(crate) type IfKeyed<P, T> = Maybe<<P as Sealed>::Keyed, T>;
 
 /// Leads a waiter to the pool's queue.
-pub(super) struct ToQueue<P>(pub(super) P);
+pub(super) struct ToQueue<P: PoolHandle>(pub(super) P);
 
 // SAFETY: `PoolHandle` is sealed, and each of its impls returns the one pool that the handle borrows
 // or keeps alive.
@@ -77,5 +55,13 @@ unsafe impl<P: PoolHandle> Host<RulesOf<P::Clock>> for ToQueue<P> {
     #[inline]
     fn queue(&self) -> &Queue<RulesOf<P::Clock>> {
         &self.0.pool().queue
+    }
+}
+
+/// A waiter that was in the queue when its pool was given keys may have given slots back as it left.
+impl<P: PoolHandle> Drop for ToQueue<P> {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.pool().slots_came_back();
     }
 }

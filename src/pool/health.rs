@@ -132,7 +132,7 @@ impl<C: PoolClock> Health<C> {
 impl<C: PoolClock> Pool<C> {
     /// A wait that began at `since` has ended in a refusal.
     #[inline]
-    pub(super) fn record_refused_wait(&self, since: Option<Duration>) {
+    pub(crate) fn record_refused_wait(&self, since: Option<Duration>) {
         if let Some((clocked, since)) = self.clocked.get().zip(since) {
             let waited = || self.now().saturating_sub(since);
             clocked.health.record(|all| &all.refused, waited);

@@ -15,16 +15,12 @@ mod events;
 mod handle;
 mod health;
 mod job;
-#[cfg(feature = "std")]
-mod keyed;
 mod quotas;
 mod run;
 #[cfg(all(feature = "alloc", target_has_atomic = "ptr"))]
 mod shared;
 mod stats;
 mod steering;
-#[cfg_attr(not(feature = "std"), path = "no_stripes.rs")]
-mod stripes;
 
 use core::{fmt, time::Duration};
 
@@ -32,9 +28,7 @@ pub use admit::Denial;
 #[cfg(feature = "std")]
 pub(crate) use admit::allowance;
 #[cfg(feature = "std")]
-pub(crate) use admit::keys::Suspension;
-#[cfg(feature = "std")]
-pub use admit::keys::{KeyStats, PerKey};
+pub(crate) use admit::tokens::Moment;
 pub(crate) use admit::{Admission, Applicant, Claim, Role};
 pub use builder::PoolBuilder;
 pub(crate) use clocked::{IfTimed, JobAlarm};
@@ -43,8 +37,9 @@ pub(crate) use counters::EndReason;
 #[cfg(feature = "alloc")]
 pub use drain::Drain;
 pub use error::PoolError;
-pub(crate) use handle::IfKeyed;
 pub use handle::PoolHandle;
+#[cfg(feature = "std")]
+pub(crate) use handle::Sealed;
 pub(crate) use job::options::JobOptions;
 pub use job::{
     Job,
@@ -54,8 +49,6 @@ pub use job::{
     slot::{Run, Slot},
     watch::{AnyOutput, NoSignal, Reporter, Unwatched, Watch, Watchable, Watched},
 };
-#[cfg(feature = "std")]
-pub use keyed::{KeyedHandle, KeyedPool};
 #[cfg(feature = "http")]
 pub(crate) use run::streamed::Streamed;
 pub(crate) use run::{

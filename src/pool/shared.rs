@@ -37,18 +37,6 @@ impl<C: PoolClock> Pool<C> {
 }
 
 impl<C: PoolClock> SharedPool<C> {
-    /// Stripes the pool's counts, if this is its only handle.
-    #[cfg(feature = "std")]
-    pub(super) fn try_stripe(&mut self) {
-        let Some(Aligned(pool)) = Arc::get_mut(&mut self.0) else {
-            return;
-        };
-        let is_closed = pool.is_closed();
-        if let Some(clocked) = pool.clocked.get_mut() {
-            clocked.counters.stripes.allocate(is_closed);
-        }
-    }
-
     /// [`Pool::job`], holding a clone of this handle.
     #[inline]
     pub fn job(&self) -> Job<Self> {

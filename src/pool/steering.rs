@@ -1,4 +1,9 @@
 //! Changing a pool while it runs. None of these calls waits for a job.
+//!
+//! Each writes the pool's one copy of its state, and then has the waiters judged again: in the queue,
+//! and in the scheduler if the pool has keys. That is deferred, because a waker in the queue may panic.
+
+use scopeguard::defer;
 
 use super::{Pool, PoolClock, events};
 use crate::bounds::InvalidSetting;
@@ -45,6 +50,7 @@ impl<C: PoolClock> Pool<C> {
         if old == new {
             return true;
         }
+        defer!(self.reschedule());
         let removed = old.saturating_sub(new);
         // This fails only while other threads are also part way through removing, between them,
         // more than `MAX_LIMIT` slots. All but one of them will put theirs back.
@@ -81,6 +87,7 @@ impl<C: PoolClock> Pool<C> {
 
     /// Undoes any number of calls to [`pause`](Self::pause).
     pub fn resume(&self) {
+        defer!(self.reschedule());
         self.queue.resume();
     }
 
@@ -93,6 +100,7 @@ impl<C: PoolClock> Pool<C> {
     /// the maps that are under way, with their retries. Other jobs that are running, have not been
     /// polled yet or are between attempts are not in the queue, and carry on.
     pub fn clear(&self) {
+        defer!(self.reschedule());
         self.rules().clear();
         self.queue.submit();
     }
@@ -110,7 +118,8 @@ impl<C: PoolClock> Pool<C> {
     /// assert_eq!(smol::block_on(pool.spawn_limited(async { 2 })), Err(PoolError::Closed));
     /// ```
     pub fn close(&self) {
-        self.counters.close(self.stripes());
+        defer!(self.reschedule());
+        self.counters.close();
         self.rules().close();
         self.queue.submit();
     }
@@ -131,7 +140,8 @@ impl<C: PoolClock> Pool<C> {
     /// # Ok::<(), PoolError>(())
     /// ```
     pub fn shutdown(&self) {
-        self.counters.close(self.stripes());
+        defer!(self.reschedule());
+        self.counters.close();
         self.rules().close();
         self.queue.close();
     }

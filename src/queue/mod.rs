@@ -172,7 +172,7 @@ impl<R: Rules> Queue<R> {
     #[cfg_attr(not(target_os = "none"), inline)]
     #[cfg_attr(target_os = "none", inline(never))]
     pub(crate) fn release(&self, permits: usize) {
-        if self.balance.give_back(permits).was_owed() {
+        if self.balance.give_back(permits).was_owed() && !self.rules.refuses_all_demand() {
             self.submit();
         }
     }

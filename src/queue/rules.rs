@@ -16,6 +16,12 @@ pub(crate) trait Rules {
     /// until the next pass, and a waiter may leave without any of these methods being called.
     const IS_PLAIN: bool = false;
 
+    /// Whether these rules refuse every waiter that asks for permits, so that a release need not submit.
+    #[inline]
+    fn refuses_all_demand(&self) -> bool {
+        false
+    }
+
     /// Called after the owner has read the balance, and before it calls `judge` or `choose`. Returns
     /// whether every listed waiter must be judged again.
     fn refresh(&self, _state: &mut Self::State, _has_waiter: impl Fn(Priority) -> bool) -> bool {

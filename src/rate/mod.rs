@@ -44,3 +44,8 @@ pub(crate) use {
     bucket::Bucket,
     gcra::{Gcra, Surplus, Ticks, TokenRequest, TrueCost, catch_up},
 };
+
+/// How long a waiter that is due may go unpolled before it is overdue, and then again before its turn
+/// passes to those behind it.
+#[cfg(feature = "std")]
+pub(crate) const GRACE: core::time::Duration = core::time::Duration::from_millis(100);

@@ -13,8 +13,6 @@ mod interrupts;
 mod maybe;
 #[cfg(feature = "std")]
 mod mutex;
-#[cfg(feature = "std")]
-mod once_box;
 #[cfg(not(loom))]
 #[cfg_attr(not(feature = "std"), path = "no_parker.rs")]
 mod parker;
@@ -22,8 +20,6 @@ mod pin_cell;
 #[cfg_attr(loom, path = "model.rs")]
 #[cfg_attr(not(loom), path = "native.rs")]
 mod platform;
-#[cfg(feature = "std")]
-mod tagged_arc;
 mod total;
 mod try_lock;
 #[cfg(not(target_has_atomic = "64"))]
@@ -48,12 +44,8 @@ pub(crate) use interrupts::{Uninterrupted, uninterrupted};
 pub(crate) use maybe::{Absent, Maybe, Presence, Present};
 #[cfg(feature = "std")]
 pub(crate) use mutex::{KEY_SHARDS, Mutex, MutexGuard};
-#[cfg(feature = "std")]
-pub(crate) use once_box::OnceBox;
 pub(crate) use pin_cell::PinCell;
 pub(crate) use platform::*;
-#[cfg(feature = "std")]
-pub(crate) use tagged_arc::TaggedArc;
 pub(crate) use total::Total;
 pub(crate) use try_lock::TryLock;
 
@@ -90,18 +82,6 @@ pub(crate) fn entropy() -> u64 {
 #[cfg(not(feature = "std"))]
 pub(crate) fn entropy() -> u64 {
     0
-}
-
-/// How many ways a keyed pool splits what every job writes.
-pub(crate) const STRIPES: usize = if cfg!(loom) { 2 } else { 16 };
-
-/// Ignores poison: what the crate keeps under a mutex is whole wherever foreign code can panic.
-#[cfg(feature = "std")]
-#[inline]
-pub(crate) fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex
-        .lock()
-        .unwrap_or_else(std::sync::PoisonError::into_inner)
 }
 
 /// The waker of a thread in `block_on`.

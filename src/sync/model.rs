@@ -8,6 +8,7 @@ use core::{
 };
 use std::{rc::Rc, vec::Vec};
 
+pub(crate) use loom::sync::atomic::fence;
 pub(super) use loom::thread;
 pub(crate) use loom::{
     cell::UnsafeCell,
@@ -187,11 +188,4 @@ impl Parker {
 
 pub(super) fn thread_waker(make: fn() -> Waker) -> Waker {
     make()
-}
-
-/// loom shows a thread's number only in print. A counter of our own would differ between runs.
-pub(crate) fn thread_number() -> usize {
-    let id = std::format!("{:?}", thread::current().id());
-    let digits = id.trim_matches(|c: char| !c.is_ascii_digit());
-    digits.parse().expect("loom prints `ThreadId(n)`")
 }

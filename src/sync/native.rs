@@ -136,14 +136,4 @@ pub(super) fn thread_waker(make: fn() -> core::task::Waker) -> core::task::Waker
         .unwrap_or_else(|_| make())
 }
 
-/// Threads are numbered as they first ask, so those of one executor get neighbouring numbers.
-#[cfg(feature = "std")]
-#[inline]
-pub(crate) fn thread_number() -> usize {
-    use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-
-    static NEXT: AtomicUsize = AtomicUsize::new(0);
-    // It has no destructor, so it can be read while the thread ends.
-    std::thread_local!(static NUMBER: usize = NEXT.fetch_add(1, Relaxed));
-    NUMBER.with(|number| *number)
-}
+pub(crate) use core::sync::atomic::fence;

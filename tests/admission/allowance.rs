@@ -115,19 +115,33 @@ fn a_job_that_its_key_turns_away_takes_nothing() {
 
 #[test]
 fn a_job_that_is_stopped_after_the_fleet_has_let_it_gives_its_token_back() {
-    let acts: [fn(&KeyedPool<u8, ManualClock>); 3] = [
-        |pool| pool.pool().close(),
-        |pool| pool.pool().pause_for(ms(5)),
-        |pool| pool.pause_key_for(&1, ms(5)).unwrap(),
-    ];
+    let acts: [fn(&Pool<ManualClock>); 2] = [|pool| pool.close(), |pool| pool.pause_for(ms(5))];
     for act in acts {
-        let pool: KeyedPool<u8, _> = Sim::default().pool(8).keyed(PerKey::new(1));
-        let (fleet, other) = (Fleet::of(pool.pool()), pool.clone());
+        let pool = Sim::default().pool(8).shared();
+        let (fleet, other) = (Fleet::of(&pool), pool.clone());
         fleet.0.lock().unwrap().meanwhile = Some(Box::new(move || act(&other)));
-        let mut map = Task::new(pool.map([()], ready).key_by(|()| 1));
+        let mut map = Task::new(pool.map([()], ready));
         assert_ne!(map.poll(), Poll::Ready(vec![Ok(())]));
         assert_eq!(fleet.counts(), (1, 1, 0));
     }
+}
+
+#[test]
+fn a_keyed_input_that_meets_a_close_after_the_fleet_has_let_it_gives_its_token_back() {
+    let pool: KeyedPool<u8, _> = Sim::default().pool(8).keyed(PerKey::new(1));
+    let (fleet, other) = (Fleet::of(pool.pool()), pool.pool().clone());
+    // The closer then waits for the scheduler, which is asking the fleet.
+    let close = move || {
+        let closer = other.clone();
+        std::thread::spawn(move || closer.close());
+        while !other.is_closed() {
+            std::thread::yield_now();
+        }
+    };
+    fleet.0.lock().unwrap().meanwhile = Some(Box::new(close));
+    let results = now(pool.map([()], ready).key_by(|()| 1));
+    assert_eq!(results, [Err(PoolError::Closed)]);
+    assert_eq!(fleet.counts(), (1, 1, 0));
 }
 
 #[test]

@@ -37,7 +37,7 @@ fn each_input_is_started_handed_back_or_still_in_the_source() {
                 _ => {}
             });
             let results = match is_keyed {
-                true => map.key_by(|n| n % 2).ordered().left_stream(),
+                true => map.key_by(|&n| n / 3).ordered().left_stream(),
                 false => map.ordered().right_stream(),
             };
             let (results, ()) = sim.run(join(results.collect::<Vec<_>>(), steer));
@@ -69,7 +69,7 @@ fn a_dropped_map_hands_back_what_it_had_looked_ahead_at() {
     let pool: KeyedPool<u32, _> = sim.pool(1).keyed(PerKey::new(1));
     let map = pool
         .map(&mut source, |_| sim.work(10))
-        .key_by(|n| n % 3)
+        .key_by(|_| 0)
         .look_ahead(5);
     drop(Task::waiting(map.on_unstarted(|n| unstarted.push(n))));
     assert_eq!((unstarted, source), (vec![1, 2, 3, 4, 5], 6..9));

@@ -169,7 +169,7 @@ fn a_stream_leaves_its_keys_line_to_those_behind_it_as_it_yields() {
         // So that the stream is still in line as its first job ends.
         pool.pause_key_for(&'A', ms(20)).unwrap();
         assert_eq!(sim.run(results.next()), Some(Ok(0)));
-        assert_eq!(pool.key_stats(&'A').queued, 1);
+        assert_eq!(pool.stats().queued, 1);
         sim.clock().advance(ms(10));
         drop(behind.finish().unwrap());
         assert_eq!(sim.run(results.collect::<Vec<_>>()), [Ok(20)]);

@@ -11,11 +11,14 @@ mod key_cap;
 mod key_order;
 mod keyed_maps;
 mod keys;
+mod look_ahead;
 mod polling;
 mod quotas;
+mod sharing;
 mod steering;
 #[path = "../support/mod.rs"]
 mod support;
+mod unpolled_with_keys;
 
 use std::time::Duration;
 

@@ -42,12 +42,11 @@ pub struct Way {
     pub calls: &'static [&'static str],
 }
 
-const OF_EVERY_STORY: [&str; 8] = [
+const OF_EVERY_STORY: [&str; 7] = [
     "Clock::now",
     "Sleep::drop",
     "Sleep::poll",
     "Timer::sleep_until",
-    "Timer::tick",
     "Waker::clone",
     "Waker::drop",
     "Waker::wake",

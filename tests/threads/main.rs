@@ -6,7 +6,6 @@ mod admission;
 mod races;
 mod soak;
 mod soak_with_keys;
-mod stripes;
 #[path = "../support/mod.rs"]
 mod support;
 

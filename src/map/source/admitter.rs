@@ -20,7 +20,7 @@ pin_project! {
         #[pin]
         pub(in crate::map) admission: Admission<P>,
         #[pin]
-        alarm: JobAlarm<P>,
+        pub(super) alarm: JobAlarm<P>,
         excused: Excused<P::Clock>,
         // Has the applicant's options, and its slot from when that is granted until its job starts.
         pub(in crate::map) guard: JobGuard<P>,
@@ -67,8 +67,8 @@ impl<P: PoolHandle> Admitter<P> {
     #[inline]
     pub(super) fn step_aside(self: Pin<&mut Self>) {
         let this = self.project();
-        if this.admission.is_waiting() {
-            this.admission.step_aside(this.guard);
+        if this.admission.is_queued() {
+            this.admission.leave_queue();
         }
     }
 

@@ -1,11 +1,11 @@
 //! The inputs that have been pulled and the retries that are due, and which of them starts next.
 //!
-//! In order, there is one at a time, so a map takes one place in the pool's queue however many
-//! inputs it has. `by_key` holds many, and asks for the first of each key.
+//! There is one at a time, so a map takes one place in the pool's queue however many inputs it has. In
+//! a pool with keys they wait in `lanes` instead, and a map with `key_by` may hold many.
 
 mod admitter;
-#[cfg_attr(not(feature = "std"), path = "no_keys.rs")]
-mod by_key;
+#[cfg_attr(not(feature = "std"), path = "no_lanes.rs")]
+mod lanes;
 
 use core::{
     pin::Pin,
@@ -17,13 +17,13 @@ use pin_project_lite::pin_project;
 
 use crate::{
     policy::History,
-    pool::{Applicant, Claim, IfKeyed, JobGuard, JobOptions, Pool, PoolError, PoolHandle, Role},
+    pool::{Applicant, Claim, IfTimed, JobGuard, JobOptions, Pool, PoolError, PoolHandle, Role},
 };
 use admitter::Admitter;
-use by_key::ByKey;
+use lanes::Lanes;
 
-/// Whose turn it is to be admitted.
-pub(super) enum Turn<T, L> {
+/// What is to be admitted next.
+pub(super) enum Next<T, L> {
     Input(Input<T, L>),
     /// The job in this entry.
     Retry(usize),
@@ -37,7 +37,7 @@ pub(super) struct Input<T, L> {
     pub(super) history: Option<History>,
 }
 
-impl<T, L> Turn<T, L> {
+impl<T, L> Next<T, L> {
     #[inline]
     fn is_input(&self) -> bool {
         matches!(self, Self::Input(_))
@@ -57,16 +57,32 @@ impl<T, L> Turn<T, L> {
     }
 }
 
-pub(super) enum Next {
+/// What admission needs to know of the map.
+#[derive(Clone, Copy)]
+#[cfg_attr(
+    not(feature = "std"),
+    expect(dead_code, reason = "only lanes need it all")
+)]
+pub(super) struct Situation {
+    /// The pool's, at the map's first poll.
+    pub(super) epoch: u32,
+    /// How long a stream has been with its consumer in all.
+    pub(super) absence: Duration,
+    /// How many are running or between attempts.
+    pub(super) jobs: usize,
+    pub(super) has_retries: bool,
+}
+
+pub(super) enum Progress {
     /// Nothing can happen until a wake-up.
-    Idle,
+    None,
     /// Something did, and there may be more.
     #[cfg_attr(
         not(feature = "std"),
         expect(dead_code, reason = "only keys have several heads")
     )]
-    Progress,
-    /// `take_turn` has the one who was admitted or refused.
+    Some,
+    /// `take_next` has the one who was admitted or refused.
     Decided(Result<(), PoolError>),
 }
 
@@ -75,8 +91,9 @@ pin_project! {
         #[pin]
         admitter: Admitter<P>,
         // Its options are the admitter's.
-        turn: Option<Turn<T, L>>,
-        by_key: IfKeyed<P, Option<ByKey<P, T, L>>>,
+        next: Option<Next<T, L>>,
+        // From when the map first has to wait in a pool with keys.
+        lanes: IfTimed<P::Clock, Option<Lanes<P, T, L>>>,
         // Held from when the map has to queue for as long as it has another input ready.
         claim: Option<Claim<P>>,
         // A stream never claims, since its consumer may need the pool.
@@ -87,11 +104,11 @@ pin_project! {
 }
 
 impl<P: PoolHandle, T, L> Source<P, T, L> {
-    pub(super) fn new(handle: P, options: JobOptions<P>, has_keys: bool, may_claim: bool) -> Self {
+    pub(super) fn new(handle: P, options: JobOptions<P>, may_claim: bool) -> Self {
         Self {
             admitter: Admitter::new(handle, options),
-            turn: None,
-            by_key: IfKeyed::<P, _>::new(|| has_keys.then(ByKey::new)),
+            next: None,
+            lanes: IfTimed::<P::Clock, _>::new(|| None),
             claim: None,
             may_claim,
             has_queued: false,
@@ -108,111 +125,113 @@ impl<P: PoolHandle, T, L> Source<P, T, L> {
         self.handle().pool()
     }
 
-    /// It has the options of the next turn to be pushed, and the slot of one that was admitted.
+    /// It has the options of what is pushed next, and the slot of one that was admitted.
     #[inline]
     pub(super) fn guard(self: Pin<&mut Self>) -> &mut JobGuard<P> {
         self.project().admitter.fields().guard
     }
 
     #[inline]
-    fn by_key(&self) -> Option<&ByKey<P, T, L>> {
-        self.by_key.get()?.as_ref()
-    }
-
-    #[inline]
-    pub(super) fn has_keys(&self) -> bool {
-        self.by_key().is_some()
+    fn lanes(&self) -> Option<&Lanes<P, T, L>> {
+        self.lanes.get()?.as_ref()
     }
 
     /// How many inputs it holds.
     #[inline]
     pub(super) fn inputs(&self) -> usize {
-        usize::from(self.turn.as_ref().is_some_and(Turn::is_input))
-            + self.by_key().map_or(0, ByKey::inputs)
+        usize::from(self.next.as_ref().is_some_and(Next::is_input))
+            + self.lanes().map_or(0, Lanes::inputs)
     }
 
     #[inline]
     pub(super) fn is_empty(&self) -> bool {
-        self.turn.is_none() && self.by_key().is_none_or(ByKey::is_empty)
+        self.next.is_none() && self.lanes().is_none_or(Lanes::is_empty)
+    }
+
+    /// Only a map that is `by_key` holds more than one input or retry.
+    #[inline]
+    pub(super) fn can_push(&self, by_key: bool) -> bool {
+        self.next.is_none() && (by_key || !self.lanes().is_some_and(Lanes::has_lanes))
+    }
+
+    /// Whether none of the inputs that it holds could use a slot.
+    #[inline]
+    pub(super) fn wants_input(&self) -> bool {
+        self.lanes().is_none_or(Lanes::wants_input)
+    }
+
+    /// An input for whose key there was no room.
+    #[inline]
+    pub(super) fn take_keyless(self: Pin<&mut Self>) -> Option<Input<T, L>> {
+        self.project().lanes.get_mut()?.as_mut()?.take_keyless()
     }
 
     #[inline]
-    pub(super) fn can_push(&self) -> bool {
-        self.turn.is_none()
+    pub(super) fn push(self: Pin<&mut Self>, next: Next<T, L>) {
+        *self.project().next = Some(next);
     }
 
     #[inline]
-    pub(super) fn push(self: Pin<&mut Self>, turn: Turn<T, L>) {
-        *self.project().turn = Some(turn);
+    pub(super) fn take_next(self: Pin<&mut Self>) -> Next<T, L> {
+        self.project().next.take().expect("one was decided")
     }
 
-    #[inline]
-    pub(super) fn take_turn(self: Pin<&mut Self>) -> Turn<T, L> {
-        self.project().turn.take().expect("a turn was decided")
-    }
-
-    /// For a source that is not empty: admits the turn, if that takes no waiting.
+    /// For a source that is not empty: admits the next, if that takes no waiting.
     #[inline]
     pub(super) fn try_admit(self: Pin<&mut Self>) -> bool {
         !self.may_be_in_line() && self.project().admitter.try_enter()
     }
 
-    /// For when `try_admit` has failed. `epoch` and `absence` are the map's.
+    /// For when `try_admit` has failed.
     #[inline]
     pub(super) fn poll(
         mut self: Pin<&mut Self>,
-        epoch: u32,
+        situation: Situation,
         may_queue: bool,
-        absence: Duration,
         cx: &mut Context<'_>,
-    ) -> Next {
-        if self.has_keys() {
-            return self.poll_by_key(epoch, absence);
+    ) -> Progress {
+        if self.pool().rules().has_keys() {
+            return self.poll_lanes(situation);
         }
         let mut this = self.as_mut().project();
-        let Some(turn) = this.turn else {
-            return Next::Idle;
+        let Some(next) = this.next else {
+            return Progress::None;
         };
         if !this.admitter.admission.is_waiting() {
             // A place costs far more than a try, and a map that has other work to do is about to
             // free a slot of its own. But slots that its claim keeps from others must not stand idle.
             let has_rivals = || this.admitter.guard.handle.pool().rules().has_waiters();
             if !(may_queue || this.claim.is_some() && has_rivals()) {
-                return Next::Idle;
+                return Progress::None;
             }
         }
         *this.has_queued = true;
-        let applicant = Applicant::of(turn.role(), Some(epoch));
-        // The keys' claim ends as this job starts, which is before the next one has asked.
-        let has_rivals = || this.admitter.guard.handle.pool().rules().has_waiters();
-        if this.admitter.admission.is_at_key() && has_rivals() {
-            self.as_mut().set_claim(true);
-            this = self.as_mut().project();
+        let applicant = Applicant::of(next.role(), Some(situation.epoch));
+        if let Poll::Ready(decision) = this
+            .admitter
+            .as_mut()
+            .poll(applicant, situation.absence, cx)
+        {
+            return Progress::Decided(decision);
         }
-        if let Poll::Ready(decision) = this.admitter.as_mut().poll(applicant, absence, cx) {
-            return Next::Decided(decision);
-        }
-        // While it waits for a key, it is the keys that claim.
-        let is_queued = !this.admitter.admission.is_at_key();
-        self.set_claim(is_queued);
-        Next::Idle
+        self.set_claim(true);
+        Progress::None
     }
 
     #[inline(never)]
-    fn poll_by_key(mut self: Pin<&mut Self>, epoch: u32, absence: Duration) -> Next {
-        // From one head's start until the next of its key has asked, the keys claim nothing.
-        if self.pool().rules().has_waiters() {
-            self.as_mut().set_claim(true);
-        }
-        let this = self.as_mut().project();
-        let Some(Some(by_key)) = this.by_key.get_mut() else {
-            return Next::Idle;
+    fn poll_lanes(self: Pin<&mut Self>, situation: Situation) -> Progress {
+        let mut this = self.project();
+        let Some(lanes) = this.lanes.get_mut() else {
+            return Progress::None;
         };
-        let next = by_key.poll(this.turn, this.admitter.fields().guard, epoch, absence);
-        if let Next::Idle = next {
-            self.set_claim(false);
+        if lanes.is_none() {
+            // It may have been in the pool's queue before the pool was given keys.
+            *this.claim = None;
+            this.admitter.as_mut().reset();
         }
-        next
+        let guard = this.admitter.fields().guard;
+        let lanes = lanes.get_or_insert_with(|| Lanes::new(guard, situation));
+        lanes.poll(this.next, guard, situation)
     }
 
     #[inline]
@@ -227,19 +246,20 @@ impl<P: PoolHandle, T, L> Source<P, T, L> {
         }
     }
 
-    /// Takes out an input, or `with_retries` any turn, that will never start.
+    /// Takes out an input, or `with_retries` a retry too, that will never start.
     #[cold]
-    pub(super) fn evict(mut self: Pin<&mut Self>, with_retries: bool) -> Option<Turn<T, L>> {
+    pub(super) fn evict(mut self: Pin<&mut Self>, with_retries: bool) -> Option<Next<T, L>> {
         self.as_mut().withdraw(with_retries);
         let this = self.project();
-        let turn = this.turn.take_if(|turn| with_retries || turn.is_input());
-        turn.or_else(|| this.by_key.get_mut()?.as_mut()?.pop_withdrawn())
+        let lanes = this.lanes.get_mut().and_then(Option::as_mut);
+        let older = lanes.and_then(|lanes| lanes.pop_withdrawn());
+        older.or_else(|| this.next.take_if(|next| with_retries || next.is_input()))
     }
 
     /// Goes before `remove_retry`, so that it need not wait.
     pub(super) fn poll_release(self: Pin<&mut Self>, entry: usize, cx: &Context<'_>) -> Poll<()> {
-        match &self.turn {
-            Some(turn) if turn.is_retry_of(entry) => self.poll_leave_queue(cx),
+        match &self.next {
+            Some(next) if next.is_retry_of(entry) => self.poll_leave_queue(cx),
             _ => Poll::Ready(()),
         }
     }
@@ -250,30 +270,22 @@ impl<P: PoolHandle, T, L> Source<P, T, L> {
         self: Pin<&mut Self>,
         entry: usize,
         options: &JobOptions<P>,
-    ) -> Option<Turn<T, L>> {
+    ) -> Option<Next<T, L>> {
         let this = self.project();
-        let Some(turn) = this.turn.take_if(|turn| turn.is_retry_of(entry)) else {
-            return this
-                .by_key
-                .get_mut()?
-                .as_mut()?
-                .remove_retry(entry, options);
+        let Some(next) = this.next.take_if(|next| next.is_retry_of(entry)) else {
+            return this.lanes.get_mut()?.as_mut()?.remove_retry(entry, options);
         };
         this.admitter.reset();
-        Some(turn)
+        Some(next)
     }
 
-    /// Has those same turns leave every line, and keeps them for `evict`.
+    /// Has those same ones leave every line, and keeps them for `evict`.
     #[cold]
-    pub(super) fn withdraw(mut self: Pin<&mut Self>, with_retries: bool) {
+    pub(super) fn withdraw(self: Pin<&mut Self>, with_retries: bool) {
         let leaves_queue = self.would_withdraw(with_retries);
-        // A retry may be behind an input of its key, whose claim ends before the retry has asked.
-        if !with_retries && self.by_key().is_some_and(ByKey::has_lanes) {
-            self.as_mut().set_claim(true);
-        }
         let this = self.project();
-        if let Some(Some(by_key)) = this.by_key.get_mut() {
-            by_key.withdraw(with_retries);
+        if let Some(Some(lanes)) = this.lanes.get_mut() {
+            lanes.withdraw(with_retries);
         }
         if leaves_queue {
             // A retry may be next, and the map is to keep its rank until that has asked.
@@ -290,7 +302,7 @@ impl<P: PoolHandle, T, L> Source<P, T, L> {
 
     #[inline]
     pub(super) fn may_be_in_line(&self) -> bool {
-        self.admitter.admission.is_waiting() || self.has_keys()
+        self.admitter.admission.is_waiting() || self.lanes().is_some_and(|lanes| !lanes.is_empty())
     }
 
     /// Goes before `withdraw` or `step_aside`, so that they need not wait for another thread.
@@ -306,17 +318,15 @@ impl<P: PoolHandle, T, L> Source<P, T, L> {
     /// Whether `withdraw` would take the map out of the pool's queue.
     #[inline]
     pub(super) fn would_withdraw(&self, with_retries: bool) -> bool {
-        with_retries || self.turn.as_ref().is_some_and(Turn::is_input)
+        with_retries || self.next.as_ref().is_some_and(Next::is_input)
     }
 
     /// Leaves every line, before the consumer of a stream gets control.
     #[inline]
     pub(super) fn step_aside(self: Pin<&mut Self>) {
-        let mut this = self.project();
-        if let Some(Some(by_key)) = this.by_key.get_mut() {
-            let guard = this.admitter.as_mut().fields().guard;
-            guard.set_at_key(false);
-            by_key.step_aside(&guard.handle);
+        let this = self.project();
+        if let Some(Some(lanes)) = this.lanes.get_mut() {
+            lanes.step_aside();
         }
         this.admitter.step_aside();
     }
@@ -325,20 +335,24 @@ impl<P: PoolHandle, T, L> Source<P, T, L> {
     #[inline]
     pub(super) fn resume(self: Pin<&mut Self>) {
         let this = self.project();
-        if let Some(Some(by_key)) = this.by_key.get_mut() {
-            by_key.resume(&this.admitter.guard.handle);
+        if let Some(Some(lanes)) = this.lanes.get_mut() {
+            lanes.resume();
         }
     }
 
-    /// The map yields to the executor, with more to do. Returns whether a turn has still to queue.
-    pub(super) fn end_round(self: Pin<&mut Self>) -> bool {
+    /// The map yields to the executor, with more to do and this many `jobs`. Returns whether the next
+    /// has still to queue.
+    pub(super) fn end_round(self: Pin<&mut Self>, jobs: usize) -> bool {
         let this = self.project();
+        if let Some(Some(lanes)) = this.lanes.get_mut() {
+            lanes.end_round(jobs);
+        }
         let is_waiting = this.admitter.admission.is_waiting();
         // A map that finds slots free needs no claim, which would keep the rest of them idle.
         if !core::mem::take(this.has_queued) && !is_waiting {
             *this.claim = None;
         }
-        this.turn.is_some() && !is_waiting
+        this.next.is_some() && !is_waiting
     }
 
     /// The map is about to sleep. If it is in no line, steering that ends `role` must still wake it.
@@ -348,14 +362,13 @@ impl<P: PoolHandle, T, L> Source<P, T, L> {
         epoch: u32,
         cx: &mut Context<'_>,
     ) {
-        if self.turn.is_none() {
+        if self.next.is_none() {
             self.as_mut().set_claim(false);
         }
         let this = self.project();
         let admitter = this.admitter.fields();
-        if let Some(Some(by_key)) = this.by_key.get_mut() {
-            admitter.guard.set_at_key(by_key.waits_only_for_keys());
-            by_key.park(cx.waker());
+        if let Some(Some(lanes)) = this.lanes.get_mut() {
+            lanes.park(admitter.alarm, cx);
         }
         if let Some(role) = role.filter(|_| !admitter.admission.is_waiting()) {
             if admitter

@@ -13,8 +13,6 @@ use crate::{
 pub(crate) struct QueueCounts {
     /// The weight of the queued jobs beyond one each.
     extra_weight: AtomicU64,
-    /// Jobs that wait for their keys, outside the pool's queue.
-    pub(crate) at_keys: AtomicU32,
     /// A paused pool has no slot for newcomers, so only those who fitted before stay outside.
     fitted_at_pause: AtomicU32,
 }
@@ -24,7 +22,6 @@ impl QueueCounts {
         pub(super) const fn new() -> Self {
             Self {
                 extra_weight: AtomicU64::new(0),
-                at_keys: AtomicU32::new(0),
                 fitted_at_pause: AtomicU32::new(0),
             }
         }
@@ -37,16 +34,10 @@ impl<T: Presence> PoolRules<T> {
         Some(&self.conditions.get()?.counts)
     }
 
-    #[inline]
-    fn at_keys(&self) -> u64 {
-        self.counts()
-            .map_or(0, |counts| counts.at_keys.load(Relaxed).into())
-    }
-
-    /// Every job that is waiting to start.
+    /// The jobs that are in the queue, or hold an offer.
     #[inline]
     pub(crate) fn queued(&self) -> usize {
-        (u64::from(self.queued.load(Relaxed)) + self.at_keys()) as usize
+        self.queued.load(Relaxed) as usize
     }
 
     #[inline]
@@ -80,7 +71,7 @@ impl<C: PoolClock> Pool<C> {
         let rules = self.rules();
         let has_room = |queued: u32| {
             !is_bounded
-                || u64::from(queued) + rules.at_keys() < rules.max_queued.into()
+                || queued < rules.max_queued
                 || Capability::QueueBound.is_used()
                     && rules.active_conditions().is_some()
                     && self.has_room_by_idle_slots(queued, weight)
@@ -109,22 +100,16 @@ impl<C: PoolClock> Pool<C> {
             }
             None => {}
         }
-        u64::from(queued - outside) + rules.at_keys() < rules.max_queued.into()
+        queued - outside < rules.max_queued
     }
 
-    /// How many more jobs of weight one the bound would let wait.
+    /// How many jobs of weight one the bound lets wait.
     #[cfg(feature = "std")]
-    pub(super) fn places_left(&self) -> u64 {
+    pub(super) fn places(&self) -> u64 {
         let rules = self.rules();
         let has_idle_slots = rules.active_conditions().is_some() && !self.is_paused();
         let idle = if has_idle_slots { self.idle_slots() } else { 0 };
-        (u64::from(rules.max_queued) + idle).saturating_sub(rules.queued() as u64)
-    }
-
-    #[cfg(feature = "std")]
-    #[inline]
-    pub(super) fn has_a_place_left(&self) -> bool {
-        self.rules().queued() < self.rules().max_queued as usize || self.places_left() > 0
+        u64::from(rules.max_queued) + idle
     }
 
     /// To be called before the pool is paused.

@@ -1,7 +1,7 @@
-//! How a line of jobs keeps its turn while it has nobody in the queue.
+//! How a map keeps its turn while it has nobody in the queue.
 //!
-//! A map asks for one slot at a time, and so do the keys. If two slots came free together, the
-//! second would go to less urgent work before the line could ask again. A *claim* makes a priority
+//! A map asks for one slot at a time. If two slots came free together, the
+//! second would go to less urgent work before the map could ask again. A *claim* makes a priority
 //! count as waiting meanwhile. It holds nothing against jobs of the same priority.
 //!
 //! Relaxed: a claim only orders jobs, and whoever drops one then submits.
@@ -49,15 +49,7 @@ impl Claims {
         move |priority| count(claims, priority) != 0
     }
 
-    /// Whether there are any claims but those that the caller `holds`.
-    #[cfg(feature = "std")]
-    pub(super) fn are_held_by_others(&self, holds: impl Fn(Priority) -> bool) -> bool {
-        let claims = self.0.load(Relaxed);
-        let has_other = |priority| count(claims, priority) > u8::from(holds(priority));
-        Priority::URGENT_FIRST.into_iter().any(has_other)
-    }
-
-    /// Whether a line of another priority might be served first.
+    /// Whether a map of another priority might be served first.
     #[inline]
     pub(super) fn may_outrank(&self, priority: Priority, shares: &Shares) -> bool {
         let others = self.0.load(Relaxed) & !(0xff * one(priority));
@@ -137,15 +129,6 @@ mod tests {
                     claims.remove(own);
                 }
             }
-        }
-    }
-
-    #[test]
-    fn a_callers_own_claims_are_not_held_by_others() {
-        for (claims, counts) in every_mix() {
-            assert_eq!(claims.are_held_by_others(|_| false), counts != [0; 3]);
-            let has_two = counts.iter().any(|&count| count > 1);
-            assert_eq!(claims.are_held_by_others(|_| true), has_two);
         }
     }
 }

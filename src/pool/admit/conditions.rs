@@ -23,6 +23,7 @@ use super::{
     allowance::{Allowance, cell::AllowanceCell},
     bound::QueueCounts,
     delay::Delay,
+    keys::SchedulerCell,
     mark::Status,
     meters::{Costs, Meters, Unknown},
     offers::{MAX_OPEN, Offers},
@@ -45,6 +46,7 @@ pub(crate) struct Conditions {
     pub(crate) meters: Meters,
     pub(crate) allowance: AllowanceCell,
 
+    pub(crate) scheduler: SchedulerCell,
     pub(crate) offers: Offers,
     pub(crate) counts: QueueCounts,
     /// An adaptive limit's ceiling, as far as a weight can reach, or 0.
@@ -88,6 +90,7 @@ impl Conditions {
                 rate: Rate::unset(),
                 meters: Meters::new(),
                 allowance: AllowanceCell::new(),
+                scheduler: SchedulerCell::new(),
                 offers: Offers::new(),
                 counts: QueueCounts::new(),
                 ceiling: 0,
@@ -179,6 +182,27 @@ impl Conditions {
             longest = Denial::longer(longest, answer);
         }
         longest
+    }
+
+    /// `check`, for a job that must leave the `reserved` tokens alone.
+    #[cfg(feature = "std")]
+    #[inline]
+    pub(super) fn check_beside(
+        &self,
+        costs: &[u32; MAX_METERS],
+        reserved: &crate::keyed::Reserved,
+        now: Duration,
+    ) -> Result<(), Denial> {
+        let of_rate = self.rate.get().map(|_| reserved.jobs);
+        let buckets = self
+            .buckets(costs)
+            .zip(of_rate.into_iter().chain(reserved.costs));
+        buckets.fold(
+            self.delay.check(now),
+            |longest, ((tokens, cost), reserved)| {
+                Denial::longer(longest, tokens.check(cost, reserved, now))
+            },
+        )
     }
 
     /// Takes from all or none, and says what is left of the rate at the least.
@@ -278,7 +302,7 @@ impl Conditions {
     }
 
     #[inline]
-    fn buckets<'a>(
+    pub(super) fn buckets<'a>(
         &'a self,
         costs: &'a [u32; MAX_METERS],
     ) -> impl Iterator<Item = (&'a Tokens, u32)> {
@@ -325,6 +349,7 @@ impl<C: PoolClock> Pool<C> {
     /// Has the jobs that were told to wait ask the conditions again.
     pub(crate) fn recheck(&self) {
         if let Some(conditions) = self.conditions() {
+            scopeguard::defer!(self.reschedule());
             conditions.offers.lift_all();
             self.queue.submit();
         }

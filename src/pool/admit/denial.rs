@@ -51,14 +51,14 @@ impl Denial {
         }
     }
 
-    pub(super) fn of_tokens(refusal: Refusal) -> Self {
+    pub(crate) fn of_tokens(refusal: Refusal) -> Self {
         Self::OutOfTokens {
             retry_after: refusal.retry_after(),
         }
     }
 
     /// When to ask again. `Duration::MAX` leaves that to whoever eases the condition.
-    pub(super) fn due(self, now: Duration) -> Duration {
+    pub(crate) fn due(self, now: Duration) -> Duration {
         self.retry_after()
             .map_or(Duration::MAX, |wait| now.saturating_add(wait))
     }

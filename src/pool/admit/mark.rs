@@ -25,6 +25,8 @@ pub(crate) enum Status {
         epoch: u32,
         role: Role,
     },
+    /// The pool has been given keys, and the job is to wait in their scheduler instead.
+    Moved,
     Cleared,
     Closed,
     TooHeavy {
@@ -38,7 +40,7 @@ pub(crate) enum Status {
 
 /// `turn` numbers the offers, so that jobs that were offered slots together come back in order.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Place {
+pub(crate) enum Position {
     Back,
     /// It holds a slot on offer, and still counts as queued.
     Offered {
@@ -52,7 +54,7 @@ pub(crate) enum Place {
     Standby,
 }
 
-impl Place {
+impl Position {
     /// Its turn, if it holds a slot on offer.
     #[inline(always)]
     pub(super) fn offered(self) -> Option<u8> {
@@ -74,7 +76,7 @@ impl Place {
 
 pub(crate) struct Mark<T: Presence> {
     pub(super) status: Status,
-    pub(super) place: Place,
+    pub(super) position: Position,
     pub(super) costs: T::Copied<[u32; MAX_METERS]>,
 }
 

@@ -2,18 +2,17 @@
 //!
 //! A job waits holding nothing, and then takes all that it needs or none of it:
 //!
-//! 1. If it has a key, it waits in that key's line until the key has room and it is the key's turn
-//!    (`at_key`, `keys/`).
-//! 2. It waits in the pool's queue, by priority, for a slot (`rules`, `bound`, `claims`).
-//! 3. With the slot in hand it takes from its key and from the pool's conditions (`start`). If a
-//!    condition says "not yet", the slot was only on offer, and the job goes back to the front of
-//!    the queue with its alarm set (`offers`).
+//! 1. It waits in the pool's queue, by priority, for a slot (`rules`, `bound`, `claims`).
+//! 2. With the slot in hand it takes from the pool's conditions (`start`). If a condition says "not
+//!    yet", the slot was only on offer, and the job goes back to the front of the queue with its
+//!    alarm set (`offers`).
 //!
-//! A job that finds nobody waiting goes straight to the third step. One `ticket` and one alarm last
-//! through all three. **A new condition goes into `conditions`**, which says how.
+//! A job that finds nobody waiting goes straight to the second step. One `ticket` and one alarm last
+//! through both. **A new condition goes into `conditions`**, which says how.
+//!
+//! In a pool with keys, a scheduler takes the place of the queue and its offers. `keys` is the seam.
 
 pub(crate) mod allowance;
-mod at_key;
 mod bound;
 mod claims;
 pub(super) mod conditions;
@@ -46,11 +45,9 @@ pub(crate) use mark::Role;
 use super::{
     JobGuard, PoolError, PoolHandle,
     clocked::{IfTimed, JobAlarm, RulesOf},
-    handle::{IfKeyed, ToQueue},
+    handle::ToQueue,
 };
 use crate::queue::Waiter;
-use keys::Member;
-use start::Applying;
 use ticket::Ticket;
 
 /// Who asks for admission.
@@ -59,19 +56,13 @@ pub(crate) struct Applicant {
     pub(crate) role: Role,
     /// A map's epoch. A job's is the pool's, when its wait begins.
     pub(crate) epoch: Option<u32>,
-    /// Whether a map is counted, and listens for steering, on its behalf while it waits for a key.
-    pub(crate) is_represented: bool,
 }
 
 impl Applicant {
     pub(crate) const JOB: Self = Self::of(Role::Job, None);
 
     pub(crate) const fn of(role: Role, epoch: Option<u32>) -> Self {
-        Self {
-            role,
-            epoch,
-            is_represented: false,
-        }
+        Self { role, epoch }
     }
 }
 
@@ -82,6 +73,8 @@ enum Stance {
     Applying,
     /// Only to hear of steering that ends this role.
     Standby(Role),
+    /// It has no waiter: the job waits in the scheduler, and its guard has its place.
+    Scheduled,
 }
 
 pin_project! {
@@ -90,7 +83,6 @@ pin_project! {
         #[pin]
         waiter: Option<Waiter<ToQueue<P>, RulesOf<P::Clock>>>,
         stance: Stance,
-        member: IfKeyed<P, Option<Member<P>>>,
         // From the first time that it is turned down.
         ticket: IfTimed<P::Clock, Option<Ticket>>,
     }
@@ -102,7 +94,6 @@ impl<P: PoolHandle> Admission<P> {
         Self {
             waiter: None,
             stance: Stance::Applying,
-            member: IfKeyed::<P, _>::new(|| None),
             ticket: IfTimed::<P::Clock, _>::new(|| None),
         }
     }
@@ -113,15 +104,9 @@ impl<P: PoolHandle> Admission<P> {
         self.waiter.is_some() && self.stance == Stance::Applying
     }
 
-    /// Whether it has a place in a key's line.
-    #[inline]
-    pub(crate) fn is_at_key(&self) -> bool {
-        self.member.get().is_some_and(Option::is_some)
-    }
-
     #[inline]
     pub(crate) fn is_waiting(&self) -> bool {
-        self.is_queued() || self.is_at_key()
+        self.is_queued() || self.stance == Stance::Scheduled
     }
 
     /// Admits the applicant only if that takes no waiting. For one who is not `is_waiting`.
@@ -137,11 +122,7 @@ impl<P: PoolHandle> Admission<P> {
             }
             lateness = ticket.lateness();
         }
-        let applying = Applying {
-            lateness,
-            heads_its_key: false,
-        };
-        match (guard.try_start(applying), ticket) {
+        match (guard.try_start(lateness), ticket) {
             (Ok(()), _) => {
                 self.admitted(guard);
                 return true;
@@ -162,7 +143,9 @@ impl<P: PoolHandle> Admission<P> {
         applicant: Applicant,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), PoolError>> {
-        if !self.is_waiting() && self.as_mut().try_enter(guard) {
+        // Where others wait in a scheduler, one call both tries and joins.
+        let may_try = !self.is_waiting() && !guard.handle.pool().has_waiters_in_scheduler();
+        if may_try && self.as_mut().try_enter(guard) {
             return Poll::Ready(Ok(()));
         }
         self.poll_waiting(guard, alarm, applicant, cx)
@@ -176,10 +159,6 @@ impl<P: PoolHandle> Admission<P> {
         };
         guard.record_wait(|| ticket.as_ref()?.since);
         *ticket = None;
-        if let Some(member) = this.member.get_mut().and_then(Option::take) {
-            guard.set_at_key(false);
-            member.start();
-        }
     }
 
     /// Keeps `time` from counting as part of the wait, if one has begun.
@@ -189,7 +168,7 @@ impl<P: PoolHandle> Admission<P> {
         }
     }
 
-    /// Leaves the pool's queue, and keeps any place in a key's line.
+    /// Leaves the pool's queue, and keeps the ticket for when the same applicant asks again.
     #[cfg_attr(not(target_os = "none"), inline)]
     #[cfg_attr(target_os = "none", inline(never))]
     pub(crate) fn leave_queue(self: Pin<&mut Self>) {
@@ -212,21 +191,11 @@ impl<P: PoolHandle> Admission<P> {
         Poll::Ready(())
     }
 
-    /// Leaves every line, but keeps the ticket for when the same applicant asks again.
-    #[inline]
-    pub(crate) fn step_aside(self: Pin<&mut Self>, guard: &mut JobGuard<P>) {
-        guard.set_at_key(false);
-        let mut this = self.project();
-        let _member = this.member.get_mut().and_then(Option::take);
-        *this.stance = Stance::Applying;
-        this.waiter.set(None);
-    }
-
     /// Leaves every line, and forgets the applicant.
     #[cfg_attr(not(target_os = "none"), inline)]
     #[cfg_attr(target_os = "none", inline(never))]
     pub(crate) fn reset(mut self: Pin<&mut Self>, guard: &mut JobGuard<P>) {
-        guard.set_at_key(false);
         self.set(Self::new());
+        guard.leave_scheduler();
     }
 }

@@ -1,108 +1,93 @@
-//! Stands in for `keys/` without `std`. No job has a key there, so none of these types has a value.
+//! Stands in for `keys/` without `std`, where no pool has keys or a scheduler.
 
-use core::{convert::Infallible, marker::PhantomData, task::Waker, time::Duration};
+use core::{
+    pin::Pin,
+    task::{Context, Poll},
+    time::Duration,
+};
 
-use super::{Applicant, Denial, tokens::Moment};
-use crate::pool::{JobGuard, Pool, PoolClock, PoolError, PoolHandle};
+use super::{Admission, Denial};
+use crate::{
+    clock::Alarm,
+    pool::{JobGuard, Pool, PoolClock, PoolError, PoolHandle, handle::SleepOf},
+};
 
-#[expect(dead_code, reason = "only keys take turns")]
-pub(crate) enum KeyTurn {
-    Wait { due: Duration },
-    Try,
-    Queue,
-}
+const NO_KEYS: &str = "no pool has keys";
 
 #[derive(Clone)]
 pub(crate) enum KeyRef {}
 
-impl KeyRef {
-    pub(crate) fn by_fields(self) -> Self {
-        self
-    }
+pub(crate) enum Place {}
 
-    pub(crate) fn try_release(&self, _: u32) -> bool {
-        match *self {}
-    }
+pub(crate) struct SchedulerCell;
 
-    pub(crate) fn try_release_and_drop(self, _: u32) -> Result<(), Self> {
-        match self {}
+impl SchedulerCell {
+    pub(super) const fn new() -> Self {
+        Self
     }
 }
 
-#[derive(Debug)]
-pub enum Keys {}
-
-impl Keys {
-    pub(crate) fn have_a_queue(&self) -> bool {
-        match *self {}
+impl<C: PoolClock> Pool<C> {
+    #[inline(always)]
+    pub(super) fn has_waiters_in_scheduler(&self) -> bool {
+        false
     }
 
-    pub(crate) fn use_time(&self) -> bool {
-        match *self {}
+    #[inline(always)]
+    pub(crate) fn queued_in_scheduler(&self) -> usize {
+        0
     }
 
-    pub(crate) fn check_weight(&self, _: &KeyRef, _: u32) -> Result<(), PoolError> {
-        match *self {}
-    }
+    #[inline(always)]
+    pub(crate) fn reschedule(&self) {}
 
-    pub(crate) fn check_newcomer(&self, _: &KeyRef, _: u32, _: Duration) -> Result<(), Denial> {
-        match *self {}
-    }
-
-    pub(crate) fn take<P>(&self, _: &P, _: &KeyRef, _: u32, _: &Moment, _: bool) -> bool {
-        match *self {}
-    }
-
-    pub(crate) fn has_room<C: PoolClock>(
-        &self,
-        _: &Pool<C>,
-        _: &KeyRef,
-        _: u32,
-        _: Duration,
-        _: bool,
-    ) -> bool {
-        match *self {}
-    }
-
-    pub(crate) fn release<C: PoolClock>(
-        &self,
-        _: &Pool<C>,
-        _: &KeyRef,
-        _: u32,
-        _: Option<Duration>,
-    ) {
-        match *self {}
-    }
-
-    pub(crate) fn delay_left(&self, _: &KeyRef, _: Duration) -> Option<Duration> {
-        match *self {}
-    }
-
-    pub(crate) fn pause_for<C: PoolClock>(&self, _: &Pool<C>, _: &KeyRef, _: Duration) {
-        match *self {}
-    }
+    #[inline(always)]
+    pub(crate) fn slots_came_back(&self) {}
 }
 
-pub(crate) struct Member<P>(Infallible, PhantomData<P>);
+impl<P: PoolHandle> JobGuard<P> {
+    pub(super) fn try_start_in_scheduler(&mut self) -> bool {
+        unreachable!("{NO_KEYS}")
+    }
 
-impl<P: PoolHandle> Member<P> {
-    pub(crate) fn sole(_: &JobGuard<P>, _: &Waker) -> Option<Self> {
+    pub(super) fn check_newcomer_at_key(&self) -> Result<u32, Denial> {
+        unreachable!("{NO_KEYS}")
+    }
+
+    #[inline(always)]
+    pub(in crate::pool) fn is_in_scheduler(&self) -> bool {
+        self.place.get().is_some_and(Option::is_some)
+    }
+
+    #[inline(always)]
+    pub(in crate::pool) fn leave_scheduler(&mut self) {}
+
+    #[inline(always)]
+    pub(in crate::pool) fn release_key(&self, _: Option<Duration>) {}
+
+    #[inline(always)]
+    pub(in crate::pool) fn pause_key_for(&self, delay: Duration) -> Option<Duration> {
+        Some(delay)
+    }
+
+    #[inline(always)]
+    pub(in crate::pool) fn key_delay_left(&self) -> Option<Duration> {
         None
     }
 
-    pub(crate) fn is_sole(&self, _: &Waker) -> bool {
-        match self.0 {}
+    #[inline(always)]
+    pub(super) fn check_key(&self) -> Result<(), PoolError> {
+        Ok(())
     }
+}
 
-    pub(crate) fn join(_: &mut JobGuard<P>, _: Applicant) -> Result<Self, PoolError> {
-        unreachable!("no job has a key")
-    }
-
-    pub(crate) fn poll(&mut self, _: bool, _: &Waker) -> Result<KeyTurn, PoolError> {
-        match self.0 {}
-    }
-
-    pub(crate) fn start(self) {
-        match self.0 {}
+impl<P: PoolHandle> Admission<P> {
+    pub(super) fn poll_scheduler(
+        self: Pin<&mut Self>,
+        _: &mut JobGuard<P>,
+        _: Pin<&mut Alarm<SleepOf<P>>>,
+        _: &mut Context<'_>,
+    ) -> Poll<Result<(), PoolError>> {
+        unreachable!("{NO_KEYS}")
     }
 }

@@ -6,10 +6,10 @@
 use super::{
     claims::Claims,
     conditions::Conditions,
-    mark::{Mark, Place, Role, Status},
+    mark::{Mark, Position, Role, Status},
 };
 use crate::{
-    policy::{Debts, Shares},
+    policy::{Debts, MAX_METERS, Shares},
     queue::{Capacity, Priority, Request, Rules},
     sync::{
         AtomicU32, AtomicUsize, Capability, Maybe,
@@ -18,23 +18,29 @@ use crate::{
     },
 };
 
-/// How many times a pool has been cleared, and whether it is closed.
+/// How many times a pool has been cleared, whether it is closed, and whether it has keys.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Steering(u32);
 
 impl Steering {
     const CLOSED: u32 = 1;
-    const ONE_CLEAR: u32 = 2;
+    const HAS_KEYS: u32 = 2;
+    const ONE_CLEAR: u32 = 4;
 
     /// Changes each time that the pool is cleared. It is only ever compared for equality.
     #[inline]
     pub(crate) fn epoch(self) -> u32 {
-        self.0 & !Self::CLOSED
+        self.0 & !(Self::CLOSED | Self::HAS_KEYS)
     }
 
     #[inline]
     pub(crate) fn is_closed(self) -> bool {
         self.0 & Self::CLOSED != 0
+    }
+
+    #[inline]
+    fn has_keys(self) -> bool {
+        cfg!(feature = "std") && self.0 & Self::HAS_KEYS != 0
     }
 
     /// The status of a waiter, after any `clear` or `close` that came while it waited.
@@ -142,6 +148,22 @@ impl<T: Presence> PoolRules<T> {
         self.steering.fetch_add(Steering::ONE_CLEAR, Relaxed);
     }
 
+    /// Whether jobs go through the scheduler, and not through the queue. It never changes back.
+    #[inline(always)]
+    pub(crate) fn has_keys(&self) -> bool {
+        // Acquire: pairs with `note_keys`, so that the scheduler is there.
+        cfg!(feature = "std")
+            && self.conditions.get().is_some()
+            && Steering(self.steering.load(Ordering::Acquire)).has_keys()
+    }
+
+    #[cfg(feature = "std")]
+    pub(super) fn note_keys(&self) {
+        // Release: pairs with `has_keys`.
+        self.steering
+            .fetch_or(Steering::HAS_KEYS, Ordering::Release);
+    }
+
     pub(crate) fn close(&self) {
         self.steering.fetch_or(Steering::CLOSED, Relaxed);
     }
@@ -198,7 +220,7 @@ impl<T: Presence> PoolRules<T> {
     }
 
     /// A job that gives the queue's slot back unused owes its priority's share nothing.
-    pub(super) fn refund_share(&self, weight: u32, priority: Priority) {
+    fn refund_share(&self, weight: u32, priority: Priority) {
         if let Some(conditions) = self.conditions.get().filter(|_| !self.shares.are_strict()) {
             conditions.offers.note_declined(weight, priority);
         }
@@ -224,13 +246,17 @@ impl<T: Presence> PoolRules<T> {
 
     /// Why a job could never start, if that is so.
     #[inline]
-    pub(super) fn check(&self, weight: u32, mark: Mark<T>) -> Result<(), Status> {
+    pub(super) fn check(
+        &self,
+        weight: u32,
+        costs: Option<&[u32; MAX_METERS]>,
+    ) -> Result<(), Status> {
         let limit = self.max_weight();
         if weight > limit {
             return Err(Status::TooHeavy { limit });
         }
-        match (self.conditions.get(), T::get_copy(mark.costs)) {
-            (Some(all), Some(costs)) if !all.meters.all().is_empty() => all.check_costs(&costs),
+        match (self.conditions.get(), costs) {
+            (Some(all), Some(costs)) if !all.meters.all().is_empty() => all.check_costs(costs),
             _ => Ok(()),
         }
     }
@@ -240,6 +266,11 @@ impl<T: Presence> Rules for PoolRules<T> {
     type Mark = Mark<T>;
     type State = RulesState;
     type Standby = Present;
+
+    #[inline]
+    fn refuses_all_demand(&self) -> bool {
+        self.has_keys()
+    }
 
     #[cfg_attr(not(target_os = "none"), inline(always))]
     fn refresh(&self, state: &mut RulesState, has_waiter: impl Fn(Priority) -> bool) -> bool {
@@ -263,8 +294,14 @@ impl<T: Presence> Rules for PoolRules<T> {
     fn judge(&self, state: &mut RulesState, request: Request<Mark<T>>) -> Mark<T> {
         let Request { need, mut mark, .. } = request;
         mark.status = state.steering.apply(mark.status);
+        if state.steering.has_keys()
+            && mark.position != Position::Standby
+            && !Self::is_refusal(mark)
+        {
+            mark.status = Status::Moved;
+        }
         if !Self::is_refusal(mark) {
-            match self.check(need, mark) {
+            match self.check(need, T::get_copy(mark.costs).as_ref()) {
                 Ok(()) => state.heaviest = state.heaviest.max(need),
                 Err(refusal) => mark.status = refusal,
             }
@@ -279,11 +316,14 @@ impl<T: Presence> Rules for PoolRules<T> {
 
     #[inline]
     fn is_returning(mark: Mark<T>) -> bool {
-        T::get_copy(mark.costs).is_some() && mark.place.returned().is_some()
+        T::get_copy(mark.costs).is_some() && mark.position.returned().is_some()
     }
 
     fn precedes(listed: Mark<T>, returning: Mark<T>) -> bool {
-        let turns = listed.place.returned().zip(returning.place.returned());
+        let turns = listed
+            .position
+            .returned()
+            .zip(returning.position.returned());
         turns.is_some_and(|(listed, returning)| listed.wrapping_sub(returning) as i8 <= 0)
     }
 
@@ -329,10 +369,10 @@ impl<T: Presence> Rules for PoolRules<T> {
         if let Some(conditions) = self.active_conditions() {
             conditions.offers.open(need);
             let turn = mark
-                .place
+                .position
                 .returned()
                 .unwrap_or_else(|| conditions.offers.next_turn());
-            mark.place = Place::Offered { turn };
+            mark.position = Position::Offered { turn };
         }
         mark
     }
@@ -340,7 +380,7 @@ impl<T: Presence> Rules for PoolRules<T> {
     fn forgoing(&self, request: Request<Mark<T>>) {
         self.vacate(request.need);
         self.refund_share(request.need, request.priority);
-        if request.mark.place.offered().is_some() {
+        if request.mark.position.offered().is_some() {
             self.give_up_place(request.need);
             self.end_offer(request.need);
         }
@@ -348,11 +388,12 @@ impl<T: Presence> Rules for PoolRules<T> {
 
     #[inline]
     fn leaving(&self, request: Request<Mark<T>>) {
-        if let Place::Offered { .. } | Place::Standby = request.mark.place {
+        if let Position::Offered { .. } | Position::Standby = request.mark.position {
             return;
         }
         self.give_up_place(request.need);
-        if let (Some(conditions), Some(_)) = (self.conditions.get(), request.mark.place.returned())
+        if let (Some(conditions), Some(_)) =
+            (self.conditions.get(), request.mark.position.returned())
         {
             conditions.offers.lift(request.priority);
         }

@@ -1,4 +1,4 @@
-//! Taking all that a start needs, or none of it: a slot, the job's key, and the pool's conditions.
+//! Taking all that a start needs, or none of it: a slot, and the pool's conditions.
 //!
 //! What has been taken is noted in the job's guard at once, so `vacate` undoes any part of it.
 
@@ -8,7 +8,7 @@ use super::{
     Denial,
     allowance::{Allowance, Answer, Backlog},
     conditions::{Charge, Conditions, Held},
-    mark::{Mark, Place, Status},
+    mark::{Mark, Position, Status},
     tokens::Moment,
 };
 use crate::{
@@ -20,30 +20,22 @@ use crate::{
 
 /// Why a job that has a slot may not start.
 pub(super) enum Obstacle {
-    Key,
     /// The conditions, which are to be asked again at this time.
-    Conditions {
-        due: Duration,
-    },
+    Conditions { due: Duration },
     /// The fleet will never let it.
     Refused(PoolError),
 }
 
-/// Who is asking for a start.
-#[derive(Clone, Copy)]
-pub(super) struct Applying {
-    pub(super) lateness: Duration,
-    /// Whether the job is at the head of its key's line, and so need not yield to it.
-    pub(super) heads_its_key: bool,
-}
-
 impl<P: PoolHandle> JobGuard<P> {
     /// Starts a job that has no place in the queue, if that overtakes nobody. The error has the
-    /// time at which the conditions will let it, if they alone are in the way.
+    /// time at which the conditions will let it, if they alone are in the way. `lateness` is a `Moment`'s.
     #[cfg_attr(not(target_os = "none"), inline)]
-    pub(super) fn try_start(&mut self, applying: Applying) -> Result<(), Option<Duration>> {
+    pub(super) fn try_start(&mut self, lateness: Duration) -> Result<(), Option<Duration>> {
         let (pool, weight) = (self.handle.pool(), self.options.weight);
         let rules = pool.rules();
+        if rules.has_keys() {
+            return self.try_start_in_scheduler().then_some(()).ok_or(None);
+        }
         pool.capabilities.note_use();
         // Jobs that wait for conditions leave slots free, so the balance does not keep others off.
         // And a start that passes the queue by counts against nobody's share.
@@ -52,8 +44,7 @@ impl<P: PoolHandle> JobGuard<P> {
             .may_outrank(self.options.priority, &rules.shares)
             || (rules.active_conditions().is_some() || !rules.shares.are_strict())
                 && rules.has_waiters()
-            || self.options.costs().is_err()
-            || !applying.heads_its_key && self.key().is_some_and(|(keys, _)| keys.have_a_queue());
+            || self.options.costs().is_err();
         if is_outranked || !pool.take_slot(weight) {
             return Err(None);
         }
@@ -62,11 +53,11 @@ impl<P: PoolHandle> JobGuard<P> {
             return Ok(());
         }
         // The conditions are read after the slot, so that they show what its last job reported.
-        self.take_the_rest(applying, SlotOrigin::Unqueued)
+        self.take_the_rest(lateness, SlotOrigin::Unqueued)
             .map_err(|obstacle| {
                 self.vacate();
                 match obstacle {
-                    Obstacle::Key | Obstacle::Refused(_) => None,
+                    Obstacle::Refused(_) => None,
                     Obstacle::Conditions { due } => Some(due),
                 }
             })
@@ -77,26 +68,24 @@ impl<P: PoolHandle> JobGuard<P> {
     #[cfg_attr(target_os = "none", inline(never))]
     pub(super) fn take_the_rest(
         &mut self,
-        applying: Applying,
+        lateness: Duration,
         origin: SlotOrigin,
     ) -> Result<(), Obstacle> {
         let pool = self.handle.pool();
-        let is_conditional =
-            origin != SlotOrigin::Granted && pool.rules().active_conditions().is_some();
-        let needs_time = is_conditional
-            || pool.measures_time()
-            || self.key().is_some_and(|(keys, _)| keys.use_time());
+        let is_conditional = pool.rules().active_conditions().is_some();
+        let needs_time = is_conditional || pool.measures_time();
         let moment = &Moment {
             now: if needs_time {
                 pool.now()
             } else {
                 Duration::ZERO
             },
-            lateness: applying.lateness,
+            lateness,
             catch_up: pool.catch_up(),
         };
         if !is_conditional {
-            return self.take_key(applying, moment);
+            self.note_time(moment.now);
+            return Ok(());
         }
         let costs = self.options.costs().unwrap_or([0; MAX_METERS]);
         let charge = Charge {
@@ -115,23 +104,16 @@ impl<P: PoolHandle> JobGuard<P> {
         // a fleet's job, whose refund takes a call to the server.
         let allowance = pool.allowance();
         if let Some(conditions) = pool.conditions().filter(|all| {
-            allowance.is_some()
-                || origin == SlotOrigin::Offered && (all.takes_in_steps() || self.key().is_some())
+            allowance.is_some() || origin == SlotOrigin::Offered && all.takes_in_steps()
         }) {
             conditions.check(charge, 0).map_err(|_| wait(conditions))?;
         }
         if let Some(allowance) = allowance {
-            let (weight, is_head) = (self.options.weight, applying.heads_its_key);
-            if let Some((keys, key)) = self.key() {
-                if !keys.has_room(pool, key, weight, moment.now, is_head) {
-                    return Err(Obstacle::Key);
-                }
-            }
             self.take_allowance(allowance, charge, origin)?;
             self.note_held(Held::ALLOWANCE);
         }
 
-        self.take_key(applying, moment)?;
+        self.note_time(moment.now);
 
         let pool = self.handle.pool();
         let Some(conditions) = pool.conditions() else {
@@ -150,19 +132,6 @@ impl<P: PoolHandle> JobGuard<P> {
             0
         });
         self.note_charge();
-        Ok(())
-    }
-
-    #[inline(always)]
-    fn take_key(&mut self, applying: Applying, moment: &Moment) -> Result<(), Obstacle> {
-        if let Some((keys, key)) = self.key() {
-            let (weight, in_line) = (self.options.weight, applying.heads_its_key);
-            if !keys.take(&self.handle, key, weight, moment, in_line) {
-                return Err(Obstacle::Key);
-            }
-            self.note_key();
-        }
-        self.note_time(moment.now);
         Ok(())
     }
 
@@ -206,9 +175,10 @@ impl<P: PoolHandle> JobGuard<P> {
         };
         let now = pool.now();
         conditions.delay.check(now)?;
-        if let Some((keys, key)) = self.key() {
-            keys.check_newcomer(key, weight, now)?;
-        }
+        let ahead = match pool.rules().has_keys() {
+            true => self.check_newcomer_at_key()?,
+            false => pool.rules().queued.load(Relaxed),
+        };
         if pool.idle_slots() >= weight.into() {
             let moment = &Moment {
                 now,
@@ -216,7 +186,7 @@ impl<P: PoolHandle> JobGuard<P> {
                 catch_up: Duration::ZERO,
             };
             let costs = &self.options.costs().map_err(Denial::Refused)?;
-            conditions.check(Charge { costs, moment }, pool.rules().queued.load(Relaxed))?;
+            conditions.check(Charge { costs, moment }, ahead)?;
         }
         Ok(())
     }
@@ -229,36 +199,21 @@ impl<P: PoolHandle> JobGuard<P> {
             return Err(PoolError::Closed);
         }
         let costs = options.costs()?;
-        let verdict = pool
-            .rules()
-            .check(options.weight, options.mark(Status::Closed, Place::Back));
+        let verdict = pool.rules().check(options.weight, Some(&costs));
         verdict.map_err(|status| self.error(status))?;
         if let Some(allowance) = pool.allowance() {
             allowance.check(options.weight, &costs)?;
         }
-        self.key()
-            .map_or(Ok(()), |(keys, key)| keys.check_weight(key, options.weight))
+        self.check_key()
     }
 
     /// The error for a waiter that was refused. One that is still `Waiting` met a shutdown.
     #[cold]
     pub(super) fn error(&self, status: Status) -> PoolError {
-        let (conditions, costs) = (self.handle.pool().conditions(), self.options.costs());
-        match (status, conditions, costs) {
-            (Status::Cleared, ..) => PoolError::Cleared,
-            (Status::TooHeavy { limit }, ..) => PoolError::TooHeavy {
-                weight: self.options.weight,
-                limit: limit as usize,
-            },
-            (Status::TooCostly { meter, burst }, Some(conditions), Ok(costs)) => {
-                PoolError::TooCostly {
-                    meter: conditions.meter_at(meter.into()),
-                    cost: costs[usize::from(meter)],
-                    burst,
-                }
-            }
-            _ => PoolError::Closed,
-        }
+        let costs = self.options.costs().unwrap_or([0; MAX_METERS]);
+        self.handle
+            .pool()
+            .error(status, self.options.weight, &costs)
     }
 }
 
@@ -266,30 +221,22 @@ impl<P: PoolHandle> JobGuard<P> {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum SlotOrigin {
     Unqueued,
-    /// From the queue, while the pool had no conditions. Like `pause`, later ones leave it alone.
-    Granted,
     Offered,
 }
 
 impl<P: PoolHandle> JobOptions<P> {
-    /// Whether it asks so little that no limit and no burst could refuse it.
-    pub(super) fn is_minimal(&self) -> bool {
-        let is_cheap = |costs: [u32; MAX_METERS]| costs.iter().all(|&cost| cost <= 1);
-        self.weight <= 1 && self.costs().is_ok_and(is_cheap)
-    }
-
     #[inline]
-    pub(super) fn mark(&self, status: Status, place: Place) -> Mark<PresenceOf<P::Clock>> {
+    pub(super) fn mark(&self, status: Status, position: Position) -> Mark<PresenceOf<P::Clock>> {
         let costs = PresenceOf::<P::Clock>::store_copy(|| self.costs().unwrap_or([0; MAX_METERS]));
         Mark {
             status,
-            place,
+            position,
             costs,
         }
     }
 
     #[inline]
-    fn costs(&self) -> Result<[u32; MAX_METERS], PoolError> {
+    pub(super) fn costs(&self) -> Result<[u32; MAX_METERS], PoolError> {
         self.costs
             .get()
             .map_or(Ok([0; MAX_METERS]), |costs| costs.known().copied())
@@ -297,8 +244,30 @@ impl<P: PoolHandle> JobOptions<P> {
 }
 
 impl<C: PoolClock> Pool<C> {
+    #[inline]
+    pub(super) fn error(
+        &self,
+        status: Status,
+        weight: u32,
+        costs: &[u32; MAX_METERS],
+    ) -> PoolError {
+        match (status, self.conditions()) {
+            (Status::Cleared, _) => PoolError::Cleared,
+            (Status::TooHeavy { limit }, _) => PoolError::TooHeavy {
+                weight,
+                limit: limit as usize,
+            },
+            (Status::TooCostly { meter, burst }, Some(conditions)) => PoolError::TooCostly {
+                meter: conditions.meter_at(meter.into()),
+                cost: costs[usize::from(meter)],
+                burst,
+            },
+            _ => PoolError::Closed,
+        }
+    }
+
     #[cfg_attr(not(target_os = "none"), inline)]
-    fn take_slot(&self, weight: u32) -> bool {
+    pub(super) fn take_slot(&self, weight: u32) -> bool {
         let is_taken = weight as usize <= Pool::MAX_LIMIT
             && (self.queue.try_take(weight)
                 || self.conditions().is_some()

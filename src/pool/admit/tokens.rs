@@ -22,7 +22,7 @@ impl Moment {
     /// If the last job was late and left the bucket `behind`, this one goes on with its catching
     /// up. Otherwise each tick of a timer would start only two jobs.
     #[inline]
-    pub(super) fn request(
+    pub(crate) fn request(
         self,
         cost: u32,
         gcra: Gcra,
@@ -177,6 +177,16 @@ impl Tokens {
     fn change(&self, now: Duration, change: impl Fn(Gcra, Ticks) -> Ticks) {
         let change = |gcra, full_at| Ok::<_, Infallible>(change(gcra, full_at));
         let Ok(_) = self.bucket.update(now, change);
+    }
+
+    /// How long the bucket takes to regain `tokens`. If it never does, a token counts as a millisecond.
+    #[cfg(feature = "std")]
+    pub(super) fn refill_time(&self, tokens: u32) -> Duration {
+        let quota = self.quota();
+        match quota.period() {
+            Duration::MAX => Duration::from_millis(tokens.into()),
+            period => period.saturating_mul(tokens) / quota.tokens(),
+        }
     }
 
     pub(crate) fn quota(&self) -> Quota {

@@ -1,7 +1,6 @@
-//! An admission that has to wait: for a slot, or for the conditions. `at_key` has the wait for a key.
+//! An admission that has to wait: for a slot, or for the conditions.
 
 use core::{
-    ops::ControlFlow::{Break, Continue},
     pin::Pin,
     task::{Context, Poll, Waker, ready},
     time::Duration,
@@ -9,8 +8,8 @@ use core::{
 
 use super::{
     Admission, Applicant, Role, Stance,
-    mark::{Mark, Place, Status},
-    start::{Applying, Obstacle, SlotOrigin},
+    mark::{Mark, Position, Status},
+    start::{Obstacle, SlotOrigin},
     ticket::Ticket,
 };
 use crate::{
@@ -27,7 +26,7 @@ type WaiterOf<P> = Waiter<ToQueue<P>, RulesOf<<P as PoolHandle>::Clock>>;
 type MarkOf<P> = Mark<PresenceOf<<P as PoolHandle>::Clock>>;
 
 /// How often one poll may find its alarm already due, before it yields.
-const ALARMS_PER_POLL: usize = 2;
+pub(super) const ALARMS_PER_POLL: usize = 2;
 
 impl<P: PoolHandle> Admission<P> {
     #[inline(never)]
@@ -40,10 +39,16 @@ impl<P: PoolHandle> Admission<P> {
     ) -> Poll<Result<(), PoolError>> {
         let status = self.as_mut().open_ticket(guard, applicant);
         let result = ready!(match alarm.as_mut().get_pinned() {
-            Some(alarm) => self
-                .as_mut()
-                .poll_with_alarm(guard, alarm, applicant, status, cx),
-            None => self.as_mut().poll_queue(guard, status, true, cx),
+            Some(alarm) if guard.handle.pool().rules().has_keys() => {
+                if applicant.role != Role::Job {
+                    // The keys have come in this instant. A map finds them at its next poll.
+                    cx.waker().wake_by_ref();
+                    return Poll::Pending;
+                }
+                self.as_mut().poll_scheduler(guard, alarm, cx)
+            }
+            Some(alarm) => self.as_mut().poll_with_alarm(guard, alarm, status, cx),
+            None => self.as_mut().poll_queue(guard, status, cx),
         });
         if result.is_err() {
             // Whatever refuses a job that is still listed will do so again at the next poll.
@@ -95,7 +100,6 @@ impl<P: PoolHandle> Admission<P> {
         mut self: Pin<&mut Self>,
         guard: &mut JobGuard<P>,
         mut alarm: Pin<&mut Alarm<SleepOf<P>>>,
-        applicant: Applicant,
         status: Status,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), PoolError>> {
@@ -114,14 +118,7 @@ impl<P: PoolHandle> Admission<P> {
                 }
             }
             // Before the timeout, so that a job whose turn comes on the deadline starts.
-            let at_key = match guard.key() {
-                Some(_) => self.as_mut().poll_key(guard, applicant, status, cx),
-                None => Continue(true),
-            };
-            let turn = match at_key {
-                Break(turn) => turn,
-                Continue(is_new) => self.as_mut().poll_queue(guard, status, is_new, cx),
-            };
+            let turn = self.as_mut().poll_queue(guard, status, cx);
             if turn.is_ready() {
                 return turn;
             }
@@ -159,24 +156,16 @@ impl<P: PoolHandle> Admission<P> {
         }
     }
 
-    pub(super) fn applying(&self) -> Applying {
-        Applying {
-            lateness: self
-                .ticket
-                .get()
-                .and_then(Option::as_ref)
-                .map_or(Duration::ZERO, Ticket::lateness),
-            heads_its_key: true,
-        }
+    fn lateness(&self) -> Duration {
+        let ticket = self.ticket.get().and_then(Option::as_ref);
+        ticket.map_or(Duration::ZERO, Ticket::lateness)
     }
 
-    /// A job that is not `is_new` met the queue's bound when it joined its key's line.
     #[cfg_attr(not(target_os = "none"), inline)]
     fn poll_queue(
         mut self: Pin<&mut Self>,
         guard: &mut JobGuard<P>,
         status: Status,
-        is_new: bool,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), PoolError>> {
         let mut decision = ready!(if self.is_queued() {
@@ -192,7 +181,7 @@ impl<P: PoolHandle> Admission<P> {
                     role: Role::Job,
                     ..
                 }
-            ) && is_new;
+            );
             if !guard
                 .handle
                 .pool()
@@ -200,30 +189,31 @@ impl<P: PoolHandle> Admission<P> {
             {
                 return Poll::Ready(Err(PoolError::QueueFull));
             }
-            guard.set_at_key(false);
-            self.as_mut().join(guard, status, Place::Back, waker);
+            self.as_mut().join(guard, status, Position::Back, waker);
             self.as_mut().waiter().take_decision()
         });
         // It goes round only if the queue offers the slot again at once, because a condition eased.
         loop {
             self.as_mut().project().waiter.set(None);
+            if cfg!(feature = "std")
+                && decision.is_err_and(|mark| matches!(mark.status, Status::Moved))
+            {
+                cx.waker().wake_by_ref();
+                return Poll::Pending;
+            }
             let mark = decision.map_err(|mark| guard.error(mark.status))?;
             let Some(conditions) = guard.handle.pool().conditions() else {
                 guard.occupy();
                 return Poll::Ready(Ok(()));
             };
             let checked = conditions.offers.version();
-            let Some(turn) = mark.place.offered() else {
+            let Some(turn) = mark.position.offered() else {
                 guard.occupy();
-                if guard
-                    .take_the_rest(self.applying(), SlotOrigin::Granted)
-                    .is_ok()
-                {
-                    return Poll::Ready(Ok(()));
+                // Like `pause`, conditions that came after the grant leave it alone.
+                if guard.handle.pool().measures_time() {
+                    guard.note_time(guard.handle.pool().now());
                 }
-                let (rules, options) = (guard.handle.pool().rules(), &guard.options);
-                rules.refund_share(options.weight, options.priority);
-                return back_to_key(guard, cx);
+                return Poll::Ready(Ok(()));
             };
             guard.hold_offer();
 
@@ -235,12 +225,11 @@ impl<P: PoolHandle> Admission<P> {
             }
             let due = match pool.is_paused() {
                 true => None,
-                false => match guard.take_the_rest(self.applying(), SlotOrigin::Offered) {
+                false => match guard.take_the_rest(self.lateness(), SlotOrigin::Offered) {
                     Ok(()) => {
                         guard.accept_offer();
                         return Poll::Ready(Ok(()));
                     }
-                    Err(Obstacle::Key) => return back_to_key(guard, cx),
                     Err(Obstacle::Conditions { due }) => Some(due),
                     Err(Obstacle::Refused(error)) => return Poll::Ready(Err(error)),
                 },
@@ -254,7 +243,7 @@ impl<P: PoolHandle> Admission<P> {
             }
             guard.keep_place();
             self.as_mut()
-                .join(guard, status, Place::Front { turn }, waker);
+                .join(guard, status, Position::Front { turn }, waker);
             guard.vacate();
             decision = ready!(self.as_mut().waiter().take_decision());
         }
@@ -266,13 +255,13 @@ impl<P: PoolHandle> Admission<P> {
         mut self: Pin<&mut Self>,
         guard: &JobGuard<P>,
         status: Status,
-        place: Place,
+        position: Position,
         waker: Waker,
     ) {
         if let Some(Some(ticket)) = self.as_mut().project().ticket.get_mut() {
-            ticket.has_returned = place.returned().is_some();
+            ticket.has_returned = position.returned().is_some();
         }
-        let request = request(guard, guard.options.weight, status, place);
+        let request = request(guard, guard.options.weight, status, position);
         self.new_waiter(guard).join(request, waker);
     }
 
@@ -292,33 +281,19 @@ impl<P: PoolHandle> Admission<P> {
     /// For one who waits for something other than admission, such as a backoff or an input: ends
     /// when the pool is steered in a way that ends that `role`.
     pub(crate) fn poll_standby(
-        self: Pin<&mut Self>,
+        mut self: Pin<&mut Self>,
         guard: &JobGuard<P>,
         role: Role,
         epoch: u32,
         cx: &mut Context<'_>,
     ) -> Poll<PoolError> {
-        self.poll_standby_as(guard, Status::Waiting { epoch, role }, 0, cx)
-    }
-
-    /// With a `weight`, it is also refused once it could never start.
-    pub(super) fn poll_standby_as(
-        mut self: Pin<&mut Self>,
-        guard: &JobGuard<P>,
-        status: Status,
-        weight: u32,
-        cx: &mut Context<'_>,
-    ) -> Poll<PoolError> {
-        let Status::Waiting { role, .. } = status else {
-            return Poll::Ready(guard.error(status));
-        };
         let decision = ready!(if self.stance == Stance::Standby(role) {
             self.as_mut().waiter().poll_decision(cx)
         } else {
             ready!(self.as_mut().poll_leave_queue(cx));
             let waker = cx.waker().clone();
             *self.as_mut().project().stance = Stance::Standby(role);
-            let request = request(guard, weight, status, Place::Standby);
+            let request = request(guard, 0, Status::Waiting { epoch, role }, Position::Standby);
             self.as_mut().new_waiter(guard).stand_by(request, waker);
             self.as_mut().waiter().take_decision()
         });
@@ -334,9 +309,9 @@ fn request<P: PoolHandle>(
     guard: &JobGuard<P>,
     weight: u32,
     status: Status,
-    place: Place,
+    position: Position,
 ) -> Request<MarkOf<P>> {
-    let mut mark = guard.options.mark(status, place);
+    let mut mark = guard.options.mark(status, position);
     if weight == 0 {
         mark.clear_costs();
     }
@@ -345,12 +320,4 @@ fn request<P: PoolHandle>(
         priority: guard.options.priority,
         mark,
     }
-}
-
-/// The key lost its room while the job had its slot. The next poll finds out what to wait for.
-#[cold]
-fn back_to_key<P: PoolHandle, T>(guard: &mut JobGuard<P>, cx: &mut Context<'_>) -> Poll<T> {
-    guard.vacate();
-    cx.waker().wake_by_ref();
-    Poll::Pending
 }

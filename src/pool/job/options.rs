@@ -73,7 +73,7 @@ impl<P: PoolHandle> JobOptions<P> {
                 run: own.run,
             }),
             costs: self.costs.map_ref(Costs::by_fields),
-            key: IfKeyed::<P, _>::new(|| Some(self.key.get_mut()?.take()?.by_fields())),
+            key: IfKeyed::<P, _>::new(|| self.key.get_mut()?.take()),
             weight: self.weight,
             priority: self.priority,
         }
@@ -101,24 +101,6 @@ impl<P: PoolHandle> JobOptions<P> {
     #[inline]
     pub(crate) fn set_key(&mut self, key: KeyRef) {
         self.key = IfKeyed::<P, _>::new(|| Some(key));
-    }
-
-    /// Gives any key its room back. If that needs a lock, it changes nothing and returns `false`.
-    /// After a job's last attempt, the same write lets go of the key.
-    #[inline(always)]
-    pub(crate) fn try_release_key(&mut self, is_last: bool) -> bool {
-        let Some(own) = self.key.get_mut() else {
-            return true;
-        };
-        if !is_last {
-            return own.as_ref().is_none_or(|key| key.try_release(self.weight));
-        }
-        let Some(key) = own.take() else { return true };
-        let Err(kept) = key.try_release_and_drop(self.weight) else {
-            return true;
-        };
-        *own = Some(kept);
-        false
     }
 
     /// A key cannot leave its table while a job holds it.

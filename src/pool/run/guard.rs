@@ -8,10 +8,7 @@ use crate::{
     policy::{Outcome, Report},
     pool::{
         EndReason, JobOptions, PoolError, PoolHandle,
-        admit::{
-            conditions::Held,
-            keys::{KeyRef, Keys},
-        },
+        admit::{conditions::Held, keys::Place},
         clocked::IfTimed,
     },
     sync::{AtomicU32, Capability, Ordering::Relaxed},
@@ -26,6 +23,8 @@ pub(crate) struct JobGuard<P: PoolHandle> {
     is_accepted: bool,
     taken: IfTimed<P::Clock, Taken>,
     counts: IfTimed<P::Clock, Counts>,
+    /// While a lone job waits in the scheduler of a pool with keys.
+    pub(in crate::pool) place: IfTimed<P::Clock, Option<Place>>,
 }
 
 /// What has been taken along with the slot.
@@ -38,6 +37,7 @@ struct Taken {
 }
 
 const OFFER: u8 = 1;
+/// It started through the scheduler, and has slots of its key, or of the jobs without one.
 const KEY: u8 = 2;
 const TOKENS: u8 = 4;
 /// Until the attempt has begun, all the rest is given back unused.
@@ -50,7 +50,6 @@ const HELD_SHIFT: u32 = 5;
 /// Where the job shows in the pool's figures.
 #[derive(Default)]
 struct Counts {
-    is_at_key: bool,
     is_between_attempts: bool,
     has_failed: bool,
 }
@@ -89,19 +88,15 @@ impl<P: PoolHandle> JobGuard<P> {
             is_accepted,
             taken: IfTimed::<P::Clock, _>::new(Taken::default),
             counts: IfTimed::<P::Clock, _>::new(Counts::default),
+            place: IfTimed::<P::Clock, _>::new(|| None),
         }
     }
 
     /// Counts a new job in, or as refused if the pool is closed.
     #[inline]
     pub(crate) fn accept(&mut self) -> Result<(), PoolError> {
-        self.is_accepted = self.handle.pool().count_in(P::stripe_of(&self.handle));
+        self.is_accepted = self.handle.pool().count_in();
         self.is_accepted.then_some(()).ok_or(PoolError::Closed)
-    }
-
-    #[inline]
-    pub(crate) fn key(&self) -> Option<(&Keys, &KeyRef)> {
-        P::keys_of(&self.handle).zip(self.options.key())
     }
 
     /// Takes charge of a slot that the queue has handed out.
@@ -140,6 +135,7 @@ impl<P: PoolHandle> JobGuard<P> {
         self.note(|taken| taken.at = now);
     }
 
+    #[cfg(feature = "std")]
     #[inline]
     pub(crate) fn note_key(&mut self) {
         self.note(|taken| taken.parts |= KEY);
@@ -176,19 +172,6 @@ impl<P: PoolHandle> JobGuard<P> {
         }
     }
 
-    /// Whether the job counts as queued though it is not in the pool's own queue.
-    #[inline]
-    pub(crate) fn set_at_key(&mut self, is_at_key: bool) {
-        let conditions = self
-            .handle
-            .pool()
-            .conditions()
-            .filter(|_| P::keys_of(&self.handle).is_some());
-        if let Some((conditions, counts)) = conditions.zip(self.counts.get_mut()) {
-            set_counted(&mut counts.is_at_key, is_at_key, &conditions.counts.at_keys);
-        }
-    }
-
     #[inline]
     pub(crate) fn set_between_attempts(&mut self, is_between: bool) {
         if let Some((clocked, counts)) = self.handle.pool().clocked.get().zip(self.counts.get_mut())
@@ -214,56 +197,59 @@ impl<P: PoolHandle> JobGuard<P> {
     #[inline]
     pub(crate) fn vacate(&mut self) {
         if self.has_slot {
-            self.end_attempt(None, false);
+            self.end_attempt(None);
         }
     }
 
     /// **The one ending.** It feeds back what the attempt taught and only then frees the slot, so
-    /// that the lesson holds for the next job. The job stays accepted, but may let go of its key if
-    /// the attempt `is_last`.
+    /// that the lesson holds for the next job. The job stays accepted.
     #[inline(always)]
-    pub(crate) fn end_attempt(&mut self, ending: Option<Ending<'_>>, is_last: bool) {
+    pub(crate) fn end_attempt(&mut self, ending: Option<Ending<'_>>) {
         self.has_slot = false;
         if let Some(outcome) = ending.and_then(|ending| ending.outcome) {
             self.handle.pool().counters.record(outcome);
         }
-        if self.end_quickly(ending, is_last) {
-            self.note(|taken| taken.parts = 0);
-            self.give_back_slot();
-        } else {
-            self.end_timed_attempt(ending);
+        let parts = self
+            .taken
+            .get_mut()
+            .map(|taken| mem::take(&mut taken.parts));
+        match parts {
+            Some(parts) if self.has_feedback(parts, ending) => {
+                self.end_timed_attempt(parts, ending)
+            }
+            _ => self.give_back_slot(parts.unwrap_or(0)),
         }
     }
 
-    /// Does all but free the slot, if there is nothing to feed back and no lock to take.
+    /// Whether there is more to do than to free the slot.
     #[inline(always)]
-    fn end_quickly(&mut self, ending: Option<Ending<'_>>, is_last: bool) -> bool {
-        let Some(&Taken { parts, .. }) = self.taken.get() else {
-            return true;
-        };
+    fn has_feedback(&self, parts: u8, ending: Option<Ending<'_>>) -> bool {
         // Firmware would rather have the flash than the shortcut.
-        cfg!(not(target_os = "none"))
-            && parts & !(KEY | TOKENS) == BEGUN
-            && ending.is_none_or(|ending| ending.report.is_none())
-            && !self.handle.pool().measures_time()
-            && self.options.try_release_key(is_last)
+        cfg!(target_os = "none")
+            || parts & !(KEY | TOKENS) != BEGUN
+            || ending.is_some_and(|ending| ending.report.is_some())
+            || self.handle.pool().measures_time()
     }
 
     #[cfg_attr(not(target_os = "none"), inline(always))]
-    fn give_back_slot(&self) {
+    fn give_back_slot(&self, parts: u8) {
         let (pool, weight) = (self.handle.pool(), self.options.weight);
         pool.rules().vacate(weight);
         pool.queue.release(weight as usize);
+        match self.taken.get().filter(|_| parts & KEY != 0) {
+            Some(taken) => self.release_key((parts & BEGUN == 0).then_some(taken.at)),
+            None => pool.slots_came_back(),
+        }
     }
 
     #[inline(never)]
-    fn end_timed_attempt(&mut self, ending: Option<Ending<'_>>) {
+    fn end_timed_attempt(&self, parts: u8, ending: Option<Ending<'_>>) {
         let (pool, weight) = (self.handle.pool(), self.options.weight);
-        let Some((clocked, taken)) = pool.clocked.get().zip(self.taken.get_mut()) else {
-            return self.give_back_slot();
+        let Some((clocked, taken)) = pool.clocked.get().zip(self.taken.get()) else {
+            return self.give_back_slot(parts);
         };
 
-        let (parts, at) = (mem::take(&mut taken.parts), taken.at);
+        let at = taken.at;
         let has = |part: u8| parts & part != 0;
         let was_offered = Capability::Conditions.is_used() && has(OFFER);
 
@@ -280,23 +266,17 @@ impl<P: PoolHandle> JobGuard<P> {
                 }
                 pool.rules().decline_offer(weight, self.options.priority);
             }
-            self.give_back_slot();
+            self.give_back_slot(parts);
         }
         defer! {
             pool.release_held(Held(parts >> HELD_SHIFT), weight);
         }
-        // After the key, whose next job may be more urgent than those that waited for a refund.
+        // The scheduler looks again as the key's slots come back, which may let a more urgent job in.
         let mut has_eased = scopeguard::guard(false, |has_eased| {
-            if has_eased {
+            if has_eased && !has(KEY) {
                 pool.recheck();
             }
         });
-        let key = self.key().filter(|_| has(KEY));
-        defer! {
-            if let Some((keys, key)) = key {
-                keys.release(pool, key, weight, (!has(BEGUN)).then_some(at));
-            }
-        }
 
         let Some(costs) = self.options.costs.get() else {
             return;
@@ -309,13 +289,7 @@ impl<P: PoolHandle> JobGuard<P> {
             return;
         }
         if let Some(report) = ending.and_then(|ending| ending.report) {
-            *has_eased = pool.apply_report(costs, report, at, |delay| {
-                let Some((keys, key)) = key else {
-                    return Some(delay);
-                };
-                keys.pause_for(pool, key, delay);
-                None
-            });
+            *has_eased = pool.apply_report(costs, report, at, |delay| self.pause_key_for(delay));
         }
         if clocked.health.measures_time() {
             let outcome = ending.and_then(Ending::outcome_for_limit);
@@ -330,7 +304,9 @@ impl<P: PoolHandle> JobGuard<P> {
     #[cfg_attr(not(target_os = "none"), inline)]
     #[cfg_attr(target_os = "none", inline(never))]
     pub(crate) fn end(&mut self, reason: EndReason) {
-        scopeguard::guard(self, |this| this.end_vacated(reason)).vacate();
+        let mut this = scopeguard::guard(self, |this| this.end_vacated(reason));
+        this.leave_scheduler();
+        this.vacate();
     }
 
     /// Ends a job whose slot was held as a guard, with what it has learned. With no `outcome`, it
@@ -343,34 +319,29 @@ impl<P: PoolHandle> JobGuard<P> {
         reason: EndReason,
     ) {
         let ending = (outcome.is_some() || report.is_some()).then_some(Ending { outcome, report });
-        scopeguard::guard(self, |this| this.end_vacated(reason)).end_attempt(ending, true);
+        scopeguard::guard(self, |this| this.end_vacated(reason)).end_attempt(ending);
     }
 
     /// All that is left of `end` when the slot has been given back.
     #[cfg_attr(not(target_os = "none"), inline(always))]
     #[cfg_attr(target_os = "none", inline(never))]
     pub(crate) fn end_vacated(&mut self, reason: EndReason) {
-        if self.is_counted_aside() {
+        if self.has_failed() {
             self.leave_counts();
         }
         self.options.clear_key();
         if mem::take(&mut self.is_accepted) {
-            self.handle
-                .pool()
-                .count_out(reason, P::stripe_of(&self.handle));
+            self.handle.pool().count_out(reason);
         }
     }
 
     #[inline]
-    fn is_counted_aside(&self) -> bool {
-        self.counts
-            .get()
-            .is_some_and(|counts| counts.is_at_key | counts.has_failed)
+    fn has_failed(&self) -> bool {
+        self.counts.get().is_some_and(|counts| counts.has_failed)
     }
 
     #[cold]
     fn leave_counts(&mut self) {
-        self.set_at_key(false);
         self.set_between_attempts(false);
         self.counts = IfTimed::<P::Clock, _>::new(Counts::default);
     }
@@ -394,7 +365,7 @@ fn set_counted(flag: &mut bool, value: bool, count: &AtomicU32) {
 impl<P: PoolHandle> Drop for JobGuard<P> {
     #[inline]
     fn drop(&mut self) {
-        if self.is_accepted || self.has_slot || self.is_counted_aside() {
+        if self.is_accepted || self.has_slot || self.is_in_scheduler() || self.has_failed() {
             self.abandon();
         }
     }

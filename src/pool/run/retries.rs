@@ -94,7 +94,7 @@ impl<P: PoolHandle> JobGuard<P> {
     pub(super) fn delay_left(&self, report: Option<&Report>, now: Duration) -> Duration {
         let conditions = self.handle.pool().conditions();
         let of_pool = conditions.map(|conditions| conditions.delay_left(report, now));
-        let of_key = self.key().and_then(|(keys, key)| keys.delay_left(key, now));
+        let of_key = self.key_delay_left();
         of_pool.max(of_key).unwrap_or_default()
     }
 }

@@ -1,13 +1,13 @@
 //! Where a pool keeps its allowance, and what the companion crate needs to put one there.
 
-use alloc::boxed::Box;
+use std::{boxed::Box, sync::OnceLock};
 
 use super::Allowance;
 use crate::{
     clock::Timer,
     policy::{Meter, MeterName},
     pool::{Pool, PoolError},
-    sync::{OnceBox, const_fn},
+    sync::const_fn,
 };
 
 /// `PoolError::TooHeavy`, which another crate cannot build.
@@ -37,10 +37,14 @@ pub fn is_set<C: Timer>(pool: &Pool<C>) -> bool {
 
 /// Puts all later starts under `allowance`, unless the pool has one. Says whether it did.
 pub fn set<C: Timer>(pool: &Pool<C>, allowance: impl Allowance + 'static) -> bool {
-    pool.timed_conditions().allowance.0.set(Box::new(allowance))
+    pool.timed_conditions()
+        .allowance
+        .0
+        .set(Box::new(allowance))
+        .is_ok()
 }
 
-pub(crate) struct AllowanceCell(OnceBox<Box<dyn Allowance>>);
+pub(crate) struct AllowanceCell(OnceLock<Box<dyn Allowance>>);
 
 // So that a pool stays `UnwindSafe`, which a box of a trait object is not by itself.
 impl core::panic::UnwindSafe for AllowanceCell {}
@@ -48,7 +52,7 @@ impl core::panic::UnwindSafe for AllowanceCell {}
 impl AllowanceCell {
     const_fn! {
         pub(crate) const fn new() -> Self {
-            Self(OnceBox::new())
+            Self(OnceLock::new())
         }
     }
 

@@ -1,3 +1,5 @@
+use core::time::Duration;
+
 use crate::{
     bounds::{self, InvalidSetting, const_try},
     rate::Quota,
@@ -16,10 +18,10 @@ use crate::{
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[must_use = "this only describes a key; pass it to `keyed` or `set_key`"]
 pub struct PerKey {
-    pub(super) limit: usize,
-    pub(super) rate: Option<Quota>,
-    pub(super) max_queued: usize,
-    pub(super) share: u16,
+    pub(crate) limit: usize,
+    pub(crate) rate: Option<Quota>,
+    pub(crate) max_queued: usize,
+    pub(crate) share: u16,
 }
 
 impl PerKey {
@@ -84,4 +86,24 @@ impl PerKey {
         self.share = share;
         Ok(self)
     }
+}
+
+/// A snapshot of one key, from [`KeyedPool::key_stats`](crate::KeyedPool::key_stats). Totals are
+/// kept for the pool alone, because idle keys leave.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub struct KeyStats {
+    /// The most weight that the key may run at once.
+    pub limit: usize,
+    /// Its jobs that hold its slots, even if they have yet to notice.
+    pub running: usize,
+    /// Their weight.
+    pub in_use: usize,
+    /// Its jobs that are waiting, for the key or for the pool. A map counts as one.
+    pub queued: usize,
+    /// The whole tokens in its bucket, if it has a rate.
+    pub tokens: Option<u32>,
+    /// What is left of its delay, if it has one.
+    pub paused_for: Option<Duration>,
 }

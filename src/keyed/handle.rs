@@ -9,7 +9,7 @@ use std::borrow::ToOwned;
 use super::KeyedPool;
 use crate::{
     clock::Timer,
-    pool::{Job, Pool, PoolHandle, admit::keys::Keys, counters::Stripe, handle::Sealed},
+    pool::{Job, Pool, PoolHandle, Sealed},
     sync::Present,
 };
 
@@ -45,47 +45,18 @@ impl<P: KeyedHandle, X, W> Job<P, X, W> {
     /// Besides a pool's errors it can get [`TooManyKeys`](crate::PoolError::TooManyKeys) and
     /// [`TooHeavyForKey`](crate::PoolError::TooHeavyForKey).
     #[inline]
-    pub fn key<Q>(self, key: &Q) -> Self
+    pub fn key<Q>(mut self, key: &Q) -> Self
     where
         P::Key: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned: Into<P::Key>> + ?Sized,
     {
-        let Self {
-            handle,
-            options,
-            signal,
-            watch,
-        } = self;
-        let mut options = options.by_fields();
-        options.set_key(handle.keyed_pool().find(key));
-        let options = options.by_fields();
-        Self {
-            handle,
-            options,
-            signal,
-            watch,
-        }
+        self.options.set_key(self.handle.keyed_pool().find(key));
+        self
     }
 }
 
 impl<K, C: Timer, S> Sealed for KeyedPool<K, C, S> {
     type Keyed = Present;
-
-    #[inline]
-    fn keys_of(handle: &Self) -> Option<&Keys> {
-        Some(&handle.0.shared.keys)
-    }
-
-    #[inline]
-    fn clone_for_job(handle: &Self) -> Self {
-        handle.for_job().clone()
-    }
-
-    #[inline]
-    fn stripe_of(handle: &Self) -> Option<&Stripe> {
-        let counters = &handle.pool().clocked.value().counters;
-        counters.stripes.get(handle.0.stripe)
-    }
 
     fn stored_keys_of(handle: &Self) -> Option<usize> {
         Some(handle.stored_keys())
@@ -97,27 +68,12 @@ impl<K, C: Timer, S> PoolHandle for KeyedPool<K, C, S> {
 
     #[inline]
     fn pool(&self) -> &Pool<C> {
-        &self.0.pool
+        self.0.pool()
     }
 }
 
 impl<K, C: Timer, S> Sealed for &KeyedPool<K, C, S> {
     type Keyed = Present;
-
-    #[inline]
-    fn keys_of(handle: &Self) -> Option<&Keys> {
-        KeyedPool::keys_of(handle)
-    }
-
-    #[inline]
-    fn clone_for_job(handle: &Self) -> Self {
-        handle.for_job()
-    }
-
-    #[inline]
-    fn stripe_of(handle: &Self) -> Option<&Stripe> {
-        KeyedPool::stripe_of(handle)
-    }
 
     fn stored_keys_of(handle: &Self) -> Option<usize> {
         KeyedPool::stored_keys_of(handle)
@@ -129,7 +85,7 @@ impl<K, C: Timer, S> PoolHandle for &KeyedPool<K, C, S> {
 
     #[inline]
     fn pool(&self) -> &Pool<C> {
-        &self.0.pool
+        self.0.pool()
     }
 }
 

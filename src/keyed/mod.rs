@@ -1,7 +1,16 @@
+//! [`KeyedPool`]: a limit, a rate and a fair turn for each key.
+//!
+//! The `table` turns a key's name into an id. From there on the pool's one `scheduler`, behind the lock
+//! in `shared`, decides who starts. Jobs reach it through `pool/admit/keys.rs`, and maps through
+//! `map/source/lanes.rs`.
+
 mod handle;
+mod per_key;
+mod scheduler;
+mod shared;
+mod table;
 
 use core::{
-    array,
     borrow::Borrow,
     fmt,
     hash::{BuildHasher, Hash},
@@ -9,25 +18,28 @@ use core::{
 };
 use std::{borrow::ToOwned, hash::RandomState};
 
-use super::{
-    Drain, Job, Pool, PoolError, SharedPool, Stats,
-    admit::keys::{Key, KeyRef, KeyStats, Keys, PerKey},
-    stripes,
-};
-use crate::{
-    bounds::InvalidSetting,
-    clock::Timer,
-    keys::{DEFAULT_MAX_KEYS, HandleTable},
-    sync::{Arc, STRIPES},
-};
 pub use handle::KeyedHandle;
+pub use per_key::{KeyStats, PerKey};
+pub(crate) use scheduler::{
+    KeyId, PoolLimit, Request, Reserved, Scheduler, Setback, Sleep, TaskId, WaiterId, Wakers,
+};
+pub(crate) use shared::SharedScheduler;
+pub(crate) use table::KeyRef;
+
+use crate::{
+    bounds::{self, InvalidSetting},
+    clock::Timer,
+    pool::{Drain, Job, Pool, PoolError, SharedPool, Stats},
+    sync::Arc,
+};
+use table::Table;
 
 /// A pool whose jobs also have a limit for each host, tenant or other key, from [`Pool::keyed`].
 ///
 /// A job that waits for its key holds nothing of the pool's, and keys with jobs waiting take turns,
 /// so no slow host or loud tenant holds up the rest. Its clones are the same pool, and its futures
-/// are `'static`, except those of [`job_by_ref`](Self::job_by_ref). A job without a key is an
-/// ordinary job of the pool.
+/// are `'static`, except those of [`job_by_ref`](Self::job_by_ref). The jobs without a key take
+/// their turns as one more key, which has no limit of its own.
 ///
 /// ```
 /// use permit_pool::{KeyedPool, PerKey, Pool, Quota, clock::AsyncIoClock};
@@ -44,25 +56,9 @@ pub use handle::KeyedHandle;
 /// ```
 ///
 /// A key is stored from its first job on, and leaves by itself soon after it has no job, a full
-/// bucket and no delay. At most [a million](Self::set_max_keys) are kept. Keyed jobs take short locks.
-/// Several threads may read a key at once, so the pool is `Send` and `Sync` only if `K` is both.
-pub struct KeyedPool<K, C: Timer, S = RandomState>(Arc<Handle<K, C, S>>);
-
-/// Every job writes its handle's count, so each stripe of threads gives its jobs a handle of its own.
-/// Aligned, to keep that count away from the fields.
-#[repr(align(128))]
-struct Handle<K, C: Timer, S> {
-    pool: SharedPool<C>,
-    shared: Arc<Shared<K, S>>,
-    stripe: usize,
-    /// By stripe. Those handles have none of their own, so there is no cycle.
-    for_jobs: Option<[KeyedPool<K, C, S>; STRIPES]>,
-}
-
-struct Shared<K, S> {
-    keys: Keys,
-    table: HandleTable<K, Key, S>,
-}
+/// bucket and no delay. At most [a million](Self::set_max_keys) are kept. Every job of a pool with keys takes
+/// short locks, and may allocate while it waits.
+pub struct KeyedPool<K, C: Timer, S = RandomState>(Arc<Table<K, C, S>>);
 
 impl<C: Timer> Pool<C> {
     /// Moves the pool to the heap, and gives each key `per_key`. The hasher is std's, which resists
@@ -76,7 +72,8 @@ impl<C: Timer> Pool<C> {
 impl<C: Timer> SharedPool<C> {
     /// [`Pool::keyed`], for a pool that is shared already. Each call makes a separate set of keys.
     ///
-    /// `Pool::keyed` is faster on several threads, because it can split the pool's counts among them.
+    /// Jobs that are running carry on. Those that are queued take their places again when they are
+    /// next polled, and are woken for that in order.
     #[must_use = "this returns the keyed pool"]
     pub fn keyed<K: Hash + Eq>(&self, per_key: PerKey) -> KeyedPool<K, C> {
         KeyedPool::with_hasher(self.clone(), per_key, RandomState::new())
@@ -86,42 +83,23 @@ impl<C: Timer> SharedPool<C> {
 impl<K, C: Timer, S> KeyedPool<K, C, S> {
     /// Like [`Pool::keyed`], with another hasher.
     pub fn with_hasher(pool: impl Into<SharedPool<C>>, per_key: PerKey, hasher: S) -> Self {
-        let mut pool = pool.into();
-        pool.try_stripe();
-        let shared = Arc::new(Shared {
-            keys: Keys::new(per_key),
-            table: HandleTable::new(DEFAULT_MAX_KEYS, hasher),
-        });
-        let handle = |stripe, for_jobs| {
-            Self(Arc::new(Handle {
-                pool: pool.clone(),
-                shared: shared.clone(),
-                stripe,
-                for_jobs,
-            }))
-        };
-        handle(0, Some(array::from_fn(|stripe| handle(stripe, None))))
-    }
-
-    #[inline]
-    fn parts(&self) -> (&Pool<C>, &Keys, &HandleTable<K, Key, S>) {
-        (&self.0.pool, &self.0.shared.keys, &self.0.shared.table)
+        Self(Arc::new(Table::new(pool.into(), per_key, hasher)))
     }
 
     /// The pool itself. Its steering and its figures cover keyed jobs too.
     #[inline]
     pub fn pool(&self) -> &SharedPool<C> {
-        &self.0.pool
+        self.0.pool()
     }
 
     /// Starts on a job. Give it a [`key`](Job::key), and any other options.
     #[inline]
     pub fn job(&self) -> Job<Self> {
-        Job::new(self.for_job().clone())
+        Job::new(self.clone())
     }
 
     /// Like [`job`](Self::job), but the job borrows this handle, as a [`Pool`]'s jobs do. That saves
-    /// about a sixth of a start's time, for a job that need not be `'static`.
+    /// two atomic writes, for a job that need not be `'static`.
     ///
     /// ```
     /// use permit_pool::{KeyedPool, PerKey, Pool, clock::ManualClock};
@@ -133,16 +111,7 @@ impl<K, C: Timer, S> KeyedPool<K, C, S> {
     /// ```
     #[inline]
     pub fn job_by_ref(&self) -> Job<&Self> {
-        Job::new(self.for_job())
-    }
-
-    /// The handle for a job that the calling thread makes.
-    #[inline]
-    fn for_job(&self) -> &Self {
-        match &self.0.for_jobs {
-            Some(for_jobs) => &for_jobs[stripes::current()],
-            None => self,
-        }
+        Job::new(self)
     }
 
     /// [`Pool::stats`].
@@ -157,17 +126,20 @@ impl<K, C: Timer, S> KeyedPool<K, C, S> {
 
     /// How many keys are stored, with the idle ones that have yet to leave.
     pub fn stored_keys(&self) -> usize {
-        self.0.shared.table.len()
+        self.0.len()
     }
 
     /// Caps the keys that are kept, apart from those with [their own settings](Self::set_key). At
     /// the cap, a job with a new key gets [`PoolError::TooManyKeys`]: no live key is ever dropped.
+    /// A map waits for room instead, while it has jobs under way or an idle key is yet to leave.
     ///
     /// # Errors
     ///
     /// If `max` is 0.
     pub fn set_max_keys(&self, max: usize) -> Result<(), InvalidSetting> {
-        self.0.shared.table.set_max_keys(max)
+        bounds::try_check("a cap on keys", max, 1, usize::MAX)?;
+        self.0.set_max_keys(max);
+        Ok(())
     }
 }
 
@@ -186,15 +158,10 @@ impl<K: Hash + Eq, C: Timer, S: BuildHasher> KeyedPool<K, C, S> {
     /// assert_eq!(hosts.key_stats("frail.example").limit, 4);
     /// ```
     pub fn set_key(&self, key: K, per_key: PerKey) {
-        let (pool, keys, table) = self.parts();
-        let (new, now) = (keys.new_key(pool), pool.now());
-        // One lock covers both, so a key is pinned just when it has settings of its own.
-        let mut entry = table.lock(&key);
-        let stored = entry.pin(&key).cloned();
-        let stored = stored.unwrap_or_else(|| entry.insert_pinned(key, new).clone());
-        let change = keys.set_own(stored, Some(per_key), now);
-        drop(entry);
-        keys.announce(pool, change);
+        let key = self.0.insert_beyond_cap(key);
+        self.pool().schedule(true, |scheduler, pool| {
+            scheduler.set_key(*key, Some(per_key), pool)
+        });
     }
 
     /// Puts `key` back on the settings that every key has.
@@ -203,13 +170,9 @@ impl<K: Hash + Eq, C: Timer, S: BuildHasher> KeyedPool<K, C, S> {
         K: Borrow<Q>,
         Q: Hash + Eq + ?Sized,
     {
-        let (pool, keys, table) = self.parts();
-        let now = pool.now();
-        let mut entry = table.lock(key);
-        if let Some(stored) = entry.unpin(key).cloned() {
-            let change = keys.set_own(stored, None, now);
-            drop(entry);
-            keys.announce(pool, change);
+        if let Some(key) = self.0.get(key) {
+            self.pool()
+                .schedule(true, |scheduler, pool| scheduler.set_key(*key, None, pool));
         }
     }
 
@@ -237,8 +200,8 @@ impl<K: Hash + Eq, C: Timer, S: BuildHasher> KeyedPool<K, C, S> {
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
         let key = self.find(key);
-        self.0.shared.keys.pause_for(self.pool(), &key, delay);
-        key.get().map(drop)
+        self.pool().pause_key_for(key.id()?, delay);
+        Ok(())
     }
 
     /// A snapshot of one key. A key that is not stored shows as idle, and is not stored by this.
@@ -247,8 +210,10 @@ impl<K: Hash + Eq, C: Timer, S: BuildHasher> KeyedPool<K, C, S> {
         K: Borrow<Q>,
         Q: Hash + Eq + ?Sized,
     {
-        let (pool, keys, table) = self.parts();
-        keys.stats(table.get(key).as_ref(), pool.now())
+        let key = self.0.get(key);
+        let stats =
+            |scheduler: &mut Scheduler| scheduler.key_stats(self.0.set(), key.as_deref().copied());
+        self.pool().read_scheduler(stats)
     }
 
     #[inline]
@@ -257,24 +222,21 @@ impl<K: Hash + Eq, C: Timer, S: BuildHasher> KeyedPool<K, C, S> {
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
-        let (pool, keys, table) = self.parts();
-        KeyRef(table.get_or_insert(
-            stripes::current(),
-            key,
-            || keys.new_key(pool),
-            keys.may_leave(pool, table),
-        ))
+        let hash = self.0.hash(key);
+        self.0
+            .find(hash, key)
+            .unwrap_or_else(|| self.0.insert(hash, key.to_owned().into()))
     }
 
     #[inline]
     pub(crate) fn find_owned(&self, key: K) -> KeyRef {
-        let (pool, keys, table) = self.parts();
-        KeyRef(table.get_or_insert_owned(
-            stripes::current(),
-            key,
-            || keys.new_key(pool),
-            keys.may_leave(pool, table),
-        ))
+        let hash = self.0.hash(&key);
+        let Some(found) = self.0.find(hash, &key) else {
+            return self.0.insert(hash, key);
+        };
+        // Before `found` is being returned, or a panic here would leak it.
+        drop(key);
+        found
     }
 }
 
@@ -288,8 +250,8 @@ impl<K, C: Timer, S> Clone for KeyedPool<K, C, S> {
 impl<K, C: Timer, S> fmt::Debug for KeyedPool<K, C, S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("KeyedPool")
-            .field("pool", &*self.0.pool)
-            .field("per_key", &self.0.shared.keys)
+            .field("pool", &**self.pool())
+            .field("per_key", &self.0.default())
             .finish_non_exhaustive()
     }
 }

@@ -1,0 +1,179 @@
+//! Records that refer to each other by index, and lists that are linked through them.
+
+use core::{
+    cmp::Ordering,
+    marker::PhantomData,
+    num::NonZeroU32,
+    ops::{Index, IndexMut},
+};
+
+use slab::Slab;
+
+/// Room for this many records is not worth giving back.
+const KEPT: usize = 1024;
+
+/// Names a record of an [`Arena`] until that is removed.
+pub(crate) struct Id<T>(NonZeroU32, PhantomData<fn() -> T>);
+
+impl<T> Id<T> {
+    /// The first record of an arena, and the least id.
+    pub(super) const FIRST: Self = Self(NonZeroU32::MIN, PhantomData);
+
+    fn at(index: usize) -> Self {
+        let number = u32::try_from(index + 1).ok().and_then(NonZeroU32::new);
+        Self(number.expect("no machine holds 2^32 records"), PhantomData)
+    }
+
+    #[inline]
+    pub(crate) fn index(self) -> usize {
+        self.0.get() as usize - 1
+    }
+}
+
+// By hand, because a derive would ask the same of `T`.
+impl<T> Copy for Id<T> {}
+impl<T> Eq for Id<T> {}
+
+impl<T> Clone for Id<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> PartialEq for Id<T> {
+    fn eq(&self, other: &Self) -> bool {
+        self.0 == other.0
+    }
+}
+
+impl<T> Ord for Id<T> {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.0.cmp(&other.0)
+    }
+}
+
+impl<T> PartialOrd for Id<T> {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+pub(super) struct Arena<T> {
+    records: Slab<T>,
+    /// The most records that it has held since it last gave memory back.
+    peak: usize,
+}
+
+impl<T> Arena<T> {
+    pub(super) fn new() -> Self {
+        Self {
+            records: Slab::new(),
+            peak: 0,
+        }
+    }
+
+    #[inline]
+    pub(super) fn len(&self) -> usize {
+        self.records.len()
+    }
+
+    #[inline]
+    pub(super) fn insert(&mut self, record: T) -> Id<T> {
+        self.peak = self.peak.max(self.len() + 1);
+        Id::at(self.records.insert(record))
+    }
+
+    /// Once a crowd has left, its memory is given back, up to the last record: none can move.
+    #[inline]
+    pub(super) fn remove(&mut self, id: Id<T>) -> T {
+        let record = self.records.remove(id.index());
+        if self.peak > KEPT && self.len() < self.peak / 64 {
+            self.records.shrink_to_fit();
+            self.peak = self.len();
+        }
+        record
+    }
+
+    pub(super) fn ids_where(&self, is_wanted: impl Fn(&T) -> bool) -> std::vec::Vec<Id<T>> {
+        let wanted = self.records.iter().filter(|(_, record)| is_wanted(record));
+        wanted.map(|(index, _)| Id::at(index)).collect()
+    }
+}
+
+impl<T> Index<Id<T>> for Arena<T> {
+    type Output = T;
+
+    #[inline]
+    fn index(&self, id: Id<T>) -> &T {
+        &self.records[id.index()]
+    }
+}
+
+impl<T> IndexMut<Id<T>> for Arena<T> {
+    #[inline]
+    fn index_mut(&mut self, id: Id<T>) -> &mut T {
+        &mut self.records[id.index()]
+    }
+}
+
+/// A record's neighbours in the one [`List`] that it is in.
+pub(super) struct Links<T> {
+    previous: Option<Id<T>>,
+    pub(super) next: Option<Id<T>>,
+}
+
+impl<T> Links<T> {
+    pub(super) const NONE: Self = Self {
+        previous: None,
+        next: None,
+    };
+}
+
+pub(super) trait Linked: Sized {
+    fn links(&mut self) -> &mut Links<Self>;
+}
+
+pub(super) struct List<T> {
+    pub(super) first: Option<Id<T>>,
+    pub(super) last: Option<Id<T>>,
+}
+
+impl<T: Linked> List<T> {
+    pub(super) const EMPTY: Self = Self {
+        first: None,
+        last: None,
+    };
+
+    /// Puts `id` in front of `next`, or with `None` at the back.
+    #[inline]
+    pub(super) fn insert(&mut self, arena: &mut Arena<T>, id: Id<T>, next: Option<Id<T>>) {
+        let previous = self.link_back_from(arena, next).replace(id);
+        *self.link_on_from(arena, previous) = Some(id);
+        *arena[id].links() = Links { previous, next };
+    }
+
+    #[inline]
+    pub(super) fn remove(&mut self, arena: &mut Arena<T>, id: Id<T>) {
+        let Links { previous, next } = *arena[id].links();
+        *self.link_back_from(arena, next) = previous;
+        *self.link_on_from(arena, previous) = next;
+    }
+
+    #[inline]
+    fn link_back_from<'a>(
+        &'a mut self,
+        arena: &'a mut Arena<T>,
+        id: Option<Id<T>>,
+    ) -> &'a mut Option<Id<T>> {
+        id.map_or(&mut self.last, |id| &mut arena[id].links().previous)
+    }
+
+    #[inline]
+    fn link_on_from<'a>(
+        &'a mut self,
+        arena: &'a mut Arena<T>,
+        id: Option<Id<T>>,
+    ) -> &'a mut Option<Id<T>> {
+        id.map_or(&mut self.first, |id| &mut arena[id].links().next)
+    }
+}

@@ -1,0 +1,171 @@
+//! The pool's line: which of the keys' heads is next.
+//!
+//! The pool's shares choose a priority. Within that, it is self-clocked fair queueing: a head's *turn*
+//! begins at the level's virtual time and lasts for what it takes over its key's share. The turn that
+//! ends first is served, and moves the virtual time to its end. So an idle key saves nothing up.
+
+use std::collections::BTreeMap;
+
+use super::WaiterId;
+use crate::{
+    policy::{Debts, Shares},
+    queue::Priority,
+};
+
+/// A span of virtual time. A length is under 2^64, so no number of turns can overflow an end.
+#[derive(Clone, Copy)]
+pub(super) struct Turn {
+    pub(super) end: u128,
+    length: u64,
+}
+
+impl Turn {
+    /// For a job that takes `amount` of whatever is scarce.
+    #[inline]
+    pub(super) fn new(start: u128, amount: u64, share: u16) -> Self {
+        let length = amount.max(1).saturating_mul(1 << 16) / u64::from(share);
+        Self {
+            end: start + u128::from(length),
+            length,
+        }
+    }
+
+    #[inline]
+    pub(super) fn start(self) -> u128 {
+        self.end - u128::from(self.length)
+    }
+
+    /// Undoes `Order::serve`, as far as the job's place goes: no waiting turn ends before this one.
+    pub(super) fn unserved(self) -> Self {
+        Self {
+            end: self.start(),
+            ..self
+        }
+    }
+}
+
+/// What the keys compete for, which decides how long a job's turn is.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Scarce {
+    /// Its weight.
+    Slots,
+    /// The nanoseconds in which its cost is regained. This lasts from when a bucket holds a job back
+    /// until the meters overflow, so that it does not change with each job.
+    Tokens,
+}
+
+#[derive(Default)]
+struct Level {
+    /// By the end of the turn, and then by arrival.
+    turns: BTreeMap<(u128, u64), WaiterId>,
+    virtual_time: u128,
+    /// No turn ends after this.
+    latest_end: u128,
+}
+
+pub(super) struct Order {
+    levels: [Level; 3],
+    len: usize,
+    pub(super) shares: Shares,
+    debts: Debts,
+    scarce: Scarce,
+}
+
+impl Order {
+    pub(super) fn new(shares: Shares) -> Self {
+        Self {
+            levels: Default::default(),
+            len: 0,
+            shares,
+            debts: Debts::NONE,
+            scarce: Scarce::Slots,
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    #[inline]
+    fn has_turns(&self, priority: Priority) -> bool {
+        !self.levels[priority as usize].turns.is_empty()
+    }
+
+    #[inline]
+    pub(super) fn first(&self) -> Option<WaiterId> {
+        let priority = self.debts.next(|priority| self.has_turns(priority))?;
+        Some(*self.levels[priority as usize].turns.first_key_value()?.1)
+    }
+
+    /// Whether another priority would be served before a newcomer of this one.
+    pub(super) fn outranks(&self, priority: Priority) -> bool {
+        self.debts
+            .next(|other| other == priority || self.has_turns(other))
+            != Some(priority)
+    }
+
+    #[inline]
+    pub(super) fn virtual_time(&self, priority: Priority) -> u128 {
+        self.levels[priority as usize].virtual_time
+    }
+
+    #[inline]
+    pub(super) fn insert(&mut self, priority: Priority, turn: Turn, arrival: u64, id: WaiterId) {
+        let level = &mut self.levels[priority as usize];
+        level.latest_end = level.latest_end.max(turn.end);
+        level.turns.insert((turn.end, arrival), id);
+        self.len += 1;
+    }
+
+    #[inline]
+    pub(super) fn remove(&mut self, priority: Priority, turn: Turn, arrival: u64) {
+        self.levels[priority as usize]
+            .turns
+            .remove(&(turn.end, arrival));
+        self.len -= 1;
+    }
+
+    /// Charges for a grant, and returns the turn that a like job of the same key would have next.
+    /// That may begin up to `credit` turns in the past, if others have been served out of turn.
+    #[inline]
+    pub(super) fn serve(
+        &mut self,
+        priority: Priority,
+        turn: Turn,
+        weight: u32,
+        credit: u32,
+    ) -> Turn {
+        self.debts.charge(self.shares, priority, weight);
+        let level = &mut self.levels[priority as usize];
+        level.virtual_time = level.virtual_time.max(turn.end);
+        let length = u128::from(turn.length);
+        let earliest = level
+            .virtual_time
+            .saturating_sub(length * u128::from(credit));
+        Turn {
+            end: earliest.max(turn.end) + length,
+            ..turn
+        }
+    }
+
+    /// A grant that is given back costs its priority nothing.
+    pub(super) fn refund(&mut self, priority: Priority, weight: u32, waits_on: bool) {
+        let is_waiting = waits_on || self.has_turns(priority);
+        self.debts.refund(self.shares, priority, weight, is_waiting);
+    }
+
+    #[inline]
+    pub(super) fn scarce(&self) -> Scarce {
+        self.scarce
+    }
+
+    /// Turns in the two units cannot be compared, so those that have begun are all served first.
+    pub(super) fn set_scarce(&mut self, scarce: Scarce) {
+        if core::mem::replace(&mut self.scarce, scarce) != scarce {
+            for level in &mut self.levels {
+                level.virtual_time = level.virtual_time.max(level.latest_end);
+            }
+        }
+    }
+}

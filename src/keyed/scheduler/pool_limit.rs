@@ -1,0 +1,103 @@
+//! What the scheduler asks of its pool, which keeps its own slots, quotas and steering.
+
+use core::time::Duration;
+
+use super::KeyId;
+use crate::{
+    policy::MAX_METERS,
+    pool::{Denial, Moment, PoolError, Role},
+    queue::Priority,
+};
+
+/// What a job needs in order to start.
+#[derive(Clone, Copy)]
+pub(crate) struct Request {
+    pub(crate) key: KeyId,
+    pub(crate) priority: Priority,
+    pub(crate) weight: u32,
+    pub(crate) costs: [u32; MAX_METERS],
+    /// These two decide whether `clear` and `close` refuse it.
+    pub(crate) epoch: u32,
+    pub(crate) role: Role,
+}
+
+impl Request {
+    /// A request that `PoolLimit::judge` refuses whenever it would refuse either of these. `self` is
+    /// the older.
+    #[inline]
+    pub(super) fn covering(self, other: &Self) -> Self {
+        Self {
+            weight: self.weight.max(other.weight),
+            costs: core::array::from_fn(|at| self.costs[at].max(other.costs[at])),
+            role: if other.role == Role::MapInput {
+                other.role
+            } else {
+                self.role
+            },
+            ..self
+        }
+    }
+}
+
+/// The pool's tokens that are set aside for jobs which have been granted and have not started.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Reserved {
+    /// Each takes one token of the rate.
+    pub(crate) jobs: u64,
+    pub(crate) costs: [u64; MAX_METERS],
+}
+
+impl Reserved {
+    #[inline]
+    pub(super) fn add(&mut self, request: &Request) {
+        self.jobs += 1;
+        self.costs = core::array::from_fn(|at| self.costs[at] + u64::from(request.costs[at]));
+    }
+
+    #[inline]
+    pub(super) fn remove(&mut self, request: &Request) {
+        self.jobs -= 1;
+        self.costs = core::array::from_fn(|at| self.costs[at] - u64::from(request.costs[at]));
+    }
+}
+
+/// Why a job that has reserved cannot commit.
+#[derive(Clone, Copy)]
+pub(crate) enum Setback {
+    /// `check` would now deny it.
+    Changed,
+    /// The pool's fleet has no room for it. Only `commit` asks the fleet.
+    Held {
+        until: Duration,
+    },
+    Refused(PoolError),
+}
+
+/// The four steps of a key's `Limit`, for the pool with its meters and its fleet. They run under the
+/// scheduler's lock, so none may call the clock or a job's waker.
+pub(crate) trait PoolLimit {
+    /// Refuses a job that could never start, or that `clear`, `close` or `shutdown` has ended.
+    fn judge(&self, request: &Request) -> Result<(), PoolError>;
+
+    /// `Denial::Full` stands for all that time alone will not mend, such as a `pause`.
+    fn check(&self, request: &Request, reserved: &Reserved, now: Duration) -> Result<(), Denial>;
+
+    /// Takes the slots, if they are free.
+    fn reserve(&self, weight: u32) -> bool;
+
+    /// Takes every token and the fleet's allowance, or nothing. `backlog` is how many more jobs
+    /// could use a slot.
+    fn commit(&self, request: &Request, moment: &Moment, backlog: u32) -> Result<(), Setback>;
+
+    /// Undoes `reserve`. A job that has started gives its slots back itself.
+    fn release(&self, weight: u32);
+
+    /// How many jobs may wait.
+    fn places(&self) -> u64;
+
+    /// How long the slowest of the pool's buckets takes to regain what the job costs. `None` if the
+    /// pool has no meter.
+    fn refill_time(&self, request: &Request) -> Option<Duration>;
+
+    fn are_meters_full(&self, now: Duration) -> bool;
+}

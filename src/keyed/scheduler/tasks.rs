@@ -1,0 +1,296 @@
+//! The futures that wait, and what happens when one is kept and not polled.
+//!
+//! A *task* is a lone job with its one waiter, or a map with one for each of its keys. It is *away*
+//! while its stream has yielded, or once it is overdue. Then its grants are revoked, and each of its
+//! waiters is set aside as its turn comes. They return to the front when it is polled.
+//!
+//! A task is overdue if it has not been polled for `GRACE` after it was woken or its alarm was due.
+//! Whoever notices that gives every such task `GRACE` more. So an executor that has stalled, or a
+//! clock that has jumped, reorders nobody.
+//!
+//! Somebody live has to notice. So once any job depends on time or on a map, each waiting task sets a
+//! *backstop* alarm, which doubles so that a million of them stay cheap.
+
+use core::{task::Waker, time::Duration};
+
+use super::{
+    PoolLimit, Scheduler, WaiterId,
+    arena::{Id, Linked, Links, List},
+    waiter::Waiter,
+};
+use crate::{queue::Priority, rate::GRACE};
+
+pub(crate) type TaskId = Id<Task>;
+
+pub(crate) struct Task {
+    pub(super) is_map: bool,
+    /// Whether it has ever yielded.
+    pub(super) is_stream: bool,
+    /// `None` until it first sleeps, and once it has been woken.
+    waker: Option<Waker>,
+    /// From `park` until it is woken or polled. Otherwise it will call again by itself.
+    is_asleep: bool,
+    has_yielded: bool,
+    /// When it was woken or last called, or else the time of its alarm.
+    pub(super) expected_at: Duration,
+    backstop: Backstop,
+    /// Its waiters that are granted or refused, for its next poll.
+    pub(super) decided: List<Waiter>,
+    pub(super) claim: Option<WaiterId>,
+    /// How many of its waiters are `is_waiting`, are `Ready`, and are `holds_up`.
+    pub(super) waiting: u32,
+    pub(super) ready: u32,
+    pub(super) holding_up: u32,
+    /// In the scheduler's `awaited`, while `holding_up` is not zero.
+    links: Links<Self>,
+}
+
+impl Linked for Task {
+    #[inline]
+    fn links(&mut self) -> &mut Links<Self> {
+        &mut self.links
+    }
+}
+
+impl Task {
+    /// Whether it counts in `Stats::queued`.
+    #[inline]
+    pub(super) fn is_queued(&self) -> bool {
+        self.waiting > 0 && !self.has_yielded
+    }
+}
+
+#[derive(Default)]
+struct Backstop {
+    at: Duration,
+    doublings: u8,
+    /// Just after a long wait ends, such as a server's delay. Doubling alone could be hours late for it.
+    after_wait: Duration,
+}
+
+impl Backstop {
+    /// The time of the next alarm. `next_due` is the scheduler's.
+    fn next(&mut self, now: Duration, next_due: Option<Duration>) -> Duration {
+        if self.at <= now {
+            let period = GRACE.saturating_mul(1 << self.doublings);
+            self.at = now.saturating_add(period);
+            self.doublings = (self.doublings + 1).min(31);
+        }
+        if self.after_wait <= now {
+            match next_due.filter(|&due| due > self.at && due != Duration::MAX) {
+                Some(due) => self.after_wait = due.saturating_add(GRACE),
+                None => return self.at,
+            }
+        }
+        self.at.min(self.after_wait)
+    }
+
+    fn restart(&mut self, by: Duration) {
+        (self.at, self.doublings) = (self.at.min(by), 0);
+    }
+}
+
+/// What a task is to wait for, besides its waker.
+#[derive(Clone, Copy)]
+pub(crate) struct Sleep {
+    /// `Duration::MAX` is never.
+    pub(crate) alarm: Duration,
+    /// A fleet has turned its job of this priority down, so it listens to the fleet.
+    pub(crate) held_at: Option<Priority>,
+}
+
+impl Sleep {
+    pub(crate) const FOR_EVER: Self = Self {
+        alarm: Duration::MAX,
+        held_at: None,
+    };
+}
+
+impl Scheduler {
+    /// The task is being polled. It must end in `close_task`.
+    #[inline]
+    pub(crate) fn open_task(&mut self, is_map: bool) -> TaskId {
+        self.maps += u32::from(is_map);
+        self.tasks.insert(Task {
+            is_map,
+            is_stream: false,
+            waker: None,
+            is_asleep: false,
+            has_yielded: false,
+            expected_at: self.now,
+            backstop: Backstop::default(),
+            decided: List::EMPTY,
+            claim: None,
+            waiting: 0,
+            ready: 0,
+            holding_up: 0,
+            links: Links::NONE,
+        })
+    }
+
+    /// For a task whose waiters have all been decided and collected, or have left.
+    #[inline]
+    pub(crate) fn close_task(&mut self, id: TaskId) {
+        self.take_claim(id);
+        let task = self.tasks.remove(id);
+        self.maps -= u32::from(task.is_map);
+        self.wakers.discard(task.waker);
+        if self.tasks.len() == 0 {
+            (self.has_backstops, self.dearest, self.overdue_noticed_at) = (false, None, None);
+        }
+    }
+
+    #[inline]
+    pub(super) fn wake(&mut self, id: TaskId) {
+        let task = &mut self.tasks[id];
+        if core::mem::take(&mut task.is_asleep) {
+            task.expected_at = task.expected_at.min(self.now);
+            self.wakers.wake(task.waker.take());
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_away(&self, id: TaskId) -> bool {
+        let task = &self.tasks[id];
+        task.has_yielded || task.expected_at < self.overdue_before
+    }
+
+    /// The task is being polled. This comes before anything else in a call, so that the call does not
+    /// find its own caller overdue.
+    #[inline]
+    pub(super) fn note_poll(&mut self, id: TaskId) {
+        self.set_yielded(id, false);
+        let task = &mut self.tasks[id];
+        (task.is_asleep, task.expected_at) = (false, self.now);
+        if task.holding_up > 0 && self.awaited.last != Some(id) && task.is_map {
+            // Or a busy map would stay first for ever, and hide those behind it from `pass_overdue`.
+            self.awaited.remove(&mut self.tasks, id);
+            self.awaited.insert(&mut self.tasks, id, None);
+        }
+    }
+
+    #[inline]
+    fn set_yielded(&mut self, id: TaskId, has_yielded: bool) {
+        let task = &mut self.tasks[id];
+        self.queued -= u32::from(task.is_queued());
+        task.has_yielded = has_yielded;
+        self.queued += u32::from(task.is_queued());
+    }
+
+    /// Returns waiters that were set aside to their lines, the earliest turn first, until one is ready.
+    /// To return them all would cost a stream time for each of its keys at each item.
+    #[inline]
+    pub(super) fn recall(&mut self, task: TaskId, pool: &dyn PoolLimit) {
+        while let Some(id) = self.first_aside(task) {
+            self.line_up(id, pool);
+            self.refresh(self.waiters[id].request.key, pool);
+            if self.tasks[task].ready > 0 {
+                return;
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn first_aside(&self, task: TaskId) -> Option<WaiterId> {
+        if self.aside.is_empty() {
+            return None;
+        }
+        let &(owner, _, id) = self.aside.range((task, 0, WaiterId::FIRST)..).next()?;
+        (owner == task).then_some(id)
+    }
+
+    /// A stream is about to yield. Its consumer may need the pool, so it holds up nobody until its next poll.
+    pub(crate) fn step_aside(&mut self, task: TaskId, pool: &dyn PoolLimit) {
+        self.set_yielded(task, true);
+        (self.tasks[task].is_stream, self.tasks[task].is_asleep) = (true, false);
+        self.take_turns_back(task, pool);
+    }
+
+    /// A map's poll begins. What its own jobs release from here on is granted with no wake-up.
+    #[inline]
+    pub(crate) fn resume(&mut self, task: TaskId, pool: &dyn PoolLimit) {
+        self.note_poll(task);
+        self.recall(task, pool);
+    }
+
+    /// Has `waker` woken at the task's next decision, or when it must set an earlier alarm. It follows
+    /// a `poll` or a `has_decision` that found nothing, under the same lock.
+    #[inline]
+    pub(crate) fn park(&mut self, id: TaskId, waker: Waker) -> Sleep {
+        self.arm_backstops();
+        let mut alarm = self.timers.first_of(id).unwrap_or(Duration::MAX);
+        let task = &mut self.tasks[id];
+        if self.has_backstops && task.waiting > 0 {
+            if let Some(noticed_at) = self.overdue_noticed_at {
+                task.backstop.restart(noticed_at.saturating_add(GRACE));
+            }
+            let next_due = self.timers.first().map(|(due, _)| due);
+            alarm = alarm.min(task.backstop.next(self.now, next_due));
+        }
+        (task.is_asleep, task.expected_at) = (true, alarm);
+        self.wakers.discard(task.waker.replace(waker));
+        let held = self.hold.map(|hold| &self.waiters[hold.waiter]);
+        let held_at = held
+            .filter(|held| held.task == id)
+            .map(|held| held.request.priority);
+        Sleep { alarm, held_at }
+    }
+
+    /// A map that has just started a job has not been waiting long.
+    #[inline]
+    pub(super) fn note_progress(&mut self, id: TaskId) {
+        if self.has_backstops {
+            self.tasks[id]
+                .backstop
+                .restart(self.now.saturating_add(GRACE));
+        }
+    }
+
+    /// Wakes every task that sleeps with no backstop, the first time that they need one. They go on
+    /// setting them until no task is left, so each is woken for this at most once.
+    #[inline]
+    pub(super) fn arm_backstops(&mut self) {
+        if !self.has_backstops && self.tasks.len() > 1 && (self.maps > 0 || !self.timers.is_empty())
+        {
+            self.has_backstops = true;
+            for id in self.tasks.ids_where(|task| task.waiting > 0) {
+                self.wake(id);
+            }
+        }
+    }
+
+    /// For a task that others are waiting behind.
+    #[inline]
+    pub(super) fn notice_if_overdue(&mut self, id: TaskId) {
+        if self.tasks[id].expected_at.saturating_add(GRACE) <= self.now {
+            self.overdue_noticed_at.get_or_insert(self.now);
+        }
+    }
+
+    /// Gives up on the tasks that were overdue when that was noticed, `GRACE` ago.
+    #[inline]
+    pub(super) fn pass_overdue(&mut self, pool: &dyn PoolLimit) {
+        let now = self.now;
+        if let Some(noticed_at) = self
+            .overdue_noticed_at
+            .take_if(|at| at.saturating_add(GRACE) <= now)
+        {
+            self.overdue_before = noticed_at;
+            let mut next = self.awaited.first;
+            while let Some(id) = next {
+                next = self.tasks[id].links.next;
+                if self.is_away(id) {
+                    self.take_turns_back(id, pool);
+                }
+            }
+        }
+        self.notice_oldest_grant();
+    }
+
+    #[inline]
+    pub(super) fn notice_oldest_grant(&mut self) {
+        if let Some(oldest) = self.awaited.first {
+            self.notice_if_overdue(oldest);
+        }
+    }
+}

@@ -1,0 +1,209 @@
+//! A job that has not started, and the one function that moves it from list to list.
+
+use core::time::Duration;
+
+use super::{
+    Request, Scheduler, TaskId,
+    arena::{Id, Linked, Links},
+    order::Turn,
+};
+use crate::pool::PoolError;
+
+pub(crate) type WaiterId = Id<Waiter>;
+
+/// How many waiters one that returns to its line lets stay ahead of it, for having come earlier. It
+/// bounds the search for its place.
+const MOST_RETURNED: usize = 128;
+
+/// | state | in its key's line | in the pool's line | holds slots and tokens |
+/// |---|---|---|---|
+/// | `InLine` | yes | | |
+/// | `Ready` | yes, as a head | yes | |
+/// | `Aside` | | | |
+/// | `Granted` | | if it is a map's, as a claim | yes |
+/// | `Refused` | | | |
+/// | `Claim` | | yes | |
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum State {
+    /// In no list: it is being made or removed.
+    Unlisted,
+    /// It is behind others, or its key has no room for it.
+    InLine,
+    /// Its key has room, and it lacks only the pool's.
+    Ready,
+    /// Its turn came while its task was away.
+    Aside,
+    Granted,
+    Refused(PoolError),
+    /// A map's job that has started or been refused. It keeps a turn for the input that the map has yet to ask for.
+    Claim,
+}
+
+impl State {
+    #[inline]
+    fn is_in_line(self) -> bool {
+        matches!(self, Self::InLine | Self::Ready)
+    }
+
+    #[inline]
+    pub(super) fn is_waiting(self) -> bool {
+        matches!(self, Self::InLine | Self::Ready | Self::Aside)
+    }
+
+    /// Whether it is in its task's `decided`.
+    #[inline]
+    fn is_decided(self) -> bool {
+        matches!(self, Self::Granted | Self::Refused(_))
+    }
+
+    /// Whether others may be waiting for its task's next poll.
+    #[inline]
+    fn holds_up(self) -> bool {
+        matches!(self, Self::Granted | Self::Claim)
+    }
+}
+
+pub(crate) struct Waiter {
+    pub(super) request: Request,
+    pub(super) task: TaskId,
+    pub(super) state: State,
+    /// In its key's line, or in its task's `decided`.
+    pub(super) links: Links<Self>,
+    /// Rises from one waiter to the next.
+    pub(super) arrival: u64,
+    /// From when it is first `Ready`, so that it keeps its place if its key fills up meanwhile. It
+    /// changes only in `set_state_and_turn`.
+    pub(super) turn: Option<Turn>,
+    /// When the tokens or the delay that hold it back are due. It changes only in `set_due`.
+    pub(super) due: Option<Duration>,
+    /// How long after that the scheduler was next called, in nanoseconds.
+    pub(super) lateness: u32,
+}
+
+impl Linked for Waiter {
+    #[inline]
+    fn links(&mut self) -> &mut Links<Self> {
+        &mut self.links
+    }
+}
+
+impl Scheduler {
+    /// The caller gives it a state next.
+    #[inline]
+    pub(super) fn new_waiter(&mut self, task: TaskId, request: Request) -> WaiterId {
+        let arrival = self.next_serial();
+        self.waiters.insert(Waiter {
+            request,
+            task,
+            state: State::Unlisted,
+            links: Links::NONE,
+            arrival,
+            turn: None,
+            due: None,
+            lateness: 0,
+        })
+    }
+
+    /// For one that holds nothing.
+    #[inline]
+    pub(super) fn remove_waiter(&mut self, id: WaiterId) {
+        self.set_state(id, State::Unlisted);
+        self.clear_timers(id);
+        self.waiters.remove(id);
+    }
+
+    #[inline]
+    pub(super) fn set_state(&mut self, id: WaiterId, state: State) {
+        self.set_state_and_turn(id, state, self.waiters[id].turn);
+    }
+
+    /// Brings every list and count into line with the table at [`State`].
+    pub(super) fn set_state_and_turn(&mut self, id: WaiterId, new: State, turn: Option<Turn>) {
+        let waiter = &mut self.waiters[id];
+        let old = core::mem::replace(&mut waiter.state, new);
+        let old_turn = core::mem::replace(&mut waiter.turn, turn);
+        let (task_id, key, priority, arrival) = (
+            waiter.task,
+            waiter.request.key,
+            waiter.request.priority,
+            waiter.arrival,
+        );
+
+        let task = &mut self.tasks[task_id];
+        let is_in_order =
+            |state: State| matches!(state, State::Ready) || state.holds_up() && task.is_map;
+        if let Some(turn) = old_turn.filter(|_| is_in_order(old)) {
+            self.order.remove(priority, turn, arrival);
+        }
+        if let Some(turn) = turn.filter(|_| is_in_order(new)) {
+            self.order.insert(priority, turn, arrival, id);
+        }
+
+        let aside = |turn: Option<Turn>| (task_id, turn.map_or(0, |turn| turn.end), id);
+        if matches!(old, State::Aside) {
+            self.aside.remove(&aside(old_turn));
+        }
+        if matches!(new, State::Aside) {
+            self.aside.insert(aside(turn));
+        }
+
+        let count = |count: &mut u32, is: fn(State) -> bool| {
+            *count = *count + u32::from(is(new)) - u32::from(is(old));
+        };
+        let (was_queued, was_awaited) = (task.is_queued(), task.holding_up > 0);
+        count(&mut task.waiting, State::is_waiting);
+        count(&mut task.holding_up, State::holds_up);
+        count(&mut task.ready, |state| matches!(state, State::Ready));
+        count(&mut self.ready, |state| matches!(state, State::Ready));
+        self.queued = self.queued + u32::from(task.is_queued()) - u32::from(was_queued);
+        let is_awaited = task.holding_up > 0;
+
+        // These two lists share the waiter's links, so it leaves one before it joins the other.
+        if old.is_decided() && !new.is_decided() {
+            task.decided.remove(&mut self.waiters, id);
+        }
+        if old.is_in_line() && !new.is_in_line() {
+            let key = &mut self.keys[key];
+            key.lines[priority as usize].remove(&mut self.waiters, id);
+            key.queued -= 1;
+        }
+        if new.is_decided() && !old.is_decided() {
+            task.decided.insert(&mut self.waiters, id, None);
+        }
+        if new.is_in_line() && !old.is_in_line() {
+            self.enter_line(id);
+        }
+
+        match (was_awaited, is_awaited) {
+            (false, true) => self.awaited.insert(&mut self.tasks, task_id, None),
+            (true, false) => self.awaited.remove(&mut self.tasks, task_id),
+            _ => {}
+        }
+    }
+
+    /// A line is in the order of arrival, so a waiter that returns to it goes to the front.
+    #[inline]
+    fn enter_line(&mut self, id: WaiterId) {
+        let Waiter {
+            request, arrival, ..
+        } = self.waiters[id];
+        let key = &mut self.keys[request.key];
+        let line = &mut key.lines[request.priority as usize];
+        let came_earlier = |other: WaiterId| self.waiters[other].arrival < arrival;
+        let next = match line.last.is_none_or(came_earlier) {
+            true => None,
+            false => core::iter::successors(line.first, |&other| self.waiters[other].links.next)
+                .enumerate()
+                .find(|&(passed, other)| passed == MOST_RETURNED || !came_earlier(other))
+                .map(|(_, other)| other),
+        };
+        // Only a head is ever `Ready`.
+        let displaced = next.filter(|&next| self.waiters[next].state == State::Ready);
+        line.insert(&mut self.waiters, id, next);
+        key.queued += 1;
+        key.heaviest = key.heaviest.max(request.weight);
+        if let Some(displaced) = displaced {
+            self.hold_back(displaced);
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! The scheduler behind its lock.
+
+use core::time::Duration;
+
+use super::{PoolLimit, Scheduler, Wakers};
+use crate::sync::{AtomicBool, AtomicU32, Mutex, Ordering::Relaxed};
+
+/// The atomics are copies of what is under the lock, for callers who have yet to take it. They are
+/// Relaxed, because no stale reading can start a job that should wait, or strand one.
+pub(crate) struct SharedScheduler {
+    /// A caller who wrongly brings no time acts at the time of the last call, and so only sees fewer
+    /// tokens. The alarm that is then set has passed already, and brings the next call.
+    needs_time: AtomicBool,
+    /// It only chooses which of two calls a newcomer makes first.
+    has_tasks: AtomicBool,
+    locked: Locked,
+}
+
+/// Every call writes this, and few write the flags above.
+#[repr(align(128))]
+struct Locked {
+    /// For `stats`.
+    queued: AtomicU32,
+    scheduler: Mutex<Scheduler>,
+}
+
+impl SharedScheduler {
+    pub(crate) fn new(scheduler: Scheduler) -> Self {
+        Self {
+            needs_time: AtomicBool::new(false),
+            has_tasks: AtomicBool::new(false),
+            locked: Locked {
+                queued: AtomicU32::new(0),
+                scheduler: Mutex::new(scheduler),
+            },
+        }
+    }
+
+    #[inline]
+    pub(crate) fn needs_time(&self) -> bool {
+        self.needs_time.load(Relaxed)
+    }
+
+    #[inline]
+    pub(crate) fn has_tasks(&self) -> bool {
+        self.has_tasks.load(Relaxed)
+    }
+
+    pub(crate) fn queued(&self) -> u32 {
+        self.locked.queued.load(Relaxed)
+    }
+
+    /// Makes a call, and then grants all that can be. The caller drops the wakers once it has noted
+    /// what it now holds, since they may panic.
+    #[inline]
+    pub(crate) fn run<T>(
+        &self,
+        now: Option<Duration>,
+        pool: &dyn PoolLimit,
+        call: impl FnOnce(&mut Scheduler) -> T,
+    ) -> (T, Wakers) {
+        self.with(now, |scheduler| {
+            let output = call(scheduler);
+            let wakers = scheduler.finish(pool);
+            self.locked.queued.store(scheduler.queued(), Relaxed);
+            set_if_changed(&self.has_tasks, scheduler.has_tasks());
+            set_if_changed(&self.needs_time, scheduler.needs_time());
+            (output, wakers)
+        })
+    }
+
+    /// For a call that makes no room, and so wakes nobody.
+    #[inline]
+    pub(crate) fn with<T>(
+        &self,
+        now: Option<Duration>,
+        call: impl FnOnce(&mut Scheduler) -> T,
+    ) -> T {
+        let mut scheduler = self.locked.scheduler.lock_with_backoff();
+        if let Some(now) = now {
+            scheduler.set_time(now);
+        }
+        call(&mut scheduler)
+    }
+}
+
+#[inline]
+fn set_if_changed(flag: &AtomicBool, value: bool) {
+    if flag.load(Relaxed) != value {
+        flag.store(value, Relaxed);
+    }
+}

@@ -1,0 +1,235 @@
+//! The names of one `KeyedPool`'s keys.
+//!
+//! They are apart from the scheduler, because a pool has one of those whatever the types of its keys.
+//! The table's lock is taken first. Only a key's `Borrow` and `Eq` run under it: hashing, making and
+//! dropping a key do not.
+
+use core::{
+    borrow::Borrow,
+    hash::{BuildHasher, Hash},
+    time::Duration,
+};
+use std::vec::Vec;
+
+use hashbrown::HashTable;
+
+use super::{KeyId, PerKey, Scheduler, scheduler::SetId};
+use crate::{
+    clock::Timer,
+    keys::DEFAULT_MAX_KEYS,
+    pool::{PoolError, SharedPool},
+    sync::{Arc, Mutex},
+};
+
+/// Every new key sweeps out idle ones, and so does one in this many lookups.
+const LOOKUPS_PER_SWEEP: u32 = 32;
+
+/// A job's key, which cannot leave while this is held. Or else the cap that left no room for it.
+#[derive(Clone)]
+pub(crate) struct KeyRef(Result<Arc<KeyId>, usize>);
+
+impl KeyRef {
+    #[inline]
+    pub(crate) fn id(&self) -> Result<KeyId, PoolError> {
+        match self.0 {
+            Ok(ref id) => Ok(**id),
+            Err(max_keys) => Err(PoolError::TooManyKeys { max_keys }),
+        }
+    }
+}
+
+struct Entry<K> {
+    hash: u64,
+    name: K,
+    id: Arc<KeyId>,
+}
+
+struct Names<K> {
+    entries: HashTable<Entry<K>>,
+    lookups: u32,
+}
+
+pub(super) struct Table<K, C: Timer, S> {
+    set: KeySet<C>,
+    hasher: S,
+    names: Mutex<Names<K>>,
+}
+
+/// The scheduler's side of the table. It is a type of its own so that its `Drop` does not involve `K`,
+/// which may then borrow from what is dropped first.
+struct KeySet<C: Timer> {
+    pool: SharedPool<C>,
+    id: SetId,
+}
+
+impl<C: Timer> Drop for KeySet<C> {
+    fn drop(&mut self) {
+        self.pool
+            .scheduler()
+            .with(None, |scheduler| scheduler.close_set(self.id));
+    }
+}
+
+impl<K, C: Timer, S> Table<K, C, S> {
+    pub(super) fn new(pool: SharedPool<C>, default: PerKey, hasher: S) -> Self {
+        pool.start_scheduler();
+        let id = pool.schedule(true, |scheduler, _| {
+            scheduler.open_set(default, DEFAULT_MAX_KEYS)
+        });
+        let names = Mutex::new(Names {
+            entries: HashTable::new(),
+            lookups: 0,
+        });
+        Self {
+            set: KeySet { pool, id },
+            hasher,
+            names,
+        }
+    }
+
+    #[inline]
+    pub(super) fn pool(&self) -> &SharedPool<C> {
+        &self.set.pool
+    }
+
+    pub(super) fn set(&self) -> SetId {
+        self.set.id
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.names.lock().entries.len()
+    }
+
+    pub(super) fn default(&self) -> PerKey {
+        self.pool()
+            .scheduler()
+            .with(None, |scheduler| scheduler.default_of(self.set()))
+    }
+
+    pub(super) fn set_max_keys(&self, max: usize) {
+        self.pool()
+            .scheduler()
+            .with(None, |scheduler| scheduler.set_max_keys(self.set(), max));
+    }
+
+    /// Removes a few idle keys. Their names go to `gone`, to be dropped after both locks.
+    fn sweep(
+        &self,
+        entries: &mut HashTable<Entry<K>>,
+        scheduler: &mut Scheduler,
+        gone: &mut Vec<K>,
+    ) {
+        scheduler.sweep(self.set(), |hash, id| {
+            // Only the table can make another reference from its own, and it is locked.
+            let is_unheld = |entry: &Entry<K>| *entry.id == id && Arc::strong_count(&entry.id) == 1;
+            let entry = entries.find_entry(hash, is_unheld);
+            entry.map(|entry| gone.push(entry.remove().0.name)).is_ok()
+        });
+        if entries.capacity() > 8 * entries.len().max(128) {
+            entries.shrink_to(2 * entries.len(), |entry| entry.hash);
+        }
+    }
+
+    /// Runs `call` under both locks. It is given where to put names that are to be dropped.
+    fn with_both<T>(
+        &self,
+        call: impl FnOnce(&mut HashTable<Entry<K>>, &mut Scheduler, &mut Vec<K>) -> T,
+    ) -> T {
+        let (now, mut gone): (Duration, _) = (self.pool().now(), Vec::new());
+        let mut names = self.names.lock_with_backoff();
+        let call = |scheduler: &mut Scheduler| call(&mut names.entries, scheduler, &mut gone);
+        let output = self.pool().scheduler().with(Some(now), call);
+        // By hand, because a value that is being returned is leaked if a drop panics.
+        drop((names, gone));
+        output
+    }
+}
+
+impl<K: Hash + Eq, C: Timer, S: BuildHasher> Table<K, C, S> {
+    #[inline]
+    pub(super) fn hash<Q: Hash + ?Sized>(&self, name: &Q) -> u64 {
+        self.hasher.hash_one(name)
+    }
+
+    pub(super) fn get<Q: Hash + Eq + ?Sized>(&self, name: &Q) -> Option<Arc<KeyId>>
+    where
+        K: Borrow<Q>,
+    {
+        let hash = self.hash(name);
+        id_of(&self.names.lock().entries, hash, name)
+    }
+
+    /// `get` for a job, which also pays towards a sweep.
+    #[inline]
+    pub(super) fn find<Q: Eq + ?Sized>(&self, hash: u64, name: &Q) -> Option<KeyRef>
+    where
+        K: Borrow<Q>,
+    {
+        let mut names = self.names.lock_with_backoff();
+        let id = id_of(&names.entries, hash, name)?;
+        names.lookups = (names.lookups + 1) % LOOKUPS_PER_SWEEP;
+        let must_sweep = names.lookups == 0;
+        drop(names);
+        if must_sweep {
+            self.with_both(|entries, scheduler, gone| self.sweep(entries, scheduler, gone));
+        }
+        Some(KeyRef(Ok(id)))
+    }
+
+    /// For a name that `find` did not. Another thread may have stored it since.
+    #[inline(never)]
+    pub(super) fn insert(&self, hash: u64, name: K) -> KeyRef {
+        KeyRef(self.insert_if(hash, name, |scheduler| scheduler.check_cap(self.set())))
+    }
+
+    /// For a key that is about to get settings of its own.
+    pub(super) fn insert_beyond_cap(&self, name: K) -> Arc<KeyId> {
+        let Ok(id) = self.insert_if(self.hash(&name), name, |_| {
+            Ok::<_, core::convert::Infallible>(())
+        });
+        id
+    }
+
+    fn insert_if<E>(
+        &self,
+        hash: u64,
+        name: K,
+        has_room: impl FnOnce(&Scheduler) -> Result<(), E>,
+    ) -> Result<Arc<KeyId>, E> {
+        // Out here, so that a name which is not stored is dropped after the locks.
+        let mut name = Some(name);
+        let id = self.with_both(|entries, scheduler, gone| {
+            if let Some(id) = name.as_ref().and_then(|name| id_of(entries, hash, name)) {
+                return Ok(id);
+            }
+            self.sweep(entries, scheduler, gone);
+            has_room(scheduler)?;
+            let id = Arc::new(scheduler.add_key(self.set(), hash));
+            let name = name.take().expect("this is its only use");
+            entries.insert_unique(
+                hash,
+                Entry {
+                    hash,
+                    name,
+                    id: id.clone(),
+                },
+                |entry| entry.hash,
+            );
+            Ok(id)
+        });
+        drop(name);
+        id
+    }
+}
+
+#[inline]
+fn id_of<K: Borrow<Q>, Q: Eq + ?Sized>(
+    entries: &HashTable<Entry<K>>,
+    hash: u64,
+    name: &Q,
+) -> Option<Arc<KeyId>> {
+    let entry = entries.find(hash, |entry| {
+        entry.hash == hash && entry.name.borrow() == name
+    })?;
+    Some(entry.id.clone())
+}
