@@ -187,7 +187,7 @@ impl Scheduler {
             Ok(()) => self.remove_waiter(id),
             Err(Setback::Refused(error)) => {
                 self.take_grant_back(id, false, pool);
-                self.refuse(id, error);
+                self.refuse(id, error, pool);
             }
             Err(Setback::Changed) => self.revoke(id, pool),
             Err(Setback::Held { until }) => {

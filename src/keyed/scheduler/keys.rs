@@ -240,7 +240,7 @@ impl Scheduler {
         if key.limit.per_key().share != old_share {
             self.apply_share(id, pool);
         }
-        self.refuse_too_heavy(id);
+        self.refuse_too_heavy(id, pool);
         self.note_if_idle(id);
         self.refresh(id, pool);
     }

@@ -120,6 +120,18 @@ impl Scheduler {
         }
     }
 
+    /// A head that leaves without a start hands its turn to the next in its line. Otherwise a key whose
+    /// jobs time out faster than its turn comes round would never be served.
+    pub(super) fn pass_turn_on(&mut self, id: WaiterId, pool: &dyn PoolLimit) {
+        let waiter = &self.waiters[id];
+        let next = waiter.links.next.filter(|_| waiter.state.is_in_line());
+        if let Some((turn, next)) = waiter.turn.zip(next) {
+            let own = self.waiters[next].turn;
+            let turn = own.unwrap_or_else(|| self.turn_from(turn.start(), next, pool));
+            self.set_state_and_turn(next, State::InLine, Some(turn));
+        }
+    }
+
     /// Gives the key's heads turns of the length that its new share calls for.
     pub(super) fn apply_share(&mut self, key: KeyId, pool: &dyn PoolLimit) {
         for head in self.keys[key]
@@ -138,7 +150,7 @@ impl Scheduler {
     }
 
     /// Refuses the jobs in the key's lines that are heavier than its limit.
-    pub(super) fn refuse_too_heavy(&mut self, id: KeyId) {
+    pub(super) fn refuse_too_heavy(&mut self, id: KeyId, pool: &dyn PoolLimit) {
         let key = &mut self.keys[id];
         if key.heaviest as usize <= key.limit.per_key().limit {
             return;
@@ -150,7 +162,7 @@ impl Scheduler {
                 let request = self.waiters[waiter].request;
                 match self.judge_at_key(&request) {
                     Ok(()) => self.keys[id].heaviest = self.keys[id].heaviest.max(request.weight),
-                    Err(error) => self.refuse(waiter, error),
+                    Err(error) => self.refuse(waiter, error, pool),
                 }
             }
         }
@@ -173,7 +185,7 @@ impl Scheduler {
     }
 
     /// For a waiter that holds nothing. A map keeps its turn for the next input. The caller refreshes the key.
-    pub(super) fn refuse(&mut self, id: WaiterId, error: PoolError) {
+    pub(super) fn refuse(&mut self, id: WaiterId, error: PoolError, pool: &dyn PoolLimit) {
         let Waiter {
             task,
             state,
@@ -181,6 +193,7 @@ impl Scheduler {
             turn,
             ..
         } = self.waiters[id];
+        self.pass_turn_on(id, pool);
         self.set_state(id, State::Refused(error));
         self.clear_timers(id);
         if state == State::Ready
@@ -205,7 +218,7 @@ impl Scheduler {
                 self.note_request(&request);
                 self.set_state(id, State::InLine);
             }
-            Err(error) => self.refuse(id, error),
+            Err(error) => self.refuse(id, error, pool),
         }
     }
 

@@ -290,7 +290,7 @@ impl Scheduler {
 
     /// Refuses a map's waiter, just after a `poll` that found nothing.
     pub(crate) fn time_out(&mut self, id: WaiterId, pool: &dyn PoolLimit) {
-        self.refuse(id, PoolError::QueueTimeout);
+        self.refuse(id, PoolError::QueueTimeout, pool);
         self.refresh(self.waiters[id].request.key, pool);
     }
 
@@ -319,6 +319,7 @@ impl Scheduler {
         if matches!(self.waiters[id].state, State::Granted) {
             self.take_grant_back(id, false, pool);
         }
+        self.pass_turn_on(id, pool);
         self.remove_waiter(id);
         self.leave_key(key);
         self.refresh(key, pool);
@@ -366,7 +367,7 @@ impl Scheduler {
             if state == State::Granted {
                 self.take_grant_back(id, false, pool);
             }
-            self.refuse(id, error);
+            self.refuse(id, error, pool);
         }
         for id in ids {
             self.refresh(self.waiters[id].request.key, pool);

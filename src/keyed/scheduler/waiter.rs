@@ -41,7 +41,7 @@ pub(super) enum State {
 
 impl State {
     #[inline]
-    fn is_in_line(self) -> bool {
+    pub(super) fn is_in_line(self) -> bool {
         matches!(self, Self::InLine | Self::Ready)
     }
 

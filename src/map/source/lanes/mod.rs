@@ -151,6 +151,19 @@ impl<P: PoolHandle, T, L> Heads<P, T, L> {
         (old, since)
     }
 
+    /// Takes out a head that is still waiting. It leaves last, so that the next one can have its turn.
+    fn remove(
+        &mut self,
+        key: KeyId,
+        scheduler: &mut Scheduler,
+        pool: &dyn PoolLimit,
+    ) -> Next<T, L> {
+        let waiter = self.lanes[&key].waiter;
+        let (head, _) = self.advance(key, scheduler, pool);
+        scheduler.leave(waiter, pool);
+        head.next
+    }
+
     /// The next decision. A job whose turn comes on its deadline starts.
     fn poll(
         &mut self,
@@ -372,8 +385,7 @@ impl<P: PoolHandle, T, L> Lanes<P, T, L> {
                         .map(|waiting| waiting.next),
                 );
                 if with_retries || lane.head.next.is_input() {
-                    scheduler.leave(lane.waiter, pool);
-                    withdrawn.push(heads.advance(key, scheduler, pool).0.next);
+                    withdrawn.push(heads.remove(key, scheduler, pool));
                 }
             }
             if with_retries {
@@ -412,15 +424,9 @@ impl<P: PoolHandle, T, L> Lanes<P, T, L> {
                 .position(|waiting| waiting.next.is_retry_of(entry))?;
             return Some(lane.retries.remove(at)?.next);
         }
-        let waiter = lane.waiter;
-        Some(
-            self.handle
-                .pool()
-                .schedule(self.is_timed, |scheduler, pool| {
-                    scheduler.leave(waiter, pool);
-                    heads.advance(key, scheduler, pool).0.next
-                }),
-        )
+        let remove =
+            |scheduler: &mut Scheduler, pool: &dyn PoolLimit| heads.remove(key, scheduler, pool);
+        Some(self.handle.pool().schedule(self.is_timed, remove))
     }
 
     /// The stream yields. Its heads keep their turns, and hold up nobody meanwhile.
