@@ -10,7 +10,7 @@ use crate::{seeds, support::assert_idle};
 use plan::{ATTEMPTS, Input, Plan};
 use rig::{Form, Rig};
 
-/// A key that is in the pool's queue already may go first, and then once more in its own turn.
+/// A key that had filled up takes the turn that it kept, and then may win a tie for the next.
 const MOST_PASSES: usize = 2;
 
 fn forms() -> impl ExactSizeIterator<Item = Form> {
@@ -35,9 +35,7 @@ fn plan(seed: u64, forms: &[Form]) -> Plan {
 
 /// Returns the most starts of one key that another sat through.
 fn assert_ideal(rig: &Rig) -> usize {
-    let actual = rig.starts.take();
-    let (ideal, most_passes) = ideal::schedule(rig.plan, &actual);
-    assert_eq!(actual, ideal);
+    let most_passes = ideal::follow(rig.plan, &rig.events.take());
     assert_idle(rig.hosts.pool());
     most_passes
 }
@@ -64,7 +62,7 @@ fn two_maps_on_the_same_keys_leave_no_room_unused() {
             rig.map(1, forms[1], &ignore),
         ));
         let most_passes = assert_ideal(&rig);
-        // A stream gives up its keys' turns at each yield, if another map is in their lines.
+        // The other map gets the slot that a stream gives up at each yield.
         let is_stream = |form| matches!(form, Form::Ordered | Form::Unordered);
         assert!(most_passes <= MOST_PASSES || forms.into_iter().any(is_stream));
     }

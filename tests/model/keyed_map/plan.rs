@@ -28,11 +28,35 @@ pub struct Plan {
 }
 
 /// The start of an attempt. One of a consumer's own jobs has no input.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug)]
 pub struct Start {
     pub at: u64,
     pub key: usize,
     pub input: Option<usize>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Event {
+    /// A map takes this input from its source.
+    Pull {
+        at: u64,
+        input: usize,
+    },
+    Start(Start),
+}
+
+impl Event {
+    pub fn at(self) -> u64 {
+        let (Self::Pull { at, .. } | Self::Start(Start { at, .. })) = self;
+        at
+    }
+
+    pub fn start(self) -> Option<Start> {
+        match self {
+            Self::Start(start) => Some(start),
+            Self::Pull { .. } => None,
+        }
+    }
 }
 
 impl Plan {

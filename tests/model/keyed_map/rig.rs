@@ -12,7 +12,7 @@ use permit_pool::{
     clock::{Clock, ManualClock, Timer},
 };
 
-use super::plan::{ATTEMPTS, Input, Plan, Start};
+use super::plan::{ATTEMPTS, Event, Input, Plan, Start};
 use crate::support::{Gauge, Sim};
 
 /// What a waiter that is polled late may catch up on.
@@ -52,7 +52,7 @@ pub struct Rig<'a> {
     pub plan: &'a Plan,
     pub sim: Sim,
     pub hosts: KeyedPool<usize, ManualClock>,
-    pub starts: RefCell<Vec<Start>>,
+    pub events: RefCell<Vec<Event>>,
     pub overall: Gauge,
     pub by_key: Vec<Gauge>,
     attempts: Vec<Cell<usize>>,
@@ -70,7 +70,7 @@ impl<'a> Rig<'a> {
             plan,
             sim,
             hosts,
-            starts: RefCell::default(),
+            events: RefCell::default(),
             overall: Gauge::default(),
             by_key: plan.keys.iter().map(|_| Gauge::default()).collect(),
             attempts: vec![Cell::new(0); plan.inputs.len()],
@@ -85,10 +85,13 @@ impl<'a> Rig<'a> {
         let _inside = (self.overall.enter(1), self.by_key[key].enter(1));
         let (at, (limit, rate)) = (self.now(), self.plan.keys[key]);
         assert!(self.overall.inside() <= self.plan.limit && self.by_key[key].inside() <= limit);
-        self.starts.borrow_mut().push(Start { at, key, input });
+        self.events
+            .borrow_mut()
+            .push(Event::Start(Start { at, key, input }));
         if let Some(rate) = rate {
-            let starts = self.starts.borrow();
-            for (count, from) in (1..).zip(starts.iter().rev().filter(|start| start.key == key)) {
+            let events = self.events.borrow();
+            let starts = events.iter().filter_map(|event| event.start());
+            for (count, from) in (1..).zip(starts.rev().filter(|start| start.key == key)) {
                 let allowed = u64::from(rate.burst) + (at - from.at + CATCH_UP) / rate.period;
                 assert!(count <= allowed, "{count} starts from {from:?} to {at}");
             }
@@ -157,7 +160,11 @@ impl<'a> Rig<'a> {
                 }
             };
         }
-        let map = self.hosts.map(inputs.clone(), |input| self.attempt(input));
+        let source = inputs.iter().copied().inspect(|input| {
+            let (at, input) = (self.now(), input.id);
+            self.events.borrow_mut().push(Event::Pull { at, input });
+        });
+        let map = self.hosts.map(source, |input| self.attempt(input));
         let map = map.key_by(|input| input.key);
         if self.plan.has_retries {
             let retry = Retry::new(Backoff::exponential(Duration::ZERO)).attempts(ATTEMPTS as u32);

@@ -50,7 +50,7 @@ fn key_settings(random: &mut Rng) -> KeySettings {
 }
 
 impl Generator {
-    pub fn new(seed: u64, has_keys: bool) -> Self {
+    pub fn new(seed: u64, keys: Keys) -> Self {
         let mut random = Rng::with_seed(seed);
         let meters = random.pick([0, 0, 1, METERS]).unwrap();
         let setup = Setup {
@@ -59,12 +59,12 @@ impl Generator {
             shares: (random.u8(..3) == 0).then(|| array::from_fn(|_| random.u16(1..9))),
             rate: random.bool().then(|| rate(&mut random)),
             meters: (0..meters).map(|_| meter(&mut random)).collect(),
-            per_key: has_keys.then(|| key_settings(&mut random)),
+            per_key: (keys != Keys::None).then(|| key_settings(&mut random)),
             max_weight: random.pick([1, 3]).unwrap(),
         };
         Self {
             setup,
-            keyed: u8::from(has_keys) * random.pick([6, 10]).unwrap(),
+            keyed: u8::from(keys == Keys::Used) * random.pick([6, 10]).unwrap(),
             maps: random.pick([0, 2, 5]).unwrap(),
             timeouts: random.pick([0, 3]).unwrap(),
             retries: random.pick([0, 5]).unwrap(),

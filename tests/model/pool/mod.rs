@@ -9,6 +9,7 @@ mod order;
 mod room;
 mod scenario;
 mod subject;
+mod turns;
 
 use std::{collections::BTreeSet, mem, thread, time::Duration};
 
@@ -18,7 +19,7 @@ use crate::{seeds, support::assert_idle};
 use generate::Generator;
 use model::{Model, State};
 use room::weight;
-use scenario::{Ending, Form};
+use scenario::{Ending, Events, Form, Keys};
 use subject::{METER_NAMES, Subject};
 
 fn compare_results(model: &mut Model, subject: &Subject) {
@@ -45,7 +46,7 @@ fn compare_results(model: &mut Model, subject: &Subject) {
 }
 
 fn compare_stats(model: &Model, subject: &Subject) {
-    let (stats, counts) = (subject.keyed.stats(), model.counts);
+    let (stats, counts) = (subject.pool.stats(), model.counts);
     assert_eq!(
         (
             model.limit,
@@ -85,7 +86,7 @@ fn compare_stats(model: &Model, subject: &Subject) {
 }
 
 fn compare_quotas(model: &Model, subject: &Subject) {
-    let pool = subject.keyed.pool();
+    let pool = &subject.pool;
     let left = |delay| (delay > 0).then(|| Duration::from_nanos(delay));
     assert_eq!(left(model.delay), pool.paused_for());
     assert_eq!(model.rate.map(|rate| rate.tokens()), pool.rate_available());
@@ -93,7 +94,7 @@ fn compare_quotas(model: &Model, subject: &Subject) {
         assert_eq!(Ok(bucket.tokens()), pool.meter_available(meter), "{meter}");
     }
     for (key, own) in model.keys.iter().enumerate() {
-        let stats = subject.keyed.key_stats(&key);
+        let stats = subject.keyed().key_stats(&key);
         let (running, queued) = (model.running_at(key).count(), model.queued_at(key).count());
         assert_eq!(
             (
@@ -113,52 +114,56 @@ fn compare_quotas(model: &Model, subject: &Subject) {
     }
 }
 
-fn run(seed: u64, has_keys: bool) {
-    let mut generator = Generator::new(seed, has_keys);
+fn run(seed: u64, keys: Keys) {
+    let mut generator = Generator::new(seed, keys);
     let mut subject = Subject::new(&generator.setup, seed);
     let mut model = Model::new(generator.setup.clone());
     let setup = generator.setup.clone();
     let mut history = scopeguard::guard(Vec::new(), |history| {
         if thread::panicking() {
-            for (step, (action, started)) in (1..).zip(history) {
-                println!("{step}: {action:?} started {started:?}");
+            for (step, (action, events)) in (1..).zip(history) {
+                println!("{step}: {action:?} led to {events:?}");
             }
             println!("seed {seed}: {setup:?}");
         }
     });
     while model.step < 200 && !(model.is_closed && model.jobs.is_empty()) {
         let action = generator.next(&model, subject.next_alarm());
-        history.push((action.clone(), Vec::new()));
-        let started = subject.step(&action);
-        history[model.step].1.clone_from(&started);
+        history.push((action.clone(), Events::default()));
+        let events = subject.step(&action);
+        history[model.step].1.clone_from(&events);
         let was_shed = |id| subject.seen.borrow().results.get(&id) == Some(&Ending::QueueFull);
         model = model
-            .follow(&action, &started, was_shed)
+            .follow(&action, events, was_shed)
             .unwrap_or_else(|why| panic!("{why}"));
         compare_results(&mut model, &subject);
         compare_stats(&model, &subject);
         compare_quotas(&model, &subject);
     }
     subject.tasks.clear();
-    assert_idle(subject.keyed.pool());
+    assert_idle(&subject.pool);
     assert_eq!(subject.next_alarm(), None, "a timer outlived its job");
 }
 
 #[test]
 fn a_pool_with_a_clock_agrees_with_the_model() {
-    seeds(200).for_each(|seed| run(seed, false));
+    seeds(200).for_each(|seed| run(seed, Keys::None));
+}
+
+#[test]
+fn a_keyed_pool_whose_jobs_have_no_keys_agrees_with_the_model() {
+    seeds(200).for_each(|seed| run(seed, Keys::Unused));
 }
 
 #[test]
 fn a_keyed_pool_agrees_with_the_model() {
-    seeds(500).for_each(|seed| run(seed, true));
+    seeds(500).for_each(|seed| run(seed, Keys::Used));
 }
 
-/// In these, keys whose jobs are called to the pool's queue together get there out of turn, or a
-/// slot comes back after other priorities have had theirs. Few seeds reach either.
+/// These have failed a pool in which the order of starts followed the order of polls.
 #[test]
 fn a_keyed_pool_agrees_with_the_model_in_rare_orders() {
-    for seed in [110_338, 112_383, 60_375, 123_344] {
-        run(seed, true);
+    for seed in [60_375, 110_338, 112_383, 123_344, 214_743, 245_197, 256_521] {
+        run(seed, Keys::Used);
     }
 }

@@ -4,13 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use permit_pool::{Outcome, Refusals};
 
-use super::{order::Turns, scenario::*};
+use super::{scenario::*, turns::Turns};
 use crate::bucket::{Bucket, Rate};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum State {
     /// A map's retry that has been due since this time. It goes before the map's other inputs.
     Due(u64),
+    /// An input that a map with `key_by` has yet to pull.
+    InSource,
     /// A map's input, behind the one that is queued.
     Behind,
     Queued,
@@ -29,10 +31,8 @@ pub struct Job {
     pub deadline: Option<u64>,
     /// How many have started.
     pub attempts: u32,
-    /// The step in which it queued, and the last in which its key surely, or perhaps, held it back.
+    /// The step in which it queued.
     pub queued_in: usize,
-    pub held_in: usize,
-    pub perhaps_held_in: usize,
 }
 
 impl Job {
@@ -99,6 +99,8 @@ pub struct Model {
     pub owed: Vec<Owed>,
     pub counts: Counts,
     pub turns: Turns,
+    /// The map of each lane that has emptied in this step, until it has pulled an input in its place.
+    pub emptied: Vec<TaskId>,
 }
 
 fn changed(bucket: Option<Bucket>, rate: Rate) -> Bucket {
@@ -130,6 +132,7 @@ impl Model {
             owed: Vec::new(),
             counts: Counts::default(),
             turns: Turns::default(),
+            emptied: Vec::new(),
             setup,
         }
     }
@@ -211,12 +214,14 @@ impl Model {
                 task,
                 options,
                 work,
-                state: State::Behind,
+                state: if options.by_key {
+                    State::InSource
+                } else {
+                    State::Behind
+                },
                 deadline: None,
                 attempts: 0,
                 queued_in: 0,
-                held_in: 0,
-                perhaps_held_in: 0,
             };
             self.jobs.insert(id, job);
         }
@@ -244,8 +249,24 @@ impl Model {
         let (step, now, job) = (self.step, self.now, self.job(id));
         job.state = State::Queued;
         job.deadline = job.options.queue_timeout.map(|wait| now + wait);
-        (job.queued_in, job.perhaps_held_in) = (step, step);
-        self.note_change(self.jobs[&id].work.key);
+        job.queued_in = step;
+    }
+
+    pub fn pull(&mut self, id: JobId) {
+        self.job(id).state = State::Behind;
+        self.move_up();
+    }
+
+    /// For a job that is about to leave the queue.
+    fn note_if_last_in_lane(&mut self, id: JobId) {
+        let job = &self.jobs[&id];
+        let mut behind = self
+            .jobs
+            .values()
+            .filter(|other| matches!(other.state, State::Behind | State::Due(_)));
+        if job.state == State::Queued && !behind.any(|other| other.lane() == job.lane()) {
+            self.emptied.push(job.task);
+        }
     }
 
     fn why_never(&self, Work { weight, costs, key }: Work) -> Option<Ending> {
@@ -288,6 +309,7 @@ impl Model {
     }
 
     pub fn start(&mut self, id: JobId) {
+        self.note_if_last_in_lane(id);
         let (now, job) = (self.now, self.job(id));
         job.state = State::Running;
         job.deadline = job.options.timeout.map(|run| now + run);
@@ -301,7 +323,6 @@ impl Model {
         for (meter, cost) in self.meters.iter_mut().zip(work.costs) {
             meter.add(-i64::from(cost));
         }
-        self.note_change(work.key);
         self.move_up();
     }
 
@@ -332,7 +353,6 @@ impl Model {
     fn hold_back(&mut self, key: Option<Key>, delay: u64) {
         let left = key.map_or(&mut self.delay, |key| &mut self.keys[key].delay);
         *left = delay.max(*left);
-        self.note_change(key);
     }
 
     fn hear(&mut self, work: Work, reply: Reply) {
@@ -390,7 +410,8 @@ impl Model {
         self.stops
             .extend(tasks.into_iter().map(|task| (task, ending)));
         self.leave_in_source(|job| {
-            reaches(job) && job.state == State::Behind && !job.options.by_key
+            let is_behind = job.state == State::Behind && !job.options.by_key;
+            reaches(job) && (is_behind || job.state == State::InSource)
         });
         for id in self.ids(|job| reaches(job) && job.state != State::Running) {
             self.end(id, ending);
@@ -426,8 +447,8 @@ impl Model {
     }
 
     fn remove(&mut self, id: JobId, ending: Option<Ending>) {
+        self.note_if_last_in_lane(id);
         let job = self.jobs.remove(&id).unwrap();
-        self.note_change(job.work.key.filter(|_| job.state == State::Queued));
         self.owed.push(Owed {
             id,
             task: job.task,

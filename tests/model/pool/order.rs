@@ -1,115 +1,148 @@
-//! Who may start next. Mostly that is one job. The docs leave these open, and any choice passes:
+//! Who may start next, and when a map may pull. The docs leave these open, and any choice passes:
 //!
 //! - The order of jobs that queued in the same step.
-//! - Whether a key that has just got room, along with other changes, is in time for this step.
-//! - The exact turns under shares, as long as nobody gets too far ahead of a rival that waits.
-//! - Where a key's one place in the pool's queue is, after the keys' lines have changed.
+//! - The exact turns under shares, as long as nobody gets too far ahead of a rival: see `turns`.
 
-use std::collections::BTreeMap;
-
-use permit_pool::Priority;
+use std::collections::{BTreeMap, btree_map::Entry};
 
 use super::{
-    model::{Job, Model},
+    model::{Job, Model, State},
     scenario::*,
 };
 
-/// Those who divide something by shares.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Party {
-    Priority(Priority),
-    Key(Priority, Key),
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Turns {
-    /// The most by which one party has been served beyond another, while the other has waited.
-    leads: BTreeMap<(Party, Party), u32>,
-    /// Keys that may have been too late for this step.
-    late_keys: Vec<Key>,
-    /// The last step in which any key's line changed, and in which a job of each key started.
-    lines_changed_in: usize,
-    keyed_start_in: [[usize; 3]; KEYS],
-}
-
-impl Turns {
-    /// When several orders of a step's starts are allowed, a lead is only as sure as its least.
-    fn keep_least_leads(&mut self, other: &Self) {
-        for (pair, lead) in &mut self.leads {
-            *lead = other.leads.get(pair).map_or(0, |&theirs| theirs.min(*lead));
-        }
-    }
-}
-
 /// The jobs that wait for the pool, and not for their keys.
 #[derive(Default)]
-struct Contenders<'a> {
+pub struct Contenders<'a> {
     /// Those that may.
-    possible: Vec<&'a Job>,
-    /// Those that do, or stand level with one of their key and priority that does.
-    certain: Vec<&'a Job>,
+    pub possible: Vec<&'a Job>,
+    /// Those that do, or stand level with one of their key and priority that does. It would be wrong
+    /// to overtake them.
+    pub rivals: Vec<&'a Job>,
     /// Whether any does.
-    exist: bool,
+    pub exist: bool,
 }
 
-/// Every share divides it.
-const WHOLE: u32 = 840;
+fn without(ids: &[JobId], id: JobId) -> Vec<JobId> {
+    ids.iter().copied().filter(|&other| other != id).collect()
+}
 
 impl Model {
-    /// Follows the real pool through one step, in which it `started` these jobs.
+    /// Follows the real pool through one step.
     pub fn follow(
         mut self,
         action: &Action,
-        started: &[JobId],
+        mut events: Events,
         was_shed: impl Fn(JobId) -> bool,
     ) -> Result<Self, String> {
         self.step += 1;
-        self.turns.late_keys.clear();
-        self.note_who_waits();
-        self.apply(action, started, was_shed);
-        if let Action::SetKey(key, _) = *action {
-            self.note_change(Some(key));
-            let parties = &mut self.turns.leads;
-            parties.retain(|(party, _), _| matches!(party, Party::Priority(_)));
-        }
-        // The end of one attempt frees its key and its slot as one.
-        if !matches!(action, Action::Finish(..)) {
-            let jobs = self.contenders().possible.into_iter();
-            let new = jobs.filter(|job| job.perhaps_held_in == self.step);
-            self.turns.late_keys = new.filter_map(|job| job.work.key).collect();
+        self.emptied.clear();
+        self.apply(action, &events.started, was_shed);
+        if let Action::SetKey(..) | Action::SetRate(_) | Action::SetMeter(..) = action {
+            self.turns.forget_keys();
         }
         self.note_who_waits();
-        self.explain(started)
+        let state = |id: &JobId| self.jobs.get(id).map(|job| job.state);
+        events
+            .pulled
+            .retain(|id| state(id) == Some(State::InSource));
+        self.explain(events)
     }
 
-    /// Looks for an order of these starts that the docs allow, after which nobody else could start.
+    /// Looks for an order of these events that the docs allow, after which nothing is left to do.
     /// The order of the polls does not show it, since several jobs can be granted slots together.
-    fn explain(self, started: &[JobId]) -> Result<Self, String> {
-        let contenders = self.contenders();
-        let next = self.next_in_turn(&contenders);
-        let ready = next.iter().filter(|job| self.fits_pool(job));
-        let ready = Vec::from_iter(ready.map(|job| job.id));
-        if started.is_empty() {
-            return match contenders.exist && ready.len() == next.len() {
-                true => Err(format!("one of {ready:?} could start\n{self:?}")),
-                false => Ok(self),
-            };
+    fn explain(self, events: Events) -> Result<Self, String> {
+        let count = events.started.len() + events.pulled.len();
+        // Each way through the events so far, by those that are left.
+        let mut ways = BTreeMap::from([(events, self)]);
+        for _ in 0..count {
+            let mut longer = BTreeMap::<Events, Self>::new();
+            for (left, model) in ways.iter().flat_map(|(left, model)| model.moves(left)) {
+                match longer.entry(left) {
+                    Entry::Vacant(entry) => _ = entry.insert(model),
+                    Entry::Occupied(entry) => entry.into_mut().turns.merge(&model.turns),
+                }
+            }
+            if longer.is_empty() {
+                let (left, model) = ways.pop_first().unwrap();
+                return Err(format!("none of {left:?} may be next\n{model:?}"));
+            }
+            ways = longer;
         }
-        let (mut found, mut error) = (None::<Self>, None);
-        for &id in started.iter().filter(|id| ready.contains(id)) {
-            let mut model = self.clone();
-            model.note_turn(&self.jobs[&id], &self.rivals(&contenders));
-            model.start(id);
-            model.note_who_waits();
-            let rest = started.iter().copied().filter(|&other| other != id);
-            match (model.explain(&Vec::from_iter(rest)), &mut found) {
-                (Ok(model), Some(found)) => found.turns.keep_least_leads(&model.turns),
-                (Ok(model), None) => found = Some(model),
-                (Err(why), _) => error = error.or(Some(why)),
+        let (_, mut model) = ways.pop_first().unwrap();
+        model
+            .check_rest()
+            .map_err(|why| format!("{why}\n{model:?}"))?;
+        model.note_rest();
+        Ok(model)
+    }
+
+    /// What follows from each of these events that may be next.
+    fn moves(&self, events: &Events) -> Vec<(Events, Self)> {
+        let (contenders, mut moves) = (self.contenders(), Vec::new());
+        for job in self.next_in_turn(&contenders) {
+            if events.started.contains(&job.id) && self.fits_pool(job) {
+                let (mut left, mut model) = (events.clone(), self.clone());
+                left.started = without(&events.started, job.id);
+                model.note_turn(job, &contenders.rivals);
+                model.start(job.id);
+                moves.push((left, model));
             }
         }
-        let unexplained = || format!("{started:?} started, but only {ready:?} may\n{self:?}");
-        found.ok_or_else(|| error.unwrap_or_else(unexplained))
+        for job in self.next_in_sources() {
+            let emptied = self.emptied.iter().position(|&task| task == job.task);
+            let is_ready = self.surely_has_ready_input(job.task, &contenders);
+            if events.pulled.contains(&job.id) && (!is_ready || emptied.is_some()) {
+                let (mut left, mut model) = (events.clone(), self.clone());
+                left.pulled = without(&events.pulled, job.id);
+                if let Some(at) = emptied.filter(|_| is_ready) {
+                    model.emptied.remove(at);
+                }
+                model.pull(job.id);
+                moves.push((left, model));
+            }
+        }
+        moves
+            .iter_mut()
+            .for_each(|(_, model)| model.note_who_waits());
+        moves
+    }
+
+    /// No job could start, and no map lacks an input that could use a slot.
+    fn check_rest(&self) -> Result<(), String> {
+        let contenders = self.contenders();
+        let next = self.next_in_turn(&contenders);
+        if contenders.exist && next.iter().all(|job| self.fits_pool(job)) {
+            let ids = Vec::from_iter(next.iter().map(|job| job.id));
+            return Err(format!("one of {ids:?} could start"));
+        }
+        let has_input = |task| contenders.possible.iter().any(|job| job.task == task);
+        match self
+            .next_in_sources()
+            .iter()
+            .find(|job| !has_input(job.task))
+        {
+            Some(job) => Err(format!("{} should have been pulled", job.id)),
+            None => Ok(()),
+        }
+    }
+
+    fn next_in_sources(&self) -> Vec<&Job> {
+        let mut inputs = Vec::from_iter(
+            self.jobs
+                .values()
+                .filter(|job| job.state == State::InSource),
+        );
+        inputs.dedup_by_key(|job| job.task);
+        inputs
+    }
+
+    fn surely_has_ready_input(&self, task: TaskId, contenders: &Contenders<'_>) -> bool {
+        let line = |job: &Job| (job.work.key, job.options.priority);
+        let is_level = |job: &Job, other: &Job| other.id != job.id && line(other) == line(job);
+        let rivals = &contenders.rivals;
+        rivals
+            .iter()
+            .any(|job| job.task == task && !rivals.iter().any(|other| is_level(job, other)))
     }
 
     /// Whether any job is surely waiting for the pool, and not for its key.
@@ -126,134 +159,56 @@ impl Model {
         self.setup.shares.is_none() && first.options.priority > second.options.priority
     }
 
-    fn contenders(&self) -> Contenders<'_> {
+    pub fn contenders(&self) -> Contenders<'_> {
         let mut all = Contenders::default();
         for key in (0..self.keys.len()).map(Some).chain([None]) {
             let line = Vec::from_iter(self.queued().filter(|job| job.work.key == key));
             let is_behind = |job: &Job, other: &Job| {
-                self.outranks(other, job)
-                    || other.options.priority == job.options.priority
-                        && other.queued_in < job.queued_in
+                other.options.priority == job.options.priority && other.queued_in < job.queued_in
             };
             let mut heads = line.clone();
             heads.retain(|job| !line.iter().any(|other| is_behind(job, other)));
-            if key.is_none_or(|key| self.fit_key(key, &heads)) {
-                all.certain.extend(&heads);
+            let mut firsts = heads.clone();
+            firsts.retain(|job| !line.iter().any(|other| self.outranks(other, job)));
+            if key.is_none_or(|key| self.fit_key(key, &firsts)) {
+                all.rivals.extend(&firsts);
             }
-            all.exist |= !heads.is_empty() && heads.iter().all(|job| self.fits_its_key(job));
-            heads.retain(|job| self.fits_its_key(job));
-            all.possible.extend(heads);
+            all.exist |= !firsts.is_empty() && firsts.iter().all(|job| self.fits_its_key(job));
+            // A head has room only beside its key's more urgent ones.
+            let may_have_room = |job: &&Job| {
+                let mut with = Vec::from_iter(
+                    heads
+                        .iter()
+                        .copied()
+                        .filter(|other| self.outranks(other, job)),
+                );
+                with.sort_by_key(|other| (other.options.priority, other.work.weight));
+                with.dedup_by_key(|other| other.options.priority);
+                with.push(job);
+                key.is_none_or(|key| self.fit_key(key, &with))
+            };
+            all.possible
+                .extend(heads.iter().copied().filter(may_have_room));
         }
         all
     }
 
-    /// Those whom it would be wrong to overtake.
-    fn rivals<'a>(&self, contenders: &Contenders<'a>) -> Vec<&'a Job> {
-        let is_late = |key| self.turns.late_keys.contains(&key);
-        let mut rivals = contenders.certain.clone();
-        rivals.retain(|job| !job.work.key.is_some_and(is_late));
-        rivals
-    }
-
-    fn next_in_turn<'a>(&self, contenders: &Contenders<'a>) -> Vec<&'a Job> {
-        let (rivals, mut next) = (self.rivals(contenders), contenders.possible.clone());
-        next.retain(|job| !rivals.iter().any(|rival| self.would_overtake(job, rival)));
+    pub fn next_in_turn<'a>(&self, contenders: &Contenders<'a>) -> Vec<&'a Job> {
+        let would_overtake =
+            |job, rival| self.outranks(rival, job) || self.is_too_far_ahead(job, rival);
+        let mut next = contenders.possible.clone();
+        next.retain(|job| {
+            !contenders
+                .possible
+                .iter()
+                .any(|other| other.work.key == job.work.key && self.outranks(other, job))
+        });
+        next.retain(|job| {
+            !contenders
+                .rivals
+                .iter()
+                .any(|rival| would_overtake(job, rival))
+        });
         next
     }
-
-    fn would_overtake(&self, job: &Job, rival: &Job) -> bool {
-        if let Some((own, other)) = self.parties(job, rival) {
-            let heaviest = |party| self.service(party, self.setup.max_weight);
-            // A key that is already in the pool's queue stays there when a more deserving one comes.
-            let turns = if let Party::Key(..) = own { 2 } else { 1 };
-            let lead = self.turns.leads.get(&(own, other)).unwrap_or(&0);
-            return lead + self.service(own, job.work.weight)
-                > turns * heaviest(own) + heaviest(other);
-        }
-        if job.options.priority != rival.options.priority {
-            return self.outranks(rival, job);
-        }
-        match (job.work.key, rival.work.key) {
-            (Some(key), None) => {
-                let last_start = self.turns.keyed_start_in[key][job.options.priority as usize];
-                rival.queued_in < job.queued_in.max(job.held_in).max(last_start)
-            }
-            (None, Some(_)) => {
-                rival.perhaps_held_in.max(self.turns.lines_changed_in) < job.queued_in
-            }
-            _ => false,
-        }
-    }
-
-    /// The parties of two jobs, if shares decide between them.
-    fn parties(&self, job: &Job, rival: &Job) -> Option<(Party, Party)> {
-        let (own, other) = (job.options.priority, rival.options.priority);
-        if own != other {
-            let parties = (Party::Priority(own), Party::Priority(other));
-            return self.setup.shares.map(|_| parties);
-        }
-        let keys = (job.work.key?, rival.work.key?);
-        (keys.0 != keys.1).then_some((Party::Key(own, keys.0), Party::Key(own, keys.1)))
-    }
-
-    fn service(&self, party: Party, weight: u32) -> u32 {
-        let share = match party {
-            Party::Priority(priority) => self.setup.shares.unwrap()[priority as usize],
-            Party::Key(_, key) => self.keys[key].settings.share,
-        };
-        weight * WHOLE / u32::from(share)
-    }
-
-    fn note_turn(&mut self, job: &Job, rivals: &[&Job]) {
-        let mut pairs = Vec::from_iter(rivals.iter().filter_map(|rival| self.parties(job, rival)));
-        pairs.sort();
-        pairs.dedup();
-        for (own, other) in pairs {
-            *self.turns.leads.entry((own, other)).or_default() +=
-                self.service(own, job.work.weight);
-        }
-        let mut leads = self.turns.leads.clone();
-        for ((_, other), lead) in leads.iter_mut().filter(|(pair, _)| belongs(job, pair.1)) {
-            *lead = lead.saturating_sub(self.service(*other, job.work.weight));
-        }
-        self.turns.leads = leads;
-        if let Some(key) = job.work.key {
-            self.turns.keyed_start_in[key][job.options.priority as usize] = self.step;
-        }
-    }
-
-    pub fn note_change(&mut self, key: Option<Key>) {
-        if key.is_some() {
-            self.turns.lines_changed_in = self.step;
-        }
-    }
-
-    fn note_who_waits(&mut self) {
-        let contenders = self.contenders();
-        let (rivals, mut leads) = (self.rivals(&contenders), self.turns.leads.clone());
-        leads.retain(|&(_, other), _| rivals.iter().any(|rival| belongs(rival, other)));
-        let status = |job: &Job| {
-            let is_certain = contenders.certain.iter().any(|other| other.id == job.id);
-            (job.id, self.fits_its_key(job), is_certain)
-        };
-        for (id, fits, is_certain) in Vec::from_iter(self.queued().map(status)) {
-            let job = self.jobs.get_mut(&id).unwrap();
-            if !fits {
-                job.held_in = self.step;
-            }
-            if !is_certain {
-                job.perhaps_held_in = self.step;
-            }
-        }
-        self.turns.leads = leads;
-    }
-}
-
-fn belongs(job: &Job, party: Party) -> bool {
-    let priority = job.options.priority;
-    party == Party::Priority(priority)
-        || job
-            .work
-            .key
-            .is_some_and(|key| party == Party::Key(priority, key))
 }

@@ -19,10 +19,14 @@ impl Model {
     }
 
     fn wait_for_pool(&self, job: &Job) -> u64 {
+        self.wait_for_tokens(job).max(self.delay)
+    }
+
+    pub fn wait_for_tokens(&self, job: &Job) -> u64 {
         let meters = self.meters.iter().zip(job.work.costs);
         let buckets = meters.chain(self.rate.iter().zip([1]));
         let waits = buckets.map(|(bucket, cost)| bucket.wait_for(cost));
-        waits.fold(self.delay, u64::max)
+        waits.fold(0, u64::max)
     }
 
     fn wait_for_key(&self, key: Key, jobs: usize) -> u64 {
@@ -49,9 +53,11 @@ impl Model {
     }
 
     pub fn fits_pool(&self, job: &Job) -> bool {
-        !self.is_paused
-            && job.work.weight as usize <= self.idle_slots()
-            && self.wait_for_pool(job) == 0
+        self.fits_but_for_tokens(job) && self.wait_for_tokens(job) == 0
+    }
+
+    pub fn fits_but_for_tokens(&self, job: &Job) -> bool {
+        !self.is_paused && self.delay == 0 && job.work.weight as usize <= self.idle_slots()
     }
 
     /// Whether the key could start all these jobs together.

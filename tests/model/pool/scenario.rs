@@ -12,6 +12,15 @@ pub type Key = usize;
 pub const KEYS: usize = 3;
 pub const METERS: usize = 2;
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Keys {
+    /// The pool admits through its queue.
+    None,
+    /// It admits through its scheduler, and no job has a key.
+    Unused,
+    Used,
+}
+
 #[derive(Clone, Debug)]
 pub struct Setup {
     pub limit: usize,
@@ -91,6 +100,14 @@ pub enum Action {
     Clear,
     Close,
     Shutdown,
+}
+
+/// What the real pool did in one step.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Events {
+    pub started: Vec<JobId>,
+    /// The inputs that maps took from their sources.
+    pub pulled: Vec<JobId>,
 }
 
 /// A job's result. It repeats `PoolError`, some of whose variants only the crate can make.

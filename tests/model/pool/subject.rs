@@ -4,7 +4,8 @@ use std::{cell::RefCell, collections::BTreeMap, future::ready, mem, rc::Rc, time
 
 use futures_util::{FutureExt, future::LocalBoxFuture};
 use permit_pool::{
-    Backoff, KeyedPool, Meter, Outcome, PerKey, Pool, PoolError, Report, Retry, Verdict,
+    Backoff, KeyedPool, Meter, Outcome, PerKey, Pool, PoolError, Report, Retry, SharedPool,
+    Verdict,
     clock::{Clock, ManualClock},
 };
 use tokio::sync::oneshot;
@@ -20,7 +21,7 @@ type Output = Result<Reply, Reply>;
 #[derive(Default)]
 pub struct Seen {
     /// In this step.
-    pub started: Vec<JobId>,
+    pub events: Events,
     pub running: BTreeMap<JobId, Option<oneshot::Sender<Reply>>>,
     /// Until the model has accounted for them.
     pub results: BTreeMap<JobId, Ending>,
@@ -28,7 +29,8 @@ pub struct Seen {
 
 pub struct Subject {
     clock: ManualClock,
-    pub keyed: KeyedPool<Key, ManualClock>,
+    pub pool: SharedPool<ManualClock>,
+    keyed: Option<KeyedPool<Key, ManualClock>>,
     meters: usize,
     pub seen: Rc<RefCell<Seen>>,
     pub tasks: BTreeMap<TaskId, Task<LocalBoxFuture<'static, ()>>>,
@@ -47,7 +49,7 @@ fn per_key(settings: KeySettings) -> PerKey {
 
 async fn attempt(seen: Rc<RefCell<Seen>>, id: JobId) -> Output {
     let (send, reply) = oneshot::channel();
-    seen.borrow_mut().started.push(id);
+    seen.borrow_mut().events.started.push(id);
     seen.borrow_mut().running.insert(id, Some(send));
     scopeguard::defer!(drop(seen.borrow_mut().running.remove(&id)));
     let reply = reply.await.unwrap();
@@ -111,10 +113,11 @@ impl Subject {
         for (meter, rate) in METER_NAMES.into_iter().zip(&setup.meters) {
             builder = builder.meter(meter, rate.quota());
         }
-        let per_key = setup.per_key.map_or(PerKey::new(1), per_key);
+        let pool = builder.build().shared();
         Self {
             clock,
-            keyed: builder.build().keyed(per_key),
+            keyed: setup.per_key.map(|settings| pool.keyed(per_key(settings))),
+            pool,
             meters: setup.meters.len(),
             seen: Rc::default(),
             tasks: BTreeMap::new(),
@@ -124,17 +127,21 @@ impl Subject {
         }
     }
 
+    pub fn keyed(&self) -> &KeyedPool<Key, ManualClock> {
+        self.keyed.as_ref().expect("the pool has keys")
+    }
+
     pub fn next_alarm(&self) -> Option<u64> {
         Some((self.clock.next_deadline()? - self.clock.now()).as_nanos() as u64)
     }
 
-    /// Acts, polls the tasks that are woken until none is, and returns the jobs that started.
-    pub fn step(&mut self, action: &Action) -> Vec<JobId> {
+    /// Acts, and polls the tasks that are woken until none is.
+    pub fn step(&mut self, action: &Action) -> Events {
         self.act(action);
         for _ in 0..10_000 {
             let woken = self.tasks.iter().filter(|(_, task)| task.is_woken());
             let Some(id) = self.random.pick(Vec::from_iter(woken.map(|(&id, _)| id))) else {
-                return mem::take(&mut self.seen.borrow_mut().started);
+                return mem::take(&mut self.seen.borrow_mut().events);
             };
             if self.tasks.get_mut(&id).unwrap().poll().is_ready() {
                 self.tasks.remove(&id);
@@ -144,7 +151,7 @@ impl Subject {
     }
 
     fn act(&mut self, action: &Action) {
-        let (keyed, pool) = (&self.keyed, self.keyed.pool());
+        let pool = &self.pool;
         match *action {
             Action::Submit(options, ref jobs) => {
                 let id = self.signals.len();
@@ -163,12 +170,12 @@ impl Subject {
             Action::SetLimit(limit) => pool.set_limit(limit),
             Action::SetRate(rate) => pool.set_rate(rate.quota()),
             Action::SetMeter(at, rate) => pool.set_meter(METER_NAMES[at], rate.quota()).unwrap(),
-            Action::SetKey(key, Some(settings)) => keyed.set_key(key, per_key(settings)),
-            Action::SetKey(key, None) => keyed.reset_key(&key),
+            Action::SetKey(key, Some(settings)) => self.keyed().set_key(key, per_key(settings)),
+            Action::SetKey(key, None) => self.keyed().reset_key(&key),
             Action::PauseFor(delay) => pool.pause_for(Duration::from_nanos(delay)),
             Action::PauseKeyFor(key, delay) => {
                 let delay = Duration::from_nanos(delay);
-                keyed.pause_key_for(&key, delay).unwrap();
+                self.keyed().pause_key_for(&key, delay).unwrap();
             }
             Action::Pause => pool.pause(),
             Action::Resume => pool.resume(),
@@ -185,6 +192,9 @@ impl Subject {
         let (cancel, signal) = oneshot::channel();
         self.signals.push(Some(cancel));
 
+        let seen = self.seen.clone();
+        let note_pull = move |&(id, _): &(JobId, Work)| seen.borrow_mut().events.pulled.push(id);
+        let inputs = inputs.into_iter().inspect(note_pull);
         let seen = self.seen.clone();
         let run = move |(id, _): (JobId, Work)| attempt(seen.clone(), id);
         let seen = self.seen.clone();
@@ -256,13 +266,13 @@ impl Subject {
                 }
             }};
         }
-        let (keyed, pool) = (&self.keyed, self.keyed.pool());
+        let pool = &self.pool;
         match (options.form, first.key) {
             (Form::Lone, None) => lone!(pool.job()),
-            (Form::Lone, Some(key)) => lone!(keyed.job().key(&key)),
+            (Form::Lone, Some(key)) => lone!(self.keyed().job().key(&key)),
             (_, None) => map!(pool.job()),
-            _ if options.by_key => map!(keyed.job(), |(_, work)| work.key.unwrap()),
-            (_, Some(key)) => map!(keyed.job().key(&key)),
+            _ if options.by_key => map!(self.keyed().job(), |(_, work)| work.key.unwrap()),
+            (_, Some(key)) => map!(self.keyed().job().key(&key)),
         }
     }
 }
