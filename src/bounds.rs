@@ -3,6 +3,10 @@
 
 use core::fmt;
 
+/// The cap on the keys of a limiter or a pool, unless it is given another.
+#[cfg(feature = "std")]
+pub(crate) const DEFAULT_MAX_KEYS: usize = 1_000_000;
+
 /// A setting is outside its range. The message names the setting, the range and the value.
 ///
 /// The `try_` forms of constructors return it, for numbers that come from a file or a user.

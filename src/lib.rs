@@ -68,7 +68,7 @@ mod semaphore;
 pub mod clock;
 
 #[cfg(feature = "std")]
-mod keys;
+mod table;
 
 mod rate;
 

@@ -13,7 +13,11 @@ use super::{
     tables::PoolTable,
     values::{at, number},
 };
-use crate::{KeyedPool, PerKey, bounds, clock::Timer, keys::DEFAULT_MAX_KEYS};
+use crate::{
+    KeyedPool, PerKey,
+    bounds::{self, DEFAULT_MAX_KEYS},
+    clock::Timer,
+};
 
 /// The settings of a [`KeyedPool`]: the fields of a [`PoolConfig`], `per_key`, and optionally
 /// `max_keys` and `keys`.

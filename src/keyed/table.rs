@@ -15,8 +15,8 @@ use hashbrown::HashTable;
 
 use super::{KeyId, PerKey, Scheduler, scheduler::SetId};
 use crate::{
+    bounds::DEFAULT_MAX_KEYS,
     clock::Timer,
-    keys::DEFAULT_MAX_KEYS,
     pool::{PoolError, SharedPool},
     sync::{Arc, Mutex},
 };

@@ -11,9 +11,10 @@ use std::{borrow::ToOwned, sync::Once};
 
 use super::state::KeyState;
 use crate::{
-    keys::{AtCap, DEFAULT_MAX_KEYS, KeyGuard, KeyTable},
+    bounds::DEFAULT_MAX_KEYS,
     rate::{Gcra, Quota, Refusal, Ticks},
     sync::{AtomicU64, Mutex, Ordering::Relaxed},
+    table::{AtCap, KeyGuard, KeyTable},
 };
 
 /// A full bucket stays this long, so that a key that is well within its quota is not made anew at

@@ -31,8 +31,8 @@ use waiting::{Costs, KeyLine, KeyWaiter, Overall};
 /// A [`RateLimiter`](super::RateLimiter) for each client, host or region.
 ///
 /// Keys whose buckets have filled up again leave by themselves, at an amortised constant cost for
-/// each call. At most [a million](Self::max_keys) others are kept. Each call holds one of sixteen
-/// locks, and none takes longer as the keys grow in number.
+/// each call. At most [a million](Self::max_keys) others are kept. They are in sixteen hash tables,
+/// each with its own lock.
 ///
 /// ```
 /// use permit_pool::{KeyedRateLimiter, Quota, clock::StdClock};
@@ -101,7 +101,7 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
     /// let clients = KeyedRateLimiter::<String, _>::new(Quota::per_second(5), StdClock::new());
     /// assert!(clients.try_max_keys(0).is_err());
     /// ```
-    pub fn try_max_keys(self, max: usize) -> Result<Self, InvalidSetting> {
+    pub fn try_max_keys(mut self, max: usize) -> Result<Self, InvalidSetting> {
         self.buckets.table.set_max_keys(max)?;
         Ok(self)
     }

@@ -1,17 +1,19 @@
-//! A value for each key, for keys that outsiders choose: shards, a cap, and eviction.
+//! The keys of a `KeyedRateLimiter`, which outsiders choose: shards, a cap, and eviction.
 //!
 //! The table knows nothing of time. Whoever uses it passes `may_leave`, a test of whether a value is
-//! idle. That runs under a shard's lock, and only in a sweep, so it is the place to read a clock.
+//! idle. That runs under a shard's lock.
 //!
-//! No call does work that grows with the table. Each use of a shard pays a little towards a short
-//! sweep of it, which goes on from where the last one stopped. A new key that meets the cap pays for
-//! a short sweep of whichever shards are next.
+//! Each use of a shard pays a little towards a short sweep of it, which goes on from where the last one
+//! stopped. A new key that meets the cap pays for a short sweep of whichever shards are next. A shard
+//! that grows or shrinks moves all its keys at once.
 //!
 //! Hashing, comparing, cloning and dropping a key are foreign code, and run under the lock. If one
 //! panics, no entry is lost and the count stays right.
 
-mod segments;
+mod map;
 mod shard;
+#[cfg(all(test, not(loom)))]
+mod tests;
 
 use core::{
     array,
@@ -21,11 +23,9 @@ use core::{
 use std::boxed::Box;
 
 use crate::sync::{AtomicUsize, KEY_SHARDS, Mutex, MutexGuard, Ordering::Relaxed};
-use segments::Budget;
+use map::SweepBudget;
 pub(crate) use shard::KeyGuard;
 use shard::Shard;
-
-pub(crate) const DEFAULT_MAX_KEYS: usize = 1_000_000;
 
 /// The most keys that `make_room` looks at, however many of them leave.
 const LIMIT_AT_CAP: usize = 16_384;
@@ -36,7 +36,8 @@ fn shard_index(number: usize) -> usize {
     number % KEY_SHARDS
 }
 
-/// A segment uses the lowest bits and the highest seven, of 32 or of 64.
+/// hashbrown picks a bucket by the lowest bits and tags it with the highest seven, of 32 or of 64. The
+/// keys of a shard must differ in those, so the shard is chosen by bits in between.
 #[inline]
 fn shard_of(hash: u64) -> usize {
     shard_index((hash >> 21) as usize)
@@ -63,10 +64,10 @@ pub(crate) struct KeyTable<K, V, S> {
     shards: Box<[PaddedShard<K, V>; KEY_SHARDS]>,
     hasher: S,
     /// The cap on keys that are not pinned.
-    max_keys: AtomicUsize,
-    /// The keys that are not pinned. Relaxed, like its neighbours: it guards no data.
+    max_keys: usize,
+    /// The keys that are not pinned. Relaxed: it guards no data, and each change is atomic.
     counted: AtomicUsize,
-    /// Where `make_room` starts.
+    /// Where `make_room` starts. Relaxed: any shard will do.
     next_shard: AtomicUsize,
 }
 
@@ -75,7 +76,7 @@ impl<K, V, S> KeyTable<K, V, S> {
         Self {
             shards: Box::new(array::from_fn(|_| PaddedShard(Mutex::new(Shard::new())))),
             hasher,
-            max_keys: AtomicUsize::new(max_keys),
+            max_keys,
             counted: AtomicUsize::new(0),
             next_shard: AtomicUsize::new(0),
         }
@@ -84,7 +85,7 @@ impl<K, V, S> KeyTable<K, V, S> {
     /// With the pinned keys, and the idle ones that have yet to leave.
     pub(crate) fn len(&self) -> usize {
         (0..KEY_SHARDS)
-            .map(|index| self.lock_shard(index).entries.len())
+            .map(|index| self.lock_shard(index).len())
             .sum()
     }
 
@@ -92,17 +93,15 @@ impl<K, V, S> KeyTable<K, V, S> {
     fn lock_shard(&self, index: usize) -> MutexGuard<'_, Shard<K, V>> {
         self.shards[index].0.lock()
     }
-}
 
-impl<K, V, S> KeyTable<K, V, S> {
     pub(crate) fn max_keys(&self) -> usize {
-        self.max_keys.load(Relaxed)
+        self.max_keys
     }
 
     /// Keys beyond a lower cap stay until they are idle.
-    pub(crate) fn set_max_keys(&self, max: usize) -> Result<(), crate::InvalidSetting> {
+    pub(crate) fn set_max_keys(&mut self, max: usize) -> Result<(), crate::InvalidSetting> {
         crate::bounds::try_check("a cap on keys", max, 1, usize::MAX)?;
-        self.max_keys.store(max, Relaxed);
+        self.max_keys = max;
         Ok(())
     }
 
@@ -135,9 +134,7 @@ impl<K: Hash, V, S: BuildHasher> KeyTable<K, V, S> {
         key.hash(&mut hasher);
         hasher.finish()
     }
-}
 
-impl<K: Hash, V, S: BuildHasher> KeyTable<K, V, S> {
     /// Locks the key's shard, to find, insert, pin or unpin it.
     #[inline]
     pub(crate) fn lock<Q: Hash + ?Sized>(&self, key: &Q) -> KeyGuard<'_, K, V, S>
@@ -160,7 +157,7 @@ impl<K: Hash, V, S: BuildHasher> KeyTable<K, V, S> {
         looks: usize,
         mut may_leave: impl FnMut(&mut V) -> bool,
     ) -> Swept {
-        let budget = &mut Budget::new(looks, LIMIT_AT_CAP);
+        let budget = &mut SweepBudget::new(looks, LIMIT_AT_CAP);
         let keys = self.counted.load(Relaxed);
         let (mut looked, mut removed) = (0, 0);
         let first = self.next_shard.load(Relaxed);

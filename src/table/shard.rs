@@ -9,7 +9,7 @@ use scopeguard::ScopeGuard;
 
 use super::{
     AtCap, KeyTable,
-    segments::{Budget, Segments},
+    map::{KeyMap, SweepBudget},
 };
 use crate::sync::{MutexGuard, Ordering::Relaxed};
 
@@ -25,43 +25,25 @@ const FEWEST_LOOKS: usize = 8;
 
 #[repr(C)]
 pub(crate) struct Shard<K, V> {
-    /// First, because every use writes it, as it does the lock just before.
+    /// First, to share a cache line with the mutex's word: every use writes both.
     uses_until_sweep: usize,
-    pub(super) entries: Entries<K, V>,
-}
-
-#[repr(C)]
-pub(super) struct Entries<K, V> {
-    counted: Segments<K, V>,
-    /// Apart, so that no sweep spends its budget on them.
-    pinned: Segments<K, V>,
-}
-
-impl<K, V> Entries<K, V> {
-    pub(super) fn new() -> Self {
-        Self {
-            counted: Segments::new(),
-            pinned: Segments::new(),
-        }
-    }
-
-    pub(super) fn len(&self) -> usize {
-        self.counted.len() + self.pinned.len()
-    }
+    /// The keys that count towards the cap, and may leave.
+    counted: KeyMap<K, V>,
+    /// The keys that never leave. They are apart, so that no sweep spends its budget on them.
+    pinned: KeyMap<K, V>,
 }
 
 impl<K, V> Shard<K, V> {
     pub(super) fn new() -> Self {
         Self {
             uses_until_sweep: 0,
-            entries: Entries::new(),
+            counted: KeyMap::new(),
+            pinned: KeyMap::new(),
         }
     }
 
-    /// Says whether the next sweep is still some way off.
-    pub(super) fn count_uses(&mut self, uses: usize) -> bool {
-        self.uses_until_sweep = self.uses_until_sweep.saturating_sub(uses);
-        self.uses_until_sweep > 0
+    pub(super) fn len(&self) -> usize {
+        self.counted.len() + self.pinned.len()
     }
 
     #[cold]
@@ -72,7 +54,7 @@ impl<K, V> Shard<K, V> {
     ) where
         K: Hash,
     {
-        let budget = &mut Budget::new(ROUTINE_LOOKS, ROUTINE_LIMIT);
+        let budget = &mut SweepBudget::new(ROUTINE_LOOKS, ROUTINE_LIMIT);
         let (looked, _) = self.sweep(table, budget, &mut may_leave);
         self.uses_until_sweep = looked.clamp(FEWEST_LOOKS, ROUTINE_LOOKS) * USES_PER_LOOK;
     }
@@ -81,18 +63,17 @@ impl<K, V> Shard<K, V> {
     pub(super) fn sweep<S: BuildHasher>(
         &mut self,
         table: &KeyTable<K, V, S>,
-        budget: &mut Budget,
+        budget: &mut SweepBudget,
         may_leave: &mut impl FnMut(&mut V) -> bool,
     ) -> (usize, usize)
     where
         K: Hash,
     {
-        let before = self.entries.counted.len();
+        let before = self.counted.len();
         let looked = self
-            .entries
             .counted
             .sweep(budget, &table.rehash(), may_leave, || table.count_out());
-        (looked, before - self.entries.counted.len())
+        (looked, before - self.counted.len())
     }
 }
 
@@ -109,7 +90,9 @@ impl<K: Hash + Eq, V, S: BuildHasher> KeyGuard<'_, K, V, S> {
     where
         K: Borrow<Q>,
     {
-        let Entries { counted, pinned } = &mut self.shard.entries;
+        let Shard {
+            counted, pinned, ..
+        } = &mut *self.shard;
         counted
             .find(self.hash, key)
             .or_else(|| find_pinned(pinned, self.hash, key))
@@ -136,22 +119,19 @@ impl<K: Hash + Eq, V, S: BuildHasher> KeyGuard<'_, K, V, S> {
         table.count_in()?;
         let count_out = scopeguard::guard((), |()| table.count_out());
         let key = key();
-        shard.entries.counted.reserve(*hash, &table.rehash());
+        shard.counted.reserve(&table.rehash());
         let Some(value) = value() else {
             return Ok(None);
         };
         ScopeGuard::into_inner(count_out);
-        shard.count_uses(USES_PER_INSERT);
-        Ok(Some(shard.entries.counted.insert(*hash, key, value)))
+        shard.uses_until_sweep = shard.uses_until_sweep.saturating_sub(USES_PER_INSERT);
+        Ok(Some(shard.counted.insert(*hash, key, value)))
     }
 
     /// Stores a key that `find` did not, as pinned.
     pub(crate) fn insert_pinned(&mut self, key: K, value: V) -> &mut V {
-        self.shard
-            .entries
-            .pinned
-            .reserve(self.hash, &self.table.rehash());
-        self.shard.entries.pinned.insert(self.hash, key, value)
+        self.shard.pinned.reserve(&self.table.rehash());
+        self.shard.pinned.insert(self.hash, key, value)
     }
 
     /// From now on the key never leaves, and is outside the cap. `None` if it is not stored.
@@ -159,7 +139,9 @@ impl<K: Hash + Eq, V, S: BuildHasher> KeyGuard<'_, K, V, S> {
     where
         K: Borrow<Q>,
     {
-        let Entries { counted, pinned } = &mut self.shard.entries;
+        let Shard {
+            counted, pinned, ..
+        } = &mut *self.shard;
         if counted.find(self.hash, key).is_none() {
             return pinned.find(self.hash, key);
         }
@@ -173,7 +155,9 @@ impl<K: Hash + Eq, V, S: BuildHasher> KeyGuard<'_, K, V, S> {
     where
         K: Borrow<Q>,
     {
-        let Entries { counted, pinned } = &mut self.shard.entries;
+        let Shard {
+            counted, pinned, ..
+        } = &mut *self.shard;
         pinned.find(self.hash, key)?;
         let value = transfer(pinned, counted, self.hash, key, &self.table.rehash())?;
         self.table.counted.fetch_add(1, Relaxed);
@@ -184,23 +168,23 @@ impl<K: Hash + Eq, V, S: BuildHasher> KeyGuard<'_, K, V, S> {
 /// Out of line, so that the search for an ordinary key stays short.
 #[inline(never)]
 fn find_pinned<'a, K: Borrow<Q>, V, Q: Eq + ?Sized>(
-    pinned: &'a mut Segments<K, V>,
+    pinned: &'a mut KeyMap<K, V>,
     hash: u64,
     key: &Q,
 ) -> Option<&'a mut V> {
     pinned.find(hash, key)
 }
 
-/// All that can panic comes before the entry is taken out.
+/// Moves a key between maps. Hashing and comparing come before its removal, so a panic leaves it in `from`.
 fn transfer<'a, K: Borrow<Q>, V, Q: Eq + ?Sized>(
-    from: &mut Segments<K, V>,
-    to: &'a mut Segments<K, V>,
+    from: &mut KeyMap<K, V>,
+    to: &'a mut KeyMap<K, V>,
     hash: u64,
     key: &Q,
     hasher: &impl Fn(&K) -> u64,
 ) -> Option<&'a mut V> {
-    from.shrink_around(hash, hasher);
-    to.reserve(hash, hasher);
+    from.shrink_if_sparse(hasher);
+    to.reserve(hasher);
     let (key, value) = from.remove(hash, key)?;
     Some(to.insert(hash, key, value))
 }
