@@ -55,7 +55,7 @@ fn pools_and_jobs_with_a_clock_stay_small() {
     }
     let sizes = at_most! {
         16 PoolError;
-        896 Pool<Stopped>;
+        912 Pool<Stopped>;
         72 Job<Timed>;
         104 Slot<Timed>;
         104 Slot<Timed, Watched>;

@@ -18,6 +18,7 @@ mod sharing;
 mod steering;
 #[path = "../support/mod.rs"]
 mod support;
+mod unpolled;
 mod unpolled_with_keys;
 
 use std::time::Duration;

@@ -238,7 +238,7 @@ fn a_denial_says_why_and_when_to_come_back() {
 }
 
 #[test]
-fn a_waiting_job_holds_one_timer_and_only_the_head_holds_one_for_tokens() {
+fn a_waiting_job_holds_one_timer_whatever_it_waits_for() {
     use std::cell::Cell;
 
     use permit_pool::clock::{Clock, ManualClock, Timer};
@@ -274,5 +274,5 @@ fn a_waiting_job_holds_one_timer_and_only_the_head_holds_one_for_tokens() {
             .spawn_limited(ready(())),
     );
     let _rest = [(); 5].map(|()| Task::waiting(pool.reserve()));
-    assert_eq!(live.get(), 1);
+    assert_eq!(live.get(), 6);
 }

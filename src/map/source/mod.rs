@@ -240,7 +240,7 @@ impl<P: PoolHandle, T, L> Source<P, T, L> {
         *this.has_queued |= claims;
         if !claims {
             *this.claim = None;
-        } else if this.claim.is_none() && *this.may_claim {
+        } else if this.claim.as_ref().is_none_or(Claim::has_ended) && *this.may_claim {
             let guard = &this.admitter.guard;
             *this.claim = Claim::new(&guard.handle, guard.options.priority);
         }

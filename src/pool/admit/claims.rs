@@ -13,8 +13,19 @@ use crate::{
     sync::{AtomicU32, Ordering::Relaxed, const_fn},
 };
 
-/// A byte for each priority, so that a job which nobody outranks finds that out in one load.
+/// A byte for each priority, so that a job which nobody outranks finds that out in one load. The
+/// fourth is the `Round`.
 pub(crate) struct Claims(AtomicU32);
+
+/// How often all claims have been ended. It goes round, at worst to end a claim early.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Round(u8);
+
+const COUNTS: u32 = 0x00ff_ffff;
+
+const fn round(claims: u32) -> Round {
+    Round((claims >> COUNTS.count_ones()) as u8)
+}
 
 const fn one(priority: Priority) -> u32 {
     1 << (8 * priority as u32)
@@ -33,13 +44,32 @@ impl Claims {
 
     /// It fails if the count is full, and then the other claims serve as well.
     #[must_use]
-    pub(crate) fn add(&self, priority: Priority) -> bool {
+    fn add(&self, priority: Priority) -> Option<Round> {
         let one_more = |claims| (count(claims, priority) < u8::MAX).then(|| claims + one(priority));
-        self.0.fetch_update(Relaxed, Relaxed, one_more).is_ok()
+        let before = self.0.fetch_update(Relaxed, Relaxed, one_more);
+        before.ok().map(round)
     }
 
-    pub(crate) fn remove(&self, priority: Priority) {
-        self.0.fetch_sub(one(priority), Relaxed);
+    fn remove(&self, priority: Priority, added_in: Round) {
+        if !cfg!(feature = "std") {
+            self.0.fetch_sub(one(priority), Relaxed);
+            return;
+        }
+        let is_counted = |claims| round(claims) == added_in && count(claims, priority) > 0;
+        let one_fewer = |claims| is_counted(claims).then(|| claims - one(priority));
+        let _ = self.0.fetch_update(Relaxed, Relaxed, one_fewer);
+    }
+
+    #[cfg(feature = "std")]
+    pub(super) fn any(&self) -> bool {
+        self.0.load(Relaxed) & COUNTS != 0
+    }
+
+    /// The maps that are still polled claim again.
+    #[cfg(feature = "std")]
+    pub(super) fn end_all(&self) {
+        let next_round = |claims: u32| Some((claims | COUNTS).wrapping_add(1));
+        let _ = self.0.fetch_update(Relaxed, Relaxed, next_round);
     }
 
     /// Tells which priorities have claims at this moment.
@@ -52,7 +82,7 @@ impl Claims {
     /// Whether a map of another priority might be served first.
     #[inline]
     pub(super) fn may_outrank(&self, priority: Priority, shares: &Shares) -> bool {
-        let others = self.0.load(Relaxed) & !(0xff * one(priority));
+        let others = self.0.load(Relaxed) & (COUNTS & !(0xff * one(priority)));
         others != 0 && (others > one(priority) || !shares.are_strict())
     }
 }
@@ -61,22 +91,30 @@ impl Claims {
 pub(crate) struct Claim<P: PoolHandle> {
     handle: P,
     priority: Priority,
+    round: Round,
 }
 
 impl<P: PoolHandle> Claim<P> {
     pub(crate) fn new(handle: &P, priority: Priority) -> Option<Self> {
-        let is_counted = handle.pool().rules().claims.add(priority);
-        is_counted.then(|| Self {
+        let round = handle.pool().rules().claims.add(priority)?;
+        Some(Self {
             handle: handle.clone(),
             priority,
+            round,
         })
+    }
+
+    #[inline]
+    pub(crate) fn has_ended(&self) -> bool {
+        let claims = &self.handle.pool().rules().claims;
+        cfg!(feature = "std") && round(claims.0.load(Relaxed)) != self.round
     }
 }
 
 impl<P: PoolHandle> Drop for Claim<P> {
     fn drop(&mut self) {
         let pool = self.handle.pool();
-        pool.rules().claims.remove(self.priority);
+        pool.rules().claims.remove(self.priority, self.round);
         pool.queue.submit();
     }
 }
@@ -93,7 +131,7 @@ mod tests {
             let counts = [0, 2, 4].map(|shift| [0, 1, 2, u8::MAX][mix >> shift & 3]);
             let claims = Claims::new();
             for priority in ALL {
-                assert!((0..counts[priority as usize]).all(|_| claims.add(priority)));
+                assert!((0..counts[priority as usize]).all(|_| claims.add(priority).is_some()));
             }
             (claims, counts)
         })
@@ -121,12 +159,12 @@ mod tests {
     fn a_full_count_refuses_a_claim_and_leaves_its_neighbours_alone() {
         for (claims, counts) in every_mix() {
             for own in ALL {
-                let has_room = claims.add(own);
-                assert_eq!(has_room, counts[own as usize] < u8::MAX);
+                let added_in = claims.add(own);
+                assert_eq!(added_in.is_some(), counts[own as usize] < u8::MAX);
                 let is_claimed = |other| other == own || counts[other as usize] > 0;
                 assert_eq!(ALL.map(claims.snapshot()), ALL.map(is_claimed));
-                if has_room {
-                    claims.remove(own);
+                if let Some(round) = added_in {
+                    claims.remove(own, round);
                 }
             }
         }

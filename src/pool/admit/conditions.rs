@@ -29,6 +29,7 @@ use super::{
     offers::{MAX_OPEN, Offers},
     rate::Rate,
     tokens::{Moment, Tokens},
+    watchdog::Watchdog,
 };
 use crate::{
     policy::{MAX_METERS, Meter, MeterName, Report},
@@ -48,6 +49,7 @@ pub(crate) struct Conditions {
 
     pub(crate) scheduler: SchedulerCell,
     pub(crate) offers: Offers,
+    pub(super) watchdog: Watchdog,
     pub(crate) counts: QueueCounts,
     /// An adaptive limit's ceiling, as far as a weight can reach, or 0.
     pub(crate) ceiling: u32,
@@ -92,6 +94,7 @@ impl Conditions {
                 allowance: AllowanceCell::new(),
                 scheduler: SchedulerCell::new(),
                 offers: Offers::new(),
+                watchdog: Watchdog::new(),
                 counts: QueueCounts::new(),
                 ceiling: 0,
                 growths: AtomicU32::new(0),

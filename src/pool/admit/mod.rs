@@ -8,7 +8,7 @@
 //!    alarm set (`offers`).
 //!
 //! A job that finds nobody waiting goes straight to the second step. One `ticket` and one alarm last
-//! through both. **A new condition goes into `conditions`**, which says how.
+//! through both, and `watchdog` sees to it that a job which is not polled holds up nobody. **A new condition goes into `conditions`**, which says how.
 //!
 //! In a pool with keys, a scheduler takes the place of the queue and its offers. `keys` is the seam.
 
@@ -29,6 +29,8 @@ mod start;
 mod ticket;
 pub(super) mod tokens;
 mod wait;
+#[cfg_attr(not(feature = "std"), path = "no_watchdog.rs")]
+mod watchdog;
 
 use core::{
     pin::Pin,

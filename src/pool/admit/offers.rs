@@ -17,7 +17,7 @@ use crate::{
     },
 };
 
-/// The most offers that are open at once. It bounds the search for a returning job's place.
+/// The most offers that are open at once, besides any that were passed. It bounds the search for a returning job's place.
 pub(super) const MAX_OPEN: u32 = 32;
 
 /// The owner has held an offer back, so whoever ends one must submit.
@@ -60,14 +60,14 @@ impl Offers {
         }
     }
 
-    /// Whether the next job of `priority` may have a slot.
+    /// Whether the next job of `priority` may have a slot. `passed` of the open offers do not count.
     #[inline]
-    pub(super) fn allow(&self, priority: Priority) -> bool {
+    pub(super) fn allow(&self, priority: Priority, passed: u32) -> bool {
         if self.holds.load(Relaxed) & bit(priority) != 0 {
             return false;
         }
         // One read-modify-write, so an offer has either ended before it or will see `WANTED`.
-        let most = self.room.load(Relaxed).max(1);
+        let most = self.room.load(Relaxed).max(1).saturating_add(passed);
         let want = |open| (open & !WANTED >= most).then_some(open | WANTED);
         self.open.fetch_update(Relaxed, Relaxed, want).is_err()
     }
@@ -110,10 +110,21 @@ impl Offers {
         taken.unwrap_or(0)
     }
 
+    /// How many are open.
+    #[inline]
+    pub(super) fn count(&self) -> u32 {
+        self.open.load(Relaxed) & !WANTED
+    }
+
+    #[cfg(feature = "std")]
+    pub(super) fn are_held(&self) -> bool {
+        self.holds.load(Relaxed) & HELD != 0
+    }
+
     /// The weight of the open offers, and their number.
     #[inline]
     pub(crate) fn load(&self) -> (usize, usize) {
-        let open = (self.open.load(Relaxed) & !WANTED) as usize;
+        let open = self.count() as usize;
         (open.saturating_add(self.extra_weight.load(Relaxed)), open)
     }
 

@@ -182,10 +182,16 @@ impl<T: Presence> PoolRules<T> {
             .filter(|_| Capability::Conditions.is_used())
     }
 
-    /// Whether any job is in the queue, or holds an offer.
+    /// The jobs that are in the queue or hold an offer, and have not been passed.
+    #[inline]
+    pub(super) fn waiters(&self) -> u32 {
+        let passed = self.conditions.get().map_or(0, |all| all.watchdog.passed());
+        self.queued.load(Relaxed).saturating_sub(passed)
+    }
+
     #[inline]
     pub(crate) fn has_waiters(&self) -> bool {
-        self.queued.load(Relaxed) != 0
+        self.waiters() != 0
     }
 
     #[inline]
@@ -208,9 +214,11 @@ impl<T: Presence> PoolRules<T> {
 
     /// The job has started, or given the slot up. Returns whether the next offer was waiting for that.
     pub(crate) fn end_offer(&self, weight: u32) -> bool {
-        self.conditions
-            .get()
-            .is_some_and(|all| all.offers.close(weight))
+        self.conditions.get().is_some_and(|all| {
+            let is_wanted = all.offers.close(weight);
+            all.watchdog.note_answer(&all.offers);
+            is_wanted
+        })
     }
 
     /// Like `end_offer`, for a job that did not start.
@@ -340,7 +348,7 @@ impl<T: Presence> Rules for PoolRules<T> {
             .next(is_waiting)
             .filter(|&next| has_waiter(next))?;
         self.used_conditions()
-            .is_none_or(|all| all.offers.allow(next))
+            .is_none_or(|all| all.offers.allow(next, all.watchdog.passed()))
             .then_some(next)
     }
 
@@ -368,6 +376,7 @@ impl<T: Presence> Rules for PoolRules<T> {
         self.occupy(need);
         if let Some(conditions) = self.active_conditions() {
             conditions.offers.open(need);
+            conditions.watchdog.note_offer();
             let turn = mark
                 .position
                 .returned()

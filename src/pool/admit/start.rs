@@ -177,7 +177,7 @@ impl<P: PoolHandle> JobGuard<P> {
         conditions.delay.check(now)?;
         let ahead = match pool.rules().has_keys() {
             true => self.check_newcomer_at_key()?,
-            false => pool.rules().queued.load(Relaxed),
+            false => pool.rules().waiters(),
         };
         if pool.idle_slots() >= weight.into() {
             let moment = &Moment {

@@ -2,6 +2,7 @@
 
 use core::time::Duration;
 
+use super::watchdog::Backstop;
 use crate::sync::Capability;
 
 pub(super) struct Ticket {
@@ -16,6 +17,7 @@ pub(super) struct Ticket {
     lateness: u32,
     /// Whether it last joined the pool's queue at the front, having turned an offer down.
     pub(super) has_returned: bool,
+    pub(super) backstop: Backstop,
 }
 
 impl Ticket {
@@ -25,6 +27,7 @@ impl Ticket {
         due: Duration::MAX,
         lateness: 0,
         has_returned: false,
+        backstop: Backstop::NEW,
     };
 
     pub(super) fn wait_until(&mut self, due: Duration) {
@@ -65,12 +68,9 @@ impl Ticket {
         }
     }
 
-    /// The time for the job's one alarm.
+    /// When a condition has told the job to ask again, if one has.
     #[inline]
-    pub(super) fn next_alarm(&self, deadline: Duration) -> Duration {
-        match self.has_due_time() {
-            true => deadline.min(self.due),
-            false => deadline,
-        }
+    pub(super) fn due_time(&self) -> Option<Duration> {
+        self.has_due_time().then_some(self.due)
     }
 }

@@ -58,6 +58,9 @@ impl<P: PoolHandle> Admission<P> {
             alarm.set(Alarm::unset());
         }
         if result.is_ok() {
+            if let Some(conditions) = guard.handle.pool().conditions() {
+                conditions.watchdog.note_movement();
+            }
             self.admitted(guard);
         } else {
             let since = self.ticket.get().and_then(|ticket| ticket.as_ref()?.since);
@@ -129,7 +132,7 @@ impl<P: PoolHandle> Admission<P> {
                 guard.handle.pool().recheck();
                 continue;
             }
-            let at = self.as_mut().ticket_mut().next_alarm(deadline);
+            let at = deadline.min(self.as_mut().next_look(guard, &alarm));
             if at == Duration::MAX {
                 alarm.set(Alarm::unset());
                 return Poll::Pending;
@@ -139,6 +142,21 @@ impl<P: PoolHandle> Admission<P> {
         }
         cx.waker().wake_by_ref();
         Poll::Pending
+    }
+
+    /// When the job is to look at the pool again, if nothing wakes it sooner.
+    #[inline]
+    fn next_look(self: Pin<&mut Self>, guard: &JobGuard<P>, alarm: &Alarm<SleepOf<P>>) -> Duration {
+        let (pool, ticket) = (guard.handle.pool(), self.ticket_mut());
+        if let Some(due) = ticket.due_time() {
+            return due;
+        }
+        if !pool.needs_watchdog(guard.options.priority) {
+            return Duration::MAX;
+        }
+        let now = pool.now();
+        let is_for_look = |&at: &Duration| now < at && ticket.backstop.has_looked();
+        (alarm.time().filter(is_for_look)).unwrap_or_else(|| ticket.backstop.look(pool, now))
     }
 
     /// Only a job that has turned an offer down listens. When it leaves, the next is offered a slot.

@@ -1,0 +1,55 @@
+//! Stands in for `watchdog` without `std`, where flash counts for more: nobody is ever passed.
+
+use core::time::Duration;
+
+use super::offers::Offers;
+use crate::{
+    pool::{Pool, PoolClock},
+    queue::Priority,
+};
+
+pub(crate) struct Watchdog;
+
+impl Watchdog {
+    pub(super) const fn new() -> Self {
+        Self
+    }
+
+    #[inline(always)]
+    pub(super) fn passed(&self) -> u32 {
+        0
+    }
+
+    #[inline(always)]
+    pub(super) fn note_movement(&self) {}
+
+    #[inline(always)]
+    pub(super) fn note_offer(&self) {}
+
+    #[inline(always)]
+    pub(super) fn note_answer(&self, _: &Offers) {}
+}
+
+impl<C: PoolClock> Pool<C> {
+    #[inline(always)]
+    pub(super) fn needs_watchdog(&self, _: Priority) -> bool {
+        false
+    }
+
+    #[inline(always)]
+    pub(crate) fn look_in_passing(&self, _: Priority) {}
+}
+
+pub(super) struct Backstop;
+
+impl Backstop {
+    pub(super) const NEW: Self = Self;
+
+    pub(super) fn has_looked(&self) -> bool {
+        false
+    }
+
+    pub(super) fn look<C: PoolClock>(&mut self, _: &Pool<C>, _: Duration) -> Duration {
+        Duration::MAX
+    }
+}

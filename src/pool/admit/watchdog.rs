@@ -1,0 +1,175 @@
+//! How a pool without keys gets past a job that is kept and not polled.
+//!
+//! Such a job can stop the queue in three ways: with a hold that it does not lift, an offer that it
+//! does not answer, or its map's claim. Others *look* at the queue: each newcomer, and each waiter when
+//! its backstop alarm rings. One look notices that slots stand idle. If nothing has moved [`GRACE`]
+//! later, the next look passes whoever is in the way. A holder that is alive only answers one more offer.
+//!
+//! Relaxed: these values guard no data, and a stale one only brings a pass one look sooner or later.
+//! Whoever passes anybody then submits.
+
+use core::time::Duration;
+
+use super::offers::Offers;
+use crate::{
+    pool::{Pool, PoolClock},
+    queue::Priority,
+    rate::GRACE,
+    sync::{AtomicU32, AtomicU64, Ordering::Relaxed, const_fn},
+};
+
+pub(crate) struct Watchdog {
+    /// When the grace ends, in nanoseconds, or 0 if the queue has moved since the last look.
+    grace_ends: AtomicU64,
+    /// How many of the open offers have been passed, and so hold nobody back.
+    passed: AtomicU32,
+    /// 1 once there has been an offer. What has been paused once may be again.
+    has_had_offers: AtomicU32,
+}
+
+/// What came of a look.
+#[derive(Clone, Copy, PartialEq)]
+enum Look {
+    Nothing,
+    Noticed,
+    Passed,
+}
+
+impl Watchdog {
+    const_fn! {
+        pub(super) const fn new() -> Self {
+            Self {
+                grace_ends: AtomicU64::new(0),
+                passed: AtomicU32::new(0),
+                has_had_offers: AtomicU32::new(0),
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn passed(&self) -> u32 {
+        self.passed.load(Relaxed)
+    }
+
+    #[inline]
+    pub(super) fn note_movement(&self) {
+        if self.grace_ends.load(Relaxed) != 0 {
+            self.grace_ends.store(0, Relaxed);
+        }
+    }
+
+    #[inline]
+    pub(super) fn note_offer(&self) {
+        self.note_movement();
+        self.has_had_offers.store(1, Relaxed);
+    }
+
+    /// It is not known whether the offer that ended had been passed. If it had, one offer too many
+    /// may be open until they have all ended, which they do as soon as a job has to wait.
+    #[inline]
+    pub(super) fn note_answer(&self, offers: &Offers) {
+        self.note_movement();
+        if self.passed() != 0 {
+            self.passed.fetch_min(offers.count(), Relaxed);
+        }
+    }
+
+    fn begin_grace(&self, now: Duration) {
+        let ends = u64::try_from(now.saturating_add(GRACE).as_nanos()).unwrap_or(u64::MAX);
+        self.grace_ends.store(ends, Relaxed);
+    }
+}
+
+impl<C: PoolClock> Pool<C> {
+    /// Whether another job could keep one of this `priority` from an idle slot.
+    #[inline]
+    pub(super) fn needs_watchdog(&self, priority: Priority) -> bool {
+        let rules = self.rules();
+        self.conditions().is_some_and(|all| {
+            all.watchdog.has_had_offers.load(Relaxed) != 0
+                || all.are_active()
+                || rules.claims.may_outrank(priority, &rules.shares)
+        })
+    }
+
+    /// For a newcomer that has been turned away, and will not wait.
+    #[cold]
+    pub(crate) fn look_in_passing(&self, priority: Priority) {
+        if self.needs_watchdog(priority) && !self.rules().has_keys() {
+            self.look(self.now());
+        }
+    }
+
+    fn look(&self, now: Duration) -> Look {
+        let Some(conditions) = self.conditions() else {
+            return Look::Nothing;
+        };
+        let (watchdog, offers, claims) = (
+            &conditions.watchdog,
+            &conditions.offers,
+            &self.rules().claims,
+        );
+        let unanswered = offers.count().saturating_sub(watchdog.passed());
+        if self.idle_slots() <= 0 || !(unanswered > 0 || offers.are_held() || claims.any()) {
+            watchdog.note_movement();
+            return Look::Nothing;
+        }
+        match watchdog.grace_ends.load(Relaxed) {
+            0 => {
+                watchdog.begin_grace(now);
+                return Look::Noticed;
+            }
+            ends if now < Duration::from_nanos(ends) => return Look::Nothing,
+            _ => {}
+        }
+        if unanswered > 0 {
+            watchdog.passed.store(offers.count(), Relaxed);
+            // One task may have left many jobs behind, so each round passes twice as many.
+            offers.set_room(unanswered.saturating_mul(2));
+        }
+        if !offers.are_held() {
+            claims.end_all();
+        }
+        for priority in Priority::URGENT_FIRST {
+            offers.lift(priority);
+        }
+        self.queue.submit();
+        watchdog.begin_grace(now);
+        Look::Passed
+    }
+}
+
+/// When a waiter looks again. The waits double, so that a million waiters stay cheap.
+#[derive(Clone, Copy)]
+pub(super) struct Backstop {
+    doublings: u8,
+    /// Whether its alarm is for the end of a grace that it began.
+    is_following_up: bool,
+}
+
+impl Backstop {
+    pub(super) const NEW: Self = Self {
+        doublings: 0,
+        is_following_up: false,
+    };
+
+    pub(super) fn has_looked(self) -> bool {
+        self.doublings > 0 || self.is_following_up
+    }
+
+    /// Looks at the queue, and returns the time for the next look.
+    pub(super) fn look<C: PoolClock>(&mut self, pool: &Pool<C>, now: Duration) -> Duration {
+        self.is_following_up = match pool.look(now) {
+            Look::Passed => true,
+            // Not twice running, or a long pause would be looked at ten times a second.
+            Look::Noticed => !self.is_following_up,
+            Look::Nothing => false,
+        };
+        if self.is_following_up {
+            return now.saturating_add(GRACE);
+        }
+        let wait = GRACE.saturating_mul(2u32.saturating_pow(self.doublings.into()));
+        self.doublings = self.doublings.saturating_add(1);
+        now.saturating_add(wait)
+    }
+}

@@ -1,0 +1,102 @@
+//! Futures of a pool without keys that are kept and not polled, and executors that stall.
+
+use std::future::{pending, ready};
+
+use futures_util::{StreamExt, future::join, stream};
+use permit_pool::{Pool, Priority, Quota, clock::ManualClock};
+
+use crate::support::*;
+
+fn ten_a_second(sim: &Sim) -> Pool<ManualClock> {
+    sim.builder(100).rate(Quota::per_second(10)).build()
+}
+
+#[test]
+fn a_newcomer_passes_the_jobs_that_a_sleeping_task_has_kept() {
+    for (kept, start) in [(2, 1200), (50, 1500)] {
+        let sim = &Sim::default();
+        let pool = ten_a_second(sim);
+        // The first is slow to finish, so that all the others have been polled once.
+        let jobs = (0..kept).map(|index| pool.spawn_limited(sim.work(u64::from(index == 0))));
+        let mut jobs = stream::iter(jobs).buffer_unordered(kept);
+        assert_eq!(sim.run(jobs.next()), Some(Ok(0)));
+
+        let newcomer = sim.at(1000, || pool.spawn_limited(sim.work(0)));
+        assert_eq!(sim.run(newcomer), Ok(start));
+        assert_eq!(sim.run(jobs.next()), Some(Ok(start + 100)));
+        drop(jobs);
+        assert_eq!((pool.stats().in_use, pool.stats().queued), (0, 0));
+    }
+}
+
+#[test]
+fn a_waiter_passes_a_kept_job_with_no_newcomer_and_that_one_is_then_first_again() {
+    let sim = &Sim::default();
+    let pool = ten_a_second(sim);
+    let job = || pool.spawn_limited(sim.work(0));
+    assert_eq!(now(job()), Ok(0));
+    let mut kept = Task::waiting(job());
+    assert_eq!(sim.run(job()), Ok(200));
+
+    let mut later = Task::waiting(job());
+    kept.assert_waiting();
+    later.assert_waiting();
+    sim.0.advance(ms(100));
+    assert!(later.settle().is_none());
+    assert_eq!(kept.finish(), Ok(300));
+}
+
+#[test]
+fn a_job_that_queued_during_a_delay_and_is_never_polled_stops_nobody() {
+    let sim = &Sim::default();
+    let pool = sim.pool(9);
+    pool.pause_for(ms(10));
+    let job = || pool.spawn_limited(sim.work(0));
+    let _kept = Task::waiting(job());
+    assert_eq!(sim.run(job()), Ok(200));
+    assert_eq!(now(job()), Ok(200));
+}
+
+#[test]
+fn callers_who_only_try_get_past_a_kept_job() {
+    let sim = &Sim::default();
+    let pool = sim.pool(9);
+    pool.pause_for(ms(10));
+    let _kept = Task::waiting(pool.reserve());
+    let tries = [(); 5].map(|()| {
+        sim.0.advance(ms(100));
+        pool.try_reserve().is_ok()
+    });
+    assert_eq!(tries, [false, false, false, true, true]);
+}
+
+#[test]
+fn a_map_that_is_kept_loses_its_claim_and_takes_it_again_when_polled() {
+    let sim = &Sim::default();
+    let pool = sim.pool(4);
+    let with = |priority| pool.job().priority(priority);
+    let running = pool.job().weight(4).try_reserve().unwrap();
+    let mut map = Task::waiting(with(Priority::High).map(0..9, |_| pending::<()>()));
+    let low = with(Priority::Low).weight(3).reserve();
+    let ((slots, start), ()) = sim.run(join(sim.timed(low), sim.call_at(10, || drop(running))));
+    assert_eq!(start, 200);
+
+    assert!(map.settle().is_none());
+    let mut low = Task::waiting(with(Priority::Low).spawn_limited(ready(())));
+    drop(slots);
+    low.assert_waiting();
+    assert!(map.settle().is_none());
+    assert_eq!(pool.stats().in_use, 4);
+}
+
+#[test]
+fn an_executor_that_stalls_reorders_nobody() {
+    let sim = &Sim::default();
+    let pool = ten_a_second(sim);
+    let job = || pool.spawn_limited(sim.work(0));
+    assert_eq!(now(job()), Ok(0));
+    let (mut first, mut second) = (Task::waiting(job()), Task::waiting(job()));
+    sim.0.advance(ms(60_000));
+    assert!(second.settle().is_none());
+    assert_eq!(first.finish(), Ok(60_000));
+}
