@@ -28,8 +28,19 @@ use collect::Collecting;
 use for_each::{Backlog, ForEach};
 use ordered::Ordered;
 
-type HeapRunner<P, I, F, X, W, G, R, D, T, L, Fut> =
-    Runner<P, I, F, X, W, G, R, D, T, L, HeapEntries<Entry<P, T, L, Fut>>>;
+type HeapRunner<P, I, F, X, W, G, R, D, T, L, Fut> = Runner<(
+    P,
+    I,
+    F,
+    X,
+    W,
+    G,
+    R,
+    D,
+    T,
+    L,
+    HeapEntries<Entry<P, T, L, Fut>>,
+)>;
 
 impl<C: PoolClock> SharedPool<C> {
     /// [`Pool::map`](crate::Pool::map), holding a clone of this handle.
