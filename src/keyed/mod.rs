@@ -1,8 +1,8 @@
 //! [`KeyedPool`]: a limit, a rate and a fair turn for each key.
 //!
 //! The `table` turns a key's name into an id. From there on the pool's one `scheduler`, behind the lock
-//! in `shared`, decides who starts. Jobs reach it through `pool/admit/keys.rs`, and maps through
-//! `map/source/lanes.rs`.
+//! in `shared`, decides who starts. Jobs reach it through `pool/admit/keys`, and maps through
+//! `map/source/lanes`.
 
 mod handle;
 mod per_key;

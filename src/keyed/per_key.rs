@@ -64,8 +64,9 @@ impl PerKey {
         self
     }
 
-    /// Keys with jobs waiting divide the pool's slots and tokens in proportion to their shares, by
-    /// weight, within each priority. The default is 1. An idle key saves nothing up.
+    /// Keys with jobs waiting divide the pool's slots and tokens in proportion to their shares,
+    /// within each priority: by weight while slots are scarce, and by cost while a meter is. The
+    /// default is 1. An idle key saves nothing up.
     ///
     /// # Panics
     ///

@@ -43,7 +43,7 @@ where
     /// Gives each job its own [key](crate::Job::key). The map [looks ahead](Self::look_ahead) past
     /// inputs whose key is busy, and starts each key's inputs in order.
     ///
-    /// A `queue_timeout` counts from when an input is the first of its key.
+    /// A `queue_timeout` and a retry's time limit count from when an input is the first of its key.
     ///
     /// ```
     /// use permit_pool::{KeyedPool, PerKey, Pool, clock::ManualClock};
@@ -72,8 +72,9 @@ where
         )
     }
 
-    /// The most inputs that a map with [`key_by`](Self::key_by) holds unstarted. When that many wait
-    /// for busy keys, later inputs wait too. The default is 65,536, and none for the forms that make
+    /// The most inputs that a map with [`key_by`](Self::key_by) holds unstarted. It pulls only while
+    /// it has none that could start, so it gets there only if that many wait for busy keys or are
+    /// between attempts. Later inputs then wait too. The default is 65,536, and none for the forms that make
     /// a `Vec` from inputs of known length. They also count against a [`window`](Self::window).
     ///
     /// # Panics

@@ -8,10 +8,11 @@
 //! | `are_active` | says whether it could hold anything back. If none could, jobs skip the rest |
 //! | `check_costs` | refuses for good a job that could never pass. The owner of the lists calls it |
 //! | `check` | answers "now" or "not before", and changes nothing |
+//! | `check_beside` | the same for a scheduler, which has set tokens aside for jobs that it has granted |
 //! | `take`, `give_back` | charges a job as it starts, and undoes that |
 //! | `room` | says how many more jobs would surely pass |
 //! | `attempt_ended` | hears of each attempt's end, before its slot passes on |
-//! | `release_held` | gets back what a job held while it ran. `start` takes it, and notes a [`Held`] |
+//! | `release_held` | gets back what a job held while it ran. `start.rs` takes it, or with keys `keys/limit.rs`, and notes a [`Held`] |
 //!
 //! Whatever turns a condition on notes the use of `Capability::Conditions`, or firmware will skip it.
 //! Whatever eases a condition, other than the passing of time, then calls [`Pool::recheck`].
