@@ -174,3 +174,20 @@ fn a_delay_that_comes_between_a_grant_and_its_poll_holds() {
     pool.pause_key_for(&'A', ms(50)).unwrap();
     assert_eq!(sim.run(join(first.future, second.future)), (Ok(50), Ok(50)));
 }
+
+#[test]
+fn a_map_that_a_try_has_found_waiting_alone_still_passes_a_kept_job() {
+    let sim = &Sim::default();
+    let pool = sim.builder(1).rate(Quota::per_second(1)).build();
+    let pool: Keyed = pool.keyed(PerKey::new(1));
+    let running = pool.job().try_reserve().unwrap();
+    let mut map = Task::waiting(pool.job().map(['A'], ready).key_by(|&key| key));
+    assert!(pool.job().try_reserve().is_err());
+    let _kept = Task::waiting(pool.job().priority(Priority::High).reserve());
+    drop(running);
+    let results = (0..20).find_map(|_| {
+        sim.0.advance(ms(100));
+        map.settle()
+    });
+    assert_eq!(results, Some(vec![Ok('A')]));
+}

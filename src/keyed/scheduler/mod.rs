@@ -187,7 +187,9 @@ impl Scheduler {
         let is_next =
             self.order.is_empty() || self.ready == 0 && !self.order.outranks(request.priority);
         // Its callers must bring the time from now on, in case the claim's map is never polled.
-        self.has_backstops |= !is_next && self.maps > 0;
+        if !is_next && self.maps > 0 {
+            self.start_backstops();
+        }
         is_next && self.start_at_once(request, pool)
     }
 

@@ -246,13 +246,18 @@ impl Scheduler {
         }
     }
 
+    #[inline]
+    pub(super) fn arm_backstops(&mut self) {
+        if self.tasks.len() > 1 && (self.maps > 0 || !self.timers.is_empty()) {
+            self.start_backstops();
+        }
+    }
+
     /// Wakes every task that sleeps with no backstop, the first time that they need one. They go on
     /// setting them until no task is left, so each is woken for this at most once.
     #[inline]
-    pub(super) fn arm_backstops(&mut self) {
-        if !self.has_backstops && self.tasks.len() > 1 && (self.maps > 0 || !self.timers.is_empty())
-        {
-            self.has_backstops = true;
+    pub(super) fn start_backstops(&mut self) {
+        if !core::mem::replace(&mut self.has_backstops, true) {
             for id in self.tasks.ids_where(|task| task.waiting > 0) {
                 self.wake(id);
             }
