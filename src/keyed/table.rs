@@ -1,8 +1,8 @@
 //! The names of one `KeyedPool`'s keys.
 //!
 //! They are apart from the scheduler, because a pool has one of those whatever the types of its keys.
-//! The table's lock is taken first. Only a key's `Borrow` and `Eq` run under it: hashing, making and
-//! dropping a key do not.
+//! The table's lock is taken first. Only a key's `Borrow` and `Eq` run under it, and never under the
+//! scheduler's. Hashing, making and dropping a key run under neither.
 
 use core::{
     borrow::Borrow,
@@ -130,15 +130,14 @@ impl<K, C: Timer, S> Table<K, C, S> {
         }
     }
 
-    /// Runs `call` under both locks. It is given where to put names that are to be dropped.
-    fn with_both<T>(
+    /// Runs `call` under the table's lock. It is given the time, and where to put names that are to be dropped.
+    fn with_entries<T>(
         &self,
-        call: impl FnOnce(&mut HashTable<Entry<K>>, &mut Scheduler, &mut Vec<K>) -> T,
+        call: impl FnOnce(&mut HashTable<Entry<K>>, Duration, &mut Vec<K>) -> T,
     ) -> T {
-        let (now, mut gone): (Duration, _) = (self.pool().now(), Vec::new());
+        let (now, mut gone) = (self.pool().now(), Vec::new());
         let mut names = self.names.lock_with_backoff();
-        let call = |scheduler: &mut Scheduler| call(&mut names.entries, scheduler, &mut gone);
-        let output = self.pool().scheduler().with(Some(now), call);
+        let output = call(&mut names.entries, now, &mut gone);
         // By hand, because a value that is being returned is leaked if a drop panics.
         drop((names, gone));
         output
@@ -171,7 +170,10 @@ impl<K: Hash + Eq, C: Timer, S: BuildHasher> Table<K, C, S> {
         let must_sweep = names.lookups == 0;
         drop(names);
         if must_sweep {
-            self.with_both(|entries, scheduler, gone| self.sweep(entries, scheduler, gone));
+            self.with_entries(|entries, now, gone| {
+                let sweep = |scheduler: &mut Scheduler| self.sweep(entries, scheduler, gone);
+                self.pool().scheduler().with(Some(now), sweep);
+            });
         }
         Some(KeyRef(Ok(id)))
     }
@@ -198,13 +200,15 @@ impl<K: Hash + Eq, C: Timer, S: BuildHasher> Table<K, C, S> {
     ) -> Result<Arc<KeyId>, E> {
         // Out here, so that a name which is not stored is dropped after the locks.
         let mut name = Some(name);
-        let id = self.with_both(|entries, scheduler, gone| {
+        let id = self.with_entries(|entries, now, gone| {
             if let Some(id) = name.as_ref().and_then(|name| id_of(entries, hash, name)) {
                 return Ok(id);
             }
-            self.sweep(entries, scheduler, gone);
-            has_room(scheduler)?;
-            let id = Arc::new(scheduler.add_key(self.set(), hash));
+            let id = self.pool().scheduler().with(Some(now), |scheduler| {
+                self.sweep(entries, scheduler, gone);
+                has_room(scheduler).map(|()| scheduler.add_key(self.set(), hash))
+            });
+            let id = Arc::new(id?);
             let name = name.take().expect("this is its only use");
             entries.insert_unique(
                 hash,

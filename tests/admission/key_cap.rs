@@ -1,8 +1,11 @@
 //! Which keys may leave to make room at the cap.
 
-use std::future::ready;
+use std::{
+    future::ready,
+    hash::{Hash, Hasher},
+};
 
-use permit_pool::{PerKey, PoolError, Quota};
+use permit_pool::{PerKey, Pool, PoolError, Quota, clock::ManualClock};
 
 use crate::{keys::Keyed, support::*};
 
@@ -50,4 +53,29 @@ fn a_finished_job_keeps_no_key_in_the_table() {
         now(pool.map("BCD".chars(), ready).key_by(|&key| key)),
         ['B', 'C', 'D'].map(Ok)
     );
+}
+
+#[test]
+fn a_keys_eq_does_not_run_under_the_lock_that_every_job_needs() {
+    /// All have one hash, and comparing two runs a job.
+    #[derive(Clone)]
+    struct Key<'a>(u8, &'a Pool<ManualClock>);
+
+    impl Hash for Key<'_> {
+        fn hash<H: Hasher>(&self, _: &mut H) {}
+    }
+
+    impl PartialEq for Key<'_> {
+        fn eq(&self, other: &Self) -> bool {
+            drop(self.1.try_reserve().unwrap());
+            self.0 == other.0
+        }
+    }
+
+    impl Eq for Key<'_> {}
+
+    let pool = Sim::default().pool(9).shared();
+    let keyed = pool.keyed::<Key<'_>>(PerKey::new(1));
+    let slots = [0, 1, 0].map(|key| keyed.job().key(&Key(key, &pool)).try_reserve());
+    assert_eq!(slots.each_ref().map(Result::is_ok), [true, true, false]);
 }
