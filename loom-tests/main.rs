@@ -9,6 +9,7 @@ mod admission;
 mod allowance;
 mod clock;
 mod drain;
+mod first_keys;
 mod keys;
 mod map;
 mod pool;

@@ -9,7 +9,8 @@ use crate::sync::{AtomicBool, AtomicU32, Mutex, Ordering::Relaxed};
 /// Relaxed, because no stale reading can start a job that should wait, or strand one.
 pub(crate) struct SharedScheduler {
     /// A caller who wrongly brings no time acts at the time of the last call, and so only sees fewer
-    /// tokens. The alarm that is then set has passed already, and brings the next call.
+    /// tokens. The alarm that is then set has passed already, and brings the next call. A try that fails
+    /// looks at this again.
     needs_time: AtomicBool,
     /// It only chooses which of two calls a newcomer makes first.
     has_tasks: AtomicBool,

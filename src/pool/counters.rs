@@ -87,13 +87,14 @@ impl Counters {
     }
 
     pub(super) fn close(&self) {
-        // Relaxed: `count_in` is ordered with it by writing the same word.
-        self.arrived.fetch_or(CLOSED, Ordering::Relaxed);
+        // Release: whoever finds `is_closed` sees what led up to it.
+        self.arrived.fetch_or(CLOSED, Ordering::Release);
     }
 
     #[inline]
     pub(super) fn is_closed(&self) -> bool {
-        self.arrived.load(Ordering::Relaxed) & CLOSED != 0
+        // Acquire: pairs with `close`.
+        self.arrived.load(Ordering::Acquire) & CLOSED != 0
     }
 
     #[inline]

@@ -75,7 +75,7 @@ enum Stance {
     Applying,
     /// Only to hear of steering that ends this role.
     Standby(Role),
-    /// It has no waiter: the job waits in the scheduler, and its guard has its place.
+    /// It has no waiter: the job waits in the scheduler, where its guard has its place, or is on its way there.
     Scheduled,
 }
 

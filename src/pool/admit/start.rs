@@ -45,7 +45,12 @@ impl<P: PoolHandle> JobGuard<P> {
             || (rules.active_conditions().is_some() || !rules.shares.are_strict())
                 && rules.has_waiters()
             || self.options.costs().is_err();
-        if is_outranked || !pool.take_slot(weight) {
+        if is_outranked {
+            return Err(None);
+        }
+        if !pool.take_slot(weight) {
+            // It may have held slots for an instant, in which the pool was given keys.
+            pool.slots_came_back();
             return Err(None);
         }
         self.occupy();

@@ -216,6 +216,8 @@ impl<P: PoolHandle> Admission<P> {
             if cfg!(feature = "std")
                 && decision.is_err_and(|mark| matches!(mark.status, Status::Moved))
             {
+                // It is still waiting. As a newcomer it could start after a `clear`.
+                *self.as_mut().project().stance = Stance::Scheduled;
                 cx.waker().wake_by_ref();
                 return Poll::Pending;
             }

@@ -70,11 +70,17 @@ impl<P: PoolHandle> JobGuard<P> {
         };
         let try_start =
             |scheduler: &mut Scheduler, pool: &dyn PoolLimit| scheduler.try_start(&request, pool);
-        let (has_started, started, _wakers) = self.handle.pool().schedule_start(false, try_start);
+        let pool = self.handle.pool();
+        let brings_time = pool.scheduler_needs_time();
+        let (has_started, started, wakers) = pool.schedule_start(brings_time, try_start);
         if has_started {
             self.note_start(started);
+            return true;
         }
-        has_started
+        drop(wakers);
+        // A rate that came in this instant was judged at the time of an earlier call. A job that
+        // waits would find its alarm past and ask again, but this one cannot wait.
+        !brings_time && pool.scheduler_needs_time() && self.try_start_in_scheduler()
     }
 
     /// Joins the scheduler or polls it. With a `waker`, a job that must wait is parked.

@@ -36,7 +36,9 @@ impl<C: PoolClock> Pool<C> {
         let conditions = self
             .conditions()
             .expect("only a pool with a clock is given keys");
-        let scheduler = || Scheduler::new(self.rules().shares, self.catch_up());
+        // Not in the closure, since it asks the timer and the cell is a lock.
+        let catch_up = self.catch_up();
+        let scheduler = || Scheduler::new(self.rules().shares, catch_up);
         conditions
             .scheduler
             .get_or_init(|| Box::new(SharedScheduler::new(scheduler())));
