@@ -12,7 +12,7 @@ use crate::support::*;
 
 #[test]
 fn each_input_is_started_handed_back_or_still_in_the_source() {
-    for (is_keyed, pulled) in [(false, 2), (true, 4)] {
+    for (has_keys, by_key, pulled) in [(false, false, 2), (true, false, 2), (true, true, 4)] {
         for (stop, error) in [
             ("close", Closed),
             ("shutdown", Closed),
@@ -20,25 +20,29 @@ fn each_input_is_started_handed_back_or_still_in_the_source() {
             ("signal", Cancelled),
         ] {
             let (sim, mut source, mut unstarted) = (&Sim::default(), 0..5, Vec::new());
-            let pool: KeyedPool<u32, _> = sim.pool(1).keyed(PerKey::new(1));
+            let pool = sim.pool(1).shared();
+            let keyed = has_keys.then(|| pool.keyed::<u32>(PerKey::new(1)));
             let signal = sim.work(if stop == "signal" { 5 } else { 99 });
-            let map = pool
-                .job()
-                .cancel_on(signal)
-                .map(&mut source, |_| sim.work(10));
-            let map = map
-                .look_ahead(3)
-                .label_by(|&n| n)
-                .on_unstarted(|n| unstarted.push(n));
+            macro_rules! map {
+                ($job:expr) => {
+                    $job.cancel_on(signal)
+                        .map(&mut source, |_| sim.work(10))
+                        .label_by(|&n| n)
+                        .on_unstarted(|n| unstarted.push(n))
+                };
+            }
             let steer = sim.call_at(5, || match stop {
-                "close" => pool.pool().close(),
-                "shutdown" => pool.pool().shutdown(),
-                "clear" => pool.pool().clear(),
+                "close" => pool.close(),
+                "shutdown" => pool.shutdown(),
+                "clear" => pool.clear(),
                 _ => {}
             });
-            let results = match is_keyed {
-                true => map.key_by(|&n| n / 3).ordered().left_stream(),
-                false => map.ordered().right_stream(),
+            let results = match keyed.filter(|_| by_key) {
+                Some(keyed) => {
+                    let map = map!(keyed.job()).look_ahead(3).key_by(|&n| n / 3);
+                    map.ordered().left_stream()
+                }
+                None => map!(pool.job()).ordered().right_stream(),
             };
             let (results, ()) = sim.run(join(results.collect::<Vec<_>>(), steer));
             let first = (
@@ -58,7 +62,7 @@ fn each_input_is_started_handed_back_or_still_in_the_source() {
                 (Vec::from_iter(1..pulled), pulled..5),
                 "{stop}"
             );
-            assert_idle(pool.pool());
+            assert_idle(&pool);
         }
     }
 }

@@ -6,10 +6,15 @@ use std::{
     time::Duration,
 };
 
-use futures_util::{FutureExt, StreamExt, future::join_all, stream};
+use futures_util::{
+    FutureExt, StreamExt,
+    future::{LocalBoxFuture, join_all},
+    stream,
+};
 use permit_pool::{
-    KeyedPool, PerKey, Pool, Quota,
+    Job, PerKey, Pool, Quota,
     clock::{Clock, ManualClock, ManualSleep, Timer, TokioClock},
+    job::PoolHandle,
 };
 use tokio::{io::AsyncReadExt, task::coop::consume_budget, time::Instant};
 
@@ -149,77 +154,96 @@ impl Timer for Coarse {
 
 #[test]
 fn a_pool_and_a_key_reach_their_rates_on_a_coarse_timer() {
-    for is_the_keys in [false, true] {
+    for owner in ["a plain pool", "a keyed pool", "a key"] {
         let (sim, quota, passed) = (Sim::default(), Quota::per_second(200), &Cell::new(0));
         let (pool, per_key) = (Pool::builder(8).clock(Coarse(sim.clock())), PerKey::new(8));
-        let pool: KeyedPool<(), _> = match is_the_keys {
-            true => pool.build().keyed(per_key.rate(quota)),
-            false => pool.rate(quota).build().keyed(per_key),
+        let (pool, per_key) = match owner {
+            "a key" => (pool.build().shared(), per_key.rate(quota)),
+            _ => (pool.rate(quota).build().shared(), per_key),
         };
-        let job = || {
-            if is_the_keys {
-                pool.job().key(&())
-            } else {
-                pool.job()
-            }
+        let keyed = (owner != "a plain pool").then(|| pool.keyed::<()>(per_key));
+        let job = async || match keyed.as_ref().filter(|_| owner == "a key") {
+            Some(keyed) => keyed.job().key(&()).spawn_limited(ready(())).await,
+            None => pool.spawn_limited(ready(())).await,
         };
         let caller = |_| async {
-            while job().spawn_limited(ready(())).await.is_ok() {
+            while job().await.is_ok() {
                 passed.set(passed.get() + 1);
             }
         };
         sim.run_until(10_001, join_all((0..8).map(caller)));
-        assert_eq!(passed.get(), 2001);
+        assert_eq!(passed.get(), 2001, "{owner}");
     }
+}
+
+const WAYS: [&str; 6] = [
+    "lone jobs",
+    "vec",
+    "ordered",
+    "unordered",
+    "for_each",
+    "inline",
+];
+
+/// Runs 10,000 jobs that take 5 to 15 ms each.
+async fn run_jobs<P: PoolHandle>(job: Job<P>, way: &str) {
+    let work = uneven_work();
+    let map = job.clone().map(0..10_000, &work);
+    match way {
+        "lone jobs" => {
+            drop(join_all((0..10_000).map(|n| job.clone().spawn_limited(work(n)))).await)
+        }
+        "vec" => drop(map.await),
+        "ordered" => _ = map.ordered().count().await,
+        "unordered" => _ = map.unordered().count().await,
+        "for_each" => map.for_each(|_| ready(())).await,
+        _ => _ = Box::pin(map.inline::<200>()).count().await,
+    }
+}
+
+fn uneven_work() -> impl Fn(u32) -> LocalBoxFuture<'static, ()> {
+    let random = RefCell::new(fastrand::Rng::with_seed(1));
+    move |_| {
+        let length = ms(random.borrow_mut().u64(5..=15));
+        Box::pin(async move { tokio::time::sleep(length).await })
+    }
+}
+
+async fn assert_takes_a_second(jobs: impl Future, case: &str) {
+    let start = Instant::now();
+    jobs.await;
+    let took = start.elapsed();
+    assert!((ms(1000)..ms(1020)).contains(&took), "{case}: {took:?}");
 }
 
 #[tokio::test(start_paused = true)]
 async fn every_way_of_waiting_reaches_a_rate_above_the_timers() {
     const TOKENS: permit_pool::Meter = permit_pool::Meter::new("tokens");
+    let quota = Quota::per_second(10_000);
     for condition in ["rate", "meter", "key"] {
-        for way in [
-            "lone jobs",
-            "vec",
-            "ordered",
-            "unordered",
-            "for_each",
-            "inline",
-            "key_by",
-        ] {
-            let (quota, builder) = (
-                Quota::per_second(10_000),
-                Pool::builder(500).clock(TokioClock::new()),
-            );
-            let pool: KeyedPool<(), _> = match condition {
-                "rate" => builder.rate(quota).build().keyed(PerKey::new(500)),
-                "meter" => builder.meter(TOKENS, quota).build().keyed(PerKey::new(500)),
-                _ => builder.build().keyed(PerKey::new(500).rate(quota)),
-            };
-            let job = if condition == "key" {
-                pool.job().key(&())
-            } else {
-                pool.job()
-            };
-            let random = RefCell::new(fastrand::Rng::with_seed(1));
-            let length = || ms(random.borrow_mut().u64(5..=15));
-            let work = |_| async { tokio::time::sleep(length()).await };
-            let (start, map) = (Instant::now(), job.clone().map(0..10_000, work));
-            match way {
-                "lone jobs" => {
-                    drop(join_all((0..10_000).map(|n| job.clone().spawn_limited(work(n)))).await)
-                }
-                "vec" => drop(map.await),
-                "ordered" => _ = map.ordered().count().await,
-                "unordered" => _ = map.unordered().count().await,
-                "for_each" => map.for_each(|_| ready(())).await,
-                "inline" => _ = Box::pin(map.inline::<200>()).count().await,
-                _ => _ = map.key_by(|_| ()).unordered().count().await,
+        let plain = || {
+            let builder = Pool::builder(500).clock(TokioClock::new());
+            match condition {
+                "rate" => builder.rate(quota).build(),
+                "meter" => builder.meter(TOKENS, quota).build(),
+                _ => builder.build(),
             }
-            let took = start.elapsed();
-            assert!(
-                (ms(1000)..ms(1020)).contains(&took),
-                "{condition}, {way}: {took:?}"
-            );
+        };
+        let keyed_job = || match condition {
+            "key" => plain()
+                .keyed::<()>(PerKey::new(500).rate(quota))
+                .job()
+                .key(&()),
+            _ => plain().keyed(PerKey::new(500)).job(),
+        };
+        for way in WAYS {
+            let case = format!("{condition}, {way}");
+            if condition != "key" {
+                assert_takes_a_second(run_jobs(plain().job(), way), &case).await;
+            }
+            assert_takes_a_second(run_jobs(keyed_job(), way), &format!("{case}, keyed")).await;
         }
+        let by_key = keyed_job().map(0..10_000, uneven_work()).key_by(|_| ());
+        assert_takes_a_second(by_key.unordered().count(), &format!("{condition}, key_by")).await;
     }
 }

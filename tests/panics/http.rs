@@ -12,7 +12,8 @@ use futures_util::{FutureExt, TryFutureExt};
 use http::{Request, Response};
 use http_body::{Body, Frame};
 use permit_pool::{
-    KeyedRateLimiter, Pool, Quota,
+    Job, KeyedRateLimiter, Pool, Quota,
+    job::PoolHandle,
     tower::{HttpLayer, RateLayer, Rejection},
 };
 use tower::{Layer, Service, service_fn};
@@ -20,7 +21,7 @@ use tower::{Layer, Service, service_fn};
 use crate::{
     executor::{Boxed, boxed},
     foreign::*,
-    story::Way,
+    story::{Pools, Way},
     support::*,
     world::*,
 };
@@ -71,12 +72,21 @@ fn read<B: Body + Unpin>(response: Response<B>) -> impl Future<Output = Result<(
     })
 }
 
-fn request(world: &World, key: Option<usize>) -> Boxed<'_> {
-    let layer = HttpLayer::new(world.keyed.clone())
+fn request<P>(
+    world: &World,
+    pool: P,
+    with_key: fn(Job<P>) -> Job<P>,
+    key: Option<usize>,
+) -> Boxed<'_>
+where
+    P: PoolHandle<Clock = ForeignClock> + 'static,
+{
+    let layer = HttpLayer::new(pool)
         .job(move |_: &Request<()>, job| {
             call("describe");
-            let job = key.into_iter().fold(job, |job, key| job.key(&KEYS[key]));
-            let job = job.cost(BYTES, ESTIMATE).queue_timeout(world.queue_timeout);
+            let job = with_key(job)
+                .cost(BYTES, ESTIMATE)
+                .queue_timeout(world.queue_timeout);
             job.timeout(HOUR).report(world.reporter())
         })
         .on_rejection(reject);
@@ -99,28 +109,44 @@ const CALLS: &[&str] = &[
     "report",
 ];
 
-fn survives(enter: fn(&World) -> Boxed<'_>) {
+fn survives(pools: Pools, enter: fn(&World) -> Boxed<'_>) {
     Way {
         enter,
         starts: 1,
         calls: CALLS,
     }
-    .survives();
+    .survives(pools);
 }
 
 #[test]
 fn without_a_key() {
-    survives(|world| request(world, None));
+    survives(Pools::Both, |world| {
+        request(world, world.pool().clone(), |job| job, None)
+    });
 }
 
 #[test]
 fn of_a_busy_key() {
-    survives(|world| request(world, Some(0)));
+    survives(Pools::Keyed, |world| {
+        request(
+            world,
+            world.keyed().clone(),
+            |job| job.key(&KEYS[0]),
+            Some(0),
+        )
+    });
 }
 
 #[test]
 fn of_a_new_key() {
-    survives(|world| request(world, Some(1)));
+    survives(Pools::Keyed, |world| {
+        request(
+            world,
+            world.keyed().clone(),
+            |job| job.key(&KEYS[1]),
+            Some(1),
+        )
+    });
 }
 
 fn two_chunks(_: Request<()>) -> Ready<Result<Response<ForeignBody>, ()>> {

@@ -6,10 +6,16 @@ use std::{
 };
 
 use futures_util::{FutureExt, TryFutureExt};
-use permit_pool::{Outcome, Pool, tower::PoolLayer};
+use permit_pool::{Outcome, PerKey, Pool, tower::PoolLayer};
 use tower::{Layer, Service, service_fn};
 
-use crate::{executor::boxed, foreign::*, story::Way, support::*, world::*};
+use crate::{
+    executor::{Executor, boxed},
+    foreign::*,
+    story::{Pools, Way},
+    support::*,
+    world::*,
+};
 
 /// A slot has used its tokens once it is handed out, even if dropping `reserve` then panics.
 fn noting_start<S, E>(
@@ -26,7 +32,7 @@ fn noting_start<S, E>(
 
 /// `$job` makes a job of a `World`, and `$calls` are those that finding its key makes.
 macro_rules! ways {
-    ($name:ident, $key:expr, |$world:ident| $job:expr, [$($calls:literal),*]) => {
+    ($name:ident, $pools:expr, $key:expr, |$world:ident| $job:expr, [$($calls:literal),*]) => {
         mod $name {
             use super::*;
 
@@ -40,7 +46,7 @@ macro_rules! ways {
                     starts: 1,
                     calls: &["Job::drop", "Job::poll", "Signal::poll", "report", $($calls),*],
                 }
-                .survives();
+                .survives($pools);
             }
 
             #[test]
@@ -59,7 +65,7 @@ macro_rules! ways {
                     starts: 1,
                     calls: &["Signal::poll", "outcome", $($calls),*],
                 }
-                .survives();
+                .survives($pools);
             }
 
             #[test]
@@ -78,7 +84,7 @@ macro_rules! ways {
                     starts: 1,
                     calls: &["Signal::poll", $($calls),*],
                 }
-                .survives();
+                .survives($pools);
             }
 
             #[test]
@@ -91,7 +97,7 @@ macro_rules! ways {
                     starts: 1,
                     calls: &["make", $($calls),*],
                 }
-                .survives();
+                .survives($pools);
             }
 
             #[test]
@@ -104,7 +110,7 @@ macro_rules! ways {
                     starts: 1,
                     calls: &[$($calls),*],
                 }
-                .survives();
+                .survives($pools);
             }
 
             #[test]
@@ -117,23 +123,31 @@ macro_rules! ways {
                     starts: 2,
                     calls: &["Signal::poll", "make", "report", "when", $($calls),*],
                 }
-                .survives();
+                .survives($pools);
             }
         }
     };
 }
 
-ways!(without_a_key, None, |world| world.pool().job(), []);
+ways!(
+    without_a_key,
+    Pools::Both,
+    None,
+    |world| world.pool().job(),
+    []
+);
 ways!(
     of_a_busy_key,
+    Pools::Keyed,
     Some(0),
-    |world| world.keyed.job().key(&KEYS[0]),
+    |world| world.keyed().job().key(&KEYS[0]),
     ["BuildHasher::build_hasher", "Key::eq", "Key::hash"]
 );
 ways!(
     of_a_new_key,
+    Pools::Keyed,
     Some(1),
-    |world| world.keyed.job().key(&KEYS[1]),
+    |world| world.keyed().job().key(&KEYS[1]),
     ["Key::drop", "Key::to_owned"]
 );
 
@@ -151,7 +165,7 @@ fn tower() {
         starts: 1,
         calls: &["Signal::poll", "describe", "make", "report"],
     }
-    .survives();
+    .survives(Pools::Both);
 }
 
 #[test]
@@ -171,4 +185,26 @@ fn a_reserve_whose_clock_panics_gives_its_slot_back_at_once() {
         });
     });
     assert!(panicked_in.contains(&"Clock::now"));
+}
+
+#[test]
+fn a_panic_as_a_pool_is_given_keys_strands_no_waiter() {
+    let panicked_in = panic_in_turn(|| {
+        let pool = Pool::builder(1).clock(ForeignClock::default());
+        let pool = pool.build().shared();
+        let (running, mut executor) = (safely(|| pool.try_reserve().unwrap()), Executor::default());
+        for name in ["first", "second"] {
+            safely(|| executor.spawn(name, || boxed(pool.spawn_limited(ready(())))));
+        }
+        attempt(|| pool.keyed::<u8>(PerKey::new(1)));
+        safely(|| {
+            drop(running);
+            executor.settle();
+            assert_eq!((executor.waiting().len(), pool.stats().completed), (0, 3));
+            let keyed = pool.keyed::<u8>(PerKey::new(1));
+            assert!(keyed.job().key(&0).try_reserve().is_ok());
+            assert_idle(&pool);
+        });
+    });
+    assert_eq!(panicked_in, ["Clock::now", "Timer::tick", "Waker::wake"]);
 }

@@ -5,10 +5,18 @@ use std::future::ready;
 use futures_util::StreamExt;
 use permit_pool::Frontier;
 
-use crate::{executor::boxed, foreign::*, story::Way, world::*};
+use crate::{
+    executor::boxed,
+    foreign::*,
+    story::{Pools, Way},
+    world::*,
+};
 
 /// Each is its job's key, in a keyed map. The third has to wait for the first.
 const INPUTS: [usize; 3] = [1, 0, 1];
+
+/// Where `form!` tries a map, unless its module says otherwise.
+const POOLS: Pools = Pools::Keyed;
 
 /// Gives a map over `INPUTS` every closure.
 macro_rules! map {
@@ -33,7 +41,7 @@ macro_rules! plain {
 
 macro_rules! keyed {
     ($world:ident, $output:expr) => {
-        map!($world, $world.keyed.job(), Some, $output)
+        map!($world, $world.keyed().job(), Some, $output)
             .key_by(|&input| ForeignKey(answer("key_by", input)))
     };
 }
@@ -55,7 +63,7 @@ macro_rules! form {
                     $($calls),*
                 ],
             }
-            .survives();
+            .survives(POOLS);
         }
     };
 }
@@ -101,6 +109,8 @@ macro_rules! heap_forms {
 mod without_keys {
     use super::*;
 
+    const POOLS: Pools = Pools::Both;
+
     heap_forms!(plain);
     form!(inline, 6, ["when"], |world| {
         plain!(world, Err(())).retry(twice()).inline::<2>().count()
@@ -114,14 +124,19 @@ mod by_key {
 }
 
 form!(of_one_key, 3, [], |world| {
-    map!(world, world.keyed.job().key(&KEYS[0]), |_| Some(0), Ok(()))
+    map!(
+        world,
+        world.keyed().job().key(&KEYS[0]),
+        |_| Some(0),
+        Ok(())
+    )
 });
 
 #[test]
 fn a_frontier() {
     Way {
         enter: |world| {
-            let job = world.options(world.keyed.job());
+            let job = world.options(world.keyed().job());
             let map = job.map_stream(Frontier::new([1]), move |(input, feed)| {
                 let work = world.start_work(Some(input), Ok(()));
                 async move {
@@ -134,5 +149,5 @@ fn a_frontier() {
         starts: 2,
         calls: &["key_by", "make"],
     }
-    .survives();
+    .survives(POOLS);
 }

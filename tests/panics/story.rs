@@ -33,6 +33,13 @@ impl Scene {
     ];
 }
 
+/// Where a way is tried. A pool without keys admits through its queue, and one with keys through its scheduler.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Pools {
+    Keyed,
+    Both,
+}
+
 /// One way into the pool.
 pub struct Way {
     pub enter: fn(&World) -> Boxed<'_>,
@@ -53,19 +60,28 @@ const OF_EVERY_STORY: [&str; 7] = [
 ];
 
 impl Way {
-    pub fn survives(self) {
+    pub fn survives(self, pools: Pools) {
+        self.survives_in_a_pool(true);
+        if pools == Pools::Both {
+            self.survives_in_a_pool(false);
+        }
+    }
+
+    fn survives_in_a_pool(&self, has_keys: bool) {
         let mut panicked_in = BTreeSet::new();
         for scene in Scene::ALL {
-            println!("{scene:?}");
-            panicked_in.extend(panic_in_turn(|| self.story(scene)));
+            println!("{scene:?}, has_keys: {has_keys}");
+            panicked_in.extend(panic_in_turn(|| self.story(scene, has_keys)));
         }
-        for name in OF_EVERY_STORY.iter().chain(self.calls) {
+        // A scheduler asks for the tick only as it is made.
+        let tick = (!has_keys).then_some(&"Timer::tick");
+        for name in OF_EVERY_STORY.iter().chain(tick).chain(self.calls) {
             assert!(panicked_in.contains(name), "no panic in {name}");
         }
     }
 
-    fn story(&self, scene: Scene) {
-        let mut world = safely(World::new);
+    fn story(&self, scene: Scene, has_keys: bool) {
+        let mut world = safely(|| World::new(has_keys));
         match scene {
             Scene::Uncontended | Scene::BehindSlots => world.clock.0.advance(20 * SECOND),
             Scene::Cancelled => world.cancels_at = 4 * SECOND,
@@ -78,10 +94,18 @@ impl Way {
 
     fn play(&self, world: &World, scene: Scene) {
         let mut executor = Executor::default();
-        let other = |key: Option<usize>, priority| {
-            let job = world.keyed.job().cost(BYTES, ESTIMATE).priority(priority);
-            let job = key.into_iter().fold(job, |job, key| job.key(&KEYS[key]));
-            boxed(job.spawn_limited(world.work(key)))
+        let other = |key: Option<usize>, priority| match key.filter(|_| world.has_keys()) {
+            Some(key) => {
+                let job = world.keyed().job().key(&KEYS[key]).priority(priority);
+                boxed(
+                    job.cost(BYTES, ESTIMATE)
+                        .spawn_limited(world.work(Some(key))),
+                )
+            }
+            None => {
+                let job = world.pool().job().priority(priority);
+                boxed(job.cost(BYTES, ESTIMATE).spawn_limited(world.work(None)))
+            }
         };
         let mut arrive = || {
             if scene != Scene::Uncontended {

@@ -1,4 +1,4 @@
-//! A pool with every condition, and a record of what its jobs have used.
+//! A pool with every condition, with or without keys, and a record of what its jobs have used.
 
 use std::{
     cell::Cell,
@@ -38,7 +38,8 @@ pub type Keyed = KeyedPool<ForeignKey, ForeignClock, ForeignHasher>;
 
 pub struct World {
     pub clock: ForeignClock,
-    pub keyed: Keyed,
+    pool: SharedPool<ForeignClock>,
+    keyed: Option<Keyed>,
     pub cancels_at: Duration,
     pub queue_timeout: Duration,
     starts: Cell<u32>,
@@ -47,8 +48,8 @@ pub struct World {
 }
 
 impl World {
-    /// Its buckets are empty, and its table is full of idle keys.
-    pub fn new() -> Self {
+    /// Its buckets are empty, and any table is full of idle keys.
+    pub fn new(has_keys: bool) -> Self {
         let clock = ForeignClock::default();
         let pool = Pool::builder(LIMIT)
             .max_queued(50)
@@ -58,15 +59,20 @@ impl World {
             .meter(BYTES, quota(ESTIMATE))
             .adaptive(Adaptive::aimd(LIMIT..=LIMIT))
             .latency_in(&HISTOGRAMS)
-            .build();
-        let keyed = Keyed::with_hasher(pool, PerKey::new(1), ForeignHasher);
-        keyed.set_max_keys(2).unwrap();
-        keyed.set_key(ForeignKey(0), PerKey::new(1).rate(quota(1)));
-        for idle in [8, 9] {
-            drop(keyed.job().key(&ForeignKey(idle)));
-        }
+            .build()
+            .shared();
+        let keyed = has_keys.then(|| {
+            let keyed = Keyed::with_hasher(pool.clone(), PerKey::new(1), ForeignHasher);
+            keyed.set_max_keys(2).unwrap();
+            keyed.set_key(ForeignKey(0), PerKey::new(1).rate(quota(1)));
+            for idle in [8, 9] {
+                drop(keyed.job().key(&ForeignKey(idle)));
+            }
+            keyed
+        });
         let world = Self {
             clock,
+            pool,
             keyed,
             cancels_at: HOUR,
             queue_timeout: HOUR,
@@ -74,12 +80,20 @@ impl World {
             starts_of_first_key: Cell::new(0),
             refunds: Cell::new(0),
         };
-        assert_eq!(world.tokens(), [0; 4]);
+        assert_eq!(world.tokens(), [0; 3]);
         world
     }
 
     pub fn pool(&self) -> &SharedPool<ForeignClock> {
-        self.keyed.pool()
+        &self.pool
+    }
+
+    pub fn has_keys(&self) -> bool {
+        self.keyed.is_some()
+    }
+
+    pub fn keyed(&self) -> &Keyed {
+        self.keyed.as_ref().expect("the way needs keys")
     }
 
     pub fn starts(&self) -> u32 {
@@ -151,11 +165,10 @@ impl World {
         self.pool().set_rate(quota(1));
     }
 
-    fn tokens(&self) -> [u32; 4] {
+    fn tokens(&self) -> [u32; 3] {
         [
             self.pool().rate_available().unwrap(),
             self.pool().meter_available(CALLS).unwrap(),
-            self.keyed.key_stats(&KEYS[0]).tokens.unwrap(),
             self.pool().meter_available(BYTES).unwrap(),
         ]
     }
@@ -165,15 +178,16 @@ impl World {
     pub fn assert_nothing_is_held(&self, may_miss_a_refund: bool) {
         assert_idle(self.pool());
         assert_eq!(self.pool().stats().between_attempts, 0);
-        for key in KEYS.iter().map(|key| self.keyed.key_stats(key)) {
-            assert_eq!((key.running, key.in_use, key.queued), (0, 0, 0));
-        }
         let seconds = self.clock.0.now().as_secs() as u32;
-        let (left, [rate, calls, key, bytes]) = (seconds - self.starts(), self.tokens());
-        assert_eq!(
-            [rate, calls, key],
-            [left, left, seconds - self.starts_of_first_key.get()]
-        );
+        if let Some(keyed) = &self.keyed {
+            for key in KEYS.iter().map(|key| keyed.key_stats(key)) {
+                assert_eq!((key.running, key.in_use, key.queued), (0, 0, 0));
+            }
+            let left = seconds - self.starts_of_first_key.get();
+            assert_eq!(keyed.key_stats(&KEYS[0]).tokens, Some(left));
+        }
+        let (left, [rate, calls, bytes]) = (seconds - self.starts(), self.tokens());
+        assert_eq!([rate, calls], [left, left]);
         let missing = ESTIMATE * left + self.refunds.get() - bytes;
         assert!(missing <= may_miss_a_refund.into(), "{missing} bytes");
     }
@@ -182,17 +196,20 @@ impl World {
     #[track_caller]
     pub fn assert_all_can_be_had(&self) {
         self.clock.0.advance(10 * SECOND);
-        let job = |key| {
-            self.keyed
-                .job()
-                .key(&ForeignKey(key))
-                .priority(Priority::Low)
-        };
-        let slots = [5, 6].map(|key| job(key).try_reserve().unwrap());
-        let mut queued = Task::waiting(job(0).reserve());
-        drop(slots);
-        assert!(queued.finish().is_ok());
+        match &self.keyed {
+            Some(keyed) => assert_slots_pass_on(|key| keyed.job().key(&ForeignKey(key))),
+            None => assert_slots_pass_on(|_| self.pool.job()),
+        }
     }
+}
+
+#[track_caller]
+fn assert_slots_pass_on<P: PoolHandle>(job_of_key: impl Fn(usize) -> Job<P>) {
+    let job = |key| job_of_key(key).priority(Priority::Low);
+    let slots = [5, 6].map(|key| job(key).try_reserve().unwrap());
+    let mut queued = Task::waiting(job(0).reserve());
+    drop(slots);
+    assert!(queued.finish().is_ok());
 }
 
 /// It takes two seconds.

@@ -3,6 +3,7 @@
 #![cfg(not(loom))]
 
 mod admission;
+mod mix;
 mod races;
 mod soak;
 mod soak_with_keys;
