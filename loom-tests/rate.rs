@@ -122,6 +122,50 @@ fn a_charge_into_debt_against_a_slower_quota() {
     });
 }
 
+#[test]
+fn a_kept_head_is_polled_against_the_check_that_passes_it() {
+    model(3, || {
+        let (clock, limiter) = limiter(Quota::per_second(1));
+        limiter.try_acquire(1).unwrap();
+        let mut head = Task::waiting(limiter.acquire(1));
+        clock.advance(Duration::from_millis(1100));
+        assert!(limiter.try_acquire(1).is_err());
+        clock.advance(Duration::from_millis(100));
+        let checker = spawn(&limiter, |limiter| limiter.try_acquire(1).is_ok());
+        let has_passed = head.poll().is_ready();
+        assert_ne!(checker.join().unwrap(), has_passed);
+        if !has_passed {
+            limiter.refund(1);
+            assert_eq!(settle(&mut head), Some(Ok(())));
+        }
+    });
+}
+
+/// For a moment the roll call's bookmark may be first in the list, ahead of the true head.
+#[test]
+fn a_roll_call_against_the_head_leaving() {
+    model(2, || {
+        let (clock, limiter) = limiter(Quota::new(1, Duration::MAX).starting_empty());
+        let [_kept, mut also_kept, mut live, mut last] =
+            [(); 4].map(|()| Task::waiting(limiter.acquire(1)));
+        limiter.refund(1);
+        // The first is noticed and passed, and the second is noticed.
+        for step in 0..3 {
+            clock.advance(Duration::from_millis(100));
+            if step == 0 {
+                assert!(also_kept.poll().is_pending());
+            }
+            assert!(live.poll().is_pending() && last.poll().is_pending());
+        }
+        clock.advance(Duration::from_millis(100));
+        let caller = spawn(&limiter, |limiter| limiter.available());
+        drop(live);
+        let result = settle(&mut last);
+        caller.join().unwrap();
+        assert_eq!(result.or_else(|| settle(&mut last)), Some(Ok(())));
+    });
+}
+
 type Keyed = KeyedRateLimiter<u8, ManualClock>;
 
 #[test]

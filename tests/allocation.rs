@@ -133,6 +133,40 @@ fn a_huge_limit_and_window_cost_nothing() {
 }
 
 #[test]
+fn waiting_for_tokens_and_passing_those_who_are_kept_allocate_nothing() {
+    /// `ManualClock` allocates for its sleeps.
+    struct Dial(std::cell::Cell<std::time::Duration>);
+    impl permit_pool::clock::Clock for Dial {
+        fn now(&self) -> std::time::Duration {
+            self.0.get()
+        }
+    }
+    impl permit_pool::clock::Timer for Dial {
+        type Sleep = std::future::Pending<()>;
+        fn sleep_until(&self, _: std::time::Duration) -> Self::Sleep {
+            std::future::pending()
+        }
+    }
+    let clock = Dial(Default::default());
+    let limiter = permit_pool::RateLimiter::new(Quota::per_second(1).starting_empty(), &clock);
+    let mut kept = [(); 50].map(|()| Box::pin(limiter.acquire(1)));
+    let mut poll_all = || {
+        for waiter in &mut kept {
+            assert!(poll_with(waiter.as_mut(), std::task::Waker::noop()).is_pending());
+        }
+    };
+    let memory = measure(|| {
+        poll_all();
+        while limiter.try_acquire(1).is_err() {
+            clock.0.set(clock.0.get() + ms(100));
+            assert!(clock.0.get() <= ms(1200));
+        }
+        poll_all();
+    });
+    assert_eq!(memory.count_total, 0);
+}
+
+#[test]
 fn keys_that_pass_through_leave_memory_flat() {
     let peak_for = |keys: usize| {
         let clock = ManualClock::new();

@@ -15,6 +15,7 @@
 mod alarm;
 #[cfg(feature = "async-io")]
 mod async_io;
+mod backstop;
 mod counter;
 #[cfg(feature = "embassy-time")]
 mod embassy;
@@ -36,6 +37,7 @@ pub use self::quanta::QuantaClock;
 #[cfg(feature = "tokio")]
 pub use self::tokio::TokioClock;
 pub(crate) use alarm::Alarm;
+pub(crate) use backstop::{Backstop, GRACE};
 pub use counter::CounterClock;
 #[cfg(feature = "embassy-time")]
 pub use embassy::{EmbassyClock, EmbassySleep};

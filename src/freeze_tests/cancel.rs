@@ -90,7 +90,7 @@ fn queued(semaphore: &Semaphore) -> Pin<Box<Waiter<&Semaphore>>> {
     };
     let mut waiter = Box::pin(Waiter::new(semaphore));
     let cx = &mut Context::from_waker(Waker::noop());
-    assert!(waiter.as_mut().poll_acquire(request, cx).is_pending());
+    assert!(waiter.as_mut().poll_to_end(request, cx).is_pending());
     waiter
 }
 

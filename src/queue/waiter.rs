@@ -100,17 +100,8 @@ impl<H: Host<R>, R: Rules> Waiter<H, R> {
         self.node.is_some()
     }
 
-    /// Takes the permits or queues for them. Later calls poll that wait and ignore `request`.
-    #[inline]
-    pub(crate) fn poll_acquire(
-        self: Pin<&mut Self>,
-        request: Request<R::Mark>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Outcome<R>> {
-        self.poll_acquire_then(request, cx, |_, outcome| outcome)
-    }
-
-    /// `poll_acquire` for a waiter that is used once. The host comes back with the outcome.
+    /// Takes the permits or queues for them. Later calls poll that wait and ignore `request`. The host
+    /// comes back with the outcome.
     #[inline(always)]
     pub(crate) fn poll_to_end(
         self: Pin<&mut Self>,
@@ -201,7 +192,7 @@ impl<H: Host<R>, R: Rules> Waiter<H, R> {
         }
     }
 
-    /// Queues even if permits are free, unlike `poll_acquire`. So `Rules::leaving` is sure to be called
+    /// Queues even if permits are free, unlike `poll_to_end`. So `Rules::leaving` is sure to be called
     /// for this waiter, and the caller may count it as queued beforehand. Then call `take_decision`.
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn join(self: Pin<&mut Self>, request: Request<R::Mark>, waker: Waker) {

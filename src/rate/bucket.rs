@@ -34,7 +34,7 @@ pub(crate) struct Bucket {
 }
 
 #[derive(Clone, Copy)]
-struct Page {
+struct BucketPage {
     gcra: Gcra,
     base: Ticks,
     /// An offset counts 2^grain ticks. It is 0, and the bucket exact, unless the capacity is over
@@ -42,7 +42,7 @@ struct Page {
     grain: u32,
 }
 
-impl Page {
+impl BucketPage {
     const fn new(gcra: Gcra, base: Ticks) -> Self {
         let bits = Ticks::BITS - gcra.capacity().leading_zeros();
         Self {
@@ -105,17 +105,17 @@ impl SharedPage {
                 per_nano: AtomicU32::new(gcra.per_nano),
                 burst: AtomicU32::new(gcra.burst),
                 scale: AtomicU32::new(gcra.scale),
-                bytes: AtomicU32::new(Page::new(gcra, 0).bytes()),
+                bytes: AtomicU32::new(BucketPage::new(gcra, 0).bytes()),
             }
         }
     }
 
     #[inline]
-    fn read(&self) -> Page {
+    fn read(&self) -> BucketPage {
         let order = Ordering::Acquire;
         let (high, low) = (self.base[0].load(order), self.base[1].load(order));
         let [grain, starts_empty, is_windowed, states_burst] = self.bytes.load(order).to_le_bytes();
-        Page {
+        BucketPage {
             gcra: Gcra {
                 per_nano: self.per_nano.load(order),
                 per_token: self.per_token.load(order),
@@ -130,7 +130,7 @@ impl SharedPage {
         }
     }
 
-    fn write(&self, page: &Page) {
+    fn write(&self, page: &BucketPage) {
         let order = Ordering::Release;
         self.base[0].store((page.base >> 64) as u64, order);
         self.base[1].store(page.base as u64, order);
@@ -157,7 +157,7 @@ impl Bucket {
 
     /// The word, and the page that went with it.
     #[inline]
-    fn snapshot(&self) -> (u64, Page) {
+    fn snapshot(&self) -> (u64, BucketPage) {
         loop {
             // Acquire: sees the page that was written before the word was turned to it.
             let word = self.word.load(Ordering::Acquire);
@@ -180,7 +180,7 @@ impl Bucket {
     }
 
     #[inline]
-    fn started(&self, now: Duration) -> (u64, Page, Ticks) {
+    fn started(&self, now: Duration) -> (u64, BucketPage, Ticks) {
         loop {
             match self.snapshot() {
                 (UNSTARTED, _) => self.turn_page(now, None),
@@ -199,7 +199,7 @@ impl Bucket {
         // Acquire, here and on failure: sees the page that the word was turned to.
         let mut word = self.word.load(Ordering::Acquire);
         loop {
-            let Page { gcra, base, grain } = self.pages[word as usize & 1].read();
+            let BucketPage { gcra, base, grain } = self.pages[word as usize & 1].read();
             let now = u64::try_from(nanos * Ticks::from(gcra.per_nano) - base).ok()?;
             let worth = |tokens: u32| gcra.per_token.checked_mul(tokens.into());
             let full_at = now.max(word >> 1).checked_add(worth(cost)?)?;
@@ -300,7 +300,7 @@ impl Bucket {
 
     /// For the holder of the writers' lock. It fails if a check has changed `word`.
     fn try_turn_page(&self, word: u64, now: Duration, gcra: Gcra, full_at: Ticks) -> bool {
-        let mut page = Page::new(gcra, 0);
+        let mut page = BucketPage::new(gcra, 0);
         let start = word.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SPAN_BITS);
         // A debt, or a clock that stepped back, can be too deep for the offset. Then the base is later.
         let earliest = full_at - (1 << (SPAN_BITS + page.grain));

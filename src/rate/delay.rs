@@ -6,7 +6,7 @@ use core::{cell::RefCell, future::poll_fn, pin::pin, time::Duration};
 
 use embedded_hal_async::delay::DelayNs;
 
-use super::{Place, RateLimiter, Refusal, line::leave_or_refund};
+use super::{RateLimiter, Refusal, TokenWaiter, line::leave_or_refund};
 use crate::clock::{Clock, Timer};
 
 /// A longer wait is made of several delays, since drivers convert them to ticks in 32 bits.
@@ -59,16 +59,16 @@ impl<C: Clock> RateLimiter<C> {
             clock,
             sleep: |wait| sleep(&delay, wait),
         };
-        let mut place = pin!(Some(Place::new(throttle, cost, now)));
+        let mut waiter = pin!(Some(TokenWaiter::new(throttle.line(), cost, now)));
         let result = poll_fn(|cx| {
-            let place = place.as_mut().as_pin_mut();
-            let place = place.expect("it is cleared only below");
-            place.poll(&timer, cx, |request| throttle.take(request))
+            let waiter = waiter.as_mut().as_pin_mut();
+            let waiter = waiter.expect("it is cleared only below");
+            waiter.poll(&timer, cx, |request| throttle.take(request))
         })
         .await;
         let taken = result.map_or(0, |()| cost);
         leave_or_refund(
-            || place.set(None),
+            || waiter.set(None),
             || self.refund_after(taken, Duration::ZERO),
         );
         result
@@ -77,7 +77,7 @@ impl<C: Clock> RateLimiter<C> {
 
 #[expect(
     clippy::await_holding_refcell_ref,
-    reason = "a place has one sleep at a time"
+    reason = "a waiter has one sleep at a time"
 )]
 async fn sleep(delay: &RefCell<&mut impl DelayNs>, wait: Duration) {
     let mut delay = delay.borrow_mut();

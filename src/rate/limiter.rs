@@ -8,7 +8,7 @@ use core::{
 use futures_core::FusedFuture;
 use pin_project_lite::pin_project;
 
-use super::{Place, Quota, Refusal, Throttle, TrueCost, line::leave_or_refund};
+use super::{Quota, Refusal, Throttle, TokenWaiter, TrueCost, line::leave_or_refund};
 use crate::{
     clock::{Clock, Timer},
     sync::const_fn,
@@ -16,8 +16,8 @@ use crate::{
 
 /// A token bucket, for any executor or none. It allocates nothing.
 ///
-/// A check is one compare-and-swap, and its arithmetic is exact. Waiters pass first in, first out,
-/// and share one timer. To limit a pool's jobs, give the pool a [rate](crate::PoolBuilder::rate).
+/// A check is one compare-and-swap, and its arithmetic is exact. Waiters pass first in, first out.
+/// To limit a pool's jobs, give the pool a [rate](crate::PoolBuilder::rate).
 ///
 /// ```
 /// use permit_pool::{Quota, RateLimiter, clock::AsyncIoClock};
@@ -48,7 +48,7 @@ impl<C: Clock> RateLimiter<C> {
     /// Takes `cost` tokens if they are there and no waiter needs them, and else none.
     #[inline]
     pub fn try_acquire(&self, cost: u32) -> Result<(), Refusal> {
-        self.throttle.check(cost, self.clock.now(), 0)
+        self.throttle.watch_and_check(cost, self.clock.now())
     }
 
     /// Waits for `cost` tokens. It fails only if `cost` is above the quota's
@@ -70,7 +70,9 @@ impl<C: Clock> RateLimiter<C> {
     ///
     /// # Cancel safety
     ///
-    /// Dropping the future loses its place in the line, and uses up no tokens.
+    /// Dropping the future loses its place in the line, and uses up no tokens. One that is kept and not
+    /// polled is passed about 200 ms after it was due, and is first again when it is polled. On bare
+    /// metal it holds up the line.
     #[inline]
     pub fn acquire(&self, cost: u32) -> AcquireTokens<'_, C>
     where
@@ -79,13 +81,15 @@ impl<C: Clock> RateLimiter<C> {
         AcquireTokens {
             limiter: Some(self),
             cost,
-            place: None,
+            waiter: None,
         }
     }
 
     /// The whole tokens in the bucket that no waiter needs.
     pub fn available(&self) -> u32 {
-        self.throttle.available(self.clock.now(), 0)
+        let now = self.clock.now();
+        self.throttle.line().watch(now);
+        self.throttle.available(now, 0)
     }
 
     /// Gives back tokens that were not needed. The bucket never fills above its burst.
@@ -186,7 +190,7 @@ pin_project! {
         limiter: Option<&'a RateLimiter<C>>,
         cost: u32,
         #[pin]
-        place: Option<Place<&'a Throttle, C::Sleep>>,
+        waiter: Option<TokenWaiter<'a, C::Sleep>>,
     }
 }
 
@@ -198,13 +202,14 @@ impl<C: Timer> Future for AcquireTokens<'_, C> {
         let limiter = this.limiter.expect("polled after it had finished");
         let RateLimiter { throttle, clock } = limiter;
         let result = loop {
-            if let Some(place) = this.place.as_mut().as_pin_mut() {
-                break ready!(place.poll(clock, cx, |request| throttle.take(request)));
+            if let Some(waiter) = this.waiter.as_mut().as_pin_mut() {
+                break ready!(waiter.poll(clock, cx, |request| throttle.take(request)));
             }
             let now = clock.now();
             match throttle.arrive(*this.cost, now) {
                 Err(refusal) if refusal.into_wait().is_ok() => {
-                    this.place.set(Some(Place::new(throttle, *this.cost, now)));
+                    this.waiter
+                        .set(Some(TokenWaiter::new(throttle.line(), *this.cost, now)));
                 }
                 decided => break decided,
             }
@@ -212,7 +217,7 @@ impl<C: Timer> Future for AcquireTokens<'_, C> {
         *this.limiter = None;
         let taken = result.map_or(0, |()| *this.cost);
         leave_or_refund(
-            || this.place.set(None),
+            || this.waiter.set(None),
             || limiter.refund_after(taken, Duration::ZERO),
         );
         Poll::Ready(result)
@@ -229,7 +234,7 @@ impl<C: Timer> fmt::Debug for AcquireTokens<'_, C> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("AcquireTokens")
             .field("cost", &self.cost)
-            .field("waiting", &self.place.is_some())
+            .field("waiting", &self.waiter.is_some())
             .finish()
     }
 }

@@ -14,10 +14,10 @@ use crate::sync::TryLock;
 /// `full_at` of a bucket that starts empty and has not been told the time.
 const UNSTARTED: Ticks = Ticks::MIN;
 
-pub(crate) struct Bucket(TryLock<State>);
+pub(crate) struct Bucket(TryLock<BucketState>);
 
 #[derive(Clone, Copy, PartialEq)]
-struct State {
+struct BucketState {
     gcra: Gcra,
     full_at: Ticks,
     /// The most tokens that were ever owed. It lets a change of quota tell a debt from a stale time.
@@ -26,7 +26,7 @@ struct State {
 
 impl Bucket {
     pub(crate) const fn new(quota: Quota) -> Self {
-        Self(TryLock::new(State {
+        Self(TryLock::new(BucketState {
             gcra: Gcra::of(quota),
             full_at: if quota.starts_empty { UNSTARTED } else { 0 },
             max_debt: 0,
@@ -34,12 +34,12 @@ impl Bucket {
     }
 
     #[inline(never)]
-    fn load(&self) -> State {
+    fn load(&self) -> BucketState {
         self.0.wait_with(|state| *state)
     }
 
     #[inline(never)]
-    fn compare_and_swap(&self, old: &State, new: &State) -> bool {
+    fn compare_and_swap(&self, old: &BucketState, new: &BucketState) -> bool {
         self.0.wait_with(|state| {
             let is_same = state == old;
             if is_same {
@@ -50,14 +50,14 @@ impl Bucket {
     }
 
     #[inline(never)]
-    fn started(&self, now: Duration) -> State {
+    fn started(&self, now: Duration) -> BucketState {
         loop {
             let old = self.load();
             if old.full_at != UNSTARTED {
                 return old;
             }
             let full_at = old.gcra.ticks(now) + old.gcra.capacity();
-            self.compare_and_swap(&old, &State { full_at, ..old });
+            self.compare_and_swap(&old, &BucketState { full_at, ..old });
         }
     }
 
@@ -67,7 +67,7 @@ impl Bucket {
     }
 
     pub(crate) fn read(&self, now: Duration) -> (Gcra, Ticks) {
-        let State { gcra, full_at, .. } = self.started(now);
+        let BucketState { gcra, full_at, .. } = self.started(now);
         (gcra, full_at)
     }
 
@@ -93,8 +93,8 @@ impl Bucket {
     }
 
     #[inline(never)]
-    fn try_move(&self, old: &State, full_at: Ticks, now: Duration) -> bool {
-        let mut new = State { full_at, ..*old };
+    fn try_move(&self, old: &BucketState, full_at: Ticks, now: Duration) -> bool {
+        let mut new = BucketState { full_at, ..*old };
         if full_at > old.full_at {
             new.max_debt = old.max_debt.max(old.gcra.debt(full_at, now));
         }
@@ -106,7 +106,7 @@ impl Bucket {
         let gcra = Gcra::of(quota);
         loop {
             let old = self.started(now);
-            let new = State {
+            let new = BucketState {
                 gcra,
                 full_at: old.gcra.convert_owing(old.full_at, now, gcra, old.max_debt),
                 ..old

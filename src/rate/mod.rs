@@ -1,7 +1,7 @@
 //! Rate limits. `docs/time.md` tells the whole story.
 //!
 //! `Gcra` is the arithmetic of a token bucket, as pure functions. `Bucket` keeps one bucket in an
-//! atomic word, and `Line` is the queue of those who wait for it. A `Throttle` is the two together,
+//! atomic word, and `Line` holds those who wait for it. A `Throttle` is the two together,
 //! behind [`RateLimiter`] and a keyed limiter's overall quota.
 
 #[cfg_attr(
@@ -32,7 +32,7 @@ mod throttle;
 #[cfg(feature = "std")]
 pub use keyed::KeyedRateLimiter;
 pub use limiter::{AcquireTokens, RateLimiter};
-use line::{Line, Place};
+use line::{Line, TokenWaiter};
 pub use quota::Quota;
 pub use refusal::Refusal;
 #[cfg(feature = "serde")]
@@ -44,8 +44,3 @@ pub(crate) use {
     bucket::Bucket,
     gcra::{Gcra, Surplus, Ticks, TokenRequest, TrueCost, catch_up},
 };
-
-/// How long a waiter that is due may go unpolled before it is overdue, and then again before its turn
-/// passes to those behind it.
-#[cfg(feature = "std")]
-pub(crate) const GRACE: core::time::Duration = core::time::Duration::from_millis(100);

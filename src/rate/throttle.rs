@@ -7,28 +7,11 @@ use super::{
     bucket::Bucket,
     gcra::{Gcra, TokenRequest, TrueCost},
 };
-use crate::{
-    queue::{Host, Queue},
-    sync::const_fn,
-};
+use crate::sync::const_fn;
 
 pub(crate) struct Throttle {
     bucket: Bucket,
     line: Line,
-}
-
-// SAFETY: the line is a field, and a `Host`.
-#[allow(unsafe_code)]
-unsafe impl Host for Throttle {
-    fn queue(&self) -> &Queue {
-        self.line.queue()
-    }
-}
-
-impl AsRef<Line> for Throttle {
-    fn as_ref(&self) -> &Line {
-        &self.line
-    }
 }
 
 impl Throttle {
@@ -52,7 +35,24 @@ impl Throttle {
         self.bucket.quota()
     }
 
-    /// For one who will not wait. It leaves `reserved` tokens besides those that the line needs.
+    /// For one who will not wait. If others do, it watches their line first, and so may run wakers.
+    #[inline]
+    pub(super) fn watch_and_check(&self, cost: u32, now: Duration) -> Result<(), Refusal> {
+        if self.line.demand() == 0 && self.bucket.take_quickly(cost, now).is_some() {
+            return Ok(());
+        }
+        self.watch_and_check_fully(cost, now)
+    }
+
+    #[inline(never)]
+    fn watch_and_check_fully(&self, cost: u32, now: Duration) -> Result<(), Refusal> {
+        self.line.watch(now);
+        self.check_fully(cost, now, self.line.demand())
+    }
+
+    /// For one who will not wait, and holds a key's lock. It leaves `reserved` tokens besides those
+    /// that the line needs.
+    #[cfg(feature = "std")]
     #[inline]
     pub(super) fn check(&self, cost: u32, now: Duration, reserved: u64) -> Result<(), Refusal> {
         let reserved = self.line.demand() + reserved;
@@ -62,7 +62,7 @@ impl Throttle {
         self.check_fully(cost, now, reserved)
     }
 
-    #[inline(never)]
+    #[inline]
     fn check_fully(&self, cost: u32, now: Duration, reserved: u64) -> Result<(), Refusal> {
         let request = TokenRequest {
             reserved,

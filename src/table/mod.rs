@@ -136,7 +136,7 @@ impl<K: Hash, V, S: BuildHasher> KeyTable<K, V, S> {
     }
 
     /// Locks the key's shard, to find, insert, pin or unpin it.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn lock<Q: Hash + ?Sized>(&self, key: &Q) -> KeyGuard<'_, K, V, S>
     where
         K: Borrow<Q>,

@@ -84,9 +84,14 @@ fn waiters_of_both_kinds_pass_in_one_line() {
         (sim.millis(), delay.asked)
     };
     let passed = sim.run(join_all([5, 2, 1].map(&pass)));
+    // The last sleeps on its backstop until it is first in line, at 700.
     assert_eq!(
         passed,
-        [(500, vec![ms(500)]), (700, vec![]), (800, vec![ms(100)])]
+        [
+            (500, vec![ms(500)]),
+            (700, vec![]),
+            (800, [100, 200, 300, 100, 100].map(ms).to_vec())
+        ]
     );
 }
 

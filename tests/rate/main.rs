@@ -16,6 +16,7 @@ mod panics;
 #[path = "../support/mod.rs"]
 mod support;
 mod text;
+mod unpolled;
 mod unstated;
 mod waiting;
 mod window;

@@ -20,18 +20,28 @@ async fn passed_at(
 }
 
 #[test]
-fn waiters_pass_in_order_on_one_timer() {
+fn waiters_pass_in_order() {
     let (sim, limiter) = empty(Quota::per_second(10));
     assert_eq!(
         sim.run(join_all([1; 5].map(|cost| passed_at(&sim, &limiter, cost)))),
         [100, 200, 300, 400, 500].map(Ok)
     );
-    let waiters = [(); 5].map(|()| Task::waiting(limiter.acquire(1)));
-    sim.0.advance(ms(10_000));
-    assert_eq!(
-        waiters.each_ref().map(Task::is_woken),
-        [true, false, false, false, false]
-    );
+}
+
+#[test]
+#[cfg_attr(miri, ignore = "too slow")]
+fn a_waiter_far_from_the_head_is_woken_ever_more_rarely() {
+    let (sim, limiter) = empty(Quota::per_second(10));
+    let mut waiters = Vec::from_iter((0..1000).map(|_| Task::waiting(limiter.acquire(1))));
+    let mut last_woken_at = Vec::new();
+    for _ in 0..998 {
+        sim.0.advance(ms(100));
+        if waiters.last().unwrap().is_woken() {
+            last_woken_at.push(sim.millis() / 100);
+        }
+        waiters.retain_mut(|waiter| waiter.settle().is_none());
+    }
+    assert_eq!(last_woken_at, [1, 3, 7, 15, 31, 63, 127, 255, 511]);
 }
 
 #[test]

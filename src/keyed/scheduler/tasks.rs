@@ -18,7 +18,10 @@ use super::{
     arena::{Id, Linked, Links, List},
     waiter::Waiter,
 };
-use crate::{queue::Priority, rate::GRACE};
+use crate::{
+    clock::{Backstop, GRACE},
+    queue::Priority,
+};
 
 pub(crate) type TaskId = Id<Task>;
 
@@ -57,36 +60,6 @@ impl Task {
     #[inline]
     pub(super) fn is_queued(&self) -> bool {
         self.waiting > 0 && !self.has_yielded
-    }
-}
-
-#[derive(Default)]
-struct Backstop {
-    at: Duration,
-    doublings: u8,
-    /// Just after a long wait ends, such as a server's delay. Doubling alone could be hours late for it.
-    after_wait: Duration,
-}
-
-impl Backstop {
-    /// The time of the next alarm. `next_due` is the scheduler's.
-    fn next(&mut self, now: Duration, next_due: Option<Duration>) -> Duration {
-        if self.at <= now {
-            let period = GRACE.saturating_mul(1 << self.doublings);
-            self.at = now.saturating_add(period);
-            self.doublings = (self.doublings + 1).min(31);
-        }
-        if self.after_wait <= now {
-            match next_due.filter(|&due| due > self.at && due != Duration::MAX) {
-                Some(due) => self.after_wait = due.saturating_add(GRACE),
-                None => return self.at,
-            }
-        }
-        self.at.min(self.after_wait)
-    }
-
-    fn restart(&mut self, by: Duration) {
-        (self.at, self.doublings) = (self.at.min(by), 0);
     }
 }
 

@@ -7,7 +7,7 @@ use core::time::Duration;
 use std::collections::BTreeSet;
 
 use super::{PoolLimit, Scheduler, TaskId, WaiterId};
-use crate::{pool::Denial, rate::GRACE};
+use crate::{clock::GRACE, pool::Denial};
 
 /// Every waiter's `due`, in two orders.
 #[derive(Default)]

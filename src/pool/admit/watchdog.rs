@@ -12,9 +12,9 @@ use core::time::Duration;
 
 use super::offers::Offers;
 use crate::{
+    clock::GRACE,
     pool::{Pool, PoolClock},
     queue::Priority,
-    rate::GRACE,
     sync::{AtomicU32, AtomicU64, Ordering::Relaxed, const_fn},
 };
 

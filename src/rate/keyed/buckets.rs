@@ -40,8 +40,9 @@ pub(super) struct Buckets<K, S> {
     common: Gcra,
     /// Complete once a rate layer has used the limiter. Every quota is then [`Gcra::unpaced`].
     pub(super) unpaced: Once,
-    /// When a key last left, in nanoseconds. A caller whose `now` is older must not find that key
-    /// full before it was. Relaxed: it is written and read under the lock of the key's shard.
+    /// When a key last left, in nanoseconds. A caller that read the clock before then, and makes that key
+    /// anew, would date a full bucket too early, so it uses this time instead.
+    /// Relaxed: it is written and read under the lock of the key's shard.
     swept_at: AtomicU64,
     cap_sweeps: Mutex<CapSweeps>,
 }
@@ -90,16 +91,28 @@ impl<K: Hash + Eq, S: BuildHasher> Buckets<K, S> {
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
-        let mut guard = self.table.lock(key);
-        guard.count_use(move |state| self.may_leave(state, now, LINGER));
+        let mut guard = self.lock_for_use(key, now);
         match guard.find(key) {
             Some(state) => visit(state, now),
             None => self.with_new(guard, key, now, visit),
         }
     }
 
+    /// Locks the key's shard, and sweeps a little of it if that is due.
+    #[inline(always)]
+    pub(super) fn lock_for_use<Q>(&self, key: &Q, now: Duration) -> KeyGuard<'_, K, KeyState, S>
+    where
+        K: Borrow<Q>,
+        Q: Hash + ?Sized,
+    {
+        let mut guard = self.table.lock(key);
+        guard.count_use(move |state| self.may_leave(state, now, LINGER));
+        guard
+    }
+
+    /// `with`, for a key that `guard` did not find.
     #[inline(never)]
-    fn with_new<'a, Q, T>(
+    pub(super) fn with_new<'a, Q, T>(
         &'a self,
         mut guard: KeyGuard<'a, K, KeyState, S>,
         key: &Q,
@@ -144,7 +157,7 @@ impl<K: Hash + Eq, S: BuildHasher> Buckets<K, S> {
 
     /// How long a key stays once it is full. One that starts empty would lose its
     /// tokens by leaving, so it gets as long again to use them.
-    fn grace(&self) -> Ticks {
+    fn time_to_spend(&self) -> Ticks {
         if self.common.starts_empty {
             self.common().capacity()
         } else {
@@ -153,7 +166,8 @@ impl<K: Hash + Eq, S: BuildHasher> Buckets<K, S> {
     }
 
     fn may_leave(&self, state: &mut KeyState, now: Duration, linger: Duration) -> bool {
-        let is_idle = state.tidy(self.common.ticks(now) - self.common.ticks(linger) - self.grace());
+        let is_idle =
+            state.tidy(self.common.ticks(now) - self.common.ticks(linger) - self.time_to_spend());
         if is_idle {
             let nanos = u64::try_from(now.as_nanos()).unwrap_or(u64::MAX);
             if self.swept_at.load(Relaxed) < nanos {
@@ -175,7 +189,7 @@ impl<K: Hash + Eq, S: BuildHasher> Buckets<K, S> {
             });
             // While sweeps find idle keys and leave others unseen, the next one stays due.
             if swept.is_complete || swept.removed == 0 {
-                let refill = self.common().capacity() + self.grace();
+                let refill = self.common().capacity() + self.time_to_spend();
                 sweeps.due = now.saturating_add(self.common.duration(refill));
             }
         }

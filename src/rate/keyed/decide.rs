@@ -41,7 +41,7 @@ impl<K: Hash + Eq, C, S: BuildHasher> KeyedRateLimiter<K, C, S> {
         let mut answer = gcra.take(state.full_at, newcomer(state, cost, now));
         if let Some(overall) = &self.overall {
             let both = answer.and_then(|full_at| {
-                overall.throttle.check(cost, now, unposted(state))?;
+                overall.throttle.check(cost, now, unasked(state))?;
                 Ok(full_at)
             });
             answer = both.map_err(|refusal| self.forecast(state, overall, cost, now, refusal));
@@ -64,7 +64,7 @@ impl<K: Hash + Eq, C, S: BuildHasher> KeyedRateLimiter<K, C, S> {
         self.take(
             state,
             request,
-            overall.throttle.line().demand() + unposted(state),
+            overall.throttle.line().demand() + unasked(state),
         )
         .map_err(|refusal| self.forecast(state, overall, cost, now, refusal))
     }
@@ -78,7 +78,8 @@ impl<K: Hash + Eq, C, S: BuildHasher> KeyedRateLimiter<K, C, S> {
     ) -> Result<(), Refusal> {
         let (gcra, before, TokenRequest { cost, now, .. }) =
             (self.buckets.gcra(state), state.full_at, request);
-        // Catching up makes good a late wake-up. Time spent waiting for the other bucket is not that.
+        // A take from one bucket is not backdated to before the other had the tokens: the waiter could
+        // not have passed then, however promptly it was woken.
         let not_before = |moment: Duration| TokenRequest {
             backdate_to: request.backdate_to.max(moment.min(now)),
             ..request
@@ -122,16 +123,20 @@ impl<K: Hash + Eq, C, S: BuildHasher> KeyedRateLimiter<K, C, S> {
         let (shared, shared_full_at) = overall.throttle.read(now);
         let mut request = newcomer(state, cost, now);
         if request.reserved != 0 {
-            // Until the key's first waiter can pass both buckets, a full one saves nothing up.
+            // Nobody takes anything until the key's first waiter can pass both buckets. One that is full
+            // before then overflows, so the takes count from that moment.
             let first = own
                 .ready_at(own_full_at, 1)
                 .max(shared.ready_at(shared_full_at, 1));
             request.backdate_to = first.max(now);
         }
         let own_backlog = state.line().map_or(0, |key| key.backlog.get());
-        let reserved = overall.throttle.line().demand()
-            + unposted(state)
-            + overall.backlog.get().saturating_sub(own_backlog);
+        let others = match overall.throttle.line().demand() {
+            // A backlog moves up behind its key's head. With no head in line, it is kept and not polled.
+            0 => 0,
+            heads => heads + overall.backlog.get().saturating_sub(own_backlog),
+        };
+        let reserved = others + unasked(state);
         let answers = [
             shared.take(
                 shared_full_at,
@@ -162,8 +167,10 @@ pub(super) fn newcomer(state: &KeyState, cost: u32, now: Duration) -> TokenReque
 
 /// What a newcomer to this key must leave in the overall bucket, beyond the overall line's demand.
 #[inline]
-pub(super) fn unposted(state: &KeyState) -> u64 {
-    state.line().map_or(0, |key| key.unposted())
+pub(super) fn unasked(state: &KeyState) -> u64 {
+    state
+        .line()
+        .map_or(0, |key| key.line.demand_outside_overall_line())
 }
 
 /// Orders refusals by how long they hold.

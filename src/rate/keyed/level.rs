@@ -35,14 +35,14 @@ impl<K: Hash + Eq + Clone, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
         &self,
         key: &K,
         cost: u32,
-    ) -> Result<(Result<(), Refusal>, Level), Refusal> {
-        self.buckets.with(key, self.clock.now(), move |state, now| {
+    ) -> Result<(Result<(), Refusal>, BucketReading), Refusal> {
+        self.watch_then(key, move |state, now| {
             Ok((self.check(state, cost, now), self.level(state, now)))
         })
     }
 
     #[inline]
-    fn level(&self, state: &KeyState, now: Duration) -> Level {
+    fn level(&self, state: &KeyState, now: Duration) -> BucketReading {
         let (gcra, reserved) = (self.buckets.gcra(state), newcomer(state, 0, now).reserved);
         let remaining = gcra.available(state.full_at, now, reserved);
         let next = Ticks::from(remaining) + 1 + Ticks::from(reserved.min(u32::MAX.into()));
@@ -56,4 +56,5 @@ impl<K: Hash + Eq + Clone, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
     }
 }
 
-type Level = (Quota, u32, Duration);
+/// A quota, the tokens that are left, and the time until there is one more.
+type BucketReading = (Quota, u32, Duration);

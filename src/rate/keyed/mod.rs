@@ -6,6 +6,7 @@ mod decide;
 mod level;
 mod state;
 mod waiting;
+mod watch;
 
 use core::{
     borrow::Borrow,
@@ -24,9 +25,9 @@ use crate::{
     sync::{Arc, during_unwind},
 };
 use buckets::Buckets;
-use decide::{newcomer, unposted};
+use decide::{newcomer, unasked};
 use state::KeyState;
-use waiting::{Costs, KeyLine, KeyWaiter, Overall};
+use waiting::{CostSum, KeyLine, KeyWaiter, Overall};
 
 /// A [`RateLimiter`](super::RateLimiter) for each client, host or region.
 ///
@@ -73,7 +74,7 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
     pub fn overall(mut self, quota: Quota) -> Self {
         self.overall = Some(Overall {
             throttle: Throttle::new(quota),
-            backlog: Costs::new(),
+            backlog: CostSum::new(),
         });
         self
     }
@@ -113,9 +114,7 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
-        self.buckets.with(key, self.clock.now(), move |state, now| {
-            self.check(state, cost, now)
-        })
+        self.watch_then(key, move |state, now| self.check(state, cost, now))
     }
 
     /// Waits for `cost` of the key's tokens, first in, first out within the key, and then in line
@@ -124,7 +123,8 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
     ///
     /// # Cancel safety
     ///
-    /// Dropping the future loses its place, and uses up no tokens.
+    /// Dropping the future loses its place, and uses up no tokens. One that is kept and not polled is
+    /// passed a few tenths of a second after it was due, and is first again when it is polled.
     pub async fn acquire<Q>(&self, key: &Q, cost: u32) -> Result<(), Refusal>
     where
         C: Timer,
@@ -171,6 +171,7 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
         Q: Hash + Eq + ?Sized,
     {
         let now = self.clock.now();
+        self.watch(key, now);
         let available = |state: &KeyState, now| {
             let reserved = newcomer(state, 0, now).reserved;
             let own = self
@@ -178,7 +179,7 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
                 .gcra(state)
                 .available(state.full_at, now, reserved);
             match &self.overall {
-                Some(overall) => own.min(overall.throttle.available(now, unposted(state))),
+                Some(overall) => own.min(overall.throttle.available(now, unasked(state))),
                 None => own,
             }
         };
@@ -193,12 +194,9 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
 
     /// The whole tokens that are left in the [overall](Self::overall) quota, if there is one.
     pub fn available_overall(&self) -> Option<u32> {
-        Some(
-            self.overall
-                .as_ref()?
-                .throttle
-                .available(self.clock.now(), 0),
-        )
+        let (throttle, now) = (&self.overall.as_ref()?.throttle, self.clock.now());
+        throttle.line().watch(now);
+        Some(throttle.available(now, 0))
     }
 
     /// The quota that `key` is on: its own, or the one that every key has.
@@ -263,7 +261,7 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
             }
             Ok(state.line().cloned())
         })?;
-        // It may have to step out of the overall line.
+        // A head whose key no longer has its tokens must leave the overall line.
         wake_head(line);
         Ok(())
     }

@@ -13,12 +13,12 @@ use crate::{
 #[repr(Rust, packed(8))]
 pub(super) struct KeyState {
     pub(super) full_at: Ticks,
-    extras: Option<Box<Extras>>,
+    rare: Option<Box<RareState>>,
 }
 
 /// What few keys have.
 #[derive(Default)]
-struct Extras {
+struct RareState {
     /// A key has a quota of its own exactly if it is pinned.
     own_gcra: Option<Gcra>,
     line: Option<Arc<KeyLine>>,
@@ -36,36 +36,36 @@ impl KeyState {
         };
         Self {
             full_at: gcra.ticks(now) + missing,
-            extras: None,
+            rare: None,
         }
     }
 
     /// `in_force` is what `own` stands for now.
     pub(super) fn with_own_gcra(own: Gcra, in_force: Gcra, now: Duration) -> Self {
         let mut state = Self::new(in_force, now);
-        state.extras.get_or_insert_default().own_gcra = Some(own);
+        state.rare.get_or_insert_default().own_gcra = Some(own);
         state
     }
 
     /// If so, it has neither a quota of its own nor a line.
     #[inline]
     pub(super) fn is_plain(&self) -> bool {
-        self.extras.is_none()
+        self.rare.is_none()
     }
 
     #[inline]
     pub(super) fn own_gcra(&self) -> Option<Gcra> {
-        self.extras.as_ref()?.own_gcra
+        self.rare.as_ref()?.own_gcra
     }
 
     #[inline]
     pub(super) fn line(&self) -> Option<&Arc<KeyLine>> {
-        self.extras.as_ref()?.line.as_ref()
+        self.rare.as_ref()?.line.as_ref()
     }
 
     /// The key's line, which is made if there is none.
     pub(super) fn open_line(&mut self) -> Arc<KeyLine> {
-        let line = &mut self.extras.get_or_insert_default().line;
+        let line = &mut self.rare.get_or_insert_default().line;
         line.get_or_insert_with(|| Arc::new(KeyLine::new())).clone()
     }
 
@@ -74,7 +74,7 @@ impl KeyState {
         self.full_at = full_at;
         let debt = gcra.debt(self.full_at, now);
         if debt != 0 {
-            let max_debt = &mut self.extras.get_or_insert_default().max_debt;
+            let max_debt = &mut self.rare.get_or_insert_default().max_debt;
             *max_debt = debt.max(*max_debt);
         }
     }
@@ -87,14 +87,14 @@ impl KeyState {
         in_force: impl Fn(Option<Gcra>) -> Gcra,
         now: Duration,
     ) {
-        let (full_at, extras) = (self.full_at, self.extras.get_or_insert_default());
-        let old_own = core::mem::replace(&mut extras.own_gcra, own);
+        let (full_at, rare) = (self.full_at, self.rare.get_or_insert_default());
+        let old_own = core::mem::replace(&mut rare.own_gcra, own);
         let (old, new) = (in_force(old_own), in_force(own));
         // A full bucket is the same as none, so the result must not depend on the last sweep.
         self.full_at = if old_own.is_none() && full_at <= old.ticks(now) {
             Self::new(new, now).full_at
         } else {
-            old.convert_owing(full_at, now, new, extras.max_debt)
+            old.convert_owing(full_at, now, new, rare.max_debt)
         };
     }
 
@@ -102,12 +102,12 @@ impl KeyState {
     /// It is idle if it has no waiter and was full by `idle_by`.
     pub(super) fn tidy(&mut self, idle_by: Ticks) -> bool {
         let is_full = self.full_at <= idle_by;
-        self.extras.take_if(|extras| {
+        self.rare.take_if(|rare| {
             let is_over = |line: &mut Arc<KeyLine>| {
                 Arc::strong_count(line) == 1 && (is_full || !line.line.is_behind())
             };
-            extras.line.take_if(is_over);
-            extras.line.is_none() && (is_full || extras.max_debt == 0)
+            rare.line.take_if(is_over);
+            rare.line.is_none() && (is_full || rare.max_debt == 0)
         });
         is_full && self.is_plain()
     }

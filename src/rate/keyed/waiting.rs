@@ -17,18 +17,17 @@ use pin_project_lite::pin_project;
 use super::KeyedRateLimiter;
 use crate::{
     clock::Timer,
-    queue::{Host, Queue},
-    rate::{Line, Place, Refusal, Throttle, TokenRequest},
+    rate::{Line, Refusal, Throttle, TokenRequest, TokenWaiter},
     sync::{AtomicU64, Ordering::Relaxed},
 };
 
-/// A sum of waiters' costs. Relaxed, like a line's demand: the buckets have the last word.
-pub(super) struct Costs(AtomicU64);
+/// A sum of waiters' costs. Relaxed: it only goes into a refusal's `retry_after`.
+pub(super) struct CostSum(AtomicU64);
 
 /// One waiter's part of a sum, until it is dropped.
-struct Claim<'a>(&'a Costs, u32);
+struct CostPart<'a>(&'a CostSum, u32);
 
-impl Costs {
+impl CostSum {
     pub(super) fn new() -> Self {
         Self(AtomicU64::new(0))
     }
@@ -37,13 +36,13 @@ impl Costs {
         self.0.load(Relaxed)
     }
 
-    fn claim(&self, cost: u32) -> Claim<'_> {
+    fn add(&self, cost: u32) -> CostPart<'_> {
         self.0.fetch_add(cost.into(), Relaxed);
-        Claim(self, cost)
+        CostPart(self, cost)
     }
 }
 
-impl Drop for Claim<'_> {
+impl Drop for CostPart<'_> {
     fn drop(&mut self) {
         self.0.0.fetch_sub(self.1.into(), Relaxed);
     }
@@ -54,58 +53,32 @@ pub(super) struct Overall {
     pub(super) throttle: Throttle,
     /// Waiters whose keys had their tokens when they came, and who are not yet their keys' heads.
     /// They reserve nothing against other keys, but a time to retry at must allow for them.
-    pub(super) backlog: Costs,
+    pub(super) backlog: CostSum,
 }
 
 pub(super) struct KeyLine {
     pub(super) line: Line,
-    /// The head's cost, while it stands in the overall line.
-    in_overall_line: Costs,
     /// This key's part of the overall backlog.
-    pub(super) backlog: Costs,
+    pub(super) backlog: CostSum,
 }
 
 impl KeyLine {
     pub(super) fn new() -> Self {
         Self {
             line: Line::new(),
-            in_overall_line: Costs::new(),
-            backlog: Costs::new(),
+            backlog: CostSum::new(),
         }
-    }
-
-    /// What this key's waiters will need of the overall quota, and have not yet asked it for.
-    pub(super) fn unposted(&self) -> u64 {
-        self.line
-            .demand()
-            .saturating_sub(self.in_overall_line.get())
-    }
-}
-
-// SAFETY: the line is a field, and a `Host`.
-#[allow(unsafe_code)]
-unsafe impl Host for KeyLine {
-    fn queue(&self) -> &Queue {
-        self.line.queue()
-    }
-}
-
-impl AsRef<Line> for KeyLine {
-    fn as_ref(&self) -> &Line {
-        &self.line
     }
 }
 
 pin_project! {
-    /// A waiter's places. The overall one comes first, so that it is given up first.
+    /// Fields drop in order, so it has left the overall line before its key's next head can join that.
     pub(super) struct KeyWaiter<'a, S> {
         #[pin]
-        overall_place: Option<Place<&'a Throttle, S>>,
-        in_overall_line: Option<Claim<'a>>,
-        backlog: Option<[Claim<'a>; 2]>,
+        overall_waiter: Option<TokenWaiter<'a, S>>,
+        backlog: Option<[CostPart<'a>; 2]>,
         #[pin]
-        own_place: Place<&'a KeyLine, S>,
-        line: &'a KeyLine,
+        own: TokenWaiter<'a, S>,
         cost: u32,
         since: Duration,
     }
@@ -120,12 +93,10 @@ impl<'a, S: Future<Output = ()>> KeyWaiter<'a, S> {
         since: Duration,
     ) -> Self {
         Self {
-            overall_place: None,
-            in_overall_line: None,
+            overall_waiter: None,
             backlog: backlog
-                .map(|overall| [&overall.backlog, &line.backlog].map(|sum| sum.claim(cost))),
-            own_place: Place::new(line, cost, since),
-            line,
+                .map(|overall| [&overall.backlog, &line.backlog].map(|sum| sum.add(cost))),
+            own: TokenWaiter::new(&line.line, cost, since),
             cost,
             since,
         }
@@ -147,27 +118,32 @@ impl<'a, S: Future<Output = ()>> KeyWaiter<'a, S> {
             buckets.with(key, request.now, |state, _| limiter.take(state, request, 0))
         };
         let Some(overall) = &limiter.overall else {
-            return this.own_place.poll(clock, cx, take);
+            return this.own.poll(clock, cx, take);
         };
         // At every poll, since a new quota or a charge may have taken the key's tokens away. Either
         // wakes the key's head, so one that comes after this look brings another poll.
-        let has_own_tokens = this.own_place.poll(clock, cx, |request| {
+        let has_own_tokens = this.own.as_mut().poll(clock, cx, |request| {
             *this.backlog = None;
             buckets.with(key, request.now, |state, _| {
                 buckets.gcra(state).take(state.full_at, request).map(drop)
             })
         });
         if has_own_tokens != Poll::Ready(Ok(())) {
-            *this.in_overall_line = None;
-            this.overall_place.set(None);
+            this.overall_waiter.set(None);
             return has_own_tokens;
         }
-        if this.overall_place.is_none() {
-            this.overall_place
-                .set(Some(Place::new(&overall.throttle, *this.cost, *this.since)));
-            *this.in_overall_line = Some(this.line.in_overall_line.claim(*this.cost));
+        if this.overall_waiter.is_none() {
+            this.overall_waiter.set(Some(TokenWaiter::new(
+                overall.throttle.line(),
+                *this.cost,
+                *this.since,
+            )));
         }
-        let place = this.overall_place.as_pin_mut().expect("it was just set");
-        place.poll(clock, cx, take)
+        let mut waiter = this.overall_waiter.as_pin_mut().expect("it was just set");
+        let result = waiter.as_mut().poll(clock, cx, take);
+        if result.is_pending() {
+            this.own.sleep_as(waiter, cx);
+        }
+        result
     }
 }

@@ -1,0 +1,310 @@
+//! The list of a line's waiters. It is sequential, is handed the time, and only moves wakers.
+//!
+//! The head is *overdue* if it has not been polled for `GRACE` after it was woken or its alarm was due.
+//! Whoever notices that gives it `GRACE` more, so that a stalled executor or a clock that has jumped
+//! reorders nobody. Then it is *passed*: taken off the list, and its cost off the demand. So is each
+//! later head that has not been polled since before the notice, though it should have been. A waiter
+//! that was passed returns to its old position when it is polled.
+//!
+//! Whoever is passed has been woken, or has an alarm that is due, or is in a poll and will hear of it
+//! from `sleep`. So to pass a waiter loses no wake-up.
+
+use core::{mem, pin::Pin, task::Waker, time::Duration};
+
+use pin_list::{NodeData, PinList, id::Unchecked};
+
+use crate::clock::GRACE;
+
+/// Bare metal passes nobody, to save flash.
+pub(super) const PASSES_OVERDUE: bool = cfg!(not(target_os = "none"));
+
+/// A waiter that returns goes behind at most this many older ones, so that a crowd returns in linear time.
+const MOST_STEPS_TO_RETURN: usize = 128;
+
+type ListTypes =
+    dyn pin_list::Types<Id = Unchecked, Protected = Name, Removed = Name, Unprotected = ()>;
+
+/// Where a waiter's `Name` is stored, inside its future.
+pub(super) type RollNode = pin_list::Node<ListTypes>;
+
+/// What the roll knows of one waiter.
+pub(super) struct Name {
+    /// Zero only for the bookmark of a roll call: a request for no tokens never waits.
+    cost: u32,
+    /// Rises with each arrival.
+    ticket: u64,
+    /// `None` once it has been woken.
+    waker: Option<Waker>,
+    /// When it was woken or last polled, or else the time of its alarm.
+    expected_at: Duration,
+    /// When it was last polled, if it has this bucket's tokens and stands in the overall line.
+    in_overall_line: Option<Duration>,
+}
+
+impl Name {
+    #[must_use]
+    fn wake(&mut self, now: Duration) -> Option<Waker> {
+        if PASSES_OVERDUE {
+            self.expected_at = self.expected_at.min(now);
+        }
+        self.waker.take()
+    }
+}
+
+pub(super) struct Roll {
+    /// The first is the head.
+    list: PinList<ListTypes>,
+    /// The sum of the listed costs. Overflowing it would take 2^32 waiters.
+    pub(super) demand: u64,
+    /// For the caller to wake once it has unlocked. No method sets it twice.
+    pub(super) woken: Option<Waker>,
+    next_ticket: u64,
+    /// The latest time that any caller has brought.
+    now: Duration,
+    /// When the present head was found overdue.
+    pub(super) noticed_at: Option<Duration>,
+    /// `noticed_at` of the last head that was passed. Whoever was expected before then is passed too.
+    passed_before: Duration,
+    /// Whether a head has been passed, and no head has been polled since.
+    has_passed: bool,
+}
+
+impl Roll {
+    pub(super) const fn new() -> Self {
+        // SAFETY: a node must never meet another list than the one that it joined. Each is a private
+        // field of a `Position`, which gives it only to the roll of the one line that it borrows.
+        #[allow(unsafe_code)]
+        let id = unsafe { Unchecked::new() };
+        Self {
+            list: PinList::new(id),
+            demand: 0,
+            woken: None,
+            next_ticket: 0,
+            now: Duration::ZERO,
+            noticed_at: None,
+            passed_before: Duration::ZERO,
+            has_passed: false,
+        }
+    }
+
+    fn head(&self) -> Option<&Name> {
+        self.list.cursor_front().protected()
+    }
+
+    fn is_head(&self, node: &RollNode) -> bool {
+        let cursor = node.initialized().and_then(|node| node.cursor(&self.list));
+        cursor.is_some_and(|mut cursor| {
+            cursor.move_previous();
+            cursor.protected().is_none()
+        })
+    }
+
+    /// `None` unless it is listed.
+    fn name(&mut self, node: &RollNode) -> Option<&mut Name> {
+        node.initialized()?.protected_mut(&mut self.list)
+    }
+
+    /// A waiter is being polled. Lists it if it is new or was passed, and swaps its waker with `waker`.
+    /// Returns whether it is the head.
+    pub(super) fn attend(
+        &mut self,
+        mut node: Pin<&mut RollNode>,
+        cost: u32,
+        now: Duration,
+        waker: &mut Option<Waker>,
+    ) -> bool {
+        match node.as_mut().initialized_mut() {
+            None => {
+                let name = self.new_name(cost, self.next_ticket);
+                self.list.push_back(node.as_mut(), name, ());
+                self.demand += u64::from(cost);
+                self.next_ticket += 1;
+            }
+            Some(known) if PASSES_OVERDUE => {
+                if let Ok((name, ())) = known.take_removed(&self.list) {
+                    self.put_back(node.as_mut(), name);
+                }
+            }
+            Some(_) => {}
+        }
+        let is_head = self.is_head(&node);
+        if let Some(name) = self.name(&node) {
+            mem::swap(&mut name.waker, waker);
+        }
+        if PASSES_OVERDUE {
+            self.now = self.now.max(now);
+            self.expect(&node, now, None);
+        }
+        is_head
+    }
+
+    fn new_name(&self, cost: u32, ticket: u64) -> Name {
+        Name {
+            cost,
+            ticket,
+            waker: None,
+            expected_at: self.now,
+            in_overall_line: None,
+        }
+    }
+
+    fn put_back(&mut self, node: Pin<&mut RollNode>, name: Name) {
+        self.demand += u64::from(name.cost);
+        let is_older = |other: &Name| other.ticket < name.ticket;
+        if !self.head().is_some_and(is_older) {
+            // The head is one no longer. It must set a backstop, and leave the overall line.
+            self.wake_head();
+        }
+        if self.list.cursor_back().protected().is_some_and(is_older) {
+            self.list.push_back(node, name, ());
+            return;
+        }
+        let mut cursor = self.list.cursor_front_mut();
+        for _ in 0..MOST_STEPS_TO_RETURN {
+            if !cursor.protected().is_some_and(is_older) {
+                break;
+            }
+            cursor.move_next();
+        }
+        cursor.insert_before(node, name, ());
+    }
+
+    /// A waiter ends its poll, and sets its alarm for `until`. Returns false if it has been woken or
+    /// passed since `attend`.
+    pub(super) fn sleep(
+        &mut self,
+        node: &RollNode,
+        until: Duration,
+        is_in_overall_line: bool,
+    ) -> bool {
+        let may_sleep = self.name(node).is_some_and(|name| name.waker.is_some());
+        if may_sleep {
+            self.expect(node, until, is_in_overall_line.then_some(self.now));
+        }
+        may_sleep
+    }
+
+    fn expect(&mut self, node: &RollNode, at: Duration, in_overall_line: Option<Duration>) {
+        // Never before `self.now`, or a clock that stepped back would put it before `passed_before`.
+        let at = at.max(self.now);
+        if let Some(name) = self.name(node) {
+            (name.expected_at, name.in_overall_line) = (at, in_overall_line);
+        }
+        if self.is_head(node) {
+            (self.noticed_at, self.has_passed) = (None, false);
+        }
+    }
+
+    /// Returns the waiter's waker, to be dropped once the caller has unlocked.
+    pub(super) fn leave(&mut self, node: Pin<&mut RollNode>) -> Option<Waker> {
+        let was_head = self.is_head(&node);
+        match node.initialized_mut()?.reset(&mut self.list).0 {
+            NodeData::Removed(name) => name.waker,
+            NodeData::Linked(name) => {
+                self.demand -= u64::from(name.cost);
+                if was_head {
+                    self.start_next_turn();
+                }
+                name.waker
+            }
+        }
+    }
+
+    fn start_next_turn(&mut self) {
+        if PASSES_OVERDUE {
+            self.noticed_at = None;
+            let mut cursor = self.list.cursor_front_mut();
+            let is_overdue = |name: &&Name| name.expected_at < self.passed_before;
+            while let Some(name) = cursor.protected().filter(is_overdue) {
+                self.demand -= u64::from(name.cost);
+                cursor.remove_current_with(|name| name);
+            }
+        }
+        self.wake_head();
+    }
+
+    pub(super) fn wake_head(&mut self) {
+        if let Some(head) = self.list.cursor_front_mut().protected_mut() {
+            self.woken = head.wake(self.now);
+        }
+    }
+
+    pub(super) fn head_expected_at(&self) -> Option<Duration> {
+        Some(self.head()?.expected_at)
+    }
+
+    /// The head's cost if it stands in the overall line, and else zero.
+    #[cfg(feature = "std")]
+    pub(super) fn cost_in_overall_line(&self) -> u32 {
+        let head = self.head().filter(|head| head.in_overall_line.is_some());
+        head.map_or(0, |head| head.cost)
+    }
+
+    /// From when `watch` has something to do, if the head is not polled first.
+    pub(super) fn watch_at(&self) -> Option<Duration> {
+        let head = self.head()?;
+        let quiet_since = match head.in_overall_line {
+            Some(polled_at) if head.waker.is_some() => polled_at,
+            _ => head.expected_at,
+        };
+        self.noticed_at.unwrap_or(quiet_since).checked_add(GRACE)
+    }
+
+    /// Notices an overdue head, or passes one that was noticed. Returns whether to call the roll.
+    ///
+    /// A kept waiter whose backstop is far off looks live, and takes twice `GRACE` to pass once it is
+    /// the head. Two of those in a row may be the start of a crowd, and waking all shows up the rest.
+    pub(super) fn watch(&mut self, now: Duration) -> bool {
+        self.now = self.now.max(now);
+        if self.watch_at().is_none_or(|at| now < at) {
+            return false;
+        }
+        if let Some(noticed_at) = self.noticed_at {
+            self.passed_before = noticed_at;
+            self.start_next_turn();
+            return mem::replace(&mut self.has_passed, true);
+        }
+        let is_overdue = |at: Duration| at.saturating_add(GRACE) <= now;
+        if self.head_expected_at().is_some_and(is_overdue) {
+            self.noticed_at = Some(now);
+        } else {
+            // It stands in the overall line, which may have woken it without this roll's knowledge.
+            self.wake_head();
+        }
+        false
+    }
+
+    pub(super) fn next_ticket(&self) -> u64 {
+        self.next_ticket
+    }
+
+    /// One step of a roll call, which wakes everybody whose ticket is below `end`. Wakes the waiter
+    /// behind `bookmark`, or at first the head, and moves the bookmark behind that one. Returns whether
+    /// to go on.
+    pub(super) fn call_next(&mut self, mut bookmark: Pin<&mut RollNode>, end: u64) -> bool {
+        let mut name = self.new_name(0, 0);
+        let mut cursor = match bookmark.as_mut().initialized_mut() {
+            None => self.list.cursor_front_mut(),
+            Some(bookmark) => {
+                let Some(mut cursor) = bookmark.cursor_mut(&mut self.list) else {
+                    return false;
+                };
+                cursor.remove_current_with(|name| name);
+                drop(bookmark.take_removed(cursor.list()));
+                cursor
+            }
+        };
+        let Some(next) = cursor.protected_mut() else {
+            return false;
+        };
+        // Even if the call ends here: the bookmark may have been first, and then this is the head now.
+        self.woken = next.wake(self.now);
+        // Another call's bookmark is left to do the rest, or the two could leapfrog for ever.
+        if next.ticket >= end || next.cost == 0 {
+            return false;
+        }
+        name.ticket = next.ticket;
+        cursor.insert_after(bookmark, name, ());
+        true
+    }
+}
