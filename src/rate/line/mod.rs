@@ -16,7 +16,7 @@ use crate::sync::{
     TryLock, const_fn,
 };
 use roll::{PASSES_OVERDUE, Roll};
-use waiter::Position;
+use waiter::LineNode;
 pub(super) use waiter::{TokenWaiter, leave_or_refund};
 
 pub(crate) struct Line {
@@ -144,7 +144,7 @@ impl Line {
         }
         // The roll call unlocks to wake each waiter, so it keeps its position by a bookmark.
         let end = self.with_roll(|roll| roll.next_ticket());
-        let mut bookmark = pin!(Position::new(self));
+        let mut bookmark = pin!(LineNode::new(self));
         while bookmark
             .as_mut()
             .with_roll(|roll, node| roll.call_next(node, end))

@@ -72,7 +72,7 @@ pub(super) struct Roll {
 impl Roll {
     pub(super) const fn new() -> Self {
         // SAFETY: a node must never meet another list than the one that it joined. Each is a private
-        // field of a `Position`, which gives it only to the roll of the one line that it borrows.
+        // field of a `LineNode`, which gives it only to the roll of the one line that it borrows.
         #[allow(unsafe_code)]
         let id = unsafe { Unchecked::new() };
         Self {

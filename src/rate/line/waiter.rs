@@ -25,13 +25,13 @@ const TRIES_PER_POLL: usize = 4;
 
 pin_project! {
     /// A node that only ever meets the roll of `line`, and leaves it when dropped.
-    pub(super) struct Position<'a> {
+    pub(super) struct LineNode<'a> {
         line: &'a Line,
         #[pin]
         node: RollNode,
     }
 
-    impl PinnedDrop for Position<'_> {
+    impl PinnedDrop for LineNode<'_> {
         fn drop(this: Pin<&mut Self>) {
             let mut waker = None;
             this.with_roll(|roll, node| waker = roll.leave(node));
@@ -40,10 +40,10 @@ pin_project! {
 }
 
 // The node is changed only under the line's lock, where nothing panics.
-impl UnwindSafe for Position<'_> {}
-impl RefUnwindSafe for Position<'_> {}
+impl UnwindSafe for LineNode<'_> {}
+impl RefUnwindSafe for LineNode<'_> {}
 
-impl<'a> Position<'a> {
+impl<'a> LineNode<'a> {
     pub(super) fn new(line: &'a Line) -> Self {
         let node = RollNode::new();
         Self { line, node }
@@ -62,7 +62,7 @@ pin_project! {
     /// It stands in its line from its first poll until it is dropped.
     pub(crate) struct TokenWaiter<'a, S> {
         #[pin]
-        position: Position<'a>,
+        node: LineNode<'a>,
         // For the head, when its tokens are there. For the others, their backstop.
         #[pin]
         alarm: Alarm<S>,
@@ -78,7 +78,7 @@ pin_project! {
             let this = this.project();
             if *this.is_refused {
                 // A `select!` in a loop drops its waiter and makes a new one, perhaps when it is late.
-                this.position.project().line.is_behind.store(true, Relaxed);
+                this.node.project().line.is_behind.store(true, Relaxed);
             }
         }
     }
@@ -87,7 +87,7 @@ pin_project! {
 impl<'a, S: Future<Output = ()>> TokenWaiter<'a, S> {
     pub(crate) fn new(line: &'a Line, cost: u32, since: Duration) -> Self {
         Self {
-            position: Position::new(line),
+            node: LineNode::new(line),
             alarm: Alarm::unset(),
             backstop: Backstop::default(),
             cost,
@@ -104,15 +104,16 @@ impl<'a, S: Future<Output = ()>> TokenWaiter<'a, S> {
         mut take: impl FnMut(TokenRequest) -> Result<(), Refusal>,
     ) -> Poll<Result<(), Refusal>> {
         let mut this = self.project();
-        let (line, cost) = (*this.position.as_mut().project().line, *this.cost);
+        let (line, cost) = (*this.node.as_mut().project().line, *this.cost);
         let catch_up = catch_up(timer.tick());
         let micros = u32::try_from(catch_up.as_micros()).unwrap_or(u32::MAX);
         line.catch_up.store(micros, Relaxed);
         for _ in 0..TRIES_PER_POLL {
             let (now, mut waker) = (timer.now(), Some(cx.waker().clone()));
             // Before looking at the bucket: a refund that the look misses then finds this waker.
-            let position = this.position.as_mut();
-            let is_head = position.with_roll(|roll, node| roll.attend(node, cost, now, &mut waker));
+            let line_node = this.node.as_mut();
+            let is_head =
+                line_node.with_roll(|roll, node| roll.attend(node, cost, now, &mut waker));
             drop(waker);
             let mut tokens_at = None;
             if is_head {
@@ -125,7 +126,7 @@ impl<'a, S: Future<Output = ()>> TokenWaiter<'a, S> {
             }
             let alarm = if PASSES_OVERDUE {
                 line.watch(now);
-                this.position.as_mut().with_roll(|roll, node| {
+                this.node.as_mut().with_roll(|roll, node| {
                     let at = tokens_at.unwrap_or_else(|| next_look(this.backstop, roll, now));
                     roll.sleep(&node, at, false).then_some(at)
                 })
@@ -147,8 +148,8 @@ impl<'a, S: Future<Output = ()>> TokenWaiter<'a, S> {
         let (mut this, until) = (self.project(), overall.project().alarm.time());
         let until = until.unwrap_or(Duration::MAX);
         this.alarm.set(Alarm::unset());
-        let position = this.position;
-        if !position.with_roll(|roll, node| roll.sleep(&node, until, true)) {
+        let line_node = this.node;
+        if !line_node.with_roll(|roll, node| roll.sleep(&node, until, true)) {
             cx.waker().wake_by_ref();
         }
     }
