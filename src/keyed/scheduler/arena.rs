@@ -9,6 +9,14 @@ use core::{
 
 use slab::Slab;
 
+#[cfg(all(test, not(loom)))]
+use super::tests::count_visits;
+
+/// Tests measure a call's work by the records that it visits.
+#[cfg(not(all(test, not(loom))))]
+#[inline(always)]
+fn count_visits(_records: usize) {}
+
 /// Room for this many records is not worth giving back.
 const KEPT: usize = 1024;
 
@@ -95,6 +103,7 @@ impl<T> Arena<T> {
     }
 
     pub(super) fn ids_where(&self, is_wanted: impl Fn(&T) -> bool) -> std::vec::Vec<Id<T>> {
+        count_visits(self.len());
         let wanted = self.records.iter().filter(|(_, record)| is_wanted(record));
         wanted.map(|(index, _)| Id::at(index)).collect()
     }
@@ -105,6 +114,7 @@ impl<T> Index<Id<T>> for Arena<T> {
 
     #[inline]
     fn index(&self, id: Id<T>) -> &T {
+        count_visits(1);
         &self.records[id.index()]
     }
 }
@@ -112,6 +122,7 @@ impl<T> Index<Id<T>> for Arena<T> {
 impl<T> IndexMut<Id<T>> for Arena<T> {
     #[inline]
     fn index_mut(&mut self, id: Id<T>) -> &mut T {
+        count_visits(1);
         &mut self.records[id.index()]
     }
 }

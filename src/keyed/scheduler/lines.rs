@@ -97,14 +97,15 @@ impl Scheduler {
     }
 
     #[inline]
-    fn turn_from(&self, start: u128, id: WaiterId, pool: &dyn PoolLimit) -> Turn {
+    fn turn_from(&mut self, start: u128, id: WaiterId, pool: &dyn PoolLimit) -> Turn {
         let request = &self.waiters[id].request;
         let nanos = |time: Duration| u64::try_from(time.as_nanos()).unwrap_or(u64::MAX);
         let amount = match self.order.scarce() {
             Scarce::Slots => request.weight.into(),
             Scarce::Tokens => pool.refill_time(request).map_or(0, nanos),
         };
-        Turn::new(start, amount, self.keys[request.key].limit.per_key().share)
+        let share = self.keys[request.key].limit.per_key().share;
+        self.order.turn(request.priority, start, amount, share)
     }
 
     /// Takes a head out of the pool's line, if it is there. Its map may then have to look further.
@@ -141,11 +142,9 @@ impl Scheduler {
             .into_iter()
             .flatten()
         {
-            let waiter = &self.waiters[head];
-            let turn = waiter
-                .turn
-                .map(|turn| self.turn_from(turn.start(), head, pool));
-            self.set_state_and_turn(head, waiter.state, turn);
+            let Waiter { state, turn, .. } = self.waiters[head];
+            let turn = turn.map(|turn| self.turn_from(turn.start(), head, pool));
+            self.set_state_and_turn(head, state, turn);
         }
     }
 

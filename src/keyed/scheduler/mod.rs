@@ -34,6 +34,8 @@ mod lines;
 mod order;
 mod pool_limit;
 mod tasks;
+#[cfg(all(test, not(loom)))]
+mod tests;
 mod timers;
 mod waiter;
 mod wakers;
@@ -86,8 +88,8 @@ pub(crate) struct Scheduler {
     queued: u32,
     /// The tasks that have a grant or a claim, the oldest first.
     awaited: List<Task>,
-    /// The waiters that are `Aside`, by task and then by the end of their turn.
-    aside: BTreeSet<(TaskId, u128, WaiterId)>,
+    /// The waiters that are `Aside`, by task, by the end of their turn and by arrival.
+    aside: BTreeSet<(TaskId, u128, u64, WaiterId)>,
     has_backstops: bool,
     overdue_noticed_at: Option<Duration>,
     /// A task that was expected before this is away.
@@ -360,17 +362,18 @@ impl Scheduler {
             .waiters
             .ids_where(|waiter| waiter.state.is_waiting() || waiter.state == State::Granted);
         ids.sort_unstable_by_key(|&id| self.waiters[id].arrival);
-        for &id in &ids {
+        ids.retain(|&id| {
             let Waiter { request, state, .. } = self.waiters[id];
             let Err(error) = pool.judge(&request) else {
                 self.note_request(&request);
-                continue;
+                return false;
             };
             if state == State::Granted {
                 self.take_grant_back(id, false, pool);
             }
             self.refuse(id, error, pool);
-        }
+            true
+        });
         for id in ids {
             self.refresh(self.waiters[id].request.key, pool);
         }

@@ -20,16 +20,6 @@ pub(super) struct Turn {
 }
 
 impl Turn {
-    /// For a job that takes `amount` of whatever is scarce.
-    #[inline]
-    pub(super) fn new(start: u128, amount: u64, share: u16) -> Self {
-        let length = amount.max(1).saturating_mul(1 << 16) / u64::from(share);
-        Self {
-            end: start + u128::from(length),
-            length,
-        }
-    }
-
     #[inline]
     pub(super) fn start(self) -> u128 {
         self.end - u128::from(self.length)
@@ -59,8 +49,17 @@ struct Level {
     /// By the end of the turn, and then by arrival.
     turns: BTreeMap<(u128, u64), WaiterId>,
     virtual_time: u128,
-    /// No turn ends after this.
+    /// No turn ends after this, even one whose job its key is holding back.
     latest_end: u128,
+}
+
+impl Level {
+    #[inline]
+    fn turn(&mut self, start: u128, length: u64) -> Turn {
+        let end = start + u128::from(length);
+        self.latest_end = self.latest_end.max(end);
+        Turn { end, length }
+    }
 }
 
 pub(super) struct Order {
@@ -110,11 +109,24 @@ impl Order {
         self.levels[priority as usize].virtual_time
     }
 
+    /// For a job that takes `amount` of whatever is scarce.
+    #[inline]
+    pub(super) fn turn(
+        &mut self,
+        priority: Priority,
+        start: u128,
+        amount: u64,
+        share: u16,
+    ) -> Turn {
+        let length = amount.max(1).saturating_mul(1 << 16) / u64::from(share);
+        self.levels[priority as usize].turn(start, length)
+    }
+
     #[inline]
     pub(super) fn insert(&mut self, priority: Priority, turn: Turn, arrival: u64, id: WaiterId) {
-        let level = &mut self.levels[priority as usize];
-        level.latest_end = level.latest_end.max(turn.end);
-        level.turns.insert((turn.end, arrival), id);
+        self.levels[priority as usize]
+            .turns
+            .insert((turn.end, arrival), id);
         self.len += 1;
     }
 
@@ -143,10 +155,7 @@ impl Order {
         let earliest = level
             .virtual_time
             .saturating_sub(length * u128::from(credit));
-        Turn {
-            end: earliest.max(turn.end) + length,
-            ..turn
-        }
+        level.turn(earliest.max(turn.end), turn.length)
     }
 
     /// A grant that is given back costs its priority nothing.
@@ -164,7 +173,7 @@ impl Order {
     pub(super) fn set_scarce(&mut self, scarce: Scarce) {
         if core::mem::replace(&mut self.scarce, scarce) != scarce {
             for level in &mut self.levels {
-                level.virtual_time = level.virtual_time.max(level.latest_end);
+                level.virtual_time = level.latest_end;
             }
         }
     }

@@ -45,7 +45,7 @@ pub(crate) struct Task {
     pub(super) ready: u32,
     pub(super) holding_up: u32,
     /// In the scheduler's `awaited`, while `holding_up` is not zero.
-    links: Links<Self>,
+    pub(super) links: Links<Self>,
 }
 
 impl Linked for Task {
@@ -168,7 +168,7 @@ impl Scheduler {
         if self.aside.is_empty() {
             return None;
         }
-        let &(owner, _, id) = self.aside.range((task, 0, WaiterId::FIRST)..).next()?;
+        let &(owner, .., id) = self.aside.range((task, 0, 0, WaiterId::FIRST)..).next()?;
         (owner == task).then_some(id)
     }
 

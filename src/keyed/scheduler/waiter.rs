@@ -139,7 +139,7 @@ impl Scheduler {
             self.order.insert(priority, turn, arrival, id);
         }
 
-        let aside = |turn: Option<Turn>| (task_id, turn.map_or(0, |turn| turn.end), id);
+        let aside = |turn: Option<Turn>| (task_id, turn.map_or(0, |turn| turn.end), arrival, id);
         if matches!(old, State::Aside) {
             self.aside.remove(&aside(old_turn));
         }
