@@ -195,13 +195,12 @@ impl Scheduler {
         self.pass_turn_on(id, pool);
         self.set_state(id, State::Refused(error));
         self.clear_timers(id);
-        if state == State::Ready
-            && self.tasks[task].is_map
-            && !self.has_claim(task)
-            && !self.is_away(task)
-        {
+        let has_waited = state.is_in_line() || turn.is_some();
+        if has_waited && self.tasks[task].is_map && !self.has_claim(task) && !self.is_away(task) {
+            let now = self.order.virtual_time(request.priority);
+            let turn = turn.unwrap_or_else(|| self.turn_from(now, id, pool));
             let claim = self.new_waiter(task, request);
-            self.set_state_and_turn(claim, State::Claim, turn);
+            self.set_state_and_turn(claim, State::Claim, Some(turn));
             self.tasks[task].claim = Some(claim);
         }
         self.wake(task);

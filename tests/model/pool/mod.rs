@@ -166,4 +166,5 @@ fn a_keyed_pool_agrees_with_the_model_in_rare_orders() {
     for seed in [60_375, 110_338, 112_383, 123_344, 214_743, 245_197, 256_521] {
         run(seed, Keys::Used);
     }
+    run(9_608, Keys::Unused);
 }

@@ -99,8 +99,9 @@ pub struct Model {
     pub owed: Vec<Owed>,
     pub counts: Counts,
     pub turns: Turns,
-    /// The map of each lane that has emptied in this step, until it has pulled an input in its place.
-    pub emptied: Vec<TaskId>,
+    /// The map of each head that was refused in this step, or whose start emptied its lane. It may pull
+    /// an input in that one's place.
+    pub may_pull: Vec<TaskId>,
 }
 
 fn changed(bucket: Option<Bucket>, rate: Rate) -> Bucket {
@@ -132,7 +133,7 @@ impl Model {
             owed: Vec::new(),
             counts: Counts::default(),
             turns: Turns::default(),
-            emptied: Vec::new(),
+            may_pull: Vec::new(),
             setup,
         }
     }
@@ -150,7 +151,7 @@ impl Model {
         BTreeSet::from_iter(self.queued().map(|job| job.task)).len()
     }
 
-    fn ids(&self, is_wanted: impl Fn(&Job) -> bool) -> Vec<JobId> {
+    pub fn ids(&self, is_wanted: impl Fn(&Job) -> bool) -> Vec<JobId> {
         let jobs = self.jobs.values().filter(|job| is_wanted(job));
         jobs.map(|job| job.id).collect()
     }
@@ -167,10 +168,8 @@ impl Model {
                 self.hear(self.jobs[&id].work, reply);
                 self.end_attempt(id, Some(reply));
             }
-            Action::Cancel(task) => self.cancel(task),
-            Action::Drop(task) => {
-                self.cancel(task);
-                self.owed.retain(|owed| owed.task != task);
+            Action::Cancel(task) | Action::Drop(task) => {
+                self.stop(Ending::Cancelled, |job| job.task == task);
             }
             Action::Advance(by) => self.advance(by, started, was_shed),
             Action::SetLimit(limit) => self.limit = limit,
@@ -257,15 +256,15 @@ impl Model {
         self.move_up();
     }
 
-    /// For a job that is about to leave the queue.
+    /// For a job that is about to start.
     fn note_if_last_in_lane(&mut self, id: JobId) {
         let job = &self.jobs[&id];
         let mut behind = self
             .jobs
             .values()
             .filter(|other| matches!(other.state, State::Behind | State::Due(_)));
-        if job.state == State::Queued && !behind.any(|other| other.lane() == job.lane()) {
-            self.emptied.push(job.task);
+        if !behind.any(|other| other.lane() == job.lane()) {
+            self.may_pull.push(job.task);
         }
     }
 
@@ -392,13 +391,6 @@ impl Model {
         }
     }
 
-    fn cancel(&mut self, task: TaskId) {
-        self.stop(Ending::Cancelled, |job| job.task == task);
-        for id in self.ids(|job| job.task == task) {
-            self.end(id, Ending::Cancelled);
-        }
-    }
-
     /// Ends the jobs that it `reaches`, unless they are running.
     fn stop(&mut self, ending: Ending, reaches: impl Fn(&Job) -> bool) {
         let tasks = BTreeSet::from_iter(
@@ -425,7 +417,7 @@ impl Model {
         ids.into_iter().for_each(|id| self.remove(id, None));
     }
 
-    fn end(&mut self, id: JobId, ending: Ending) {
+    pub fn end(&mut self, id: JobId, ending: Ending) {
         let (job, counts) = (&self.jobs[&id], &mut self.counts);
         *match ending {
             Ending::Replied(_) => &mut counts.completed,
@@ -447,8 +439,10 @@ impl Model {
     }
 
     fn remove(&mut self, id: JobId, ending: Option<Ending>) {
-        self.note_if_last_in_lane(id);
         let job = self.jobs.remove(&id).unwrap();
+        if job.state == State::Queued {
+            self.may_pull.push(job.task);
+        }
         self.owed.push(Owed {
             id,
             task: job.task,

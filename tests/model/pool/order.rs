@@ -35,7 +35,7 @@ impl Model {
         was_shed: impl Fn(JobId) -> bool,
     ) -> Result<Self, String> {
         self.step += 1;
-        self.emptied.clear();
+        self.may_pull.clear();
         self.apply(action, &events.started, was_shed);
         if let Action::SetKey(..) | Action::SetRate(_) | Action::SetMeter(..) = action {
             self.turns.forget_keys();
@@ -45,13 +45,20 @@ impl Model {
         events
             .pulled
             .retain(|id| state(id) == Some(State::InSource));
-        self.explain(events)
+        if let Action::Cancel(task) | Action::Drop(task) = *action {
+            events.aborted = self.ids(|job| job.task == task);
+        }
+        let mut model = self.explain(events)?;
+        if let Action::Drop(task) = *action {
+            model.owed.retain(|owed| owed.task != task);
+        }
+        Ok(model)
     }
 
     /// Looks for an order of these events that the docs allow, after which nothing is left to do.
     /// The order of the polls does not show it, since several jobs can be granted slots together.
     fn explain(self, events: Events) -> Result<Self, String> {
-        let count = events.started.len() + events.pulled.len();
+        let count = events.started.len() + events.pulled.len() + events.aborted.len();
         // Each way through the events so far, by those that are left.
         let mut ways = BTreeMap::from([(events, self)]);
         for _ in 0..count {
@@ -88,14 +95,20 @@ impl Model {
                 moves.push((left, model));
             }
         }
+        for &id in &events.aborted {
+            let (mut left, mut model) = (events.clone(), self.clone());
+            left.aborted = without(&events.aborted, id);
+            model.end(id, Ending::Cancelled);
+            moves.push((left, model));
+        }
         for job in self.next_in_sources() {
-            let emptied = self.emptied.iter().position(|&task| task == job.task);
+            let credit = self.may_pull.iter().position(|&task| task == job.task);
             let is_ready = self.surely_has_ready_input(job.task, &contenders);
-            if events.pulled.contains(&job.id) && (!is_ready || emptied.is_some()) {
+            if events.pulled.contains(&job.id) && (!is_ready || credit.is_some()) {
                 let (mut left, mut model) = (events.clone(), self.clone());
                 left.pulled = without(&events.pulled, job.id);
-                if let Some(at) = emptied.filter(|_| is_ready) {
-                    model.emptied.remove(at);
+                if let Some(at) = credit.filter(|_| is_ready) {
+                    model.may_pull.remove(at);
                 }
                 model.pull(job.id);
                 moves.push((left, model));

@@ -108,6 +108,8 @@ pub struct Events {
     pub started: Vec<JobId>,
     /// The inputs that maps took from their sources.
     pub pulled: Vec<JobId>,
+    /// The running jobs of a task that was cancelled or dropped. Each frees its room in turn.
+    pub aborted: Vec<JobId>,
 }
 
 /// A job's result. It repeats `PoolError`, some of whose variants only the crate can make.

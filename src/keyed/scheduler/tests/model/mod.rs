@@ -259,8 +259,11 @@ impl Model {
         self.decide(id, State::Refused(error));
         let may_claim =
             self.tasks[task].is_map && !self.is_away(task) && !self.has(task, State::Claim);
-        if state == State::Ready && may_claim {
-            self.add(task, request, State::Claim, turn);
+        if may_claim && (state == State::InLine || turn.is_some()) {
+            let claim = self.add(task, request, State::Claim, self.jobs[id].turn);
+            if turn.is_none() {
+                self.begin_turn(claim, self.levels[request.priority as usize].virtual_time);
+            }
         }
     }
 

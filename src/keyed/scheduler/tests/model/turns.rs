@@ -20,7 +20,7 @@ pub(super) struct Turn {
 
 #[derive(Default)]
 pub(super) struct Level {
-    virtual_time: u128,
+    pub(super) virtual_time: u128,
     latest_end: u128,
 }
 
@@ -146,7 +146,7 @@ impl Model {
         }
     }
 
-    fn begin_turn(&mut self, id: JobId, start: u128) {
+    pub(super) fn begin_turn(&mut self, id: JobId, start: u128) {
         let request = &self.jobs[id].request;
         let amount = match self.are_tokens_scarce {
             true => self.pool.refill_time(request).unwrap().as_nanos().max(1),
