@@ -442,6 +442,7 @@ impl Model {
         let job = self.jobs.remove(&id).unwrap();
         if job.state == State::Queued {
             self.may_pull.push(job.task);
+            self.note_departure(&job);
         }
         self.owed.push(Owed {
             id,

@@ -132,6 +132,26 @@ impl Model {
         self.turns.leads = leads;
     }
 
+    /// A head that leaves hands its turn on. If the next job's is shorter, the key cannot save the rest up.
+    pub fn note_departure(&mut self, job: &Job) {
+        let party = Party::Key(job.options.priority, job.work.key);
+        let is_ahead = |other: &Job| belongs(other, party) && other.queued_in < job.queued_in;
+        if self.queued().any(is_ahead) {
+            return;
+        }
+        let others = self.jobs.values().filter(|other| belongs(other, party));
+        let shortest = others.map(|other| self.turn(party, other)).min();
+        let lost = self.turn(party, job).saturating_sub(shortest.unwrap_or(0));
+        for (_, lead) in self
+            .turns
+            .leads
+            .iter_mut()
+            .filter(|(pair, _)| pair.1 == party)
+        {
+            *lead = lead.saturating_sub(lost);
+        }
+    }
+
     /// Follows every event.
     pub fn note_who_waits(&mut self) {
         let (contenders, mut turns) = (self.contenders(), self.turns.clone());
