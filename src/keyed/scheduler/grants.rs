@@ -25,7 +25,10 @@ impl Scheduler {
     /// Grants for as long as the pool has room for the next in its line. Every call ends in this.
     #[inline]
     pub(super) fn dispatch(&mut self, pool: &dyn PoolLimit) {
-        while let Some(id) = self.next_in_turn(pool) {
+        while self.may_dispatch(pool) {
+            let Some(id) = self.next_in_turn(pool) else {
+                return;
+            };
             // A claim stops the line until its map has been polled.
             if !matches!(self.waiters[id].state, State::Ready) {
                 return;
@@ -35,6 +38,13 @@ impl Scheduler {
             }
             self.grant(id, pool);
         }
+    }
+
+    /// With no slot free, a look at the pool's line could only end a timer, or change what is scarce.
+    #[inline]
+    fn may_dispatch(&self, pool: &dyn PoolLimit) -> bool {
+        !self.order.is_empty()
+            && (!pool.is_full() || !self.timers.is_empty() || self.order.scarce() == Scarce::Tokens)
     }
 
     /// The first in the pool's line, once those whose tasks are away have been set aside.
@@ -54,6 +64,7 @@ impl Scheduler {
         None
     }
 
+    #[inline(always)]
     fn reserve_pool(&self, id: WaiterId, pool: &dyn PoolLimit) -> Result<(), Denial> {
         if let Some(hold) = self
             .hold
@@ -88,6 +99,7 @@ impl Scheduler {
     }
 
     /// For a ready waiter that has the pool's slots.
+    #[inline]
     fn grant(&mut self, id: WaiterId, pool: &dyn PoolLimit) {
         let waiter = &self.waiters[id];
         let (task, request) = (waiter.task, waiter.request);

@@ -94,7 +94,7 @@ impl Limit {
         Err(Denial::Paused { retry_after })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn check(&self, weight: u32, ahead: Ahead, now: Duration) -> Result<(), Denial> {
         self.check_delay(now)?;
         if ahead.weight + u64::from(weight) > self.free_slots() as u64 {

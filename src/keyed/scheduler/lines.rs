@@ -22,19 +22,16 @@ impl Scheduler {
     /// The heads are taken in the order in which the key would serve their priorities. Each is ready
     /// if it fits beside those before it, so that light jobs cannot starve a heavy one.
     fn refresh_heads(&mut self, id: KeyId, pool: &dyn PoolLimit) {
-        let (mut is_seen, mut ahead) = ([false; 3], Some(Ahead::default()));
+        let (mut is_seen, mut ahead) = (0u8, Some(Ahead::default()));
         loop {
             let key = &self.keys[id];
-            let head = |priority| {
-                key.lines[priority as usize]
-                    .first
-                    .filter(|_| !is_seen[priority as usize])
-            };
-            let Some(head) = key
-                .debts
-                .next(|priority| head(priority).is_some())
-                .and_then(head)
-            else {
+            let has_head = |at: usize| u8::from(key.lines[at].first.is_some()) << at;
+            let unseen = (has_head(0) | has_head(1) | has_head(2)) & !is_seen;
+            if unseen == 0 {
+                return;
+            }
+            let next = key.debts.next(|priority| unseen >> priority as u8 & 1 != 0);
+            let Some(head) = next.and_then(|priority| key.lines[priority as usize].first) else {
                 return;
             };
             let waiter = &self.waiters[head];
@@ -48,13 +45,16 @@ impl Scheduler {
                 self.set_state(head, State::Aside);
                 continue;
             }
-            is_seen[priority as usize] = true;
+            is_seen |= 1 << priority as u8;
             let answer = ahead.map_or(Err(Denial::KeyFull), |ahead| {
                 key.limit.check(weight, ahead, self.now)
             });
             let has_reservations = key.limit.has_reservations();
             match answer {
                 Ok(()) => self.make_ready(head, pool),
+                // It is out of the pool's line already, and has no timer to end.
+                Err(Denial::KeyFull)
+                    if matches!(waiter.state, State::InLine) && self.timers.is_empty() => {}
                 Err(denial) => {
                     self.hold_back(head);
                     let due = self.due(denial, has_reservations);

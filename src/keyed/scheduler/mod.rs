@@ -277,19 +277,13 @@ impl Scheduler {
         self.tasks[task].decided.first
     }
 
-    /// `poll` for a lone job. It looks at its key too, whose head may have gone away.
+    /// Comes before each later `poll` of a lone job, because its key's head may have gone away.
     #[inline]
-    pub(crate) fn poll_lone(
-        &mut self,
-        task: TaskId,
-        id: WaiterId,
-        pool: &dyn PoolLimit,
-    ) -> Option<Decision> {
+    pub(crate) fn look_at_key(&mut self, task: TaskId, id: WaiterId, pool: &dyn PoolLimit) {
         if matches!(self.waiters[id].state, State::InLine) {
             self.note_poll(task);
             self.refresh(self.waiters[id].request.key, pool);
         }
-        self.poll(task, pool)
     }
 
     /// Refuses a map's waiter, just after a `poll` that found nothing.

@@ -4,6 +4,7 @@
 //! begins at the level's virtual time and lasts for what it takes over its key's share. The turn that
 //! ends first is served, and moves the virtual time to its end. So an idle key saves nothing up.
 
+use core::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::WaiterId;
@@ -46,8 +47,9 @@ pub(super) enum Scarce {
 
 #[derive(Default)]
 struct Level {
-    /// By the end of the turn, and then by arrival.
-    turns: BTreeMap<(u128, u64), WaiterId>,
+    /// By the end of the turn, and then by arrival. The next to be served is last: a node is searched
+    /// from its front, and that is where a new turn mostly belongs.
+    turns: BTreeMap<Reverse<(u128, u64)>, WaiterId>,
     virtual_time: u128,
     /// No turn ends after this, even one whose job its key is holding back.
     latest_end: u128,
@@ -94,7 +96,7 @@ impl Order {
     #[inline]
     pub(super) fn first(&self) -> Option<WaiterId> {
         let priority = self.debts.next(|priority| self.has_turns(priority))?;
-        Some(*self.levels[priority as usize].turns.first_key_value()?.1)
+        Some(*self.levels[priority as usize].turns.last_key_value()?.1)
     }
 
     /// Whether another priority would be served before a newcomer of this one.
@@ -126,15 +128,20 @@ impl Order {
     pub(super) fn insert(&mut self, priority: Priority, turn: Turn, arrival: u64, id: WaiterId) {
         self.levels[priority as usize]
             .turns
-            .insert((turn.end, arrival), id);
+            .insert(Reverse((turn.end, arrival)), id);
         self.len += 1;
     }
 
     #[inline]
     pub(super) fn remove(&mut self, priority: Priority, turn: Turn, arrival: u64) {
-        self.levels[priority as usize]
-            .turns
-            .remove(&(turn.end, arrival));
+        let (turns, key) = (
+            &mut self.levels[priority as usize].turns,
+            Reverse((turn.end, arrival)),
+        );
+        match turns.last_entry() {
+            Some(next) if *next.key() == key => _ = next.remove(),
+            _ => _ = turns.remove(&key),
+        }
         self.len -= 1;
     }
 

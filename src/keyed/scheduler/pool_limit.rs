@@ -79,6 +79,9 @@ pub(crate) trait PoolLimit {
     /// Refuses a job that could never start, or that `clear`, `close` or `shutdown` has ended.
     fn judge(&self, request: &Request) -> Result<(), PoolError>;
 
+    /// Whether no slot is free.
+    fn is_full(&self) -> bool;
+
     /// `Denial::Full` stands for all that time alone will not mend, such as a `pause`.
     fn check(&self, request: &Request, reserved: &Reserved, now: Duration) -> Result<(), Denial>;
 

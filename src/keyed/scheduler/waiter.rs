@@ -112,12 +112,13 @@ impl Scheduler {
         self.waiters.remove(id);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn set_state(&mut self, id: WaiterId, state: State) {
         self.set_state_and_turn(id, state, self.waiters[id].turn);
     }
 
     /// Brings every list and count into line with the table at [`State`].
+    #[inline(always)]
     pub(super) fn set_state_and_turn(&mut self, id: WaiterId, new: State, turn: Option<Turn>) {
         let waiter = &mut self.waiters[id];
         let old = core::mem::replace(&mut waiter.state, new);

@@ -89,8 +89,11 @@ impl<P: PoolHandle> JobGuard<P> {
         let (pool, options) = (self.handle.pool(), &self.options);
         let place = self.place.get_mut().expect("a pool with keys has a clock");
         let mut ask = |scheduler: &mut Scheduler, pool: &dyn PoolLimit| {
-            let Place { task, waiter } = match *place {
-                Some(place) => place,
+            let Place { task, .. } = match *place {
+                Some(place) => {
+                    scheduler.look_at_key(place.task, place.waiter, pool);
+                    place
+                }
                 None => {
                     let request = options.request(Role::Job, epoch)?;
                     if scheduler.start_newcomer(&request, pool)? {
@@ -100,7 +103,7 @@ impl<P: PoolHandle> JobGuard<P> {
                     *place.insert(Place { task, waiter })
                 }
             };
-            let Some((_, decision)) = scheduler.poll_lone(task, waiter, pool) else {
+            let Some((_, decision)) = scheduler.poll(task, pool) else {
                 return Ok(Continue(
                     waker.take().map(|waker| scheduler.park(task, waker)),
                 ));

@@ -62,6 +62,10 @@ impl<C: PoolClock> PoolLimit for Limit<'_, C> {
         verdict.map_err(|status| self.pool.error(status, weight, costs))
     }
 
+    fn is_full(&self) -> bool {
+        self.pool.queue.balance() <= 0
+    }
+
     fn check(&self, request: &Request, reserved: &Reserved, now: Duration) -> Result<(), Denial> {
         // A job that is heavier than an adaptive limit needs only all of it.
         let needed = self.pool.limit().min(request.weight as usize);
