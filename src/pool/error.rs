@@ -84,7 +84,7 @@ impl fmt::Display for PoolError {
                 );
             }
             Self::TooCostly { meter, cost, burst } => {
-                return write!(f, "the job's cost of {cost} on the meter `{meter}` exceeds its burst of {burst}: raise the quota's burst");
+                return write!(f, "the job's cost of {cost} on the meter `{meter}` exceeds the most that one job can cost, {burst}: give the quota a larger burst");
             }
             Self::UnknownMeter { meter } => {
                 return write!(f, "the pool has no meter `{meter}`: give it one with `PoolBuilder::meter`");

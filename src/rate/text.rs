@@ -131,7 +131,10 @@ fn parse(text: &str) -> Result<Quota, String> {
         .split(|c: char| !c.is_alphabetic())
         .any(|word| word == "M")
     {
-        return Err(r#""M" could be a minute or a month; write "min" or "month""#.into());
+        return Err(
+            r#""M" could be a minute, a month or a million; write "min", "month" or the digits"#
+                .into(),
+        );
     }
     let text = normalise(text);
     let words = Vec::from_iter(text.split_whitespace().flat_map(spell_out));

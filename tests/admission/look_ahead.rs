@@ -30,7 +30,7 @@ fn an_endless_stream_shares_the_pool_among_its_keys_and_with_another_tenant() {
         .take(300)
         .map(|(key, _)| key)
         .collect::<String>();
-    let keys = sim.run(smol::future::or(async { keys.await }, async {
+    let keys = sim.run(smol::future::or(keys, async {
         tenant.await;
         unreachable!("the stream was starved")
     }));

@@ -80,7 +80,7 @@ fn a_cost_above_the_burst_is_refused_at_once_by_name() {
     let pool = metered(sim).build();
     assert_eq!(
         now(start_of(sim, &pool, 1001)).unwrap_err().to_string(),
-        "the job's cost of 1001 on the meter `tokens` exceeds its burst of 1000: raise the quota's burst"
+        "the job's cost of 1001 on the meter `tokens` exceeds the most that one job can cost, 1000: give the quota a larger burst"
     );
     drop(pool.job().cost(TOKENS, 700).try_reserve().unwrap());
     let [mut head, mut behind] = [400, 800].map(|cost| Task::waiting(start_of(sim, &pool, cost)));

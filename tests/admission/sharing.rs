@@ -5,12 +5,50 @@ use std::{
     future::{pending, ready},
 };
 
+use futures_util::StreamExt;
 use futures_util::future::{join, join_all};
 use permit_pool::{KeyedPool, Meter, PerKey, Quota};
 
 use crate::{keys::Keyed, support::*};
 
 const TOKENS: Meter = Meter::new("tokens");
+
+fn two_tenants_on_a_meter(sim: &Sim) -> KeyedPool<usize, permit_pool::clock::ManualClock> {
+    let quota = Quota::per_second(1000).burst(100).starting_empty();
+    let pool = sim.builder(20).meter(TOKENS, quota).build();
+    pool.keyed(PerKey::new(4))
+}
+
+#[test]
+fn one_map_shares_a_meter_between_keys_whose_inputs_come_one_key_after_another() {
+    for as_stream in [false, true] {
+        let (sim, used) = (&Sim::default(), &[Cell::new(0), Cell::new(0)]);
+        let pool = two_tenants_on_a_meter(sim);
+        let work = |input: usize| ready(used[input / 1000].set(used[input / 1000].get() + 100));
+        let map = pool.job().cost(TOKENS, 100).map(0..2000, work);
+        let map = map.key_by(|input| input / 1000);
+        match as_stream {
+            true => sim.run_until(10_050, map.unordered().count()),
+            false => sim.run_until(10_050, map.for_each(|_| ready(()))),
+        }
+        assert_eq!(used.each_ref().map(Cell::get), [5000, 5000], "{as_stream}");
+    }
+}
+
+#[test]
+fn keys_share_a_meter_by_their_true_costs_whatever_they_estimate() {
+    let (sim, used) = (&Sim::default(), &[Cell::new(0), Cell::new(0)]);
+    let pool = two_tenants_on_a_meter(sim);
+    let tenant = |key: usize, estimate: u32| {
+        let report =
+            |_: &()| permit_pool::Report::new(permit_pool::Outcome::Success).cost(TOKENS, 50);
+        let job = pool.job().key(&key).cost(TOKENS, estimate).report(report);
+        let work = move |_| ready(used[key].set(used[key].get() + 50));
+        job.map(0u32.., work).for_each(|_| ready(()))
+    };
+    sim.run_until(20_000, join(tenant(0, 100), tenant(1, 10)));
+    assert_eq!(used.each_ref().map(Cell::get), [10_000, 10_000]);
+}
 
 #[test]
 fn keys_share_a_meter_that_binds_by_cost_and_slots_by_weight() {

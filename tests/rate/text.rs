@@ -135,7 +135,7 @@ fn an_error_names_its_cause() {
         ("5/90", r#"the period "90" cannot be read"#),
         ("5/fortnight", r#"unknown time unit "fortnight""#),
         ("5/s, brust 3", r#"the period "s brust 3" cannot be read"#),
-        ("5/M", "could be a minute or a month"),
+        ("5/M", "could be a minute, a month or a million"),
         ("5/18446744073709551615s1000ms", "it is too long"),
         ("5/s burst 0", "a quota's burst must be from 1"),
         (

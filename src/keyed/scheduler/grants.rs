@@ -44,7 +44,9 @@ impl Scheduler {
     #[inline]
     fn may_dispatch(&self, pool: &dyn PoolLimit) -> bool {
         !self.order.is_empty()
-            && (!pool.is_full() || !self.timers.is_empty() || self.order.scarce() == Scarce::Tokens)
+            && (pool.free_slots() > 0
+                || !self.timers.is_empty()
+                || self.order.scarce() == Scarce::Tokens)
     }
 
     /// The first in the pool's line, once those whose tasks are away have been set aside.
@@ -81,6 +83,13 @@ impl Scheduler {
     }
 
     fn wait_for_pool(&mut self, id: WaiterId, denial: Denial, pool: &dyn PoolLimit) {
+        self.is_out_of_tokens = self.hold.is_some()
+            || matches!(
+                denial,
+                Denial::OutOfTokens {
+                    retry_after: Some(_)
+                }
+            );
         match (denial, self.order.scarce()) {
             (Denial::OutOfTokens { .. }, Scarce::Slots)
                 if pool.refill_time(&self.waiters[id].request).is_some() =>
@@ -112,6 +121,7 @@ impl Scheduler {
             self.order
                 .serve(request.priority, turn, request.weight, credit)
         });
+        self.is_out_of_tokens = false;
         self.reserve(&request);
         self.keys[request.key]
             .debts

@@ -45,6 +45,8 @@ pub(crate) struct Key {
     pub(super) heaviest: u32,
     /// Its jobs that wait, in any state, or run.
     pub(super) jobs: u32,
+    /// By how much its jobs' true costs have exceeded their turns, in nanoseconds of refill.
+    pub(super) overrun: i64,
     idle_since: Duration,
     /// Where its name is.
     set: Option<SetId>,
@@ -64,6 +66,7 @@ impl Key {
             queued: 0,
             heaviest: 0,
             jobs: 0,
+            overrun: 0,
             idle_since: Duration::ZERO,
             set,
             hash,

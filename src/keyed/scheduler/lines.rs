@@ -99,13 +99,32 @@ impl Scheduler {
     #[inline]
     fn turn_from(&mut self, start: u128, id: WaiterId, pool: &dyn PoolLimit) -> Turn {
         let request = &self.waiters[id].request;
-        let nanos = |time: Duration| u64::try_from(time.as_nanos()).unwrap_or(u64::MAX);
         let amount = match self.order.scarce() {
             Scarce::Slots => request.weight.into(),
-            Scarce::Tokens => pool.refill_time(request).map_or(0, nanos),
+            Scarce::Tokens => {
+                let overrun = &mut self.keys[request.key].overrun;
+                let amount = refill_nanos(request, pool).saturating_add(*overrun);
+                *overrun = amount.min(0);
+                amount.max(0).unsigned_abs()
+            }
         };
         let share = self.keys[request.key].limit.per_key().share;
         self.order.turn(request.priority, start, amount, share)
+    }
+
+    /// A job had its turn for the `estimate`, and has reported what it `spent`. Its key's next turn
+    /// makes up the difference, or a low estimate would win the quota.
+    pub(crate) fn note_true_cost(
+        &mut self,
+        estimate: &Request,
+        spent: &Request,
+        pool: &dyn PoolLimit,
+    ) {
+        if self.order.scarce() == Scarce::Tokens {
+            let overrun = &mut self.keys[spent.key].overrun;
+            *overrun =
+                overrun.saturating_add(refill_nanos(spent, pool) - refill_nanos(estimate, pool));
+        }
     }
 
     /// Takes a head out of the pool's line, if it is there. Its map may then have to look further.
@@ -241,4 +260,9 @@ impl Scheduler {
         let with_room = (key.queued as usize).min(key.limit.free_slots()) as u32;
         self.ready.saturating_add(with_room.saturating_sub(1))
     }
+}
+
+fn refill_nanos(request: &Request, pool: &dyn PoolLimit) -> i64 {
+    let nanos = |time: Duration| i64::try_from(time.as_nanos()).unwrap_or(i64::MAX);
+    pool.refill_time(request).map_or(0, nanos)
 }

@@ -80,6 +80,8 @@ pub(crate) struct Scheduler {
     ready: u32,
     reserved: Reserved,
     hold: Option<Hold>,
+    /// Whether tokens or a fleet have turned the first in the pool's line down, since the last grant.
+    is_out_of_tokens: bool,
     timers: Timers,
 
     tasks: Arena<Task>,
@@ -117,6 +119,7 @@ impl Scheduler {
             ready: 0,
             reserved: Reserved::default(),
             hold: None,
+            is_out_of_tokens: false,
             timers: Timers::default(),
             tasks: Arena::new(),
             maps: 0,
@@ -297,7 +300,16 @@ impl Scheduler {
     pub(crate) fn has_ready(&self, id: TaskId) -> bool {
         let task = &self.tasks[id];
         let granted = task.holding_up - u32::from(task.claim.is_some());
-        task.ready + granted > 0 || self.first_aside(id).is_some()
+        task.ready + task.aside + granted > 0
+    }
+
+    /// Whether the map should look for the input of another key. While tokens are scarce its keys are
+    /// seldom busy, so it shows one for each free slot, or the first would get all the tokens.
+    #[inline]
+    pub(crate) fn lacks_heads(&self, id: TaskId, pool: &dyn PoolLimit) -> bool {
+        let Task { ready, aside, .. } = self.tasks[id];
+        !self.has_ready(id)
+            || self.is_out_of_tokens && ((ready + aside) as usize) < pool.free_slots()
     }
 
     #[inline]

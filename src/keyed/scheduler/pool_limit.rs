@@ -79,8 +79,7 @@ pub(crate) trait PoolLimit {
     /// Refuses a job that could never start, or that `clear`, `close` or `shutdown` has ended.
     fn judge(&self, request: &Request) -> Result<(), PoolError>;
 
-    /// Whether no slot is free.
-    fn is_full(&self) -> bool;
+    fn free_slots(&self) -> usize;
 
     /// `Denial::Full` stands for all that time alone will not mend, such as a `pause`.
     fn check(&self, request: &Request, reserved: &Reserved, now: Duration) -> Result<(), Denial>;

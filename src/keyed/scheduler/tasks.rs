@@ -40,9 +40,10 @@ pub(crate) struct Task {
     /// Its waiters that are granted or refused, for its next poll.
     pub(super) decided: List<Waiter>,
     pub(super) claim: Option<WaiterId>,
-    /// How many of its waiters are `is_waiting`, are `Ready`, and are `holds_up`.
+    /// How many of its waiters are `is_waiting`, are `Ready`, are `Aside`, and are `holds_up`.
     pub(super) waiting: u32,
     pub(super) ready: u32,
+    pub(super) aside: u32,
     pub(super) holding_up: u32,
     /// In the scheduler's `awaited`, while `holding_up` is not zero.
     pub(super) links: Links<Self>,
@@ -96,6 +97,7 @@ impl Scheduler {
             claim: None,
             waiting: 0,
             ready: 0,
+            aside: 0,
             holding_up: 0,
             links: Links::NONE,
         })
@@ -165,7 +167,7 @@ impl Scheduler {
 
     #[inline]
     pub(super) fn first_aside(&self, task: TaskId) -> Option<WaiterId> {
-        if self.aside.is_empty() {
+        if self.tasks[task].aside == 0 {
             return None;
         }
         let &(owner, .., id) = self.aside.range((task, 0, 0, WaiterId::FIRST)..).next()?;

@@ -155,6 +155,7 @@ impl Scheduler {
         count(&mut task.waiting, State::is_waiting);
         count(&mut task.holding_up, State::holds_up);
         count(&mut task.ready, |state| matches!(state, State::Ready));
+        count(&mut task.aside, |state| matches!(state, State::Aside));
         count(&mut self.ready, |state| matches!(state, State::Ready));
         self.queued = self.queued + u32::from(task.is_queued()) - u32::from(was_queued);
         let is_awaited = task.holding_up > 0;

@@ -48,6 +48,7 @@ pub(crate) struct Conditions {
     pub(crate) meters: Meters,
     pub(crate) allowance: AllowanceCell,
 
+    #[cfg_attr(not(feature = "std"), expect(dead_code, reason = "keys need `std`"))]
     pub(crate) scheduler: SchedulerCell,
     pub(crate) offers: Offers,
     pub(super) watchdog: Watchdog,

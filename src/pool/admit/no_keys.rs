@@ -63,6 +63,9 @@ impl<P: PoolHandle> JobGuard<P> {
     pub(in crate::pool) fn leave_scheduler(&mut self) {}
 
     #[inline(always)]
+    pub(in crate::pool) fn tell_key_of(&self, _: &crate::policy::Report) {}
+
+    #[inline(always)]
     pub(in crate::pool) fn release_key(&self, _: Option<Duration>) {}
 
     #[inline(always)]

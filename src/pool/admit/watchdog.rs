@@ -110,7 +110,7 @@ impl<C: PoolClock> Pool<C> {
             &self.rules().claims,
         );
         let unanswered = offers.count().saturating_sub(watchdog.passed());
-        if self.idle_slots() <= 0 || !(unanswered > 0 || offers.are_held() || claims.any()) {
+        if self.idle_slots() == 0 || !(unanswered > 0 || offers.are_held() || claims.any()) {
             watchdog.note_movement();
             return Look::Nothing;
         }

@@ -92,6 +92,7 @@ impl<P: PoolHandle> JobOptions<P> {
         }
     }
 
+    #[cfg(feature = "std")]
     #[inline]
     pub(crate) fn key(&self) -> Option<&KeyRef> {
         self.key.get()?.as_ref()

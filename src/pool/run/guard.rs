@@ -290,6 +290,9 @@ impl<P: PoolHandle> JobGuard<P> {
         }
         if let Some(report) = ending.and_then(|ending| ending.report) {
             *has_eased = pool.apply_report(costs, report, at, |delay| self.pause_key_for(delay));
+            if has(KEY) {
+                self.tell_key_of(report);
+            }
         }
         if clocked.health.measures_time() {
             let outcome = ending.and_then(Ending::outcome_for_limit);

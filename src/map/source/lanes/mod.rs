@@ -5,8 +5,9 @@
 //!
 //! The map pulls only while no head lacks just the pool's room, and once more for each lane that a
 //! start has emptied. So it looks past busy keys and no further, and a key whose inputs come one
-//! after another keeps its share.
+//! after another keeps its share. While tokens are scarce it pulls until it has a head for each free slot.
 
+mod heads;
 mod lane;
 
 use core::{
@@ -16,21 +17,21 @@ use core::{
     time::Duration,
 };
 use std::{
-    boxed::Box,
-    collections::{BTreeMap, BTreeSet, VecDeque},
+    collections::{BTreeMap, BTreeSet},
     vec::Vec,
 };
 
 use super::{Input, Next, Progress, Situation};
 use crate::{
-    keyed::{KeyId, PoolLimit, Scheduler, Sleep, TaskId, WaiterId},
+    keyed::{KeyId, PoolLimit, Scheduler, Sleep},
     map::frontier::Unstarted,
     pool::{JobAlarm, JobGuard, JobOptions, PoolError, PoolHandle},
 };
-use lane::{Lane, Waiting};
+use heads::Heads;
+use lane::Waiting;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Presence {
+enum Phase {
     Polled,
     Parked,
     Yielded,
@@ -39,7 +40,7 @@ enum Presence {
 pub(super) struct Lanes<P: PoolHandle, T, L> {
     handle: P,
     heads: Heads<P, T, L>,
-    presence: Presence,
+    phase: Phase,
     /// As of the last call of the scheduler.
     wants_input: bool,
     /// Whether a timeout, a time limit or the pool's latency counts from when a job becomes a head.
@@ -56,153 +57,7 @@ pub(super) struct Lanes<P: PoolHandle, T, L> {
     inputs: usize,
 }
 
-/// The part that changes under the scheduler's lock. It moves inputs, and never drops or calls one.
-struct Heads<P: PoolHandle, T, L> {
-    /// While the map has a lane or a claim.
-    task: Option<TaskId>,
-    lanes: BTreeMap<KeyId, Box<Lane<P, T, L>>>,
-    /// Each lane's `since`, if the map has a queue timeout.
-    by_age: BTreeSet<(Duration, KeyId)>,
-    queue_timeout: Duration,
-    situation: Situation,
-}
-
 impl<P: PoolHandle, T, L> Unpin for Lanes<P, T, L> {}
-
-impl<P: PoolHandle, T, L> Heads<P, T, L> {
-    /// The time on a clock that stands still while the stream is with its consumer.
-    fn now(&self, scheduler: &Scheduler) -> Duration {
-        scheduler.now().saturating_sub(self.situation.absence)
-    }
-
-    /// When a wait that began at `since` times out, on the pool's clock.
-    fn deadline(&self, since: Duration) -> Duration {
-        since
-            .saturating_add(self.situation.absence)
-            .saturating_add(self.queue_timeout)
-    }
-
-    /// Has a lane's new head wait in the scheduler. Its timeout and its time limit run from here.
-    fn enqueue(
-        &mut self,
-        head: &mut Waiting<P, T, L>,
-        scheduler: &mut Scheduler,
-        pool: &dyn PoolLimit,
-    ) -> (WaiterId, Duration) {
-        let request = head.options.request(head.next.role(), self.situation.epoch);
-        let (request, since) = (
-            request.expect("it has a key and known meters"),
-            self.now(scheduler),
-        );
-        if let Next::Input(Input {
-            history: Some(history),
-            ..
-        }) = &mut head.next
-        {
-            history.begin_at(since);
-        }
-        if self.queue_timeout != Duration::MAX {
-            self.by_age.insert((since, request.key));
-        }
-        let task = *self.task.get_or_insert_with(|| scheduler.open_task(true));
-        (scheduler.enqueue(task, request, pool), since)
-    }
-
-    fn push(
-        &mut self,
-        key: KeyId,
-        mut head: Waiting<P, T, L>,
-        scheduler: &mut Scheduler,
-        pool: &dyn PoolLimit,
-    ) {
-        if let Some(lane) = self.lanes.get_mut(&key) {
-            return lane.push(head);
-        }
-        let (waiter, since) = self.enqueue(&mut head, scheduler, pool);
-        let (retries, inputs) = (VecDeque::new(), VecDeque::new());
-        self.lanes.insert(
-            key,
-            Box::new(Lane {
-                head,
-                waiter,
-                since,
-                retries,
-                inputs,
-            }),
-        );
-    }
-
-    /// Takes out a head that the scheduler has done with, with its `since`, and has the next one wait.
-    fn advance(
-        &mut self,
-        key: KeyId,
-        scheduler: &mut Scheduler,
-        pool: &dyn PoolLimit,
-    ) -> (Waiting<P, T, L>, Duration) {
-        let mut lane = self.lanes.remove(&key).expect("the key has a lane");
-        let since = lane.since;
-        self.by_age.remove(&(since, key));
-        let Some(mut head) = lane.pop() else {
-            return (lane.head, since);
-        };
-        (lane.waiter, lane.since) = self.enqueue(&mut head, scheduler, pool);
-        let old = mem::replace(&mut lane.head, head);
-        self.lanes.insert(key, lane);
-        (old, since)
-    }
-
-    /// Takes out a head that is still waiting. It leaves last, so that the next one can have its turn.
-    fn remove(
-        &mut self,
-        key: KeyId,
-        scheduler: &mut Scheduler,
-        pool: &dyn PoolLimit,
-    ) -> Next<T, L> {
-        let waiter = self.lanes[&key].waiter;
-        let (head, _) = self.advance(key, scheduler, pool);
-        scheduler.leave(waiter, pool);
-        head.next
-    }
-
-    /// The next decision. A job whose turn comes on its deadline starts.
-    fn poll(
-        &mut self,
-        scheduler: &mut Scheduler,
-        pool: &dyn PoolLimit,
-    ) -> Option<(KeyId, Result<(), PoolError>)> {
-        let task = self.task?;
-        scheduler.poll(task, pool).or_else(|| {
-            let &(_, key) = self
-                .by_age
-                .first()
-                .filter(|oldest| self.deadline(oldest.0) <= scheduler.now())?;
-            scheduler.time_out(self.lanes[&key].waiter, pool);
-            scheduler.poll(task, pool)
-        })
-    }
-
-    /// The map has offered another input. Its claim has served if any head can use the turn.
-    fn settle_claim(&self, scheduler: &mut Scheduler) {
-        if let Some(task) = self.task.filter(|&task| scheduler.has_ready(task)) {
-            scheduler.drop_claim(task);
-        }
-    }
-
-    fn drop_claim(&mut self, scheduler: &mut Scheduler) {
-        match self.task.take_if(|_| self.lanes.is_empty()) {
-            Some(task) => scheduler.close_task(task),
-            None => self
-                .task
-                .into_iter()
-                .for_each(|task| scheduler.drop_claim(task)),
-        }
-    }
-
-    fn wants_input(&self, scheduler: &Scheduler) -> bool {
-        self.task
-            .is_none_or(|task| !scheduler.has_ready(task) || scheduler.has_claim(task))
-    }
-}
 
 impl<P: PoolHandle, T, L> Lanes<P, T, L> {
     /// `guard` has the map's options.
@@ -217,7 +72,7 @@ impl<P: PoolHandle, T, L> Lanes<P, T, L> {
                 queue_timeout,
                 situation,
             },
-            presence: Presence::Polled,
+            phase: Phase::Polled,
             wants_input: true,
             is_timed: situation.has_retries || queue_timeout != Duration::MAX,
             jobs_at_yield: 0,
@@ -304,7 +159,7 @@ impl<P: PoolHandle, T, L> Lanes<P, T, L> {
                         }
                         (head, since.saturating_add(situation.absence), result)
                     });
-                    self.wants_input = heads.wants_input(scheduler);
+                    self.wants_input = heads.wants_input(scheduler, pool);
                     decided
                 });
         let Some((head, since, result)) = decided else {
@@ -433,7 +288,7 @@ impl<P: PoolHandle, T, L> Lanes<P, T, L> {
     #[inline]
     pub(super) fn step_aside(&mut self) {
         if self.heads.task.is_some()
-            && mem::replace(&mut self.presence, Presence::Yielded) != Presence::Yielded
+            && mem::replace(&mut self.phase, Phase::Yielded) != Phase::Yielded
         {
             self.handle
                 .pool()
@@ -450,14 +305,14 @@ impl<P: PoolHandle, T, L> Lanes<P, T, L> {
     /// Undoes `step_aside` and `park`, before any of the map's jobs can free a slot.
     #[inline]
     pub(super) fn resume(&mut self) {
-        if mem::replace(&mut self.presence, Presence::Polled) == Presence::Polled {
+        if mem::replace(&mut self.phase, Phase::Polled) == Phase::Polled {
             return;
         }
         let heads = &self.heads;
         self.wants_input = heads.task.is_none_or(|task| {
             self.handle.pool().schedule(false, |scheduler, pool| {
                 scheduler.resume(task, pool);
-                heads.wants_input(scheduler)
+                heads.wants_input(scheduler, pool)
             })
         });
     }
@@ -487,7 +342,7 @@ impl<P: PoolHandle, T, L> Lanes<P, T, L> {
                 if let Some(task) = heads.task {
                     // Another thread may have changed either since the map last asked.
                     if scheduler.has_decision(task, pool)
-                        || heads.wants_input(scheduler) && !self.wants_input
+                        || heads.wants_input(scheduler, pool) && !self.wants_input
                     {
                         return None;
                     }
@@ -510,7 +365,7 @@ impl<P: PoolHandle, T, L> Lanes<P, T, L> {
                     && heads.situation.jobs == 0;
                 (!is_stranded).then_some(sleep)
             });
-            self.presence = Presence::Parked;
+            self.phase = Phase::Parked;
         }
         if sleep.is_none_or(|sleep| pool.poll_sleep(sleep, alarm, cx) == Poll::Ready(())) {
             cx.waker().wake_by_ref();

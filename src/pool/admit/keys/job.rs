@@ -11,6 +11,7 @@ use super::{KeyRef, Started};
 use crate::{
     clock::Alarm,
     keyed::{KeyId, PoolLimit, Request, Scheduler, Sleep, TaskId, WaiterId},
+    policy::Report,
     pool::{
         Denial, JobGuard, JobOptions, PoolError, PoolHandle, Role,
         admit::{Admission, Stance, conditions::Held, wait::ALARMS_PER_POLL},
@@ -155,6 +156,27 @@ impl<P: PoolHandle> JobGuard<P> {
             .give_back_to_scheduler(|scheduler, pool| {
                 scheduler.release(key, self.options.weight, unused_since, pool);
             });
+    }
+
+    /// For a job that started through the scheduler.
+    pub(in crate::pool) fn tell_key_of(&self, report: &Report) {
+        let pool = self.handle.pool();
+        let (Some(conditions), Ok(estimate)) =
+            (pool.conditions(), self.options.request(Role::Job, 0))
+        else {
+            return;
+        };
+        let mut spent = estimate;
+        for reading in report.readings() {
+            if let (Ok(index), Some(cost)) = (conditions.index_of(reading.meter), reading.cost) {
+                spent.costs[index] = cost;
+            }
+        }
+        if spent.costs != estimate.costs {
+            pool.schedule(false, |scheduler, pool| {
+                scheduler.note_true_cost(&estimate, &spent, pool)
+            });
+        }
     }
 
     /// Hands `delay` back if the job has no key.

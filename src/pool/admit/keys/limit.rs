@@ -62,8 +62,8 @@ impl<C: PoolClock> PoolLimit for Limit<'_, C> {
         verdict.map_err(|status| self.pool.error(status, weight, costs))
     }
 
-    fn is_full(&self) -> bool {
-        self.pool.queue.balance() <= 0
+    fn free_slots(&self) -> usize {
+        self.pool.queue.balance().max(0) as usize
     }
 
     fn check(&self, request: &Request, reserved: &Reserved, now: Duration) -> Result<(), Denial> {
