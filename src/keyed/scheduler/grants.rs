@@ -25,10 +25,7 @@ impl Scheduler {
     /// Grants for as long as the pool has room for the next in its line. Every call ends in this.
     #[inline]
     pub(super) fn dispatch(&mut self, pool: &dyn PoolLimit) {
-        while self.may_dispatch(pool) {
-            let Some(id) = self.next_in_turn(pool) else {
-                return;
-            };
+        while let Some(id) = self.next_in_turn(pool) {
             // A claim stops the line until its map has been polled.
             if !matches!(self.waiters[id].state, State::Ready) {
                 return;
@@ -38,15 +35,6 @@ impl Scheduler {
             }
             self.grant(id, pool);
         }
-    }
-
-    /// With no slot free, a look at the pool's line could only end a timer, or change what is scarce.
-    #[inline]
-    fn may_dispatch(&self, pool: &dyn PoolLimit) -> bool {
-        !self.order.is_empty()
-            && (pool.free_slots() > 0
-                || !self.timers.is_empty()
-                || self.order.scarce() == Scarce::Tokens)
     }
 
     /// The first in the pool's line, once those whose tasks are away have been set aside.
@@ -75,6 +63,9 @@ impl Scheduler {
             let retry_after = (hold.until != Duration::MAX).then(|| hold.until - self.now);
             return Err(Denial::Paused { retry_after });
         }
+        if pool.free_slots() == 0 {
+            return Err(Denial::Full);
+        }
         let request = &self.waiters[id].request;
         pool.check(request, &self.reserved, self.now)?;
         pool.reserve(request.weight)
@@ -82,6 +73,7 @@ impl Scheduler {
             .ok_or(Denial::Full)
     }
 
+    #[inline(always)]
     fn wait_for_pool(&mut self, id: WaiterId, denial: Denial, pool: &dyn PoolLimit) {
         self.is_out_of_tokens = self.hold.is_some()
             || matches!(

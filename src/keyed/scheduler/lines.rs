@@ -52,9 +52,6 @@ impl Scheduler {
             let has_reservations = key.limit.has_reservations();
             match answer {
                 Ok(()) => self.make_ready(head, pool),
-                // It is out of the pool's line already, and has no timer to end.
-                Err(Denial::KeyFull)
-                    if matches!(waiter.state, State::InLine) && self.timers.is_empty() => {}
                 Err(denial) => {
                     self.hold_back(head);
                     let due = self.due(denial, has_reservations);
@@ -128,7 +125,7 @@ impl Scheduler {
     }
 
     /// Takes a head out of the pool's line, if it is there. Its map may then have to look further.
-    #[inline]
+    #[inline(always)]
     pub(super) fn hold_back(&mut self, id: WaiterId) {
         let waiter = &self.waiters[id];
         if matches!(waiter.state, State::Ready) {

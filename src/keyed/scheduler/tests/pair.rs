@@ -276,7 +276,10 @@ impl Pair {
         let (task, is_map) = (self.polled(id), self.model.tasks[id].is_map);
         let lone = self.task(id).waiters.first().copied().filter(|_| !is_map);
         let decision = self.call(|real, pool| match lone {
-            Some((_, waiter)) => real.poll_lone(task, waiter, pool),
+            Some((_, waiter)) => {
+                real.look_at_key(task, waiter, pool);
+                real.poll(task, pool)
+            }
             None => real.poll(task, pool),
         });
         let expected = self.model.poll(id);

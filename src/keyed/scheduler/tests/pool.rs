@@ -154,6 +154,10 @@ impl PoolLimit for Cell<FakePool> {
         self.get().judge(request)
     }
 
+    fn free_slots(&self) -> usize {
+        self.get().limit.saturating_sub(self.get().in_use) as usize
+    }
+
     fn check(&self, request: &Request, reserved: &Reserved, _: Duration) -> Result<(), Denial> {
         self.get().check(request, reserved)
     }
