@@ -52,7 +52,7 @@ struct Shared {
     pools: Mutex<BTreeMap<String, Arc<Reader>>>,
 }
 
-type Reader = Box<dyn Fn() -> Reading + Send + Sync>;
+type Reader = Box<dyn Fn() -> Snapshot + Send + Sync>;
 
 impl PoolCollector {
     /// Makes a collector with no pools, whose histograms have buckets from 1 ms to 5 minutes.
@@ -89,7 +89,7 @@ impl PoolCollector {
     where
         P: PoolHandle + Send + Sync + 'static,
     {
-        let (name, reader): (_, Reader) = (name.into(), Box::new(move || Reading::of(&pool)));
+        let (name, reader): (_, Reader) = (name.into(), Box::new(move || Snapshot::of(&pool)));
         // Dropped after the lock, because a pool's keys and clock are foreign code.
         let _replaced = self.0.pools.lock().insert(name, Arc::new(reader));
     }
@@ -124,7 +124,7 @@ impl fmt::Debug for PoolCollector {
 }
 
 /// One pool at one scrape.
-struct Reading {
+struct Snapshot {
     stats: Stats,
     is_paused: bool,
     is_closed: bool,
@@ -134,7 +134,7 @@ struct Reading {
     histograms: Option<[HistogramSnapshot; 3]>,
 }
 
-impl Reading {
+impl Snapshot {
     fn of<P: PoolHandle>(handle: &P) -> Self {
         let pool = handle.pool();
         let (conditions, now) = (pool.conditions(), pool.now());
@@ -153,7 +153,7 @@ impl Reading {
 }
 
 /// A name, its help, and how to read it.
-type Metric<T> = (&'static str, &'static str, fn(&Reading) -> T);
+type Metric<T> = (&'static str, &'static str, fn(&Snapshot) -> T);
 
 #[rustfmt::skip]
 const GAUGES: [Metric<Option<usize>>; 9] = [
@@ -183,7 +183,7 @@ const HISTOGRAMS: [(&str, &str); 3] = [
     ("permit_pool_refused", "How long jobs waited before they were refused."),
 ];
 
-fn by_cause(pool: &Reading) -> [(&'static str, u64); 7] {
+fn by_cause(pool: &Snapshot) -> [(&'static str, u64); 7] {
     // Without `..`, so that a new cause does not compile until it is exported.
     let Refusals {
         closed,
@@ -205,7 +205,7 @@ fn by_cause(pool: &Reading) -> [(&'static str, u64); 7] {
     ]
 }
 
-fn by_outcome(pool: &Reading) -> [(&'static str, u64); 3] {
+fn by_outcome(pool: &Snapshot) -> [(&'static str, u64); 3] {
     [
         ("success", pool.stats.succeeded),
         ("failure", pool.stats.failed),
@@ -235,7 +235,7 @@ impl Collector for PoolCollector {
             )?;
         }
         for (name, help, read) in COUNTERS {
-            let read = |pool: &Reading| Some(read(pool));
+            let read = |pool: &Snapshot| Some(read(pool));
             scrape.family(
                 (name, help),
                 MetricType::Counter,
@@ -248,7 +248,7 @@ impl Collector for PoolCollector {
         let outcomes = ("permit_pool_outcomes", "Attempts that had an outcome.");
         scrape.counters_by("outcome", outcomes, by_outcome)?;
         for (index, about) in HISTOGRAMS.into_iter().enumerate() {
-            let read = |pool: &Reading| Some(pool.histograms.as_ref()?[index].clone());
+            let read = |pool: &Snapshot| Some(pool.histograms.as_ref()?[index].clone());
             scrape.family(about, MetricType::Histogram, read, |metric, pool, times| {
                 encode_histogram(&mut metric.encode_family(&[pool])?, &times, &self.0.bounds)
             })?;
@@ -261,7 +261,7 @@ type Label<'a> = (&'static str, &'a str);
 
 struct Scrape<'a> {
     encoder: DescriptorEncoder<'a>,
-    pools: Vec<(String, Reading)>,
+    pools: Vec<(String, Snapshot)>,
 }
 
 impl Scrape<'_> {
@@ -270,7 +270,7 @@ impl Scrape<'_> {
         &mut self,
         (name, help): (&str, &str),
         kind: MetricType,
-        read: impl Fn(&Reading) -> Option<T>,
+        read: impl Fn(&Snapshot) -> Option<T>,
         encode: impl Fn(&mut MetricEncoder<'_>, Label<'_>, T) -> fmt::Result,
     ) -> fmt::Result {
         let pools = self.pools.iter();
@@ -289,9 +289,9 @@ impl Scrape<'_> {
         &mut self,
         label: &'static str,
         about: (&str, &str),
-        read: fn(&Reading) -> [(&'static str, u64); N],
+        read: fn(&Snapshot) -> [(&'static str, u64); N],
     ) -> fmt::Result {
-        let read = |pool: &Reading| Some(read(pool));
+        let read = |pool: &Snapshot| Some(read(pool));
         self.family(about, MetricType::Counter, read, |metric, pool, totals| {
             let encode = |(value, total)| encode_total(metric, &[pool, (label, value)], total);
             totals.into_iter().try_for_each(encode)

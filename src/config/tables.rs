@@ -31,9 +31,9 @@ pub(super) struct PoolTable<K> {
     pub(super) retry_budget: Option<BudgetTable>,
     pub(super) max_retry_after: Option<Scalar>,
     pub(super) latency: Option<Scalar>,
-    pub(super) per_key: Option<KeyTable>,
+    pub(super) per_key: Option<KeyEntry>,
     pub(super) max_keys: Option<Scalar>,
-    pub(super) keys: Option<Named<K, KeyTable>>,
+    pub(super) keys: Option<Named<K, KeyEntry>>,
 }
 
 #[derive(Deserialize)]
@@ -134,7 +134,7 @@ impl BudgetTable {
 
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table of a key's settings")]
-pub(super) struct KeyTable {
+pub(super) struct KeyEntry {
     #[serde(default, rename = "format")]
     _format: Format,
     limit: Option<Scalar>,
@@ -143,7 +143,7 @@ pub(super) struct KeyTable {
     share: Option<Scalar>,
 }
 
-impl KeyTable {
+impl KeyEntry {
     /// Takes from `defaults` what this table does not state.
     pub(super) fn or(self, defaults: Self) -> Self {
         Self {
@@ -182,7 +182,7 @@ impl KeyTable {
 /// ```
 impl<'de> Deserialize<'de> for PerKey {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let table = KeyTable::deserialize(deserializer)?;
+        let table = KeyEntry::deserialize(deserializer)?;
         table.check().map_err(Error::custom)
     }
 }

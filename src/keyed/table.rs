@@ -38,31 +38,31 @@ impl KeyRef {
     }
 }
 
-struct Entry<K> {
+struct Named<K> {
     hash: u64,
     name: K,
     id: Arc<KeyId>,
 }
 
 struct Names<K> {
-    entries: HashTable<Entry<K>>,
+    entries: HashTable<Named<K>>,
     lookups: u32,
 }
 
 pub(super) struct Table<K, C: Timer, S> {
-    set: KeySet<C>,
+    set: OpenSet<C>,
     hasher: S,
     names: Mutex<Names<K>>,
 }
 
 /// The scheduler's side of the table. It is a type of its own so that its `Drop` does not involve `K`,
 /// which may then borrow from what is dropped first.
-struct KeySet<C: Timer> {
+struct OpenSet<C: Timer> {
     pool: SharedPool<C>,
     id: SetId,
 }
 
-impl<C: Timer> Drop for KeySet<C> {
+impl<C: Timer> Drop for OpenSet<C> {
     fn drop(&mut self) {
         self.pool
             .scheduler()
@@ -81,7 +81,7 @@ impl<K, C: Timer, S> Table<K, C, S> {
             lookups: 0,
         });
         Self {
-            set: KeySet { pool, id },
+            set: OpenSet { pool, id },
             hasher,
             names,
         }
@@ -115,13 +115,13 @@ impl<K, C: Timer, S> Table<K, C, S> {
     /// Removes a few idle keys. Their names go to `gone`, to be dropped after both locks.
     fn sweep(
         &self,
-        entries: &mut HashTable<Entry<K>>,
+        entries: &mut HashTable<Named<K>>,
         scheduler: &mut Scheduler,
         gone: &mut Vec<K>,
     ) {
         scheduler.sweep(self.set(), |hash, id| {
             // Only the table can make another reference from its own, and it is locked.
-            let is_unheld = |entry: &Entry<K>| *entry.id == id && Arc::strong_count(&entry.id) == 1;
+            let is_unheld = |entry: &Named<K>| *entry.id == id && Arc::strong_count(&entry.id) == 1;
             let entry = entries.find_entry(hash, is_unheld);
             entry.map(|entry| gone.push(entry.remove().0.name)).is_ok()
         });
@@ -133,7 +133,7 @@ impl<K, C: Timer, S> Table<K, C, S> {
     /// Runs `call` under the table's lock. It is given the time, and where to put names that are to be dropped.
     fn with_entries<T>(
         &self,
-        call: impl FnOnce(&mut HashTable<Entry<K>>, Duration, &mut Vec<K>) -> T,
+        call: impl FnOnce(&mut HashTable<Named<K>>, Duration, &mut Vec<K>) -> T,
     ) -> T {
         let (now, mut gone) = (self.pool().now(), Vec::new());
         let mut names = self.names.lock_with_backoff();
@@ -212,7 +212,7 @@ impl<K: Hash + Eq, C: Timer, S: BuildHasher> Table<K, C, S> {
             let name = name.take().expect("this is its only use");
             entries.insert_unique(
                 hash,
-                Entry {
+                Named {
                     hash,
                     name,
                     id: id.clone(),
@@ -228,7 +228,7 @@ impl<K: Hash + Eq, C: Timer, S: BuildHasher> Table<K, C, S> {
 
 #[inline]
 fn id_of<K: Borrow<Q>, Q: Eq + ?Sized>(
-    entries: &HashTable<Entry<K>>,
+    entries: &HashTable<Named<K>>,
     hash: u64,
     name: &Q,
 ) -> Option<Arc<KeyId>> {

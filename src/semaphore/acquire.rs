@@ -10,7 +10,7 @@ use core::{
 use futures_core::FusedFuture;
 use pin_project_lite::pin_project;
 
-use super::{AcquireError, Semaphore, SemaphorePermit, permit::Held};
+use super::{AcquireError, Semaphore, SemaphorePermit, permit::Permits};
 use crate::queue::{Host, Priority, Request, Waiter};
 
 pin_project! {
@@ -46,12 +46,12 @@ impl<H: Host + Deref<Target = Semaphore>> Acquiring<H> {
     pub(super) fn poll(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
-    ) -> Poll<Result<Held<H>, AcquireError>> {
+    ) -> Poll<Result<Permits<H>, AcquireError>> {
         let this = self.project();
         let permits = this.request.need as usize;
         let outcome = ready!(this.waiter.poll_to_end(*this.request, cx));
         Poll::Ready(match outcome {
-            Ok(semaphore) => Ok(Held { semaphore, permits }),
+            Ok(semaphore) => Ok(Permits { semaphore, permits }),
             Err(()) => Err(AcquireError(())),
         })
     }

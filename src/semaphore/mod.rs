@@ -21,7 +21,7 @@ use crate::{
     queue::{self, Host, Queue},
     sync::const_fn,
 };
-use permit::Held;
+use permit::Permits;
 
 /// A fair, lock-free counting semaphore for any executor, with the methods of tokio's.
 ///
@@ -258,15 +258,18 @@ impl Semaphore {
 
     #[inline]
     #[track_caller]
-    fn try_hold<H: Deref<Target = Self>>(semaphore: H, n: u32) -> Result<Held<H>, TryAcquireError> {
+    fn try_hold<H: Deref<Target = Self>>(
+        semaphore: H,
+        n: u32,
+    ) -> Result<Permits<H>, TryAcquireError> {
         let permits = n as usize;
         Self::check_count(permits);
         if semaphore.queue.try_take(n) {
-            Ok(Held { semaphore, permits })
+            Ok(Permits { semaphore, permits })
         } else if semaphore.is_closed() {
             Err(TryAcquireError::Closed)
         } else if n == 0 {
-            Ok(Held { semaphore, permits })
+            Ok(Permits { semaphore, permits })
         } else {
             Err(TryAcquireError::NoPermits)
         }

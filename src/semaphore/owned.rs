@@ -9,7 +9,7 @@ use core::{
 use futures_core::FusedFuture;
 use pin_project_lite::pin_project;
 
-use super::{AcquireError, Semaphore, TryAcquireError, acquire::Acquiring, permit::Held};
+use super::{AcquireError, Semaphore, TryAcquireError, acquire::Acquiring, permit::Permits};
 use crate::{queue::Priority, sync::Arc};
 
 impl Semaphore {
@@ -99,7 +99,7 @@ impl fmt::Debug for AcquireOwned {
 /// Permits that keep their [`Semaphore`] alive. Dropping it releases them, which never waits.
 #[must_use = "the permits are released as soon as this is dropped"]
 #[clippy::has_significant_drop]
-pub struct OwnedSemaphorePermit(Held<Arc<Semaphore>>);
+pub struct OwnedSemaphorePermit(Permits<Arc<Semaphore>>);
 
 impl OwnedSemaphorePermit {
     /// Drops the permits without releasing them, so the semaphore has that many fewer.

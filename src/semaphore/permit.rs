@@ -5,12 +5,12 @@ use core::{fmt, mem, ops::Deref, ptr};
 use super::Semaphore;
 use crate::bounds;
 
-pub(super) struct Held<H: Deref<Target = Semaphore>> {
+pub(super) struct Permits<H: Deref<Target = Semaphore>> {
     pub(super) semaphore: H,
     pub(super) permits: usize,
 }
 
-impl<H: Deref<Target = Semaphore> + Clone> Held<H> {
+impl<H: Deref<Target = Semaphore> + Clone> Permits<H> {
     #[track_caller]
     pub(super) fn merge(&mut self, mut other: Self) {
         assert!(
@@ -41,7 +41,7 @@ impl<H: Deref<Target = Semaphore> + Clone> Held<H> {
     }
 }
 
-impl<H: Deref<Target = Semaphore>> Drop for Held<H> {
+impl<H: Deref<Target = Semaphore>> Drop for Permits<H> {
     #[inline]
     fn drop(&mut self) {
         if self.permits != 0 {
@@ -62,7 +62,7 @@ impl<H: Deref<Target = Semaphore>> Drop for Held<H> {
 /// ```
 #[must_use = "the permits are released as soon as this is dropped"]
 #[clippy::has_significant_drop]
-pub struct SemaphorePermit<'a>(pub(super) Held<&'a Semaphore>);
+pub struct SemaphorePermit<'a>(pub(super) Permits<&'a Semaphore>);
 
 impl SemaphorePermit<'_> {
     /// Drops the permits without releasing them, so the semaphore has that many fewer.

@@ -40,9 +40,9 @@ impl<C: PoolClock> Pool<C> {
     pub(crate) fn look_in_passing(&self, _: Priority) {}
 }
 
-pub(super) struct Backstop;
+pub(super) struct Lookout;
 
-impl Backstop {
+impl Lookout {
     pub(super) const NEW: Self = Self;
 
     pub(super) fn has_looked(&self) -> bool {

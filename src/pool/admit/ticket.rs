@@ -2,7 +2,7 @@
 
 use core::time::Duration;
 
-use super::watchdog::Backstop;
+use super::watchdog::Lookout;
 use crate::sync::Capability;
 
 pub(super) struct Ticket {
@@ -17,7 +17,7 @@ pub(super) struct Ticket {
     lateness: u32,
     /// Whether it last joined the pool's queue at the front, having turned an offer down.
     pub(super) has_returned: bool,
-    pub(super) backstop: Backstop,
+    pub(super) lookout: Lookout,
 }
 
 impl Ticket {
@@ -27,7 +27,7 @@ impl Ticket {
         due: Duration::MAX,
         lateness: 0,
         has_returned: false,
-        backstop: Backstop::NEW,
+        lookout: Lookout::NEW,
     };
 
     pub(super) fn wait_until(&mut self, due: Duration) {

@@ -155,8 +155,8 @@ impl<P: PoolHandle> Admission<P> {
             return Duration::MAX;
         }
         let now = pool.now();
-        let is_for_look = |&at: &Duration| now < at && ticket.backstop.has_looked();
-        (alarm.time().filter(is_for_look)).unwrap_or_else(|| ticket.backstop.look(pool, now))
+        let is_for_look = |&at: &Duration| now < at && ticket.lookout.has_looked();
+        (alarm.time().filter(is_for_look)).unwrap_or_else(|| ticket.lookout.look(pool, now))
     }
 
     /// Only a job that has turned an offer down listens. When it leaves, the next is offered a slot.

@@ -141,13 +141,13 @@ impl<C: PoolClock> Pool<C> {
 
 /// When a waiter looks again. The waits double, so that a million waiters stay cheap.
 #[derive(Clone, Copy)]
-pub(super) struct Backstop {
+pub(super) struct Lookout {
     doublings: u8,
     /// Whether its alarm is for the end of a grace that it began.
     is_following_up: bool,
 }
 
-impl Backstop {
+impl Lookout {
     pub(super) const NEW: Self = Self {
         doublings: 0,
         is_following_up: false,

@@ -13,7 +13,7 @@ use super::{Boxed, ordered::Reorder};
 use crate::map::runner::Drive;
 
 /// A runner, and the results that the body has yet to take.
-pub(super) struct Backlog<D, V> {
+pub(super) struct Undelivered<D, V> {
     runner: Boxed<D>,
     ready: VecDeque<V>,
     /// If the body takes them in input order, those that have come too early.
@@ -23,7 +23,7 @@ pub(super) struct Backlog<D, V> {
     may_body_lead: Option<bool>,
 }
 
-impl<D: Drive<V>, V> Backlog<D, V> {
+impl<D: Drive<V>, V> Undelivered<D, V> {
     pub(super) fn new(runner: D, in_order: bool) -> Self {
         Self {
             runner: Box::pin(runner),
@@ -122,14 +122,14 @@ impl<D: Drive<V>, V> Backlog<D, V> {
 
 /// The same for a body that does not, as a future that is `Unpin`.
 pub(super) struct ForEach<D, V, BodyFut> {
-    backlog: Backlog<D, V>,
+    backlog: Undelivered<D, V>,
     body: Boxed<Option<BodyFut>>,
 }
 
 impl<D: Drive<V>, V, BodyFut: Future> ForEach<D, V, BodyFut> {
     pub(super) fn new(runner: D, in_order: bool) -> Self {
         Self {
-            backlog: Backlog::new(runner, in_order),
+            backlog: Undelivered::new(runner, in_order),
             body: Box::pin(None),
         }
     }

@@ -9,7 +9,7 @@ use std::{
 
 use super::{
     Input, Next, Situation,
-    lane::{Lane, Waiting},
+    lane::{Lane, Queued},
 };
 use crate::{
     keyed::{KeyId, PoolLimit, Scheduler, TaskId, WaiterId},
@@ -42,7 +42,7 @@ impl<P: PoolHandle, T, L> Heads<P, T, L> {
     /// Has a lane's new head wait in the scheduler. Its timeout and its time limit run from here.
     fn enqueue(
         &mut self,
-        head: &mut Waiting<P, T, L>,
+        head: &mut Queued<P, T, L>,
         scheduler: &mut Scheduler,
         pool: &dyn PoolLimit,
     ) -> (WaiterId, Duration) {
@@ -68,7 +68,7 @@ impl<P: PoolHandle, T, L> Heads<P, T, L> {
     pub(super) fn push(
         &mut self,
         key: KeyId,
-        mut head: Waiting<P, T, L>,
+        mut head: Queued<P, T, L>,
         scheduler: &mut Scheduler,
         pool: &dyn PoolLimit,
     ) {
@@ -95,7 +95,7 @@ impl<P: PoolHandle, T, L> Heads<P, T, L> {
         key: KeyId,
         scheduler: &mut Scheduler,
         pool: &dyn PoolLimit,
-    ) -> (Waiting<P, T, L>, Duration) {
+    ) -> (Queued<P, T, L>, Duration) {
         let mut lane = self.lanes.remove(&key).expect("the key has a lane");
         let since = lane.since;
         self.by_age.remove(&(since, key));

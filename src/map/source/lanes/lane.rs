@@ -9,7 +9,7 @@ use crate::{
     pool::{JobOptions, PoolHandle},
 };
 
-pub(super) struct Waiting<P: PoolHandle, T, L> {
+pub(super) struct Queued<P: PoolHandle, T, L> {
     pub(super) next: Next<T, L>,
     pub(super) options: JobOptions<P>,
     /// Keeps an input of a `Frontier` under that frontier's bound.
@@ -18,24 +18,24 @@ pub(super) struct Waiting<P: PoolHandle, T, L> {
 
 pub(super) struct Lane<P: PoolHandle, T, L> {
     /// It is the one that the scheduler knows of, as `waiter`.
-    pub(super) head: Waiting<P, T, L>,
+    pub(super) head: Queued<P, T, L>,
     pub(super) waiter: WaiterId,
     /// When it became the head, less the stream's absence until then.
     pub(super) since: Duration,
     /// Retries go first, because they hold room in the window.
-    pub(super) retries: VecDeque<Waiting<P, T, L>>,
-    pub(super) inputs: VecDeque<Waiting<P, T, L>>,
+    pub(super) retries: VecDeque<Queued<P, T, L>>,
+    pub(super) inputs: VecDeque<Queued<P, T, L>>,
 }
 
 impl<P: PoolHandle, T, L> Lane<P, T, L> {
-    pub(super) fn push(&mut self, waiting: Waiting<P, T, L>) {
+    pub(super) fn push(&mut self, waiting: Queued<P, T, L>) {
         match waiting.next.is_input() {
             true => self.inputs.push_back(waiting),
             false => self.retries.push_back(waiting),
         }
     }
 
-    pub(super) fn pop(&mut self) -> Option<Waiting<P, T, L>> {
+    pub(super) fn pop(&mut self) -> Option<Queued<P, T, L>> {
         self.retries.pop_front().or_else(|| self.inputs.pop_front())
     }
 }

@@ -28,7 +28,7 @@ use crate::{
     pool::{JobAlarm, JobGuard, JobOptions, PoolError, PoolHandle},
 };
 use heads::Heads;
-use lane::Waiting;
+use lane::Queued;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Phase {
@@ -136,7 +136,7 @@ impl<P: PoolHandle, T, L> Lanes<P, T, L> {
                         let _unstarted = next.is_input().then(Unstarted::of_last_pull).flatten();
                         heads.push(
                             key,
-                            Waiting {
+                            Queued {
                                 next,
                                 options: guard.options.clone(),
                                 _unstarted,

@@ -24,12 +24,12 @@ pub(crate) struct Started {
 }
 
 /// It lasts for one call of the scheduler, which starts one job at most.
-pub(super) struct Limit<'a, C: PoolClock> {
+pub(super) struct WholePool<'a, C: PoolClock> {
     pool: &'a Pool<C>,
     started: Cell<Started>,
 }
 
-impl<'a, C: PoolClock> Limit<'a, C> {
+impl<'a, C: PoolClock> WholePool<'a, C> {
     #[inline]
     pub(super) fn of(pool: &'a Pool<C>) -> Self {
         Self {
@@ -44,7 +44,7 @@ impl<'a, C: PoolClock> Limit<'a, C> {
     }
 }
 
-impl<C: PoolClock> PoolLimit for Limit<'_, C> {
+impl<C: PoolClock> PoolLimit for WholePool<'_, C> {
     fn judge(&self, request: &Request) -> Result<(), PoolError> {
         let &Request {
             weight,

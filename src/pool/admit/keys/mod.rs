@@ -27,7 +27,7 @@ use crate::{
     pool::{Pool, PoolClock},
     sync::{Ordering, fence},
 };
-use limit::Limit;
+use limit::WholePool;
 
 pub(crate) type SchedulerCell = OnceLock<Box<SharedScheduler>>;
 
@@ -95,7 +95,7 @@ impl<C: PoolClock> Pool<C> {
         call: impl FnOnce(&mut Scheduler, &dyn PoolLimit) -> T,
     ) -> (T, Started, Wakers) {
         let needs_time = needs_time || self.scheduler_needs_time() || self.measures_time();
-        let limit = Limit::of(self);
+        let limit = WholePool::of(self);
         let (output, wakers) =
             self.scheduler()
                 .run(needs_time.then(|| self.now()), &limit, |scheduler| {
@@ -118,7 +118,7 @@ impl<C: PoolClock> Pool<C> {
     #[inline]
     pub(crate) fn give_back_to_scheduler(&self, call: impl FnOnce(&mut Scheduler, &dyn PoolLimit)) {
         let mut now = scopeguard::guard(None, |now| {
-            let limit = Limit::of(self);
+            let limit = WholePool::of(self);
             self.scheduler()
                 .run(now, &limit, |scheduler| call(scheduler, &limit));
         });

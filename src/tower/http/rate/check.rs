@@ -85,13 +85,13 @@ pub enum Checked<F> {
 #[derive(Debug)]
 #[must_use = "the request may have been refused"]
 pub struct RateDecision {
-    pub(super) answer: Answer,
+    pub(super) answer: Verdict,
     pub(super) retry_after: Option<Duration>,
     pub(super) bucket: Option<BucketLevel>,
 }
 
 #[derive(Debug)]
-pub(super) enum Answer {
+pub(super) enum Verdict {
     Allowed,
     Refused,
     Unavailable(BoxError),
@@ -108,24 +108,24 @@ impl RateDecision {
     /// The request goes on to the service.
     #[inline]
     pub fn allowed() -> Self {
-        Self::new(Answer::Allowed)
+        Self::new(Verdict::Allowed)
     }
 
     /// The client is over its rate, and gets 429.
     #[inline]
     pub fn refused() -> Self {
-        Self::new(Answer::Refused)
+        Self::new(Verdict::Refused)
     }
 
     /// The limiter could not decide, which says nothing about the client. It gets 503, and `error`
     /// is the rejection's [`cause`](crate::tower::Rejection::cause). To fail open, answer
     /// [`allowed`](Self::allowed) instead.
     pub fn unavailable(error: impl Into<BoxError>) -> Self {
-        Self::new(Answer::Unavailable(error.into()))
+        Self::new(Verdict::Unavailable(error.into()))
     }
 
     #[inline]
-    fn new(answer: Answer) -> Self {
+    fn new(answer: Verdict) -> Self {
         Self {
             answer,
             retry_after: None,
@@ -155,14 +155,14 @@ impl RateDecision {
     /// Whether the request goes on to the service.
     #[inline]
     pub fn is_allowed(&self) -> bool {
-        matches!(self.answer, Answer::Allowed)
+        matches!(self.answer, Verdict::Allowed)
     }
 
     #[cold]
     fn of_refusal(refusal: Refusal) -> Self {
         let answer = match refusal {
-            Refusal::TooManyKeys { .. } => Answer::Unavailable(Box::new(refusal)),
-            _ => Answer::Refused,
+            Refusal::TooManyKeys { .. } => Verdict::Unavailable(Box::new(refusal)),
+            _ => Verdict::Refused,
         };
         Self {
             retry_after: refusal.retry_after(),
