@@ -198,3 +198,29 @@ fn a_crowd_of_keys_that_has_left_gives_its_memory_back() {
         "{memory:?}"
     );
 }
+
+#[test]
+#[cfg_attr(miri, ignore = "too slow")]
+fn a_pools_crowd_of_keys_and_waiters_gives_its_memory_back_though_the_last_key_stays() {
+    const CROWD: usize = 50_000;
+    let clock = ManualClock::new();
+    let per_key = permit_pool::PerKey::new(1);
+    let pool = Pool::builder(1).clock(clock.clone()).build();
+    let pool: permit_pool::KeyedPool<usize, _> = pool.keyed(per_key);
+    let memory = measure(|| {
+        pool.pool().pause();
+        let wait = |key| Task::waiting(pool.job().key(&key).reserve());
+        let crowd = Vec::from_iter((0..CROWD).map(wait));
+        pool.set_key(CROWD, per_key);
+        drop(crowd);
+        clock.advance(ms(2000));
+        (0..CROWD).for_each(|_| drop(pool.job().key(&CROWD)));
+        clock.advance(ms(2000));
+        (0..CROWD).for_each(|_| drop(pool.job().key(&CROWD)));
+    });
+    assert_eq!(pool.stored_keys(), 1);
+    assert!(
+        memory.bytes_current as u64 * 32 < memory.bytes_max,
+        "{memory:?}"
+    );
+}

@@ -100,3 +100,17 @@ fn an_executor_that_stalls_reorders_nobody() {
     assert!(second.settle().is_none());
     assert_eq!(first.finish(), Ok(60_000));
 }
+
+#[test]
+fn a_kept_job_is_passed_soon_after_a_long_wait_too() {
+    let sim = &Sim::default();
+    let pool = ten_a_second(sim);
+    pool.pause();
+    let job = || pool.spawn_limited(sim.work(0));
+    let _kept = Task::waiting(job());
+    let (start, ()) = sim.run(join(job(), sim.call_at(3_600_000, || pool.resume())));
+    assert!(
+        start.is_ok_and(|start| start < 3_600_000 / 30 * 31),
+        "{start:?}"
+    );
+}

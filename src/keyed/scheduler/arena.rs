@@ -6,6 +6,7 @@ use core::{
     num::NonZeroU32,
     ops::{Index, IndexMut},
 };
+use std::{collections::BTreeSet, vec::Vec};
 
 use slab::Slab;
 
@@ -17,8 +18,7 @@ use super::tests::count_visits;
 #[inline(always)]
 fn count_visits(_records: usize) {}
 
-/// Room for this many records is not worth giving back.
-const KEPT: usize = 1024;
+const PAGE: usize = 1024;
 
 /// Names a record of an [`Arena`] until that is removed.
 pub(crate) struct Id<T>(NonZeroU32, PhantomData<fn() -> T>);
@@ -66,46 +66,73 @@ impl<T> PartialOrd for Id<T> {
     }
 }
 
+/// No record can move. So they are kept in pages, the first that has room is filled, and a page that
+/// empties is freed: a few records that outlast a crowd keep only their own pages.
 pub(super) struct Arena<T> {
-    records: Slab<T>,
-    /// The most records that it has held since it last gave memory back.
-    peak: usize,
+    pages: Vec<Slab<T>>,
+    with_room: BTreeSet<usize>,
+    len: usize,
 }
 
 impl<T> Arena<T> {
     pub(super) fn new() -> Self {
         Self {
-            records: Slab::new(),
-            peak: 0,
+            pages: Vec::new(),
+            with_room: BTreeSet::new(),
+            len: 0,
         }
     }
 
     #[inline]
     pub(super) fn len(&self) -> usize {
-        self.records.len()
+        self.len
     }
 
     #[inline]
     pub(super) fn insert(&mut self, record: T) -> Id<T> {
-        self.peak = self.peak.max(self.len() + 1);
-        Id::at(self.records.insert(record))
+        let number = self
+            .with_room
+            .first()
+            .copied()
+            .unwrap_or_else(|| self.add_page());
+        let page = &mut self.pages[number];
+        let id = Id::at(number * PAGE + page.insert(record));
+        if page.len() == PAGE {
+            self.with_room.remove(&number);
+        }
+        self.len += 1;
+        id
     }
 
-    /// Once a crowd has left, its memory is given back, up to the last record: none can move.
+    #[cold]
+    fn add_page(&mut self) -> usize {
+        self.with_room.insert(self.pages.len());
+        self.pages.push(Slab::new());
+        self.pages.len() - 1
+    }
+
     #[inline]
     pub(super) fn remove(&mut self, id: Id<T>) -> T {
-        let record = self.records.remove(id.index());
-        if self.peak > KEPT && self.len() < self.peak / 64 {
-            self.records.shrink_to_fit();
-            self.peak = self.len();
+        let number = id.index() / PAGE;
+        let page = &mut self.pages[number];
+        let record = page.remove(id.index() % PAGE);
+        if page.len() == PAGE - 1 {
+            self.with_room.insert(number);
+        } else if page.is_empty() && number > 0 {
+            *page = Slab::new();
         }
+        self.len -= 1;
         record
     }
 
-    pub(super) fn ids_where(&self, is_wanted: impl Fn(&T) -> bool) -> std::vec::Vec<Id<T>> {
+    pub(super) fn ids_where(&self, is_wanted: impl Fn(&T) -> bool) -> Vec<Id<T>> {
         count_visits(self.len());
-        let wanted = self.records.iter().filter(|(_, record)| is_wanted(record));
-        wanted.map(|(index, _)| Id::at(index)).collect()
+        let mut ids = Vec::new();
+        for (number, page) in self.pages.iter().enumerate() {
+            let wanted = page.iter().filter(|(_, record)| is_wanted(record));
+            ids.extend(wanted.map(|(index, _)| Id::at(number * PAGE + index)));
+        }
+        ids
     }
 }
 
@@ -115,7 +142,7 @@ impl<T> Index<Id<T>> for Arena<T> {
     #[inline]
     fn index(&self, id: Id<T>) -> &T {
         count_visits(1);
-        &self.records[id.index()]
+        &self.pages[id.index() / PAGE][id.index() % PAGE]
     }
 }
 
@@ -123,7 +150,7 @@ impl<T> IndexMut<Id<T>> for Arena<T> {
     #[inline]
     fn index_mut(&mut self, id: Id<T>) -> &mut T {
         count_visits(1);
-        &mut self.records[id.index()]
+        &mut self.pages[id.index() / PAGE][id.index() % PAGE]
     }
 }
 

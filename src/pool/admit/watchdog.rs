@@ -139,22 +139,29 @@ impl<C: PoolClock> Pool<C> {
     }
 }
 
-/// When a waiter looks again. The waits double, so that a million waiters stay cheap.
+/// When a waiter looks again.
+///
+/// Its waits double, so that a million waiters stay cheap. In a shorter queue they stop at what costs
+/// the pool a hundred looks a second, or at about a thirtieth of the time that has passed.
 #[derive(Clone, Copy)]
+#[repr(Rust, packed)]
 pub(super) struct Lookout {
-    doublings: u8,
+    looks: u16,
     /// Whether its alarm is for the end of a grace that it began.
     is_following_up: bool,
 }
 
+const WAIT_PER_WAITER: Duration = Duration::from_millis(10);
+const LOOKS_PER_SLOW_DOUBLING: u16 = 64;
+
 impl Lookout {
     pub(super) const NEW: Self = Self {
-        doublings: 0,
+        looks: 0,
         is_following_up: false,
     };
 
     pub(super) fn has_looked(self) -> bool {
-        self.doublings > 0 || self.is_following_up
+        self.looks > 0 || self.is_following_up
     }
 
     /// Looks at the queue, and returns the time for the next look.
@@ -168,8 +175,11 @@ impl Lookout {
         if self.is_following_up {
             return now.saturating_add(GRACE);
         }
-        let wait = GRACE.saturating_mul(2u32.saturating_pow(self.doublings.into()));
-        self.doublings = self.doublings.saturating_add(1);
+        let doubled = |times: u16| GRACE.saturating_mul(2u32.saturating_pow(times.into()));
+        let longest = doubled(2 + self.looks / LOOKS_PER_SLOW_DOUBLING)
+            .max(WAIT_PER_WAITER * pool.rules().waiters());
+        let wait = doubled(self.looks).min(longest);
+        self.looks = self.looks.saturating_add(1);
         now.saturating_add(wait)
     }
 }
