@@ -47,7 +47,7 @@ fn keys_share_a_meter_by_their_true_costs_whatever_they_estimate() {
         job.map(0u32.., work).for_each(|_| ready(()))
     };
     sim.run_until(20_000, join(tenant(0, 100), tenant(1, 10)));
-    assert_eq!(used.each_ref().map(Cell::get), [10_000, 10_000]);
+    assert_eq!(used.each_ref().map(Cell::get), [9950, 9950]);
 }
 
 #[test]

@@ -7,7 +7,7 @@ use core::{
     time::Duration,
 };
 
-use super::{KeyRef, Started};
+use super::{KeyRef, Started, WholePool};
 use crate::{
     clock::Alarm,
     keyed::{KeyId, PoolLimit, Request, Scheduler, Sleep, TaskId, WaiterId},
@@ -173,8 +173,10 @@ impl<P: PoolHandle> JobGuard<P> {
             }
         }
         if spent.costs != estimate.costs {
-            pool.schedule(false, |scheduler, pool| {
-                scheduler.note_true_cost(&estimate, &spent, pool)
+            // It grants nothing: a refund may be for a more urgent job that waits for this one's key.
+            let limit = WholePool::of(pool);
+            pool.scheduler().with(None, |scheduler| {
+                scheduler.note_true_cost(&estimate, &spent, &limit)
             });
         }
     }
