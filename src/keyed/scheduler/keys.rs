@@ -28,6 +28,8 @@ const LINGER: Duration = Duration::from_secs(1);
 const MAX_LINGERING: usize = 16_384;
 /// The most keys that one call tries to remove.
 const SWEEP: usize = 128;
+/// Below the cap, a call stops once it has met this many keys that a job still holds.
+const MOST_HELD: usize = 2;
 
 impl KeyId {
     /// Stands for every job without a key. It has no bound, and a share of 1.
@@ -183,7 +185,7 @@ impl Scheduler {
     /// whether it has left the table: a job that has yet to ask, or is between attempts, may hold it.
     pub(crate) fn sweep(&mut self, set: SetId, mut forget: impl FnMut(u64, KeyId) -> bool) {
         // A key that cannot leave yet is not counted: the job that changed that has paid for the look.
-        let mut tries = 0;
+        let (mut tries, mut held) = (0, 0);
         while tries < SWEEP {
             let KeySet {
                 counted,
@@ -214,6 +216,11 @@ impl Scheduler {
                 self.sets[set].counted -= 1;
             } else {
                 self.list_idle(id, self.now);
+                // Or every sweep would go through all the keys that are held, and free none.
+                held += 1;
+                if held >= MOST_HELD && counted < max_keys {
+                    break;
+                }
             }
         }
         let idle = &mut self.sets[set].idle;
