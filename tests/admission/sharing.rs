@@ -24,7 +24,7 @@ fn one_map_shares_a_meter_between_keys_whose_inputs_come_one_key_after_another()
     for as_stream in [false, true] {
         let (sim, used) = (&Sim::default(), &[Cell::new(0), Cell::new(0)]);
         let pool = two_tenants_on_a_meter(sim);
-        let work = |input: usize| ready(used[input / 1000].set(used[input / 1000].get() + 100));
+        let work = |input: usize| ready(used[input / 1000].replace(used[input / 1000].get() + 100));
         let map = pool.job().cost(TOKENS, 100).map(0..2000, work);
         let map = map.key_by(|input| input / 1000);
         match as_stream {
@@ -41,9 +41,9 @@ fn keys_share_a_meter_by_their_true_costs_whatever_they_estimate() {
     let pool = two_tenants_on_a_meter(sim);
     let tenant = |key: usize, estimate: u32| {
         let report =
-            |_: &()| permit_pool::Report::new(permit_pool::Outcome::Success).cost(TOKENS, 50);
+            |_: &u32| permit_pool::Report::new(permit_pool::Outcome::Success).cost(TOKENS, 50);
         let job = pool.job().key(&key).cost(TOKENS, estimate).report(report);
-        let work = move |_| ready(used[key].set(used[key].get() + 50));
+        let work = move |_| ready(used[key].replace(used[key].get() + 50));
         job.map(0u32.., work).for_each(|_| ready(()))
     };
     sim.run_until(20_000, join(tenant(0, 100), tenant(1, 10)));
