@@ -23,6 +23,7 @@ pub struct Generator {
     retries: u8,
     has_priorities: bool,
     has_delays: bool,
+    has_true_costs: bool,
     is_steered: bool,
 }
 
@@ -71,6 +72,7 @@ impl Generator {
             has_priorities: random.u8(..4) > 0,
             has_delays: random.bool(),
             is_steered: random.u8(..4) > 0,
+            has_true_costs: keys != Keys::Used || Rng::with_seed(!seed).bool(),
             random,
         }
     }
@@ -111,7 +113,8 @@ impl Generator {
 
     /// Time stops at each moment at which the model or the pool expects anything. The docs give no
     /// order to deadlines that fall together, so all but one of those are first put out of the way.
-    /// Nor do they say whether a map's retry that falls due as a token comes is in time for it.
+    /// Nor do they say whether a map's retry that falls due as a token comes is in time for it, or
+    /// goes before an input that is pulled in the same poll.
     fn advance(&mut self, model: &Model, alarm: Option<u64>) -> Action {
         let stops = model.waits().chain(alarm);
         let by = stops.fold(nanos(&mut self.random, 1..80), u64::min);
@@ -119,7 +122,10 @@ impl Generator {
         let mut due = jobs.filter(|job| job.deadline == Some(model.now + by));
         let is_retry = |job: &&Job| job.state == State::BackingOff && !job.is_lone();
         let meets_a_token = model.waits_for_quotas().any(|wait| wait == by);
-        let first = due.next().filter(|job| is_retry(job) && meets_a_token);
+        let meets_a_pull = |job: &Job| model.maps_short_of_heads().contains(&job.task);
+        let first = due
+            .next()
+            .filter(|job| is_retry(job) && (meets_a_token || meets_a_pull(job)));
         match due.next().or(first) {
             Some(job) if job.state == State::Running => Action::Finish(job.id, self.reply()),
             Some(job) => Action::Drop(job.task),
@@ -159,12 +165,13 @@ impl Generator {
     }
 
     fn reply(&mut self) -> Reply {
+        let has_true_costs = self.has_true_costs;
         let mut figure = |meter, in_ten| {
             (meter < self.setup.meters.len() && self.chance(in_ten)).then(|| self.random.u32(..12))
         };
         let outcomes = [Outcome::Success, Outcome::Failure, Outcome::Overload];
         Reply {
-            costs: array::from_fn(|meter| figure(meter, 4)),
+            costs: array::from_fn(|meter| figure(meter, 4).filter(|_| has_true_costs)),
             remaining: array::from_fn(|meter| figure(meter, 1)),
             outcome: self.random.pick(outcomes).unwrap(),
             retry_in: self.maybe_nanos(3),

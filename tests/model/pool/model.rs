@@ -102,6 +102,11 @@ pub struct Model {
     /// The map of each head that was refused in this step, or whose start emptied its lane. It may pull
     /// an input in that one's place.
     pub may_pull: Vec<TaskId>,
+    /// Whether tokens may have held a job back since the last start.
+    pub is_out_of_tokens: bool,
+    /// How many ready heads a map may look for in this step: one, or then one for each idle slot.
+    pub heads_wanted: usize,
+    pub starts_in_step: usize,
 }
 
 fn changed(bucket: Option<Bucket>, rate: Rate) -> Bucket {
@@ -134,6 +139,9 @@ impl Model {
             counts: Counts::default(),
             turns: Turns::default(),
             may_pull: Vec::new(),
+            is_out_of_tokens: false,
+            heads_wanted: 1,
+            starts_in_step: 0,
             setup,
         }
     }
@@ -309,6 +317,8 @@ impl Model {
 
     pub fn start(&mut self, id: JobId) {
         self.note_if_last_in_lane(id);
+        self.is_out_of_tokens = false;
+        self.starts_in_step += 1;
         let (now, job) = (self.now, self.job(id));
         job.state = State::Running;
         job.deadline = job.options.timeout.map(|run| now + run);
@@ -360,6 +370,7 @@ impl Model {
         }
         for (index, meter) in self.meters.iter_mut().enumerate() {
             if let Some(cost) = reply.costs[index] {
+                self.turns.corrected.insert(work.key);
                 meter.add(i64::from(work.costs[index]) - i64::from(cost));
             }
             meter.lower_to(reply.remaining[index].unwrap_or(u32::MAX));

@@ -35,7 +35,8 @@ impl Model {
         was_shed: impl Fn(JobId) -> bool,
     ) -> Result<Self, String> {
         self.step += 1;
-        self.may_pull.clear();
+        self.may_pull = self.maps_short_of_heads();
+        (self.heads_wanted, self.starts_in_step) = (1, 0);
         self.apply(action, &events.started, was_shed);
         if let Action::SetKey(..) | Action::SetRate(_) | Action::SetMeter(..) = action {
             self.turns.forget_keys();
@@ -103,11 +104,11 @@ impl Model {
         }
         for job in self.next_in_sources() {
             let credit = self.may_pull.iter().position(|&task| task == job.task);
-            let is_ready = self.surely_has_ready_input(job.task, &contenders);
-            if events.pulled.contains(&job.id) && (!is_ready || credit.is_some()) {
+            let has_enough = self.surely_ready(job.task, &contenders) >= self.heads_wanted;
+            if events.pulled.contains(&job.id) && (!has_enough || credit.is_some()) {
                 let (mut left, mut model) = (events.clone(), self.clone());
                 left.pulled = without(&events.pulled, job.id);
-                if let Some(at) = credit.filter(|_| is_ready) {
+                if let Some(at) = credit.filter(|_| has_enough) {
                     model.may_pull.remove(at);
                 }
                 model.pull(job.id);
@@ -149,13 +150,25 @@ impl Model {
         inputs
     }
 
-    fn surely_has_ready_input(&self, task: TaskId, contenders: &Contenders<'_>) -> bool {
+    /// Scarce tokens wake no map. So these may pull when they are next polled, before they learn of a change.
+    pub fn maps_short_of_heads(&self) -> Vec<TaskId> {
+        let contenders = self.contenders();
+        let maps = self.next_in_sources().into_iter().map(|job| job.task);
+        maps.filter(|&task| {
+            self.is_out_of_tokens && self.surely_ready(task, &contenders) < self.idle_slots()
+        })
+        .collect()
+    }
+
+    /// How many of the map's heads are ready for certain.
+    fn surely_ready(&self, task: TaskId, contenders: &Contenders<'_>) -> usize {
         let line = |job: &Job| (job.work.key, job.options.priority);
         let is_level = |job: &Job, other: &Job| other.id != job.id && line(other) == line(job);
         let rivals = &contenders.rivals;
         rivals
             .iter()
-            .any(|job| job.task == task && !rivals.iter().any(|other| is_level(job, other)))
+            .filter(|job| job.task == task && !rivals.iter().any(|other| is_level(job, other)))
+            .count()
     }
 
     /// Whether any job is surely waiting for the pool, and not for its key.

@@ -48,7 +48,7 @@ impl Model {
         of_keys.chain(of_pool).filter(|&wait| wait > 0)
     }
 
-    fn idle_slots(&self) -> usize {
+    pub fn idle_slots(&self) -> usize {
         self.limit.saturating_sub(weight(self.running()))
     }
 

@@ -43,6 +43,8 @@ pub struct Turns {
     measure: Measure,
     /// The longest `refill_time` of any job so far.
     dearest: u64,
+    /// The keys that have reported a true cost. Their later turns make it up, and so are not checked.
+    pub corrected: BTreeSet<Option<Key>>,
 }
 
 impl Turns {
@@ -89,7 +91,12 @@ impl Model {
             Party::Key(own, job.work.key),
             Party::Key(own, rival.work.key),
         );
-        (parties.0 != parties.1 && self.turns.measure != Measure::Either).then_some(parties)
+        let is_known = |job: &Job| match self.turns.measure {
+            Measure::Weight => true,
+            Measure::Cost => !self.turns.corrected.contains(&job.work.key),
+            Measure::Either => false,
+        };
+        (parties.0 != parties.1 && is_known(job) && is_known(rival)).then_some(parties)
     }
 
     /// How long the slowest of the pool's buckets takes to regain what the job costs.
@@ -159,17 +166,24 @@ impl Model {
         turns.leads.retain(|&(_, other), _| waits(other));
         let refill_times = self.queued().map(|job| self.refill_time(job));
         turns.dearest = refill_times.fold(turns.dearest, u64::max);
+        let lacks_tokens = contenders
+            .possible
+            .iter()
+            .any(|job| self.wait_for_tokens(job) > 0);
         let may_have_changed = match turns.measure {
             Measure::Cost => self.meters.iter().all(Bucket::is_full),
-            _ => contenders
-                .possible
-                .iter()
-                .any(|job| self.wait_for_tokens(job) > 0),
+            _ => lacks_tokens,
         };
         if may_have_changed && !self.meters.is_empty() {
             turns.measure_by(Measure::Either);
         }
         self.turns = turns;
+        self.is_out_of_tokens |= lacks_tokens;
+        if self.is_out_of_tokens {
+            // A lane has no head from its grant until its map is polled.
+            let wanted = self.idle_slots() + self.starts_in_step;
+            self.heads_wanted = self.heads_wanted.max(wanted);
+        }
     }
 
     /// Ends a step, in which whoever is next could not start.
