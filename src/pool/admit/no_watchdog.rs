@@ -27,6 +27,9 @@ impl Watchdog {
     pub(super) fn note_offer(&self) {}
 
     #[inline(always)]
+    pub(super) fn note_choice(&self, _: bool) {}
+
+    #[inline(always)]
     pub(super) fn note_answer(&self, _: &Offers) {}
 }
 

@@ -343,10 +343,13 @@ impl<T: Presence> Rules for PoolRules<T> {
     ) -> Option<Priority> {
         let is_claimed = self.claims.snapshot();
         let is_waiting = |priority| has_waiter(priority) || is_claimed(priority);
-        let next = state
-            .debts
-            .next(is_waiting)
-            .filter(|&next| has_waiter(next))?;
+        let next = state.debts.next(is_waiting)?;
+        if let Some(conditions) = self.conditions.get() {
+            conditions.watchdog.note_choice(has_waiter(next));
+        }
+        if !has_waiter(next) {
+            return None;
+        }
         self.used_conditions()
             .is_none_or(|all| all.offers.allow(next, all.watchdog.passed()))
             .then_some(next)

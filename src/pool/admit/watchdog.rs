@@ -15,7 +15,7 @@ use crate::{
     clock::GRACE,
     pool::{Pool, PoolClock},
     queue::Priority,
-    sync::{AtomicU32, AtomicU64, Ordering::Relaxed, const_fn},
+    sync::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed, const_fn},
 };
 
 pub(crate) struct Watchdog {
@@ -23,8 +23,10 @@ pub(crate) struct Watchdog {
     grace_ends: AtomicU64,
     /// How many of the open offers have been passed, and so hold nobody back.
     passed: AtomicU32,
-    /// 1 once there has been an offer. What has been paused once may be again.
-    has_had_offers: AtomicU32,
+    /// A pool that has had a delay once may have one again.
+    has_had_offers: AtomicBool,
+    /// Whether the owner of the lists last chose a priority that has a claim and no waiter.
+    is_stopped_by_claim: AtomicBool,
 }
 
 /// What came of a look.
@@ -37,14 +39,15 @@ enum Look {
 
 impl Watchdog {
     const_fn! {
-        pub(super) const fn new() -> Self {
-            Self {
-                grace_ends: AtomicU64::new(0),
-                passed: AtomicU32::new(0),
-                has_had_offers: AtomicU32::new(0),
-            }
-        }
-    }
+           pub(super) const fn new() -> Self {
+               Self {
+                   grace_ends: AtomicU64::new(0),
+                   passed: AtomicU32::new(0),
+                   has_had_offers: AtomicBool::new(false),
+    is_stopped_by_claim: AtomicBool::new(false),
+               }
+           }
+       }
 
     #[inline]
     pub(super) fn passed(&self) -> u32 {
@@ -61,7 +64,14 @@ impl Watchdog {
     #[inline]
     pub(super) fn note_offer(&self) {
         self.note_movement();
-        self.has_had_offers.store(1, Relaxed);
+        self.has_had_offers.store(true, Relaxed);
+    }
+
+    #[inline]
+    pub(super) fn note_choice(&self, has_waiter: bool) {
+        if self.is_stopped_by_claim.load(Relaxed) == has_waiter {
+            self.is_stopped_by_claim.store(!has_waiter, Relaxed);
+        }
     }
 
     /// It is not known whether the offer that ended had been passed. If it had, one offer too many
@@ -86,7 +96,7 @@ impl<C: PoolClock> Pool<C> {
     pub(super) fn needs_watchdog(&self, priority: Priority) -> bool {
         let rules = self.rules();
         self.conditions().is_some_and(|all| {
-            all.watchdog.has_had_offers.load(Relaxed) != 0
+            all.watchdog.has_had_offers.load(Relaxed)
                 || all.are_active()
                 || rules.claims.may_outrank(priority, &rules.shares)
         })
@@ -110,7 +120,11 @@ impl<C: PoolClock> Pool<C> {
             &self.rules().claims,
         );
         let unanswered = offers.count().saturating_sub(watchdog.passed());
-        if self.idle_slots() == 0 || !(unanswered > 0 || offers.are_held() || claims.any()) {
+        // With nobody queued, a claim can still be in the way of those who only try.
+        let is_claim_in_way = claims.any()
+            && !self.is_paused()
+            && (watchdog.is_stopped_by_claim.load(Relaxed) || !self.rules().has_waiters());
+        if self.idle_slots() == 0 || !(unanswered > 0 || offers.are_held() || is_claim_in_way) {
             watchdog.note_movement();
             return Look::Nothing;
         }
@@ -127,7 +141,7 @@ impl<C: PoolClock> Pool<C> {
             // One task may have left many jobs behind, so each round passes twice as many.
             offers.set_room(unanswered.saturating_mul(2));
         }
-        if !offers.are_held() {
+        if is_claim_in_way {
             claims.end_all();
         }
         for priority in Priority::URGENT_FIRST {
