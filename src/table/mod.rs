@@ -168,6 +168,10 @@ impl<K: Hash, V, S: BuildHasher> KeyTable<K, V, S> {
             self.next_shard.store(shard_index(index + 1), Relaxed);
             let swept = self.lock_shard(index).sweep(self, budget, &mut may_leave);
             (looked, removed) = (looked + swept.0, removed + swept.1);
+            // It had only the looks that were left over. If it were passed, that could happen each round.
+            if budget.is_spent() && index != first {
+                self.next_shard.store(index, Relaxed);
+            }
         }
         Swept {
             removed,

@@ -121,9 +121,14 @@ fn a_call_looks_at_few_keys_and_moves_one_shard_at_most_as_a_crowd_comes_and_goe
 
 #[test]
 fn a_refusal_looks_at_few_keys_and_enough_refusals_look_at_all() {
-    // A sweep that ends within a shard leaves the rest of it for a whole round. The bound on refusals
-    // allows for that only if a shard has about a sweep's worth of keys, or more.
-    let keys = if cfg!(miri) { 1000 } else { 20_000 };
+    // Shards that are smaller than a sweep, about as large, and larger.
+    let sizes = [200, 1000, 20_000];
+    for &keys in &sizes[..if cfg!(miri) { 1 } else { 3 }] {
+        refuse_until_the_one_idle_key_is_found(keys);
+    }
+}
+
+fn refuse_until_the_one_idle_key_is_found(keys: u32) {
     let (hashes, looks) = (Hashes::default(), Cell::new(0));
     let table = Numbers::new(keys as usize, &hashes);
     (0..keys).for_each(|key| _ = table.get_or_insert(key, |_| false));
