@@ -241,23 +241,13 @@ mod streams_of_inputs {
     use super::*;
 
     #[test]
-    fn in_each_form() {
-        let sim = Sim::default();
-        let pool = sim.pool(2);
-        let map = || pool.map_stream(inputs(&sim), ready);
-        let all = [Ok(1), Ok(2), Ok(3)];
-        assert_eq!(sim.run(map()), all);
-        assert_eq!(sim.run(map().ordered().collect::<Vec<_>>()), all);
-        assert_eq!(sim.run(map().unordered().collect::<Vec<_>>()), all);
-        assert_eq!(sim.run(map().inline::<2>().collect::<Vec<_>>()), all);
-    }
-
-    #[test]
-    fn pending_while_a_result_is_yielded() {
+    fn pending_while_a_job_ends() {
         let sim = Sim::default();
         let pool = sim.pool(2);
         let map = || pool.map_stream(inputs(&sim), |n| plain_job(&sim, n));
         let all = [Ok(1), Ok(2), Ok(3)];
+        assert_eq!(sim.run(map()), all);
+        assert_eq!(sim.run(map().inline::<2>().collect::<Vec<_>>()), all);
         assert_eq!(sim.run(map().ordered().collect::<Vec<_>>()), all);
         assert_eq!(sim.run(map().unordered().collect::<Vec<_>>()), all);
     }
@@ -359,20 +349,20 @@ mod layers {
     use super::*;
 
     /// The status of a response that takes 5 ms, whose future is printed between polls.
-    fn status_behind<S, B>(sim: &Sim, name: &str, mut service: S) -> StatusCode
+    fn status_behind<S, R: Default, B>(sim: &Sim, name: &str, mut service: S) -> StatusCode
     where
-        S: Service<Request<()>, Response = Response<B>, Error: Debug, Future: Debug>,
+        S: Service<R, Response = Response<B>, Error: Debug, Future: Debug>,
     {
         sim.run(poll_fn(|cx| service.poll_ready(cx))).unwrap();
-        let response = run_and_look(sim, service.call(Request::new(())), |future| {
+        let response = run_and_look(sim, service.call(R::default()), |future| {
             assert!(format!("{future:?}").starts_with(name));
         });
         response.unwrap().status()
     }
 
-    fn accepts(
+    fn accepts<R>(
         sim: &Sim,
-    ) -> impl Service<Request<()>, Response = Response<String>, Error = http::Error> + Clone {
+    ) -> impl Service<R, Response = Response<String>, Error = http::Error> + Clone {
         service_fn(|_| {
             borrowing(async {
                 sim.work(5).await;
@@ -384,21 +374,22 @@ mod layers {
     #[test]
     fn pool() {
         let sim = Sim::default();
-        let service = PoolLayer::new(sim.pool(1).shared()).layer(accepts(&sim));
+        // Not a `Request`, which has a cell and is kept in one enum with the future.
+        let service = PoolLayer::new(sim.pool(1).shared()).layer(accepts::<()>(&sim));
         assert_eq!(status_behind(&sim, "ResponseFuture", service), 202);
     }
 
     #[test]
     fn backpressure() {
         let sim = Sim::default();
-        let service = BackpressureLayer::new(sim.pool(1).shared()).layer(accepts(&sim));
+        let service = BackpressureLayer::new(sim.pool(1).shared()).layer(accepts::<()>(&sim));
         assert_eq!(status_behind(&sim, "BackpressureFuture", service), 202);
     }
 
     #[test]
     fn http() {
         let sim = Sim::default();
-        let service = HttpLayer::new(sim.pool(1).shared()).layer(accepts(&sim));
+        let service = HttpLayer::new(sim.pool(1).shared()).layer(accepts::<Request<()>>(&sim));
         assert_eq!(status_behind(&sim, "HttpFuture", service), 202);
     }
 
@@ -406,7 +397,8 @@ mod layers {
     fn rate() {
         let sim = Sim::default();
         let limiter = KeyedRateLimiter::<u8, _>::new(every_10_ms(), sim.clock());
-        let service = RateLayer::new(limiter, |_: &Request<()>| 0_u8).layer(accepts(&sim));
+        let service =
+            RateLayer::new(limiter, |_: &Request<()>| 0_u8).layer(accepts::<Request<()>>(&sim));
         assert_eq!(status_behind(&sim, "RateFuture", service), 202);
     }
 }
