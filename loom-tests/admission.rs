@@ -259,3 +259,26 @@ fn a_growth_and_a_shrink_against_a_newcomer_heavier_than_an_adaptive_limit() {
         assert!(!has_started, "it started beside a running job");
     });
 }
+
+/// Whoever is left waiting behind an offer has set a backstop.
+#[test]
+fn the_first_offer_against_a_newcomer_and_a_drop() {
+    model(2, || {
+        let (clock, pool) = pool(1, |pool| pool);
+        let running = pool.try_reserve().unwrap();
+        let kept = Task::waiting(job(&pool, Priority::Normal));
+        let ahead = [(); 3].map(|()| Task::waiting(job(&pool, Priority::Normal)));
+        let arrival = spawn(&pool, |pool| {
+            let newcomer = Task::waiting(job(pool, Priority::Normal));
+            drop(ahead);
+            newcomer
+        });
+        pool.pause_for(SECOND);
+        drop(running);
+        let mut newcomer = arrival.join().unwrap();
+        assert!(settle(&mut newcomer).is_none());
+        assert!(clock.next_deadline().is_some());
+        drop((newcomer, kept));
+        assert_idle(&pool);
+    });
+}

@@ -22,6 +22,27 @@ impl<M> List<M> {
         self.front.map(|front| unsafe { front.as_ref() })
     }
 
+    #[cfg(feature = "std")]
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Node<M>> {
+        // SAFETY: the front is in this list.
+        unsafe { self.iter_from(self.front()) }
+    }
+
+    /// # Safety
+    ///
+    /// `first` is in this list.
+    #[cfg(feature = "std")]
+    pub(super) unsafe fn iter_from<'a>(
+        &'a self,
+        first: Option<&'a Node<M>>,
+    ) -> impl Iterator<Item = &'a Node<M>> {
+        core::iter::successors(first, |node| {
+            let next = node.next.get().filter(|&next| Some(next) != self.front)?;
+            // SAFETY: by the list invariant it is alive until removed, which needs `&mut self`.
+            Some(unsafe { next.as_ref() })
+        })
+    }
+
     #[inline]
     pub(super) fn push_back(&mut self, node: Loose<M>) -> NonNull<Node<M>> {
         let back = self.front().map(|front| front.prev.get());

@@ -9,6 +9,7 @@ use super::{
     inbox::Arrivals,
     list::List,
     node::{Decision, Demand, Loose, Node},
+    reminders::Reminders,
     wakers::Wakers,
 };
 use crate::sync::{Maybe, Ordering};
@@ -19,6 +20,7 @@ pub(super) struct Lists<R: Rules> {
     /// By priority. Waiters whom the rules have refused are at the front.
     by_priority: [List<R::Mark>; 3],
     standby: Maybe<R::Standby, List<R::Mark>>,
+    reminders: Reminders<R>,
     /// What the listed waiters have subtracted from the balance.
     posted: i64,
     /// How many of the deferred waiters that the gate counts are listed.
@@ -39,6 +41,7 @@ impl<R: Rules> Lists<R> {
         Self {
             by_priority: [const { List::new() }; 3],
             standby,
+            reminders: Reminders::new(),
             posted: 0,
             deferred: 0,
             state,
@@ -99,6 +102,9 @@ impl<R: Rules> Lists<R> {
         if progress == Progress::Done && may_grant {
             progress = self.grant(queue, credit, gate, wakers);
         }
+        if progress == Progress::Done && queue.rules.owes_reminders() {
+            progress = self.reminders.send(&queue.rules, &self.by_priority, wakers);
+        }
         self.publish_posted(queue);
         progress
     }
@@ -141,7 +147,7 @@ impl<R: Rules> Lists<R> {
         self.publish_posted(queue);
         let mark = queue.rules.granting(&mut self.state, node.request());
         node.mark.set(mark);
-        queue.rules.leaving(node.request());
+        self.note_leaving(queue, &node);
         Some(node.settle(Decision::Granted))
     }
 
@@ -155,7 +161,8 @@ impl<R: Rules> Lists<R> {
         let is_stale = self.refresh(queue);
         let is_accepted = self.enlist(queue, node);
         self.publish_posted(queue);
-        balance + self.posted <= 0 && gate.is_open() && is_accepted && !is_stale
+        let has_news = is_stale || queue.rules.owes_reminders();
+        balance + self.posted <= 0 && gate.is_open() && is_accepted && !has_news
     }
 
     #[inline]
@@ -374,6 +381,12 @@ impl<R: Rules> Lists<R> {
             self.deferred -= 1;
             queue.gate.remove_deferred();
         }
+        self.note_leaving(queue, node);
+    }
+
+    #[inline(always)]
+    fn note_leaving(&mut self, queue: &Queue<R>, node: &Node<R::Mark>) {
+        self.reminders.forget(node);
         queue.rules.leaving(node.request());
     }
 }

@@ -34,6 +34,8 @@ mod node;
 mod owner;
 mod pass;
 mod priority;
+#[cfg_attr(not(feature = "std"), path = "no_reminders.rs")]
+mod reminders;
 mod rules;
 mod waiter;
 mod wakers;

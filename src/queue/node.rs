@@ -28,7 +28,7 @@ pub(super) struct Node<M> {
     pub(super) demand: NodeCell<Demand>,
     pub(super) need: u32,
     pub(super) priority: Priority,
-    /// Moved out, by a read that leaves the bits in place, when the node stops being queued.
+    /// Moved out, by a read that leaves the bits in place, when the node stops being queued or is `LENT`.
     waker: NodeUnsafeCell<ManuallyDrop<Waker>>,
     decision: AtomicU8,
     /// Other threads use the node while its future is borrowed mutably. `!Unpin` is what stops
@@ -72,6 +72,10 @@ pub(super) enum Decision {
     Refused = 2,
 }
 
+/// In place of a decision: the node is still queued, and its waker has been moved out and woken.
+/// Relaxed: only an owner of the lists writes it, and the waiter must see it only after that wake-up.
+const LENT: u8 = 3;
+
 impl<M> Node<M> {
     #[inline]
     pub(super) fn new(request: Request<M>, demand: Demand, waker: Waker) -> Self {
@@ -108,27 +112,50 @@ impl<M> Node<M> {
         match self.decision.load(Ordering::Acquire) {
             0 => None,
             1 => Some(Decision::Granted),
+            LENT if cfg!(feature = "std") => None,
             _ => Some(Decision::Refused),
         }
     }
 
-    /// For the node's waiter. The owner may just have moved the waker out in `settle`, and then this
+    #[inline(always)]
+    fn is_lent(&self) -> bool {
+        cfg!(feature = "std") && self.decision.load(Ordering::Relaxed) == LENT
+    }
+
+    /// For the node's waiter. The owner may just have moved the waker out, and then this
     /// compares the bits that were left behind. That is harmless: on `true`, the waker that the owner
     /// wakes is the same as `waker`, and on `false` `replace_waker` has the task polled again.
     #[inline]
     pub(super) fn will_wake(&self, waker: &Waker) -> bool {
         // SAFETY: only the waiter writes this cell, and `will_wake` follows no pointer.
-        self.waker.with(|own| unsafe { &*own }.will_wake(waker))
+        !self.is_lent() && self.waker.with(|own| unsafe { &*own }.will_wake(waker))
     }
 
     /// # Safety
     ///
-    /// The node is in no list and will not be again, and this is the only call for it.
+    /// The node is in no list and will not be again, and this is the only call for it. Or else the
+    /// caller is `lend_waker`.
     #[inline]
     pub(super) unsafe fn take_waker(&self) -> Waker {
+        if self.is_lent() {
+            return Waker::noop().clone();
+        }
         // SAFETY: it is moved out once. It is not being written, since that takes owning a list
         // that holds the node.
         ManuallyDrop::into_inner(self.waker.with(|waker| unsafe { waker.read() }))
+    }
+
+    /// The node stays queued. The caller must wake the waker, so that the waiter brings another.
+    ///
+    /// # Safety
+    ///
+    /// The caller owns the list that the node is in.
+    #[cfg(feature = "std")]
+    pub(super) unsafe fn lend_waker(&self) -> Waker {
+        // SAFETY: `LENT` keeps every later call from moving it out again.
+        let waker = unsafe { self.take_waker() };
+        self.decision.store(LENT, Ordering::Relaxed);
+        waker
     }
 
     /// # Safety
@@ -138,6 +165,11 @@ impl<M> Node<M> {
         // SAFETY: the waiter and the owner are the only ones who use this cell.
         self.waker
             .with_mut(|own| mem::swap(&mut **unsafe { &mut *own }, waker));
+        if self.is_lent() {
+            // Those were only the bits that `lend_waker` left behind.
+            mem::forget(mem::replace(waker, Waker::noop().clone()));
+            self.decision.store(0, Ordering::Relaxed);
+        }
     }
 }
 

@@ -47,6 +47,9 @@ impl<'q, R: Rules> Pass<'q, R> {
         let Some(waker) = owner.with_lists(|lists| lists.grant_exactly_one(queue)) else {
             return Self::take_over(owner, None);
         };
+        if queue.rules.owes_reminders() {
+            return Self::take_over(owner, Some(waker));
+        }
         match owner.give_up() {
             Ok(()) => waker.wake(),
             Err(owner) => Self::take_over(owner, Some(waker)),

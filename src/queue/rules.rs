@@ -11,6 +11,8 @@ pub(crate) trait Rules {
     type State: Send;
     /// Whether there is a list for waiters who ask for nothing, and wait only to be refused.
     type Standby: Presence;
+    /// Whether `owes_reminders` can be true.
+    type Reminders: Presence;
 
     /// Whether these rules judge and count nobody. Then a new waiter's node may stay in the inbox
     /// until the next pass, and a waiter may leave without any of these methods being called.
@@ -74,6 +76,21 @@ pub(crate) trait Rules {
     /// by the waiter and not by the owner. A pass follows.
     fn forgoing(&self, _request: Request<Self::Mark>) {}
 
+    /// Whether some listed waiter may have to be `reminded`. It stays so until `reminders_sent`.
+    #[inline]
+    fn owes_reminders(&self) -> bool {
+        false
+    }
+
+    /// If this waiter is to be woken with no decision, the mark that it goes on with.
+    #[cfg(feature = "std")]
+    fn reminded(_mark: Self::Mark) -> Option<Self::Mark> {
+        None
+    }
+
+    #[cfg(feature = "std")]
+    fn reminders_sent(&self) {}
+
     /// A waiter is leaving its list, with or without permits.
     fn leaving(&self, _request: Request<Self::Mark>) {}
 }
@@ -93,6 +110,7 @@ impl Rules for Fifo {
     type Mark = ();
     type State = ();
     type Standby = Absent;
+    type Reminders = Absent;
 
     const IS_PLAIN: bool = true;
 }

@@ -10,6 +10,9 @@ pub trait Presence: 'static {
     /// The same, for plain data that generic code must be able to copy.
     type Copied<T: Copy + Send + Sync>: Copy + Send + Sync;
 
+    /// For a `const fn`, which cannot call `store`.
+    const NULL: Self::Stored<*const ()>;
+
     fn store_copy<T: Copy + Send + Sync>(make: impl FnOnce() -> T) -> Self::Copied<T>;
     fn get_copy<T: Copy + Send + Sync>(copied: Self::Copied<T>) -> Option<T>;
     fn store<T>(make: impl FnOnce() -> T) -> Self::Stored<T>;
@@ -26,6 +29,8 @@ pub enum Absent {}
 impl Presence for Present {
     type Stored<T> = T;
     type Copied<T: Copy + Send + Sync> = T;
+
+    const NULL: *const () = core::ptr::null();
 
     #[inline]
     fn store_copy<T: Copy + Send + Sync>(make: impl FnOnce() -> T) -> T {
@@ -56,6 +61,8 @@ impl Presence for Present {
 impl Presence for Absent {
     type Stored<T> = ();
     type Copied<T: Copy + Send + Sync> = ();
+
+    const NULL: () = ();
 
     #[inline]
     fn store_copy<T: Copy + Send + Sync>(_: impl FnOnce() -> T) {}
@@ -105,6 +112,11 @@ impl<T> Maybe<Absent, T> {
     pub(crate) const fn absent() -> Self {
         Self(())
     }
+}
+
+#[cfg(feature = "std")]
+impl<P: Presence> Maybe<P, *const ()> {
+    pub(crate) const NULL: Self = Self(P::NULL);
 }
 
 impl<P: Presence, T> Maybe<P, T> {

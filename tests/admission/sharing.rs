@@ -206,3 +206,25 @@ fn two_sets_of_keys_share_one_pool_and_each_leaves_with_its_last_handle() {
     drop((letters, letter));
     assert!(waiting.finish().is_ok());
 }
+
+#[test]
+fn a_stream_gets_its_share_of_slots_against_a_busy_rival() {
+    for (limit, share, expected) in [
+        (1, 9, [900, 100]),
+        (4, 3, [3000, 1000]),
+        (4, 1, [2000, 2000]),
+    ] {
+        let (sim, started) = (&Sim::default(), &[Cell::new(0), Cell::new(0)]);
+        let pool: KeyedPool<usize, _> = sim.pool(limit).keyed(PerKey::new(4));
+        pool.set_key(0, PerKey::new(4).share(share));
+        let tenant = |key: usize| {
+            pool.job().key(&key).map(0u32.., move |_| {
+                started[key].set(started[key].get() + u32::from(sim.millis() >= 100));
+                sim.work(10)
+            })
+        };
+        let stream = tenant(0).unordered().count();
+        sim.run_until(10_095, join(stream, tenant(1).for_each(|_| ready(()))));
+        assert_eq!(started.each_ref().map(Cell::get), expected, "{limit} slots");
+    }
+}

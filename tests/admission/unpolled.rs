@@ -114,3 +114,56 @@ fn a_kept_job_is_passed_soon_after_a_long_wait_too() {
         "{start:?}"
     );
 }
+
+#[test]
+fn jobs_that_queued_before_the_first_delay_pass_a_kept_one_in_their_order() {
+    // More than one round's wakers.
+    const JOBS: u64 = 100;
+    let sim = &Sim::default();
+    let pool = sim.pool(2);
+    let running = pool.job().weight(2).try_reserve().unwrap();
+    let job = || pool.spawn_limited(sim.work(1));
+    let _kept = Task::waiting(job());
+    let jobs = stream::FuturesOrdered::from_iter((0..JOBS).map(|_| job()));
+    let first_delay = sim.call_at(10, || {
+        pool.pause_for(ms(10));
+        drop(running);
+    });
+    let (starts, ()) = sim.run(join(jobs.collect::<Vec<_>>(), first_delay));
+    assert_eq!(starts, Vec::from_iter((110..110 + JOBS).map(Ok)));
+}
+
+#[test]
+fn a_job_that_queued_before_a_kept_maps_claim_passes_it() {
+    let sim = &Sim::default();
+    let pool = sim.pool(4);
+    let with = |priority| pool.job().priority(priority);
+    let running = pool.job().weight(4).try_reserve().unwrap();
+    let mut low = Task::waiting(with(Priority::Low).spawn_limited(sim.work(0)));
+    let _map = Task::waiting(with(Priority::High).map(0..9, |_| pending::<()>()));
+    drop(running);
+    assert!(low.is_woken());
+    assert_eq!(sim.run(low.future.as_mut()), Ok(100));
+}
+
+#[test]
+fn a_reminded_job_lets_go_of_each_waker_once_however_it_leaves() {
+    let sim = &Sim::default();
+    let pool = sim.pool(1);
+    let running = pool.try_reserve().unwrap();
+    let jobs = [(); 4].map(|()| Task::waiting(pool.reserve()));
+    let wakes = jobs.each_ref().map(|job| job.wakes.clone());
+    let [offered, dropped, mut polled, mut refused] = jobs;
+    pool.pause_for(ms(10));
+    drop(running);
+    assert!(dropped.is_woken() && polled.settle().is_none());
+    drop((dropped, polled));
+    pool.clear();
+    assert_eq!(
+        refused.finish().err(),
+        Some(permit_pool::PoolError::Cleared)
+    );
+    drop((offered, refused));
+    assert_eq!(wakes.each_ref().map(Wakes::clones), [0; 4]);
+    assert_idle(&pool);
+}

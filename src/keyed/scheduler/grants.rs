@@ -10,7 +10,7 @@ use super::{
 };
 use crate::pool::{Denial, Moment};
 
-/// A stream gives up a slot at each yield, whoever's turn it is. It makes up this many such turns.
+/// Others may start out of turn while a stream is with its consumer. It makes up this many such turns.
 const STREAM_CREDIT: u32 = 32;
 
 /// A waiter that a fleet has turned down. It is not granted again until then, or until the fleet
@@ -120,6 +120,9 @@ impl Scheduler {
             .charge(self.order.shares, request.priority, request.weight);
         self.set_state_and_turn(id, State::Granted, next_turn);
         self.set_due(id, None);
+        if self.lender.is_some() && self.loans.len() < STREAM_CREDIT as usize {
+            self.loans.push(id);
+        }
         self.wake(task);
         self.refresh(request.key, pool);
     }
@@ -235,6 +238,17 @@ impl Scheduler {
     fn revoke(&mut self, id: WaiterId, pool: &dyn PoolLimit) {
         self.take_grant_back(id, true, pool);
         self.line_up(id, pool);
+    }
+
+    /// A stream is back. The grants that were made in its absence and have not been used are decided
+    /// again, with it in line. Otherwise it would lose a slot at each yield, whatever its share.
+    pub(super) fn call_in_loans(&mut self, stream: TaskId, pool: &dyn PoolLimit) {
+        while let Some(id) = self.loans.pop() {
+            if self.tasks[stream].waiting > 0 {
+                self.revoke(id, pool);
+                self.refresh(self.waiters[id].request.key, pool);
+            }
+        }
     }
 
     /// Revokes the grants of a task that is away, and ends its claim.

@@ -41,7 +41,7 @@ mod waiter;
 mod wakers;
 
 use core::time::Duration;
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, vec::Vec};
 
 pub(crate) use keys::{KeyId, SetId};
 pub(crate) use pool_limit::{PoolLimit, Request, Reserved, Setback};
@@ -92,6 +92,9 @@ pub(crate) struct Scheduler {
     awaited: List<Task>,
     /// The waiters that are `Aside`, by task, by the end of their turn and by arrival.
     aside: BTreeSet<(TaskId, u128, u64, WaiterId)>,
+    /// The stream that yielded last, until it is back, and the first few grants that have been made since.
+    lender: Option<TaskId>,
+    loans: Vec<WaiterId>,
     has_backstops: bool,
     overdue_noticed_at: Option<Duration>,
     /// A task that was expected before this is away.
@@ -126,6 +129,8 @@ impl Scheduler {
             queued: 0,
             awaited: List::EMPTY,
             aside: BTreeSet::new(),
+            lender: None,
+            loans: Vec::new(),
             has_backstops: false,
             overdue_noticed_at: None,
             overdue_before: Duration::ZERO,

@@ -107,6 +107,7 @@ impl Scheduler {
     #[inline]
     pub(crate) fn close_task(&mut self, id: TaskId) {
         self.take_claim(id);
+        self.lender.take_if(|lender| *lender == id);
         let task = self.tasks.remove(id);
         self.maps -= u32::from(task.is_map);
         self.wakers.discard(task.waker);
@@ -179,12 +180,17 @@ impl Scheduler {
         self.set_yielded(task, true);
         (self.tasks[task].is_stream, self.tasks[task].is_asleep) = (true, false);
         self.take_turns_back(task, pool);
+        self.lender = Some(task);
+        self.loans.clear();
     }
 
     /// A map's poll begins. What its own jobs release from here on is granted with no wake-up.
     #[inline]
     pub(crate) fn resume(&mut self, task: TaskId, pool: &dyn PoolLimit) {
         self.note_poll(task);
+        if self.lender.take_if(|lender| *lender == task).is_some() {
+            self.call_in_loans(task, pool);
+        }
         self.recall(task, pool);
     }
 

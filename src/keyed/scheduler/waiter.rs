@@ -148,6 +148,10 @@ impl Scheduler {
             self.aside.insert(aside(turn));
         }
 
+        if matches!(old, State::Granted) && !self.loans.is_empty() {
+            self.loans.retain(|&loan| loan != id);
+        }
+
         let count = |count: &mut u32, is: fn(State) -> bool| {
             *count = *count + u32::from(is(new)) - u32::from(is(old));
         };

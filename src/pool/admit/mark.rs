@@ -42,6 +42,9 @@ pub(crate) enum Status {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Position {
     Back,
+    /// The same, for one that has set no backstop alarm, as its pool has never needed them.
+    #[cfg(feature = "std")]
+    Unwatched,
     /// It holds a slot on offer, and still counts as queued.
     Offered {
         turn: u8,

@@ -2,7 +2,7 @@
 
 use core::time::Duration;
 
-use super::offers::Offers;
+use super::{mark::Position, offers::Offers};
 use crate::{
     pool::{Pool, PoolClock},
     queue::Priority,
@@ -27,7 +27,15 @@ impl Watchdog {
     pub(super) fn note_offer(&self) {}
 
     #[inline(always)]
-    pub(super) fn note_choice(&self, _: bool) {}
+    pub(super) fn note_choice(&self, _: Priority, _: impl Fn(Priority) -> bool) {}
+
+    #[inline(always)]
+    pub(super) fn note_arrival(&self, _: Position) {}
+
+    #[inline(always)]
+    pub(super) fn owes_reminders(&self) -> bool {
+        false
+    }
 
     #[inline(always)]
     pub(super) fn note_answer(&self, _: &Offers) {}
@@ -37,6 +45,11 @@ impl<C: PoolClock> Pool<C> {
     #[inline(always)]
     pub(super) fn needs_watchdog(&self, _: Priority) -> bool {
         false
+    }
+
+    #[inline(always)]
+    pub(super) fn back_of_queue(&self, _: Priority) -> Position {
+        Position::Back
     }
 
     #[inline(always)]

@@ -274,6 +274,7 @@ impl<T: Presence> Rules for PoolRules<T> {
     type Mark = Mark<T>;
     type State = RulesState;
     type Standby = Present;
+    type Reminders = T;
 
     #[inline]
     fn refuses_all_demand(&self) -> bool {
@@ -302,6 +303,9 @@ impl<T: Presence> Rules for PoolRules<T> {
     fn judge(&self, state: &mut RulesState, request: Request<Mark<T>>) -> Mark<T> {
         let Request { need, mut mark, .. } = request;
         mark.status = state.steering.apply(mark.status);
+        if let Some(conditions) = self.conditions.get() {
+            conditions.watchdog.note_arrival(mark.position);
+        }
         if state.steering.has_keys()
             && mark.position != Position::Standby
             && !Self::is_refusal(mark)
@@ -345,7 +349,7 @@ impl<T: Presence> Rules for PoolRules<T> {
         let is_waiting = |priority| has_waiter(priority) || is_claimed(priority);
         let next = state.debts.next(is_waiting)?;
         if let Some(conditions) = self.conditions.get() {
-            conditions.watchdog.note_choice(has_waiter(next));
+            conditions.watchdog.note_choice(next, &has_waiter);
         }
         if !has_waiter(next) {
             return None;
@@ -396,6 +400,25 @@ impl<T: Presence> Rules for PoolRules<T> {
             self.give_up_place(request.need);
             self.end_offer(request.need);
         }
+    }
+
+    #[inline]
+    fn owes_reminders(&self) -> bool {
+        let conditions = self.conditions.get();
+        conditions.is_some_and(|all| all.watchdog.owes_reminders())
+    }
+
+    #[cfg(feature = "std")]
+    fn reminded(mark: Mark<T>) -> Option<Mark<T>> {
+        let position = Position::Back;
+        (mark.position == Position::Unwatched).then_some(Mark { position, ..mark })
+    }
+
+    #[cfg(feature = "std")]
+    fn reminders_sent(&self) {
+        self.conditions
+            .get()
+            .inspect(|all| all.watchdog.reminders_sent());
     }
 
     #[inline]

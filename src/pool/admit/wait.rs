@@ -207,7 +207,8 @@ impl<P: PoolHandle> Admission<P> {
             {
                 return Poll::Ready(Err(PoolError::QueueFull));
             }
-            self.as_mut().join(guard, status, Position::Back, waker);
+            let back = guard.handle.pool().back_of_queue(guard.options.priority);
+            self.as_mut().join(guard, status, back, waker);
             self.as_mut().waiter().take_decision()
         });
         // It goes round only if the queue offers the slot again at once, because a condition eased.

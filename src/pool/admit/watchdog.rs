@@ -5,17 +5,20 @@
 //! its backstop alarm rings. One look notices that slots stand idle. If nothing has moved [`GRACE`]
 //! later, the next look passes whoever is in the way. A holder that is alive only answers one more offer.
 //!
+//! Waiters set no backstop until their pool first needs them. The owner of the lists then has the queue
+//! remind those who came before.
+//!
 //! Relaxed: these values guard no data, and a stale one only brings a pass one look sooner or later.
 //! Whoever passes anybody then submits.
 
 use core::time::Duration;
 
-use super::offers::Offers;
+use super::{mark::Position, offers::Offers};
 use crate::{
     clock::GRACE,
     pool::{Pool, PoolClock},
     queue::Priority,
-    sync::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed, const_fn},
+    sync::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, Ordering::Relaxed, const_fn},
 };
 
 pub(crate) struct Watchdog {
@@ -23,11 +26,17 @@ pub(crate) struct Watchdog {
     grace_ends: AtomicU64,
     /// How many of the open offers have been passed, and so hold nobody back.
     passed: AtomicU32,
-    /// A pool that has had a delay once may have one again.
-    has_had_offers: AtomicBool,
+    /// Whether waiters set backstops. It never changes back: a pool that has had a delay may have another.
+    is_watched: AtomicBool,
+    /// `NOT_NEEDED`, `OWED` or `SENT`. Only the owner of the lists touches it.
+    reminders: AtomicU8,
     /// Whether the owner of the lists last chose a priority that has a claim and no waiter.
     is_stopped_by_claim: AtomicBool,
 }
+
+const NOT_NEEDED: u8 = 0;
+const OWED: u8 = 1;
+const SENT: u8 = 2;
 
 /// What came of a look.
 #[derive(Clone, Copy, PartialEq)]
@@ -39,15 +48,16 @@ enum Look {
 
 impl Watchdog {
     const_fn! {
-           pub(super) const fn new() -> Self {
-               Self {
-                   grace_ends: AtomicU64::new(0),
-                   passed: AtomicU32::new(0),
-                   has_had_offers: AtomicBool::new(false),
-    is_stopped_by_claim: AtomicBool::new(false),
-               }
-           }
-       }
+        pub(super) const fn new() -> Self {
+            Self {
+                grace_ends: AtomicU64::new(0),
+                passed: AtomicU32::new(0),
+                is_watched: AtomicBool::new(false),
+                reminders: AtomicU8::new(NOT_NEEDED),
+                is_stopped_by_claim: AtomicBool::new(false),
+            }
+        }
+    }
 
     #[inline]
     pub(super) fn passed(&self) -> u32 {
@@ -64,11 +74,40 @@ impl Watchdog {
     #[inline]
     pub(super) fn note_offer(&self) {
         self.note_movement();
-        self.has_had_offers.store(true, Relaxed);
+        self.need_backstops();
     }
 
     #[inline]
-    pub(super) fn note_choice(&self, has_waiter: bool) {
+    fn need_backstops(&self) {
+        if self.reminders.load(Relaxed) == NOT_NEEDED {
+            self.is_watched.store(true, Relaxed);
+            self.reminders.store(OWED, Relaxed);
+        }
+    }
+
+    /// A waiter may have read `is_watched` just before the reminders went out.
+    #[inline]
+    pub(super) fn note_arrival(&self, position: Position) {
+        if position == Position::Unwatched && self.reminders.load(Relaxed) == SENT {
+            self.reminders.store(OWED, Relaxed);
+        }
+    }
+
+    #[inline]
+    pub(super) fn owes_reminders(&self) -> bool {
+        self.reminders.load(Relaxed) == OWED
+    }
+
+    pub(super) fn reminders_sent(&self) {
+        self.reminders.store(SENT, Relaxed);
+    }
+
+    #[inline]
+    pub(super) fn note_choice(&self, next: Priority, has_waiter: impl Fn(Priority) -> bool) {
+        if !has_waiter(next) && Priority::URGENT_FIRST.into_iter().any(&has_waiter) {
+            self.need_backstops();
+        }
+        let has_waiter = has_waiter(next);
         if self.is_stopped_by_claim.load(Relaxed) == has_waiter {
             self.is_stopped_by_claim.store(!has_waiter, Relaxed);
         }
@@ -96,10 +135,23 @@ impl<C: PoolClock> Pool<C> {
     pub(super) fn needs_watchdog(&self, priority: Priority) -> bool {
         let rules = self.rules();
         self.conditions().is_some_and(|all| {
-            all.watchdog.has_had_offers.load(Relaxed)
-                || all.are_active()
-                || rules.claims.may_outrank(priority, &rules.shares)
+            let is_watched = all.watchdog.is_watched.load(Relaxed);
+            let begins = !is_watched
+                && (all.are_active() || rules.claims.may_outrank(priority, &rules.shares));
+            if begins {
+                all.watchdog.is_watched.store(true, Relaxed);
+            }
+            is_watched || begins
         })
+    }
+
+    /// For a job that is about to join the queue.
+    #[inline]
+    pub(super) fn back_of_queue(&self, priority: Priority) -> Position {
+        match self.conditions().is_none() || self.needs_watchdog(priority) {
+            true => Position::Back,
+            false => Position::Unwatched,
+        }
     }
 
     /// For a newcomer that has been turned away, and will not wait.

@@ -85,6 +85,8 @@ pub(super) struct Model {
     levels: [Level; 3],
     are_tokens_scarce: bool,
     decisions: usize,
+    /// The stream that yielded last, until it is back, and the decisions before that.
+    lender: Option<(TaskId, usize)>,
 }
 
 impl Model {
@@ -106,6 +108,7 @@ impl Model {
             levels: Default::default(),
             are_tokens_scarce: false,
             decisions: 0,
+            lender: None,
         }
     }
 
@@ -279,6 +282,15 @@ impl Model {
 
     pub(super) fn resume(&mut self, task: TaskId) {
         self.note_poll(task);
+        let has_waiters =
+            [State::InLine, State::Ready, State::Aside].map(|state| self.has(task, state));
+        let yielded = self.lender.take_if(|lender| lender.0 == task);
+        if let Some((_, before)) = yielded.filter(|_| has_waiters.contains(&true)) {
+            let is_loan = |job: &Job| job.state == State::Granted && job.decision > before;
+            let mut loans = Vec::from_iter(self.ids(is_loan));
+            loans.sort_by_key(|&id| self.jobs[id].decision);
+            loans.into_iter().rev().for_each(|id| self.revoke(id));
+        }
         while let Some(id) = self.first_aside(task) {
             self.line_up(id);
             if self.has(task, State::Ready) {
@@ -347,6 +359,7 @@ impl Model {
     pub(super) fn step_aside(&mut self, task: TaskId) {
         (self.tasks[task].has_yielded, self.tasks[task].is_stream) = (true, true);
         self.take_turns_back(task);
+        self.lender = Some((task, self.decisions));
     }
 
     /// `at` is the job's place in `running`.
