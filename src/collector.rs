@@ -138,7 +138,7 @@ impl Snapshot {
     fn of<P: PoolHandle>(handle: &P) -> Self {
         let pool = handle.pool();
         let (conditions, now) = (pool.conditions(), pool.now());
-        let is_delayed = conditions.is_some_and(|all| all.delay.check(now).is_err());
+        let is_delayed = conditions.is_some_and(|all| !all.delay_left(None, now).is_zero());
         Self {
             stats: pool.stats(),
             is_paused: pool.is_paused() || is_delayed,

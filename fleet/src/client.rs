@@ -1,23 +1,29 @@
-use std::{fmt, time::Duration};
+use std::{collections::HashSet, fmt, time::Duration};
 
 use redis::{
     AsyncConnectionConfig, Cmd, ProtocolVersion, PushInfo, RedisResult, Value,
     aio::MultiplexedConnection,
     cluster::{ClusterClient, ClusterConfig},
     cluster_async::ClusterConnection,
+    io::tcp::TcpSettings,
+    sentinel::SentinelClient,
 };
 
-use crate::FleetError;
+use crate::{FleetError, sentinel::Sentinels};
 
-/// Where the server is. It is made from a URL, a [`redis::Client`] or a [`ClusterClient`], and TLS
-/// and passwords come with that.
+/// Where the server is. It is made from a URL, a [`redis::Client`], a [`ClusterClient`] or a
+/// [`SentinelClient`], and TLS and passwords come with that.
 ///
 /// ```
 /// use permit_pool_fleet::{Client, redis};
 ///
 /// let from_url = Client::from("redis://127.0.0.1:6379");
 /// let single = Client::from(redis::Client::open("redis://:password@127.0.0.1")?);
-/// let cluster = Client::from(redis::cluster::ClusterClient::new(["redis://127.0.0.1:7000?protocol=3"])?);
+/// let cluster = Client::cluster(["redis://127.0.0.1:7000", "redis://127.0.0.1:7001"]);
+///
+/// use redis::sentinel::{SentinelClient, SentinelServerType::Master};
+/// let sentinels = vec!["redis://127.0.0.1:26379", "redis://127.0.0.1:26380"];
+/// let sentinel = Client::from(SentinelClient::build(sentinels, "main".to_owned(), None, Master)?);
 /// # Ok::<(), redis::RedisError>(())
 /// ```
 #[derive(Clone)]
@@ -25,11 +31,25 @@ pub struct Client(Result<Topology, FleetError>);
 
 #[derive(Clone)]
 pub(crate) enum Topology {
-    Single(redis::Client),
+    Single(Box<redis::Client>),
     Cluster(Box<ClusterClient>),
+    Sentinel(Sentinels),
 }
 
 impl Client {
+    /// A cluster, from the URLs of some of its nodes, with RESP3 and `TCP_NODELAY`. A [`ClusterClient`]
+    /// of your own has those only if its builder was told. See [the type](Self) for an example.
+    pub fn cluster(urls: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        let urls = urls.into_iter().map(|url| url.as_ref().trim().to_owned());
+        let builder = ClusterClient::builder(urls)
+            .use_protocol(ProtocolVersion::RESP3)
+            .tcp_settings(TcpSettings::default().set_nodelay(true));
+        match builder.build() {
+            Ok(client) => client.into(),
+            Err(error) => Self(Err(FleetError::bad_url(&error))),
+        }
+    }
+
     pub(crate) fn open(self) -> Result<Topology, FleetError> {
         self.0
     }
@@ -37,7 +57,7 @@ impl Client {
 
 impl From<redis::Client> for Client {
     fn from(client: redis::Client) -> Self {
-        Self(Ok(Topology::Single(client)))
+        Self(Ok(Topology::Single(Box::new(client))))
     }
 }
 
@@ -47,10 +67,16 @@ impl From<ClusterClient> for Client {
     }
 }
 
+impl From<SentinelClient> for Client {
+    fn from(client: SentinelClient) -> Self {
+        Self(Ok(Topology::Sentinel(Sentinels::new(client))))
+    }
+}
+
 impl From<&str> for Client {
     fn from(url: &str) -> Self {
         let opened = redis::Client::open(url.trim()).map_err(|error| FleetError::bad_url(&error));
-        Self(opened.map(Topology::Single))
+        Self(opened.map(Box::new).map(Topology::Single))
     }
 }
 
@@ -80,37 +106,68 @@ pub(crate) enum Connection {
 }
 
 impl Topology {
-    /// Replies get no timeout from redis-rs, because each call has one over all its steps.
+    /// Returns the connection, and the server if it is to a single one.
     pub(crate) async fn connect(
         &self,
         timeout: Duration,
         on_push: impl Fn(PushInfo) + Send + Sync + 'static,
-    ) -> RedisResult<Connection> {
-        let sender = move |push| {
-            on_push(push);
-            Ok::<(), ()>(())
-        };
-        match self {
-            Self::Single(client) => {
-                // RESP3 carries notices and commands on one connection.
-                let info = client.get_connection_info().clone();
-                let settings = info.redis_settings().clone();
-                let info = info.set_redis_settings(settings.set_protocol(ProtocolVersion::RESP3));
-                let config = AsyncConnectionConfig::new()
-                    .set_connection_timeout(Some(timeout))
-                    .set_response_timeout(None)
-                    .set_push_sender(sender);
-                let client = redis::Client::open(info)?;
-                let connecting = client.get_multiplexed_async_connection_with_config(&config);
-                connecting.await.map(Connection::Single)
-            }
+    ) -> Result<(Connection, Option<redis::Client>), FleetError> {
+        let failed = FleetError::from_connecting;
+        let server = match self {
+            Self::Single(client) => redis::Client::clone(client),
+            Self::Sentinel(sentinels) => sentinels.primary().await.map_err(failed)?,
             Self::Cluster(client) => {
-                let config = ClusterConfig::new().set_push_sender(sender);
-                let connecting = client.get_async_connection_with_config(config);
-                connecting.await.map(Connection::Cluster)
+                let config = ClusterConfig::new().set_push_sender(as_sender(on_push));
+                let connection = client.get_async_connection_with_config(config).await;
+                return Ok((Connection::Cluster(connection.map_err(failed)?), None));
             }
+        };
+        let mut connection = connect_to(&server, timeout, on_push)
+            .await
+            .map_err(failed)?;
+        if is_one_of_several_shards(&mut connection).await {
+            let reason = "it names one node of a cluster, which needs `Client::cluster`".to_owned();
+            return Err(FleetError::BadUrl { reason });
         }
+        Ok((Connection::Single(connection), Some(server)))
     }
+}
+
+/// RESP3 carries notices and commands on one connection. Replies get no timeout from redis-rs,
+/// because each call has one over all its steps.
+pub(crate) async fn connect_to(
+    server: &redis::Client,
+    timeout: Duration,
+    on_push: impl Fn(PushInfo) + Send + Sync + 'static,
+) -> RedisResult<MultiplexedConnection> {
+    let info = server.get_connection_info().clone();
+    let (redis, tcp) = (info.redis_settings().clone(), info.tcp_settings().clone());
+    let info = info
+        .set_redis_settings(redis.set_protocol(ProtocolVersion::RESP3))
+        .set_tcp_settings(tcp.set_nodelay(true));
+    let config = AsyncConnectionConfig::new()
+        .set_connection_timeout(Some(timeout))
+        .set_response_timeout(None)
+        .set_push_sender(as_sender(on_push));
+    let client = redis::Client::open(info)?;
+    let connecting = client.get_multiplexed_async_connection_with_config(&config);
+    connecting.await
+}
+
+fn as_sender(on_push: impl Fn(PushInfo)) -> impl Fn(PushInfo) -> Result<(), ()> {
+    move |push| {
+        on_push(push);
+        Ok(())
+    }
+}
+
+/// Such a server would serve only some keys. One that is no cluster answers with an error.
+async fn is_one_of_several_shards(connection: &mut MultiplexedConnection) -> bool {
+    let command = redis::cmd("CLUSTER").arg("SLOTS").take();
+    let ranges: Vec<Vec<Value>> = command.query_async(connection).await.unwrap_or_default();
+    // A range is its first slot, its last, and then its primary.
+    let primaries = ranges.iter().map(|range| format!("{:?}", range.get(2)));
+    primaries.collect::<HashSet<_>>().len() > 1
 }
 
 impl Connection {

@@ -1,4 +1,4 @@
-use std::{error::Error, fmt, sync::Arc, time::Duration};
+use std::{any::Any, error::Error, fmt, sync::Arc, time::Duration};
 
 use redis::{ErrorKind, RedisError, ServerErrorKind};
 
@@ -16,7 +16,7 @@ use redis::{ErrorKind, RedisError, ServerErrorKind};
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum FleetError {
-    /// The URL cannot be parsed, or needs a feature of redis-rs that is off.
+    /// The URL cannot be parsed, needs a feature of redis-rs that is off, or names one node of a cluster.
     #[non_exhaustive]
     BadUrl {
         /// What is wrong with it. The URL is left out, since it may hold a password.
@@ -60,6 +60,15 @@ pub enum FleetError {
     },
     /// The pool has joined a fleet before. It can do so once.
     AlreadyJoined,
+    /// An [`Admin`](crate::Admin) found nothing under the name. A fleet with no member, no delay, no
+    /// live change and full buckets is not stored.
+    #[non_exhaustive]
+    NoSuchFleet {
+        /// The key, as the server names it.
+        key: String,
+    },
+    /// TLS goes through rustls, and the program has not installed a `CryptoProvider`.
+    NoCryptoProvider,
 }
 
 impl FleetError {
@@ -92,11 +101,31 @@ impl FleetError {
     /// For an error from connecting, which sends the password. Whatever the server said is left out.
     pub(crate) fn from_connecting(error: RedisError) -> Self {
         let is_local = error.code().is_none() && error.detail().is_none();
+        let text = error.to_string();
         let cause: Box<dyn Error + Send + Sync> = match is_local {
             true => error.clone().into(),
-            false => in_our_words(&error.to_string()).into(),
+            false => in_our_words(&text).into(),
         };
-        Self::classify(&error, cause.into())
+        // A cluster client makes an I/O error of whatever its nodes said.
+        let refusals = [
+            "WRONGPASS",
+            "NOAUTH",
+            "without any password",
+            "support disabled",
+        ];
+        match refusals.iter().any(|sign| text.contains(sign)) {
+            true => Self::CommandRefused {
+                cause: cause.into(),
+            },
+            false => Self::classify(&error, cause.into()),
+        }
+    }
+
+    /// For a panic while connecting. redis-rs does not ask rustls first, and we cannot.
+    pub(crate) fn from_panic(payload: &(dyn Any + Send)) -> Option<Self> {
+        let formatted = payload.downcast_ref::<String>().map(String::as_str);
+        let message = formatted.or(payload.downcast_ref::<&str>().copied())?;
+        (message.contains("CryptoProvider")).then_some(Self::NoCryptoProvider)
     }
 
     /// redis-rs puts a part of the URL after its description.
@@ -138,7 +167,7 @@ impl FleetError {
 /// It goes by text, because a cluster client keeps no more than that of a node's error.
 fn in_our_words(text: &str) -> &'static str {
     #[rustfmt::skip]
-    const CAUSES: [(&str, &str); 14] = [
+    const CAUSES: [(&str, &str); 15] = [
         ("unknown command", "it does not know HELLO or AUTH"),
         ("support HELLO", "it does not know HELLO or AUTH"),
         ("WRONGPASS", "the user or the password is wrong"),
@@ -149,6 +178,7 @@ fn in_our_words(text: &str) -> &'static str {
         ("max number of clients", "it has too many clients"),
         ("switch database", "it has no database of that number for this user"),
         ("cluster support disabled", "it is not a cluster"),
+        ("not found in sentinel", "Sentinel knows no working primary of that name"),
         ("Connection refused", "the connection was refused"),
         ("timed out", "the connection timed out"),
         ("failed to lookup address", "its name was not found"),
@@ -178,7 +208,7 @@ impl fmt::Display for FleetError {
                 format: Some(format),
             } => write!(
                 f,
-                "{key} is stored in format {format}, and this version of permit-pool-fleet reads only format 1"
+                "{key} is stored in format {format}, and this version of permit-pool-fleet reads only formats 1 and 2"
             ),
             Self::UnknownFormat { key, format: None } => {
                 write!(f, "{key} holds data that permit-pool-fleet did not write")
@@ -190,6 +220,10 @@ impl fmt::Display for FleetError {
             ),
             Self::InvalidSetting { reason } => f.write_str(reason),
             Self::AlreadyJoined => f.write_str("the pool has already joined a fleet"),
+            Self::NoSuchFleet { key } => write!(f, "the server has no fleet at {key}"),
+            Self::NoCryptoProvider => f.write_str(
+                "rustls has no CryptoProvider; call `install_default` on one before connecting",
+            ),
         }
     }
 }

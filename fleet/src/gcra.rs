@@ -24,8 +24,21 @@ pub(crate) struct Gcra {
     pub(crate) per_micro: u64,
     pub(crate) per_token: u64,
     pub(crate) burst: u32,
+    /// A fixed window's length in microseconds. The whole burst then comes in at each reset, and
+    /// `per_micro` is only the average rate.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) window: Option<u64>,
     #[serde(skip)]
     pub(crate) terms: Terms,
+}
+
+/// How full a bucket is at some moment.
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+pub(crate) struct Level {
+    /// The ticks that it lacks.
+    pub(crate) deficit: u64,
+    /// The microseconds that are left of its fixed window, or 0 if none is open.
+    pub(crate) resets_in: u64,
 }
 
 /// How callers may use a bucket. Members need not agree on this to join, so it travels beside the
@@ -71,6 +84,7 @@ impl Gcra {
             per_micro: per_micro as u64,
             per_token: per_token as u64,
             burst,
+            window: is_fixed_window(quota).then_some(nanos.div_ceil(1000) as u64),
             terms: Terms {
                 credit: max_cost as u32 - burst,
                 is_windowed: quota.is_windowed(),
@@ -94,20 +108,62 @@ impl Gcra {
         self.per_token * u64::from(tokens)
     }
 
-    /// What is left of `deficit` after `elapsed`.
-    pub(crate) fn refilled(self, deficit: u64, elapsed: Duration) -> u64 {
-        deficit.saturating_sub(micros(elapsed).saturating_mul(self.per_micro))
+    /// The whole tokens at `level`, where a debt is negative.
+    pub(crate) fn available(self, level: Level) -> i64 {
+        i64::from(self.burst) - level.deficit.div_ceil(self.per_token) as i64
     }
 
-    /// How long `ticks` take to flow in, rounded up.
-    pub(crate) fn duration(self, ticks: u64) -> Duration {
-        Duration::from_micros(ticks.div_ceil(self.per_micro))
+    /// The level after `elapsed`, as `bucket.lua` has it.
+    pub(crate) fn refilled(self, level: Level, elapsed: Duration) -> Level {
+        let (Level { deficit, resets_in }, elapsed) = (level, micros(elapsed));
+        let (deficit, resets_in) = match (self.window, elapsed.checked_sub(resets_in)) {
+            (None, _) => (
+                deficit.saturating_sub(elapsed.saturating_mul(self.per_micro)),
+                0,
+            ),
+            (Some(_), None) => (deficit, resets_in - elapsed),
+            (Some(window), Some(late)) => {
+                let (passed, capacity) = (late / window + 1, self.worth(self.burst));
+                match passed > deficit.div_ceil(capacity) {
+                    true => (0, 0),
+                    false => (
+                        deficit.saturating_sub(passed * capacity),
+                        window - late % window,
+                    ),
+                }
+            }
+        };
+        Level { deficit, resets_in }
     }
 
-    /// How long until a bucket with `deficit` lets `cost` pass.
-    pub(crate) fn wait(self, deficit: u64, cost: u32) -> Duration {
-        self.duration(deficit.saturating_sub(self.worth(self.burst.saturating_sub(cost))))
+    /// The level after `cost` has passed, which opens a fixed window if none is open.
+    pub(crate) fn charged(self, level: Level, cost: u32) -> Level {
+        Level {
+            deficit: level.deficit + self.worth(cost),
+            resets_in: match level.resets_in {
+                0 => self.window.unwrap_or(0),
+                left => left,
+            },
+        }
     }
+
+    /// How long until a bucket at `level` lets `cost` pass, rounded up.
+    pub(crate) fn wait(self, level: Level, cost: u32) -> Duration {
+        let lacks = (level.deficit).saturating_sub(self.worth(self.burst.saturating_sub(cost)));
+        Duration::from_micros(match self.window.filter(|_| lacks > 0) {
+            Some(window) => {
+                let further = (lacks - 1) / self.worth(self.burst);
+                further
+                    .saturating_mul(window)
+                    .saturating_add(level.resets_in)
+            }
+            None => lacks.div_ceil(self.per_micro),
+        })
+    }
+}
+
+fn is_fixed_window(_: Quota) -> bool {
+    false
 }
 
 /// Rounded down.

@@ -27,7 +27,7 @@ pub(crate) fn check_name(what: &str, name: &str) -> Result<(), FleetError> {
 }
 
 /// A fleet's keys, in the order that `store.lua` takes them.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct FleetKeys(pub(crate) [String; 5]);
 
 impl FleetKeys {

@@ -20,7 +20,7 @@
 //! # anyhow::Ok(()) }).unwrap();
 //! ```
 //!
-//! The server must be Valkey, or Redis 7.0 or later. `docs/fleet.md`, in permit-pool's manual, has the
+//! The server must be Valkey, or Redis 7.0 or later, and speak RESP3. `docs/fleet.md`, in permit-pool's manual, has the
 //! promises and says exactly when a limit can be passed.
 //!
 //! # Features
@@ -30,6 +30,8 @@
 //! | `tokio` (default) | runs on tokio, which needs its I/O and time drivers |
 //! | `smol` | runs on smol |
 //! | `http` | a [`FleetRateLimiter`] can be the limiter of permit-pool's `RateLayer` |
+//! | `prometheus` | `FleetCollector`, for prometheus-client |
+//! | `cli` | the program `permit-pool-fleet`, which shows and steers a fleet through [`Admin`] |
 
 #![forbid(unsafe_code)]
 
@@ -47,17 +49,23 @@ mod script;
 
 mod client;
 mod link;
+mod sentinel;
 
 mod settings;
 mod wire;
 
 mod member;
+mod remote;
 
+mod admin;
 mod fleet;
 mod limiter;
 
+pub use admin::{Admin, BucketSnapshot, MemberSnapshot, Snapshot};
 pub use client::Client;
 pub use error::FleetError;
+#[cfg(feature = "prometheus")]
+pub use fleet::FleetCollector;
 pub use fleet::{Driver, Fleet, FleetBuilder, LinkState, Status};
 pub use limiter::{CheckError, FleetRateLimiter};
 /// The version of redis-rs that a [`Client`] is made from.
@@ -67,3 +75,7 @@ pub use redis;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/fleet.md")]
 struct Manual;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/fleet-operations.md")]
+struct Operations;

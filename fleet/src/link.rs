@@ -1,8 +1,9 @@
 //! Runs scripts on a connection that is made again, with backoff, whenever it fails.
 //!
-//! There is no task: whoever calls polls the attempt to connect, and later calls go on with it.
+//! No task does that: whoever calls polls the attempt to connect, and later calls go on with it.
 
 use std::{
+    panic::{self, AssertUnwindSafe},
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -12,11 +13,11 @@ use std::{
 
 use futures_util::{
     FutureExt,
-    future::{BoxFuture, Shared},
+    future::{AbortHandle, BoxFuture, Shared, abortable},
 };
 use parking_lot::Mutex;
 use permit_pool::Backoff;
-use redis::{Cmd, ErrorKind, PushInfo, PushKind, ServerErrorKind, Value};
+use redis::{Cmd, ErrorKind, PushInfo, PushKind, RedisResult, ServerErrorKind, Value};
 
 use crate::{
     FleetError,
@@ -61,8 +62,18 @@ type Attempt = Shared<BoxFuture<'static, Result<Arc<Session>, FleetError>>>;
 struct Session {
     connection: Connection,
     subscribed: bool,
-    /// The server has ended the subscription, as when a cluster moves its slot.
-    unsubscribed: Arc<AtomicBool>,
+    /// Unless it is a cluster.
+    server: Option<redis::Client>,
+    /// Sentinel has moved the primary, or a cluster the subscription's slot.
+    has_moved: Arc<AtomicBool>,
+    /// The task that watches Sentinel.
+    watcher: Option<AbortHandle>,
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.watcher.as_ref().inspect(|watcher| watcher.abort());
+    }
 }
 
 impl Link {
@@ -82,6 +93,19 @@ impl Link {
             .is_some_and(|session| session.subscribed)
     }
 
+    /// A link to the same server that shares nothing with this one, and so can be on another runtime.
+    pub(crate) fn apart(&self) -> Self {
+        let state = self.state.lock();
+        let session = state.session.as_ref();
+        let server = session
+            .filter(|it| !it.has_moved.load(Relaxed))
+            .and_then(|it| it.server.clone().map(Box::new));
+        Self::new(
+            server.map_or_else(|| self.topology.clone(), Topology::Single),
+            None,
+        )
+    }
+
     /// `arguments` adds the number of keys, the keys and the rest. The script may run twice.
     pub(crate) async fn call(
         &self,
@@ -99,8 +123,14 @@ impl Link {
                         self.state.lock().failures = 0;
                         return Ok(reply);
                     }
-                    Err(error) if error.is_outage() => error,
-                    Err(error) => return Err(error),
+                    Err(error) => {
+                        // The server is full or is moving the key, and others' calls may well work.
+                        let is_about_key = matches!(error.code(), Some("OOM" | "TRYAGAIN"));
+                        match FleetError::from_redis(error) {
+                            error if error.is_outage() && !is_about_key => error,
+                            error => return Err(error),
+                        }
+                    }
                 };
                 self.failed(session, &error);
                 in_use = None;
@@ -125,7 +155,7 @@ impl Link {
             let mut state = self.state.lock();
             state
                 .session
-                .take_if(|session| session.unsubscribed.load(Relaxed));
+                .take_if(|session| session.has_moved.load(Relaxed));
             if state.session.is_none() && state.attempt.is_none() {
                 match &state.backoff {
                     Some((until, error)) if Instant::now() < *until => return Err(error.clone()),
@@ -198,8 +228,13 @@ impl Link {
     fn connect(&self) -> Attempt {
         let opening = Session::open(self.topology.clone(), self.subscription.clone());
         async {
-            let session = runtime::timeout(CONNECT_TIMEOUT, opening).await;
-            session.unwrap_or_else(|| Err(FleetError::timed_out(CONNECT_TIMEOUT)))
+            let opening = AssertUnwindSafe(opening).catch_unwind();
+            match runtime::timeout(CONNECT_TIMEOUT, opening).await {
+                Some(Ok(session)) => session,
+                Some(Err(payload)) => Err(FleetError::from_panic(&*payload)
+                    .unwrap_or_else(|| panic::resume_unwind(payload))),
+                None => Err(FleetError::timed_out(CONNECT_TIMEOUT)),
+            }
         }
         .boxed()
         .shared()
@@ -222,23 +257,19 @@ impl Session {
         topology: Topology,
         subscription: Option<Subscription>,
     ) -> Result<Arc<Self>, FleetError> {
-        let unsubscribed = Arc::new(AtomicBool::new(false));
-        let on_notice = subscription
-            .as_ref()
-            .map(|subscription| subscription.on_notice.clone());
-        let flag = unsubscribed.clone();
+        let has_moved = Arc::new(AtomicBool::new(false));
+        let (flag, listener) = (has_moved.clone(), subscription.clone());
+        let tell = move |of_move: bool| {
+            flag.fetch_or(of_move, Relaxed);
+            listener.as_ref().inspect(|it| (it.on_notice)());
+        };
+        let tell_of_push = tell.clone();
         let on_push = move |push: PushInfo| {
-            if push.kind == PushKind::SUnsubscribe {
-                flag.store(true, Relaxed);
-            }
-            if let Some(on_notice) = &on_notice
-                && push.kind != PushKind::SSubscribe
-            {
-                on_notice();
+            if push.kind != PushKind::SSubscribe {
+                tell_of_push(push.kind == PushKind::SUnsubscribe);
             }
         };
-        let connecting = topology.connect(CONNECT_TIMEOUT, on_push);
-        let mut connection = connecting.await.map_err(FleetError::from_connecting)?;
+        let (mut connection, server) = topology.connect(CONNECT_TIMEOUT, on_push).await?;
         // It fails for a user who may not subscribe, and on a cluster client that speaks RESP2.
         // Polls then do the work, and a broken connection shows at the first call.
         let mut subscribed = subscription.is_some();
@@ -248,31 +279,38 @@ impl Session {
         {
             subscribed = subscribed && connection.subscribe(channel).await.is_ok();
         }
+        let mut watcher = None;
+        if let (Topology::Sentinel(sentinels), Some(server)) = (topology, &server) {
+            let address = server.get_connection_info().addr().clone();
+            let (watching, handle) = abortable(async move {
+                sentinels.moved_from(&address).await;
+                tell(true);
+            });
+            runtime::spawn(watching.map(drop));
+            watcher = Some(handle);
+        }
         Ok(Arc::new(Self {
             connection,
             subscribed,
-            unsubscribed,
+            server,
+            has_moved,
+            watcher,
         }))
     }
 
-    async fn run(
-        &self,
-        script: &Script,
-        arguments: &impl Fn(&mut Cmd),
-    ) -> Result<Value, FleetError> {
+    async fn run(&self, script: &Script, arguments: &impl Fn(&mut Cmd)) -> RedisResult<Value> {
         let command = |name: &str, script: &str| {
             let mut command = Cmd::with_capacity(12, 384);
             arguments(command.arg(name).arg(script));
             command
         };
         let mut connection = self.connection.clone();
-        let reply = match connection.query(&command("EVALSHA", &script.hash)).await {
+        match connection.query(&command("EVALSHA", &script.hash)).await {
             // Not SCRIPT LOAD, which needs every node of a cluster to be up.
             Err(error) if error.kind() == ErrorKind::Server(ServerErrorKind::NoScript) => {
                 connection.query(&command("EVAL", &script.source)).await
             }
             reply => reply,
-        };
-        reply.map_err(FleetError::from_redis)
+        }
     }
 }

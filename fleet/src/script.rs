@@ -10,12 +10,16 @@ const CLOCK: &str = include_str!("lua/clock.lua");
 
 pub(crate) const CHECK_BODY: &str = concat!(
     include_str!("lua/common.lua"),
+    include_str!("lua/bucket.lua"),
     include_str!("lua/check.lua")
 );
 
 pub(crate) const EXCHANGE_BODY: &str = concat!(
     include_str!("lua/common.lua"),
+    include_str!("lua/bucket.lua"),
     include_str!("lua/fleet/store.lua"),
+    include_str!("lua/fleet/settings.lua"),
+    include_str!("lua/fleet/inspect.lua"),
     include_str!("lua/fleet/slots.lua"),
     include_str!("lua/fleet/tokens.lua"),
     include_str!("lua/fleet/exchange.lua"),

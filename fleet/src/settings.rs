@@ -122,10 +122,14 @@ impl fmt::Display for Settings {
                 per_micro,
                 per_token,
                 burst,
+                window,
                 ..
             } = bucket.gcra;
             let period = Duration::from_micros(per_token);
-            write!(f, " {per_micro} in {period:?} with a burst of {burst}")?;
+            match window.map(Duration::from_micros) {
+                Some(window) => write!(f, " {burst} in a fixed window of {window:?}")?,
+                None => write!(f, " {per_micro} in {period:?} with a burst of {burst}")?,
+            }
             if bucket.starts_empty {
                 f.write_str(", starting empty")?;
             }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{
     FleetError,
-    gcra::Terms,
+    gcra::{Level, Terms},
     keys::FleetKeys,
     script,
     settings::{MAX_BUCKETS, Settings},
@@ -25,12 +25,19 @@ pub(crate) enum Kind {
     Leave,
     /// Only replaces the settings, unless they have changed since `revision`.
     Change,
+    /// As `Change`, but from outside. This and the rest need a fleet that exists.
+    Steer,
+    /// Ends the fleet's delay.
+    Lift,
+    Read,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub(crate) struct Request {
     pub(crate) kind: Kind,
+    /// Empty for a request that is no part of a member's sequence.
     pub(crate) id: String,
+    pub(crate) label: String,
     pub(crate) sequence: u64,
     /// The last request whose reply was accepted.
     pub(crate) acked: u64,
@@ -42,15 +49,17 @@ pub(crate) struct Request {
     pub(crate) declared: Settings,
 
     pub(crate) lease: u64,
-    pub(crate) poll: u64,
+    /// A round trip, if the member is far enough away for that to matter, or 0.
+    pub(crate) distance: u64,
     /// How late the member may call before others go past it for tokens.
     pub(crate) patience: u64,
-    /// A delay for the whole fleet, or 0.
+    /// How often the member has lifted the fleet's delay, or 0 if the server is known to have heard.
+    pub(crate) lift: u64,
+    /// A delay for the whole fleet after that, or 0.
     pub(crate) pause: u64,
 
     // From the last lease, so that the server can tell what it has forgotten.
     pub(crate) epoch: u64,
-    pub(crate) since: u64,
     pub(crate) held: u64,
     pub(crate) fleet_held: u64,
     /// Whether that lease still holds.
@@ -67,6 +76,8 @@ pub(crate) struct Request {
     pub(crate) blocked: bool,
     /// How many further jobs it would like tokens for.
     pub(crate) jobs: u64,
+    /// How many of those have been submitted.
+    pub(crate) queued: u64,
     pub(crate) buckets: Vec<BucketReport>,
 }
 
@@ -77,16 +88,42 @@ pub(crate) struct BucketReport {
     pub(crate) first: u32,
     /// The cost to expect of each further job.
     pub(crate) each: u32,
-    /// The total of true costs less estimates.
-    pub(crate) corrected: i64,
+    #[serde(flatten)]
+    pub(crate) owed: Owed,
+    /// As much of that as the server is known to have.
+    pub(crate) booked: Owed,
     /// The total of tokens that were drawn and not used.
     pub(crate) returned: u64,
     /// When the oldest was drawn, of those that the server may not have booked.
     pub(crate) returned_since: u64,
     /// The most that the bucket should hold.
     pub(crate) remaining: Option<i64>,
+    /// When its fixed window should end.
+    pub(crate) resets_in: Option<u64>,
+    /// When the fixed window opened that those two are about, or 0 for any.
+    pub(crate) opened: u64,
+    /// The estimate of the job that was told so, and how many others this member ran then.
+    pub(crate) estimate: u32,
+    pub(crate) others: u64,
     /// What it held at the last lease.
     pub(crate) available: i64,
+}
+
+/// Running totals of tokens that were spent without being drawn.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub(crate) struct Owed {
+    /// True costs less estimates.
+    pub(crate) corrected: i64,
+    /// All that was spent under the fallback.
+    pub(crate) alone: i64,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+pub(crate) struct BucketState {
+    #[serde(flatten)]
+    pub(crate) level: Level,
+    /// When its fixed window opened, or 0.
+    pub(crate) opened: u64,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -95,8 +132,6 @@ pub(crate) struct Lease {
     pub(crate) time: u64,
     /// When the fleet's keys were made.
     pub(crate) epoch: u64,
-    /// When this member's record was made.
-    pub(crate) since: u64,
     pub(crate) grant: u64,
     /// What the server counts for this member: the grant, or more until it confirms a smaller one.
     pub(crate) held: u64,
@@ -104,6 +139,8 @@ pub(crate) struct Lease {
     pub(crate) contended: bool,
     /// What is left of the fleet's delay.
     pub(crate) pause: u64,
+    /// When a delay was last lifted, or 0.
+    pub(crate) lifted: u64,
     /// What is left of this member's turn.
     pub(crate) turn: Option<u64>,
     /// In the order of the request's buckets.
@@ -112,11 +149,35 @@ pub(crate) struct Lease {
     pub(crate) jobs: u64,
     /// When to call again, for a member that is in the line for tokens.
     pub(crate) token_wait: Option<u64>,
+    /// For a member that lacks a slot, how long its job would lack tokens too.
+    pub(crate) spent_for: u64,
     pub(crate) members: u64,
     pub(crate) fleet_held: u64,
     pub(crate) fleet_wanted: u64,
-    /// In the order of the fleet's buckets. A debt is negative.
-    pub(crate) available: Vec<i64>,
+    /// In the order of the fleet's buckets.
+    pub(crate) levels: Vec<BucketState>,
+    /// In the reply to a join, if the server's policy could drop our keys.
+    pub(crate) eviction_policy: Option<String>,
+}
+
+/// The whole fleet, for one who has not joined it.
+#[derive(Clone, Debug, Deserialize)]
+pub(crate) struct Description {
+    pub(crate) levels: Vec<Level>,
+    pub(crate) members: Vec<MemberRecord>,
+    pub(crate) pause: u64,
+    pub(crate) is_changed: bool,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub(crate) struct MemberRecord {
+    pub(crate) id: String,
+    pub(crate) label: String,
+    pub(crate) held: u64,
+    pub(crate) wanted: u64,
+    pub(crate) waits_for_tokens: bool,
+    pub(crate) last_call: u64,
+    pub(crate) lease_left: u64,
 }
 
 /// The fleet's settings, and the time of their last deliberate change.
@@ -132,8 +193,9 @@ pub(crate) enum Reply {
     /// The server had seen this request or a later one, and did nothing.
     Stale,
     Left,
-    /// The answer to a `Change`.
+    /// The answer to a `Change`, a `Steer` or a `Lift`.
     Settings(Revised),
+    Snapshot(Description, Revised),
 }
 
 impl Request {
@@ -171,6 +233,10 @@ impl Request {
 
         let (word, body, settings) = match script::split(reply, keys.hash())? {
             (b"stale", []) => return Ok(Reply::Stale),
+            (b"absent", []) => {
+                let key = keys.hash().to_owned();
+                return Err(FleetError::NoSuchFleet { key });
+            }
             (word, [Value::BulkString(body), Value::BulkString(settings)]) => {
                 (word, body, settings)
             }
@@ -192,6 +258,7 @@ impl Request {
             b"lease" => Ok(Reply::Lease(unpack(body)?, revised)),
             b"left" => Ok(Reply::Left),
             b"settings" => Ok(Reply::Settings(revised)),
+            b"snapshot" => Ok(Reply::Snapshot(unpack(body)?, revised)),
             b"mismatch" => Err(FleetError::SettingsDiffer {
                 ours: self.settings.to_string(),
                 theirs: revised.settings.to_string(),

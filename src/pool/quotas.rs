@@ -32,10 +32,10 @@ impl<C: Timer> Pool<C> {
         self.timed_conditions().pause_for(delay, self.now());
     }
 
-    /// What is left of a [`pause_for`](Self::pause_for) or a reported delay, if anything.
+    /// What is left of a [`pause_for`](Self::pause_for) or a reported delay, if anything. In a
+    /// fleet it may be another member's.
     pub fn paused_for(&self) -> Option<Duration> {
-        let denial = self.timed_conditions().delay.check(self.now()).err()?;
-        Some(denial.retry_after().unwrap_or(Duration::MAX))
+        Some(self.timed_conditions().delay_left(None, self.now())).filter(|left| !left.is_zero())
     }
 
     /// Changes the pool's rate, or gives it one, for the jobs that are queued too. The bucket keeps

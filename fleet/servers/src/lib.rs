@@ -13,7 +13,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use ports::free_port;
+pub use ports::free_port;
 pub use proxy::Proxy;
 use redis::{Connection, FromRedisValue, InfoDict};
 use tempfile::TempDir;
@@ -84,6 +84,12 @@ impl Server {
             .current_dir(&self.folder)
             .stdin(Stdio::null())
             .stdout(fs::File::create(&log)?);
+        let is_sentinel = self.options.iter().any(|option| option == "--sentinel");
+        if is_sentinel {
+            // It insists on a file to keep its state in.
+            fs::write(self.folder.path().join("sentinel.conf"), "")?;
+            command.arg("sentinel.conf");
+        }
         command.args([
             "--bind",
             "127.0.0.1",
@@ -102,7 +108,11 @@ impl Server {
         let child = self.child.insert(command.args(&self.options).spawn()?);
         // Its own log, and not a connection, which could reach someone else on that port.
         let deadline = Instant::now() + Duration::from_secs(20);
-        while !fs::read_to_string(&log)?.contains("Ready to accept connections") {
+        let ready = match is_sentinel {
+            true => "Sentinel ID is",
+            false => "Ready to accept connections",
+        };
+        while !fs::read_to_string(&log)?.contains(ready) {
             if child.try_wait()?.is_some() || Instant::now() > deadline {
                 self.stop();
                 let log = fs::read_to_string(&log)?;
@@ -154,6 +164,18 @@ impl Server {
             .unwrap()
     }
 
+    /// Introduces two nodes of a cluster.
+    pub fn meet(&self, other: &Self) {
+        let [_, bus]: [String; 2] = other.run(&["CONFIG", "GET", "cluster-port"]);
+        self.run(&[
+            "CLUSTER",
+            "MEET",
+            "127.0.0.1",
+            &other.port.to_string(),
+            &bus,
+        ])
+    }
+
     /// One field of `INFO everything`.
     pub fn info<T: FromRedisValue>(&self, field: &str) -> Option<T> {
         self.run::<InfoDict>(&["INFO", "everything"]).get(field)
@@ -183,15 +205,16 @@ impl Drop for Server {
     }
 }
 
+/// A node that has yet to meet a cluster.
+pub fn cluster_node() -> Server {
+    let options =
+        "--cluster-enabled yes --cluster-require-full-coverage no --repl-diskless-sync-delay 0";
+    Server::start_with(&Vec::from_iter(options.split(' ')))
+}
+
 /// Three primaries, with a third of the slots each.
 pub fn cluster() -> [Server; 3] {
-    let options = [
-        "--cluster-enabled",
-        "yes",
-        "--cluster-require-full-coverage",
-        "no",
-    ];
-    let nodes = [(); 3].map(|()| Server::start_with(&options));
+    let nodes = [(); 3].map(|()| cluster_node());
     for (index, node) in nodes.iter().enumerate() {
         let [first, next] = [index, index + 1].map(|index| index * 16384 / 3);
         node.run::<()>(&[
@@ -200,10 +223,7 @@ pub fn cluster() -> [Server; 3] {
             &first.to_string(),
             &(next - 1).to_string(),
         ]);
-        let [_, bus]: [String; 2] = node.run(&["CONFIG", "GET", "cluster-port"]);
-        for other in &nodes[..index] {
-            other.run::<()>(&["CLUSTER", "MEET", "127.0.0.1", &node.port.to_string(), &bus]);
-        }
+        nodes[..index].iter().for_each(|other| other.meet(node));
     }
     let is_ready = |node: &Server| {
         let info: String = node.run(&["CLUSTER", "INFO"]);

@@ -19,6 +19,6 @@ pub(crate) fn listen() -> io::Result<TcpListener> {
     }
 }
 
-pub(crate) fn free_port() -> io::Result<u16> {
+pub fn free_port() -> io::Result<u16> {
     Ok(listen()?.local_addr()?.port())
 }

@@ -4,7 +4,8 @@ use permit_pool::{Meter, Pool, Quota, allowance, clock::Timer};
 
 use super::{
     Driver, Fleet,
-    driver::Remote,
+    driver::exchange,
+    lease_lost::Watches,
     membership::{Membership, MeterTable},
     shared::Shared,
 };
@@ -15,6 +16,7 @@ use crate::{
     keys::{self, FleetKeys},
     link::{Link, SETUP_TIMEOUT, Subscription},
     member::{Fallback, Member, Timing},
+    remote::Remote,
     settings::Settings,
     wire::Kind,
 };
@@ -42,6 +44,8 @@ const MINUTE: Duration = Duration::from_secs(60);
 ///     .lease(Duration::from_secs(5))
 ///     .poll(Duration::from_millis(100))
 ///     .fallback(2, Quota::per_minute(10))
+///     .cancel_on_lease_lost()
+///     .label("web-3")
 ///     .overwrite()
 ///     .join(&pool)
 ///     .await?;
@@ -59,6 +63,8 @@ pub struct FleetBuilder {
     timing: Timing,
     fallback: Option<(usize, Option<Quota>)>,
     join: Kind,
+    label: String,
+    cancels_jobs: bool,
 }
 
 impl FleetBuilder {
@@ -74,6 +80,8 @@ impl FleetBuilder {
             },
             fallback: None,
             join: Kind::Join,
+            label: format!("pid {}", std::process::id()),
+            cancels_jobs: false,
         }
     }
 
@@ -117,12 +125,32 @@ impl FleetBuilder {
     }
 
     /// In an outage, lets this member run up to `limit` and start jobs at `rate`, which may be `None`.
-    /// By default its jobs wait.
+    /// By default its jobs wait. With a fallback, `join` succeeds in an outage too, and the driver
+    /// joins when it can.
     ///
     /// The fleet's limit, rate and meters do not hold these jobs back, so give each member no more than
-    /// its part.
+    /// its part. What they spend is charged when the server is back, down to an empty bucket and no
+    /// further, however long the outage was.
     pub fn fallback(mut self, limit: usize, rate: impl Into<Option<Quota>>) -> Self {
         self.fallback = Some((limit, rate.into()));
+        self
+    }
+
+    /// Ends every running job with [`Cancelled`](permit_pool::PoolError::Cancelled) when the lease is
+    /// lost, just before the server gives its slots away. By default such jobs run on, over the limit.
+    ///
+    /// Queued jobs go on waiting, and jobs that a fallback starts without a lease run. The pool cannot
+    /// end work that it does not poll, such as that under a bare [`Slot`](permit_pool::Slot): give that
+    /// [`Fleet::lease_lost`].
+    pub fn cancel_on_lease_lost(mut self) -> Self {
+        self.cancels_jobs = true;
+        self
+    }
+
+    /// What an [`Admin`](crate::Admin) calls this member, in up to 256 bytes. The default is the
+    /// process's id.
+    pub fn label(mut self, label: impl Into<String>) -> Self {
+        self.label = label.into();
         self
     }
 
@@ -139,8 +167,8 @@ impl FleetBuilder {
     ///
     /// # Errors
     ///
-    /// If the server cannot be used within 5 s, a setting is out of range or differs from the
-    /// fleet's, or the pool has joined a fleet before.
+    /// If a setting is out of range or differs from the fleet's, the pool has joined a fleet before, or
+    /// the server cannot be used within 5 s. With a [fallback](Self::fallback), an outage is no error.
     pub async fn join<C: Timer>(self, pool: &Pool<C>) -> Result<(Fleet, Driver), FleetError> {
         let Self { timing, .. } = self;
         check_range(
@@ -164,7 +192,9 @@ impl FleetBuilder {
         });
         let (keys, id) = (FleetKeys::new(&self.name)?, keys::unique_id());
         let channels = keys.channels(&id);
-        let member = Member::new(id, self.join, self.settings?, timing, fallback.transpose()?);
+        keys::check_name("a member's label", &self.label)?;
+        let (settings, fallback) = (self.settings?, fallback.transpose()?);
+        let member = Member::new(id, self.label, self.join, settings, timing, fallback);
         let meters = MeterTable::new(allowance::meters_of(pool).chain(self.meters))?;
         let topology = self.client.open()?;
         if allowance::is_set(pool) {
@@ -190,10 +220,19 @@ impl FleetBuilder {
                 .then(|| state.member.poll(now))
                 .flatten()
         }) {
-            remote.exchange(&shared, &request, SETUP_TIMEOUT).await?;
+            match exchange(&shared, &remote, &request, SETUP_TIMEOUT).await {
+                Err(error) if error.is_outage() && self.fallback.is_some() => break,
+                result => result?,
+            }
         }
 
-        if !allowance::set(pool, Membership::new(shared.clone(), meters)) {
+        let membership = Membership {
+            shared: shared.clone(),
+            remote: remote.clone(),
+            meters,
+            watches: self.cancels_jobs.then(Watches::default),
+        };
+        if !allowance::set(pool, membership) {
             return Err(FleetError::AlreadyJoined);
         }
         let driver = Driver::new(shared.clone(), remote.clone(), timing);

@@ -1,5 +1,5 @@
 use std::{
-    fmt,
+    fmt, mem,
     pin::Pin,
     sync::Arc,
     task::{Context, Poll},
@@ -7,77 +7,75 @@ use std::{
 };
 
 use futures_util::{FutureExt, future::BoxFuture};
-use redis::Cmd;
 
 use super::shared::Shared;
 use crate::{
     FleetError,
-    keys::FleetKeys,
-    link::Link,
     member::Timing,
+    remote::Remote,
     runtime,
-    script::EXCHANGE,
     wire::{Reply, Request},
 };
 
 const MAX_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// The fleet's end of the link.
-pub(super) struct Remote {
-    pub(super) link: Link,
-    pub(super) keys: FleetKeys,
-}
-
-impl Remote {
-    pub(super) async fn call(
-        &self,
-        request: &Request,
-        timeout: Duration,
-    ) -> Result<Reply, FleetError> {
-        let arguments = |command: &mut Cmd| request.write(&self.keys, command);
-        request.read(
-            &self.keys,
-            &self.link.call(&EXCHANGE, arguments, timeout).await?,
-        )
+/// Sends a request from the member's `poll`, and tells the member how that went.
+pub(super) async fn exchange(
+    shared: &Shared,
+    remote: &Remote,
+    request: &Request,
+    timeout: Duration,
+) -> Result<(), FleetError> {
+    let (reply, key) = (remote.call(request, timeout).await, remote.keys.hash());
+    if let Ok(Reply::Lease(lease, _)) = &reply
+        && let Some(policy) = &lease.eviction_policy
+    {
+        log::warn!(
+            "with maxmemory-policy {policy}, a full server can drop {key} and forget what was spent; use noeviction"
+        );
     }
-
-    /// Sends a request from the member's `poll`, and tells the member how that went.
-    pub(super) async fn exchange(
-        &self,
-        shared: &Shared,
-        request: &Request,
-        timeout: Duration,
-    ) -> Result<(), FleetError> {
-        let reply = self.call(request, timeout).await;
-        let is_subscribed = self.link.is_subscribed();
-        shared.update_and_prompt(|state, now| {
-            state.error = reply.as_ref().err().cloned();
-            state.member.set_hears_notices(is_subscribed);
-            reply
-                .map(|reply| state.member.replied(now, reply))
-                .inspect_err(|_| state.member.failed(now))
-        })
+    let (is_subscribed, error) = (remote.link.is_subscribed(), reply.as_ref().err().cloned());
+    let before = shared.update_and_prompt(|state, now| {
+        state.member.set_hears_notices(is_subscribed);
+        match reply {
+            Ok(reply) => state.member.replied(now, reply),
+            Err(_) => state.member.failed(now),
+        }
+        mem::replace(&mut state.error, error.clone())
+    });
+    let Some(error) = error else {
+        return Ok(());
+    };
+    if before.is_none_or(|before| mem::discriminant(&before) != mem::discriminant(&error)) {
+        log::warn!("a member of {key} has no link: {error}");
     }
+    Err(error)
 }
 
 /// The future that talks to the server for a member. Spawn it.
 ///
 /// It ends when the member has [left](super::Fleet::leave), which it also does when its pool is
-/// dropped. To drop the driver before then is an outage that does not end: the lease runs out, and
-/// jobs wait or go on under the [fallback](super::FleetBuilder::fallback).
+/// dropped.
+///
+/// If it is dropped before then, as when `main` returns, it hands in the member's costs, delay, slots
+/// and unused tokens. That blocks the thread for a new connection and one call, and for a second at
+/// most. What follows is an outage that does not end: jobs wait, or go on under the
+/// [fallback](super::FleetBuilder::fallback).
 ///
 /// See [`Fleet`](super::Fleet) for an example.
 #[must_use = "no job starts unless the driver is spawned or polled"]
 pub struct Driver {
     future: BoxFuture<'static, ()>,
     shared: Arc<Shared>,
+    remote: Arc<Remote>,
 }
 
 impl Driver {
     pub(super) fn new(shared: Arc<Shared>, remote: Arc<Remote>, timing: Timing) -> Self {
         Self {
-            future: drive(shared.clone(), remote, timing).boxed(),
+            future: drive(shared.clone(), remote.clone(), timing).boxed(),
             shared,
+            remote,
         }
     }
 }
@@ -112,7 +110,7 @@ async fn drive(shared: Arc<Shared>, remote: Arc<Remote>, timing: Timing) {
         });
         match step {
             Step::Send(request) => {
-                let result = remote.exchange(&shared, &request, timeout).await;
+                let result = exchange(&shared, &remote, &request, timeout).await;
                 // The link's backoff covers outages, but not a server that answers with an error.
                 if result.is_err_and(|error| !error.is_outage()) {
                     runtime::sleep(timing.poll.min(timeout)).await;
@@ -134,11 +132,16 @@ impl Future for Driver {
 
 impl Drop for Driver {
     fn drop(&mut self) {
-        self.shared.update_and_prompt(|state, now| {
+        let last = self.shared.update_and_prompt(|state, now| {
+            let last = state.member.hand_in(now);
             state.has_driver = false;
             state.error = Some(FleetError::unavailable("the fleet's driver was dropped"));
             state.member.failed(now);
+            last
         });
+        if let Some(request) = last {
+            self.remote.hand_in(request);
+        }
     }
 }
 

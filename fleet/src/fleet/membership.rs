@@ -3,19 +3,21 @@
 use std::{
     panic::RefUnwindSafe,
     sync::{Arc, OnceLock},
-    task::{Poll, Waker},
+    task::{Context, Poll, Waker},
     time::Duration,
 };
 
 use permit_pool::{
     Meter, PoolError, Priority,
-    allowance::{self, Allowance},
+    allowance::{self, Allowance, WatchId},
 };
 
-use super::shared::Shared;
+use super::{lease_lost::Watches, shared::Shared};
 use crate::{
     FleetError,
-    member::{Answer, Backlog, Job},
+    member::{Answer, Backlog, Job, Reading},
+    remote::Remote,
+    runtime,
     settings::{MAX_BUCKETS, MAX_METERS, Settings},
 };
 
@@ -51,18 +53,17 @@ impl MeterTable {
 }
 
 pub(super) struct Membership {
-    shared: Arc<Shared>,
-    meters: MeterTable,
+    pub(super) shared: Arc<Shared>,
+    pub(super) remote: Arc<Remote>,
+    pub(super) meters: MeterTable,
+    /// If jobs are cancelled when the lease is lost.
+    pub(super) watches: Option<Watches>,
 }
 
 // No foreign code runs under the member's lock, so no panic of a user's can leave it half changed.
 impl RefUnwindSafe for Membership {}
 
 impl Membership {
-    pub(super) fn new(shared: Arc<Shared>, meters: MeterTable) -> Self {
-        Self { shared, meters }
-    }
-
     /// A job costs 1 of the rate, and of a meter that no job here has named.
     fn job(&self, settings: &Settings, weight: u32, costs: &JobCosts) -> Job {
         let mut job = Job {
@@ -137,9 +138,34 @@ impl Allowance for Membership {
         self.shared.poll_prompt(priority, waker)
     }
 
-    fn release(&self, weight: u32) {
-        self.shared
-            .update_and_prompt(|state, _| state.member.end(weight));
+    fn token_wait(&self, costs: &JobCosts) -> Duration {
+        self.shared.read(|state, now| {
+            let job = self.job(state.member.settings(), 0, costs);
+            state.member.token_wait(now, &job.costs)
+        })
+    }
+
+    fn poll_revoked(&self, watch: &mut Option<WatchId>, cx: &mut Context<'_>) -> Poll<()> {
+        match &self.watches {
+            Some(watches) => watches.poll(&self.shared, watch, cx),
+            None => Poll::Pending,
+        }
+    }
+
+    fn release(&self, weight: u32, watch: Option<WatchId>) {
+        if let Some((watches, id)) = self.watches.as_ref().zip(watch) {
+            watches.remove(id);
+        }
+        let last = self.shared.update_and_prompt(|state, now| {
+            let member = &mut state.member;
+            member.end(weight);
+            // A runtime that shuts down drops its tasks in any order, so a job can outlast the driver.
+            let is_last = !state.has_driver && member.running() == 0 && now < member.valid_until();
+            is_last.then(|| member.hand_in(now).map(Box::new))?
+        });
+        if let Some(request) = last {
+            self.remote.hand_in(*request);
+        }
     }
 
     fn refund(&self, costs: &JobCosts) {
@@ -150,17 +176,25 @@ impl Allowance for Membership {
     }
 
     fn report(&self, meter: Meter, extra: i64, age: Duration, remaining: Option<u32>) {
-        self.shared.update(|state, now| {
-            state.member.correct(now, meter.name(), extra, age);
-            if let Some(remaining) = remaining {
-                state.member.lower(now, meter.name(), remaining);
-            }
-        });
+        let reading = Reading {
+            age,
+            estimate: 0,
+            extra,
+            remaining,
+            resets_in: None,
+        };
+        self.shared
+            .update(|state, now| state.member.report(now, meter.name(), reading));
     }
 
-    fn pause_for(&self, delay: Duration) {
+    fn pause_for(&self, delay: Duration) -> bool {
         self.shared
-            .update(|state, now| state.member.pause_for(now, delay));
+            .update(|state, now| state.member.pause_for(now, delay))
+    }
+
+    fn end_delay(&self) {
+        self.shared
+            .update_and_prompt(|state, _| state.member.end_delay());
     }
 
     fn delay_left(&self) -> Duration {
@@ -171,6 +205,14 @@ impl Allowance for Membership {
 /// The pool has been dropped.
 impl Drop for Membership {
     fn drop(&mut self) {
-        self.shared.update(|state, _| state.member.leave());
+        let is_on_tokio = runtime::is_tokio();
+        let last = self.shared.update(|state, now| {
+            state.member.leave();
+            // tokio either runs the driver or drops it, but smol's tasks just stop when `main` returns.
+            (!(state.has_driver && is_on_tokio)).then(|| state.member.hand_in(now))?
+        });
+        if let Some(request) = last {
+            self.remote.hand_in(request);
+        }
     }
 }

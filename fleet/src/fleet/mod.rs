@@ -1,7 +1,10 @@
 //! [`Fleet`]: the pure [`Member`](crate::member::Member), with a clock, a lock and a link round it.
 
 mod builder;
+#[cfg(feature = "prometheus")]
+mod collector;
 mod driver;
+mod lease_lost;
 mod membership;
 mod shared;
 mod status;
@@ -11,11 +14,12 @@ use std::{fmt, sync::Arc, time::Duration};
 use permit_pool::{Meter, Quota};
 
 pub use builder::FleetBuilder;
+#[cfg(feature = "prometheus")]
+pub use collector::FleetCollector;
 pub use driver::Driver;
 pub use status::{LinkState, Status};
 
-use crate::{Client, FleetError, link::SETUP_TIMEOUT, runtime, settings::Settings, wire::Reply};
-use driver::Remote;
+use crate::{Client, FleetError, remote::Remote, runtime, settings::Settings};
 use shared::Shared;
 
 /// A pool's place among all the pools that have joined one name, and share its limit and quotas.
@@ -88,6 +92,10 @@ impl Fleet {
                 members: count(lease.members),
                 held: count(lease.fleet_held),
                 wanted: count(lease.fleet_wanted),
+                paused_for: Some(member.delay_left(now)).filter(|left| !left.is_zero()),
+                leases_lost: member.leases_lost(now),
+                is_on_fallback: member.is_on_fallback(now),
+                eviction_policy: lease.eviction_policy.clone(),
             }
         })
     }
@@ -117,6 +125,8 @@ impl Fleet {
 
     /// Ends when the lease that this member has now runs out, or at once if it has none. That is
     /// just before the server gives its slots away, so jobs that stop on it never pass the limit.
+    /// A member with a [fallback](FleetBuilder::fallback) and no lease waits for the loss of its next.
+    /// [`cancel_on_lease_lost`](FleetBuilder::cancel_on_lease_lost) does this for every job.
     ///
     /// ```
     /// # use permit_pool::{Meter, Pool, Quota, clock::TokioClock};
@@ -136,17 +146,7 @@ impl Fleet {
     /// # anyhow::Ok(()) }).unwrap();
     /// ```
     pub fn lease_lost(&self) -> impl Future<Output = ()> + Send + use<> {
-        let shared = self.shared.clone();
-        let lapses = shared.read(|state, _| state.member.lapses());
-        async move {
-            // The count shows a lapse that the driver has mended before this was polled again.
-            while let Some(left) = shared.read(|state, now| {
-                let left = state.member.valid_until().saturating_sub(now);
-                (state.member.lapses() == lapses && !left.is_zero()).then_some(left)
-            }) {
-                runtime::sleep(left).await;
-            }
-        }
+        lease_lost::lease_lost(self.shared.clone())
     }
 
     /// Changes the limit for every member. Jobs that are running go on.
@@ -194,10 +194,7 @@ impl Fleet {
         loop {
             let mut request = self.shared.read(|state, _| state.member.change_request());
             set(&mut request.settings)?;
-            let revised = match self.remote.call(&request, SETUP_TIMEOUT).await? {
-                Reply::Settings(revised) => revised,
-                other => return Err(FleetError::unreadable(other)),
-            };
+            let revised = self.remote.steer(&request).await?;
             let is_done = revised.settings == request.settings;
             self.shared
                 .update_and_prompt(|state, _| state.member.adopt(revised));

@@ -59,12 +59,12 @@ impl Shared {
         read(&self.state.lock(), self.origin.elapsed())
     }
 
-    /// Wakes the driver if `change` gives it something to do before its alarm.
+    /// Wakes the driver if `change` gives it something to do before its alarm, or ends it.
     pub(super) fn update<T>(&self, change: impl FnOnce(&mut State, Duration) -> T) -> T {
         let mut state = self.state.lock();
         let output = change(&mut state, self.origin.elapsed());
         let (due, is_leaving) = (state.member.due(), state.member.is_leaving());
-        let is_sooner = due < state.alarm;
+        let is_sooner = due < state.alarm || state.member.has_left();
         state.alarm = state.alarm.min(due);
         drop(state);
         if is_sooner {

@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use crate::FleetError;
 
 /// A member and its fleet, from [`Fleet::status`](super::Fleet::status), which has an example.
@@ -20,6 +22,14 @@ pub struct Status {
     pub held: usize,
     /// The slots that all members ask for. Above the limit, they are being rationed.
     pub wanted: usize,
+    /// What is left of the fleet's delay, whoever reported it.
+    pub paused_for: Option<Duration>,
+    /// How many of this member's leases have run out.
+    pub leases_lost: u64,
+    /// Whether this member has a fallback, and an outage to use it in.
+    pub is_on_fallback: bool,
+    /// The server's `maxmemory-policy` at `join`, if it can drop the fleet's keys and the server told us.
+    pub eviction_policy: Option<String>,
 }
 
 /// The state of a member's link, in its [`Status`].

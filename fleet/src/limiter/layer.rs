@@ -22,7 +22,7 @@ impl<K: Display> RateCheck<K> for FleetRateLimiter {
 }
 
 impl FleetRateLimiter {
-    fn for_layer(&self, Decision { result, deficit }: Decision) -> RateDecision {
+    fn for_layer(&self, Decision { result, level }: Decision) -> RateDecision {
         let decision = match result {
             Ok(()) => RateDecision::allowed(),
             Err(CheckError::TooSoon { retry_after }) => {
@@ -33,16 +33,12 @@ impl FleetRateLimiter {
             }
             Err(CheckError::Failed(error)) => RateDecision::unavailable(error),
         };
-        let Some(deficit) = deficit else {
+        let Some(level) = level else {
             return decision;
         };
         let gcra = self.shared.gcra.unpaced();
-        let missing = deficit.div_ceil(gcra.per_token).min(gcra.burst.into()) as u32;
-        let next_token = gcra.duration(deficit - gcra.worth(missing.saturating_sub(1)));
-        decision.bucket(
-            self.shared.quota.burst(gcra.burst),
-            gcra.burst - missing,
-            next_token,
-        )
+        let remaining = gcra.available(level).max(0) as u32;
+        let next_token = gcra.wait(level, remaining.saturating_add(1));
+        decision.bucket(self.shared.quota.burst(gcra.burst), remaining, next_token)
     }
 }

@@ -23,7 +23,7 @@ use redis::{Cmd, Value};
 
 use crate::{
     Client, FleetError,
-    gcra::Gcra,
+    gcra::{Gcra, Level},
     keys::{self, LimiterKeys, MAX_KEY},
     link::{Link, SETUP_TIMEOUT},
     script::{self, CHECK},
@@ -76,10 +76,10 @@ struct Shared {
     checks: AtomicU64,
 }
 
-/// A bucket's deficit at some moment between `sent` and `received`.
+/// A bucket's level at some moment between `sent` and `received`.
 #[derive(Clone, Copy)]
 struct Reading {
-    deficit: u64,
+    level: Level,
     sent: Instant,
     received: Instant,
 }
@@ -198,33 +198,33 @@ impl FleetRateLimiter {
         // Others can only add to a deficit. Counted from `sent` it is sure to be too much still, and
         // counted from `received` the wait is sure to be long enough.
         let Reading {
-            deficit,
+            level,
             sent,
             received,
         } = self.refused.get(key).filter(|_| cost > 0)?;
-        let [at_least, at_most] = [sent, received].map(|at| gcra.refilled(deficit, at.elapsed()));
-        (!gcra.wait(at_least, cost).is_zero())
-            .then(|| Decision::too_soon(gcra, at_most.max(at_least), cost))
+        let now = Instant::now();
+        let [at_least, at_most] = [sent, received].map(|at| gcra.refilled(level, now - at));
+        (!gcra.wait(at_least, cost).is_zero()).then(|| Decision::too_soon(gcra, at_most, cost))
     }
 
     async fn ask_server(&self, key: &[u8], gcra: Gcra, cost: u32) -> Decision {
         let sent = Instant::now();
         match self.shared.check(key, gcra, cost, self.timeout).await {
-            Ok((true, deficit)) => Decision {
+            Ok((true, level)) => Decision {
                 result: Ok(()),
-                deficit: Some(deficit),
+                level: Some(level),
             },
-            Ok((false, deficit)) => {
+            Ok((false, level)) => {
                 let received = Instant::now();
                 self.refused.insert(
                     key.to_vec(),
                     Reading {
-                        deficit,
+                        level,
                         sent,
                         received,
                     },
                 );
-                Decision::too_soon(gcra, deficit, cost)
+                Decision::too_soon(gcra, level, cost)
             }
             Err(error) if self.fails_open && error.is_outage() => Ok(()).into(),
             Err(error) => Err(CheckError::Failed(error)).into(),
@@ -239,15 +239,15 @@ struct Decision {
         not(feature = "http"),
         expect(dead_code, reason = "it is for the headers")
     )]
-    deficit: Option<u64>,
+    level: Option<Level>,
 }
 
 impl Decision {
-    fn too_soon(gcra: Gcra, deficit: u64, cost: u32) -> Self {
-        let retry_after = gcra.wait(deficit, cost);
+    fn too_soon(gcra: Gcra, level: Level, cost: u32) -> Self {
+        let retry_after = gcra.wait(level, cost);
         Self {
             result: Err(CheckError::TooSoon { retry_after }),
-            deficit: Some(deficit),
+            level: Some(level),
         }
     }
 }
@@ -256,7 +256,7 @@ impl From<Result<(), CheckError>> for Decision {
     fn from(result: Result<(), CheckError>) -> Self {
         Self {
             result,
-            deficit: None,
+            level: None,
         }
     }
 }
@@ -273,14 +273,14 @@ fn cache(keys: usize) -> Arc<Cache<Vec<u8>, Reading, UnitWeighter, RandomState>>
 }
 
 impl Shared {
-    /// Whether the check passed, and the deficit after it.
+    /// Whether the check passed, and the level after it.
     async fn check(
         &self,
         key: &[u8],
         gcra: Gcra,
         cost: u32,
         timeout: Duration,
-    ) -> Result<(bool, u64), FleetError> {
+    ) -> Result<(bool, Level), FleetError> {
         let bucket = self.keys.bucket(key);
         let receipt = format!("{bucket}:{}:{}", self.id, self.checks.fetch_add(1, Relaxed));
         // No resend starts after the timeout, and one gets as long again to arrive.
@@ -297,13 +297,17 @@ fn write_check(command: &mut Cmd, keys: [&str; 2], gcra: Gcra, cost: u32, keep_r
         .arg(gcra.per_micro)
         .arg(gcra.per_token)
         .arg(gcra.burst)
+        .arg(gcra.window.unwrap_or(0))
         .arg(cost);
     command.arg(keep_receipt.as_millis() as u64 + 1);
 }
 
-fn read_check(reply: &Value, bucket: &str) -> Result<(bool, u64), FleetError> {
+fn read_check(reply: &Value, bucket: &str) -> Result<(bool, Level), FleetError> {
     match script::split(reply, bucket)? {
-        (word, &[Value::Int(deficit)]) => Ok((word == b"passed", deficit.unsigned_abs())),
+        (word, &[Value::Int(deficit), Value::Int(resets_in)]) => {
+            let [deficit, resets_in] = [deficit, resets_in].map(i64::unsigned_abs);
+            Ok((word == b"passed", Level { deficit, resets_in }))
+        }
         _ => Err(FleetError::unreadable(reply)),
     }
 }

@@ -39,7 +39,7 @@ impl Checks {
         let (reply,): (Value,) = both.query(&mut self.connection).unwrap();
         match read_check(&reply, key).unwrap() {
             (true, _) => 0,
-            (false, deficit) => gcra.wait(deficit, cost).as_micros() as u64,
+            (false, level) => gcra.wait(level, cost).as_micros() as u64,
         }
     }
 }

@@ -2,11 +2,14 @@
 -- bucket's deficit is at most 2^52 (see gcra.rs), so their sums are exact. So is the floor or the
 -- ceiling of a quotient of such numbers.
 local floor, ceil, min, max = math.floor, math.ceil, math.min, math.max
-local FORMAT = 1
+-- A key has the second format only if it holds a fixed window, so that version 0.1 can share the rest.
+local FORMAT, WINDOW_FORMAT = 1, 2
 local MAX_DEFICIT = 2 ^ 52
 
 -- Redis 7.0 brought this constant, and sharded channels.
 if not redis.REDIS_VERSION_NUM then return { 'too old' } end
+
+local function is_readable(format) return tonumber(format) == FORMAT or tonumber(format) == WINDOW_FORMAT end
 
 -- A key's time to live in milliseconds. The server may count it from before this script read the
 -- clock, hence the margin.

@@ -18,6 +18,12 @@ const LONG_WINDOW: Duration = Duration::from_millis(200);
 /// For a late timer or a busy core, besides the round trips.
 const PATIENCE: Duration = Duration::from_millis(30);
 
+/// A member that is nearer than this can draw as often as `tokens.lua` hands tokens out.
+const FAR: Duration = Duration::from_millis(10);
+
+/// Bounds what a member may borrow.
+const MAX_DISTANCE: Duration = Duration::from_secs(1);
+
 impl Member {
     /// When [`poll`](Self::poll) next has something to do. Any other call may bring that forward.
     pub(crate) fn due(&self) -> Duration {
@@ -83,9 +89,18 @@ impl Member {
             Duration::ZERO
         } else if self.stock.has_news() {
             self.next_call.min(self.told.at + BATCH_FOR)
+        } else if self.waits_for_refill() && self.waiting.is_none() {
+            self.next_call.min(self.told.at + self.timing.poll)
         } else {
             self.next_call
         }
+    }
+
+    /// Whether the last reply said that there are no tokens for longer than a poll. Such a member
+    /// does not poll, since a notice tells it if they come sooner.
+    pub(super) fn waits_for_refill(&self) -> bool {
+        let wait = self.lease.token_wait.unwrap_or(self.lease.spent_for);
+        self.hears_notices && wait > micros(self.timing.poll)
     }
 
     fn can_give_back(&self) -> bool {
@@ -133,6 +148,11 @@ impl Member {
                 self.stock.give_back_all();
                 waiting.jobs
             }
+            // A draw may have arrived since it began to leave.
+            _ if self.is_leaving() => {
+                self.stock.give_back_all();
+                0
+            }
             _ if self.stock.is_running_low() => self.stock.recent_jobs(),
             _ => 0,
         };
@@ -149,6 +169,7 @@ impl Member {
             blocked_on,
             jobs: jobs.min(u16::MAX.into()),
             pause_until: self.unshared_pause,
+            lifts: self.lifts,
         };
         self.sequence += 1;
         self.noticed = false;
@@ -157,17 +178,25 @@ impl Member {
         Request {
             kind: sent.kind,
             id: self.id.clone(),
+            label: self.label.clone(),
             sequence: self.sequence,
             acked: self.acked,
             revision: sent.revision,
             settings: self.current.settings.clone(),
             declared: self.declared.clone(),
             lease: micros(self.timing.lease),
-            poll: micros(self.timing.poll),
+            distance: match self.distance < FAR {
+                true => 0,
+                false => micros(self.distance.min(MAX_DISTANCE)),
+            },
             patience: micros(PATIENCE + 2 * self.round_trip),
+            lift: if self.lifts > self.told.lifts {
+                self.lifts
+            } else {
+                0
+            },
             pause: pause.map_or(0, micros),
             epoch: self.lease.epoch,
-            since: self.lease.since,
             held: self.lease.held,
             fleet_held: self.lease.fleet_held,
             leased: now < self.valid_until,
@@ -177,8 +206,34 @@ impl Member {
             weight: sent.weight,
             blocked: blocked_on.is_some(),
             jobs: sent.jobs,
+            queued: self.waiting.map_or(0, |waiting| waiting.queued),
             buckets: self.stock.report(now, blocked_on),
         }
+    }
+
+    /// A last request, for a process that may be about to end, unless it has nothing to hand in. It
+    /// takes the place of any that is out, and its reply is not wanted.
+    pub(crate) fn hand_in(&mut self, now: Duration) -> Option<Request> {
+        let has_news = self.stock.has_unbooked_costs()
+            || self.unshared_pause.is_some()
+            || self.lifts > self.told.lifts;
+        if self.has_left() || self.valid_until <= now && !has_news {
+            return None;
+        }
+        self.give_up();
+        let mut request = self.request(now);
+        self.in_flight = None;
+        request.kind = Kind::Renew;
+        if self.running == 0 {
+            // The server forgets a member that leaves, so it would book these again.
+            self.stock.acknowledge();
+            (self.unshared_pause, self.told.lifts) = (None, self.lifts);
+            if self.is_leaving() {
+                self.finish(now);
+            }
+            (self.valid_until, request.kind) = (Duration::ZERO, Kind::Leave);
+        }
+        Some(request)
     }
 
     /// A request for new settings. It is no part of the member's sequence.
@@ -194,12 +249,15 @@ impl Member {
 
     /// Takes the reply to the request that is out.
     pub(crate) fn replied(&mut self, now: Duration, reply: Reply) {
-        let sent = self.in_flight.take().expect("a request is out");
+        // There is none after a `hand_in`.
+        let Some(sent) = self.in_flight.take() else {
+            return;
+        };
         self.link_up = true;
         match reply {
             Reply::Lease(lease, revised) => self.renew(now, sent, lease, revised),
-            Reply::Left => self.finish(),
-            Reply::Stale | Reply::Settings(_) => self.noticed = true,
+            Reply::Left => self.finish(now),
+            Reply::Stale | Reply::Settings(_) | Reply::Snapshot(..) => self.noticed = true,
         }
     }
 
@@ -213,20 +271,20 @@ impl Member {
             .is_some_and(|sent| sent.kind == Kind::Leave)
         {
             // The lease runs out by itself.
-            self.finish();
+            self.finish(now);
         }
     }
 
-    fn finish(&mut self) {
+    fn finish(&mut self, now: Duration) {
+        self.lapses = self.leases_lost(now);
         self.phase = Phase::Left;
         self.valid_until = Duration::ZERO;
     }
 
     fn renew(&mut self, now: Duration, sent: Sent, mut lease: Lease, revised: Revised) {
-        match self.phase {
-            Phase::Joining(_) => self.phase = Phase::Joined,
-            _ if self.valid_until <= now => self.lapses += 1,
-            _ => {}
+        self.lapses = self.leases_lost(now);
+        if self.is_joining() {
+            self.phase = Phase::Joined;
         }
         // The margin is for a clock that runs slower than the server's.
         self.valid_until = sent.at + self.timing.lease - self.timing.lease / 50;
@@ -235,37 +293,42 @@ impl Member {
 
         self.unshared_pause
             .take_if(|until| Some(*until) == sent.pause_until);
-        if lease.pause > 0 {
+        if lease.lifted > self.lease.lifted {
+            self.paused_until = self.unshared_pause.unwrap_or_default();
+        }
+        // Not if this member has lifted it since it asked.
+        if lease.pause > 0 && sent.lifts == self.lifts {
             self.paused_until = self
                 .paused_until
                 .max(now + Duration::from_micros(lease.pause));
         }
 
-        // The shorter of two round trips, so that one freeze does not stretch the tokens' life.
         let round_trip = now.saturating_sub(sent.at);
-        let drawn_by = sent.at + round_trip.min(self.round_trip);
-        self.round_trip = round_trip;
+        (self.distance, self.round_trip) = (round_trip.min(self.round_trip), round_trip);
         self.stock.acknowledge();
-        // The tokens are listed by the settings of the request.
-        if let Some(tokens) = lease
-            .tokens
-            .take()
-            .filter(|_| sent.revision == self.current.revision)
-        {
-            self.stock
-                .add(&tokens, drawn_by, lease.time, lease.jobs == sent.jobs);
-        }
         self.adopt(revised.clone());
+        // The levels and any tokens are listed by the settings of the reply.
         if revised.settings == self.current.settings {
-            self.stock.set_available(&lease.available);
+            self.stock.observe(&lease.levels, sent.at, now);
+            if let Some(tokens) = lease.tokens.take() {
+                let (drawn_by, in_full) = (sent.at + self.distance, lease.jobs == sent.jobs);
+                self.stock.add(&tokens, drawn_by, lease.time, in_full);
+            }
         }
+        // Only the reply to a join has it.
+        lease.eviction_policy = lease.eviction_policy.or(self.lease.eviction_policy.take());
+        (self.told, self.lease) = (sent, lease);
 
-        let poll = match self.hears_notices || lease.grant >= sent.want {
-            true => self.timing.poll,
-            false => self.timing.poll / 8,
+        let lease = &self.lease;
+        let poll = if self.waits_for_refill() {
+            lease.token_wait.unwrap_or(lease.spent_for)
+        } else if self.hears_notices || lease.grant >= sent.want {
+            micros(self.timing.poll)
+        } else {
+            micros(self.timing.poll / 8)
         };
         let waits = [
-            (sent.want > 0).then_some(micros(poll)),
+            (sent.want > 0).then_some(poll),
             lease.turn.filter(|_| lease.contended),
             lease.token_wait,
             (lease.pause > 0).then_some(lease.pause),
@@ -273,6 +336,5 @@ impl Member {
         let soonest = waits.into_iter().flatten().min().map(Duration::from_micros);
         let renewal = sent.at + self.timing.lease / 3;
         self.next_call = soonest.map_or(renewal, |wait| renewal.min(now + wait));
-        (self.told, self.lease) = (sent, lease);
     }
 }

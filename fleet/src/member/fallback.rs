@@ -1,13 +1,13 @@
 use std::time::Duration;
 
-use crate::gcra::Gcra;
+use crate::gcra::{Gcra, Level};
 
 /// The limit and rate that a member keeps to by itself in an outage.
 #[derive(Debug)]
 pub(crate) struct Fallback {
     limit: u64,
     rate: Option<Gcra>,
-    deficit: u64,
+    level: Level,
     at: Duration,
 }
 
@@ -16,7 +16,7 @@ impl Fallback {
         Self {
             limit,
             rate,
-            deficit: 0,
+            level: Level::default(),
             at: Duration::ZERO,
         }
     }
@@ -30,10 +30,10 @@ impl Fallback {
         let Some(rate) = self.rate else {
             return Duration::ZERO;
         };
-        let deficit = rate.refilled(self.deficit, now.saturating_sub(self.at));
-        let wait = rate.wait(deficit, 1);
+        let level = rate.refilled(self.level, now.saturating_sub(self.at));
+        let wait = rate.wait(level, 1);
         if wait.is_zero() {
-            (self.deficit, self.at) = (deficit + rate.worth(1), now);
+            (self.level, self.at) = (rate.charged(level, 1), now);
         }
         wait
     }

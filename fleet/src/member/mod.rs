@@ -10,6 +10,7 @@
 //! 2. One request is out at a time, and the reply to an earlier one is never accepted.
 //! 3. A lease is counted from before its request was sent, so it ends here before it ends there.
 
+mod account;
 mod calls;
 mod fallback;
 mod peak;
@@ -61,6 +62,18 @@ pub(crate) enum Answer {
     Left,
 }
 
+/// What a job has learned of one meter.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Reading {
+    /// How long ago the job started.
+    pub(crate) age: Duration,
+    pub(crate) estimate: u32,
+    /// Its true cost less its estimate.
+    pub(crate) extra: i64,
+    pub(crate) remaining: Option<u32>,
+    pub(crate) resets_in: Option<Duration>,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Timing {
     pub(crate) lease: Duration,
@@ -82,6 +95,8 @@ struct Waiting {
     want: u64,
     /// How many further jobs to draw tokens for.
     jobs: u64,
+    /// How many of those have been submitted.
+    queued: u64,
     /// A job that is cancelled says nothing, so its demand ends unless it asks again by then.
     gone_at: Duration,
 }
@@ -97,11 +112,13 @@ struct Sent {
     blocked_on: Option<Costs>,
     jobs: u64,
     pause_until: Option<Duration>,
+    lifts: u64,
 }
 
 #[derive(Debug)]
 pub(crate) struct Member {
     id: String,
+    label: String,
     timing: Timing,
     phase: Phase,
     current: Revised,
@@ -119,6 +136,8 @@ pub(crate) struct Member {
     paused_until: Duration,
     /// The end of this member's own delay, until the server is known to have it.
     unshared_pause: Option<Duration>,
+    /// How often this member has lifted the fleet's delay.
+    lifts: u64,
 
     sequence: u64,
     acked: u64,
@@ -130,6 +149,8 @@ pub(crate) struct Member {
     /// How many leases ran out before the next came.
     lapses: u64,
     round_trip: Duration,
+    /// The shorter of the last two round trips, so that one freeze does not count.
+    distance: Duration,
     next_call: Duration,
     noticed: bool,
     hears_notices: bool,
@@ -140,6 +161,7 @@ impl Member {
     /// `join` is the kind of the first request.
     pub(crate) fn new(
         id: String,
+        label: String,
         join: Kind,
         settings: Settings,
         timing: Timing,
@@ -147,6 +169,7 @@ impl Member {
     ) -> Self {
         Self {
             id,
+            label,
             timing,
             phase: Phase::Joining(join),
             stock: Stock::new(&settings),
@@ -163,6 +186,7 @@ impl Member {
             fallback,
             paused_until: Duration::ZERO,
             unshared_pause: None,
+            lifts: 0,
             sequence: 0,
             acked: 0,
             in_flight: None,
@@ -171,6 +195,7 @@ impl Member {
             valid_until: Duration::ZERO,
             lapses: 0,
             round_trip: Duration::ZERO,
+            distance: Duration::ZERO,
             next_call: Duration::ZERO,
             noticed: false,
             hears_notices: true,
@@ -190,14 +215,15 @@ impl Member {
         self.weight = job.weight;
         let needed = self.running + u64::from(job.weight);
         let has_slots = needed <= self.allowance(now);
-        let wait = match &mut self.fallback {
+        let is_linked = self.is_linked(now);
+        let mut wait = match &mut self.fallback {
             _ if has_slots && self.stock.take(now, &job.costs) => Duration::ZERO,
             None => Duration::MAX,
-            Some(_) if self.link_up && now < self.valid_until => self.valid_until - now,
+            Some(_) if is_linked => self.valid_until - now,
             Some(fallback) => {
                 let wait = fallback.take(now, needed);
                 if wait.is_zero() {
-                    self.stock.owe(&job.costs);
+                    self.stock.spend_alone(&job.costs);
                 }
                 wait
             }
@@ -216,9 +242,14 @@ impl Member {
             .saturating_mul(weight)
             .max(self.running)
             .min(pool_room);
-        let jobs = queued
-            .min(pool_room / weight)
-            .max(self.stock.expected_jobs(now));
+        let queued = queued.min(pool_room / weight);
+        let jobs = queued.max(self.stock.expected_jobs(now));
+        let mut gone_at = Duration::MAX;
+        if self.waits_for_refill() {
+            // No poll's reply will prompt the job, so it shows by itself that it is still there.
+            wait = wait.min(self.timing.poll);
+            gone_at = now + 2 * self.timing.poll + ASK_AGAIN_WITHIN;
+        }
         let want = if has_slots { needed } else { needed + more };
         self.peak.note(want);
         self.waiting = Some(Waiting {
@@ -226,7 +257,8 @@ impl Member {
             want,
             // Recent use fades while the job waits, and is no sign of less work.
             jobs: jobs.max(before.map_or(0, |before| before.jobs)),
-            gone_at: Duration::MAX,
+            queued,
+            gone_at,
         });
         Answer::Wait(wait)
     }
@@ -253,7 +285,7 @@ impl Member {
     /// Gives back the tokens of a job that `start` let in, and that its pool then did not start.
     pub(crate) fn refund(&mut self, now: Duration, costs: &Costs) {
         for (index, &cost) in costs[..self.settings().buckets.len()].iter().enumerate() {
-            self.correct_bucket(now, index, -i64::from(cost), Duration::ZERO);
+            self.correct(now, index, -i64::from(cost), Duration::ZERO);
         }
     }
 
@@ -264,38 +296,50 @@ impl Member {
         }
     }
 
-    /// A job that started `age` ago has cost `extra` more than its estimate.
-    pub(crate) fn correct(&mut self, now: Duration, meter: &str, extra: i64, age: Duration) {
+    pub(crate) fn report(&mut self, now: Duration, meter: &str, reading: Reading) {
         if let Some(index) = self.settings().position(Some(meter)) {
-            self.correct_bucket(now, index, extra, age);
+            self.correct(now, index, reading.extra, reading.age);
+            let others = self.running.saturating_sub(1);
+            self.stock
+                .account_mut(index)
+                .note_reading(now, reading, others);
         }
     }
 
-    fn correct_bucket(&mut self, now: Duration, index: usize, extra: i64, age: Duration) {
-        if extra >= 0 || !self.settings().buckets[index].gcra.terms.is_windowed {
-            return self.stock.correct(index, extra);
+    fn correct(&mut self, now: Duration, index: usize, extra: i64, age: Duration) {
+        if self.is_on_fallback(now) {
+            return self.stock.account_mut(index).correct_alone(extra);
         }
         // The server's clock read `lease.time` before the reply came, so by now it reads at least this.
         let since_reply = now.saturating_sub(self.told.at + self.round_trip);
         let server_time = self.lease.time.saturating_add(micros(since_reply));
-        self.stock
-            .return_unused(index, extra.unsigned_abs(), age, server_time);
+        let account = self.stock.account_mut(index);
+        account.correct(now, extra, age, server_time);
     }
 
-    /// Whoever enforces the quota says that only `remaining` tokens are left.
-    pub(crate) fn lower(&mut self, now: Duration, meter: &str, remaining: u32) {
-        if let Some(index) = self.settings().position(Some(meter)) {
-            self.stock.lower(now, index, remaining);
+    /// How long until the fleet's buckets could hold `costs`, going by the last reply.
+    pub(crate) fn token_wait(&self, now: Duration, costs: &Costs) -> Duration {
+        match self.is_on_fallback(now) {
+            true => Duration::ZERO,
+            false => self.stock.token_wait(now, costs),
         }
     }
 
-    pub(crate) fn pause_for(&mut self, now: Duration, delay: Duration) {
+    /// Returns whether the fleet waits for all of `delay`.
+    pub(crate) fn pause_for(&mut self, now: Duration, delay: Duration) -> bool {
         let until = now + delay.min(MAX_PAUSE);
         if until > self.paused_until.max(now) {
             self.paused_until = until;
             self.unshared_pause = Some(until);
             self.noticed = true;
         }
+        delay <= MAX_PAUSE
+    }
+
+    pub(crate) fn end_delay(&mut self) {
+        (self.paused_until, self.unshared_pause) = (Duration::ZERO, None);
+        self.lifts += 1;
+        self.noticed = true;
     }
 
     pub(crate) fn delay_left(&self, now: Duration) -> Duration {
@@ -306,11 +350,14 @@ impl Member {
     pub(crate) fn leave(&mut self) {
         if !self.is_leaving() {
             self.phase = Phase::Leaving;
-            self.allowance = 0;
-            self.waiting = None;
-            self.stock.give_back_all();
+            self.give_up();
             self.noticed = true;
         }
+    }
+
+    fn give_up(&mut self) {
+        (self.allowance, self.waiting, self.peak) = (0, None, Peak::default());
+        self.stock.give_back_all();
     }
 
     /// Goes by `revised` from now on, unless it is older than what the member has.
@@ -350,7 +397,7 @@ impl Member {
 
     /// What the bucket at `index` held then.
     pub(crate) fn available(&self, index: usize) -> i64 {
-        self.stock.available(index)
+        self.stock.account(index).available()
     }
 
     pub(crate) fn valid_until(&self) -> Duration {
@@ -359,6 +406,27 @@ impl Member {
 
     pub(crate) fn lapses(&self) -> u64 {
         self.lapses
+    }
+
+    /// The `lapses`, and the last lease too if it has run out.
+    pub(crate) fn leases_lost(&self, now: Duration) -> u64 {
+        self.lapses + u64::from(self.acked > 0 && !self.has_left() && self.valid_until <= now)
+    }
+
+    pub(crate) fn timing(&self) -> Timing {
+        self.timing
+    }
+
+    pub(crate) fn has_fallback(&self) -> bool {
+        self.fallback.is_some()
+    }
+
+    pub(crate) fn is_on_fallback(&self, now: Duration) -> bool {
+        self.has_fallback() && !self.is_linked(now) && !self.has_left()
+    }
+
+    fn is_linked(&self, now: Duration) -> bool {
+        self.link_up && now < self.valid_until
     }
 
     pub(crate) fn is_joining(&self) -> bool {

@@ -3,7 +3,7 @@
 use std::{fs, path::Path};
 
 use permit_pool::{Outcome, Quota, Report};
-use permit_pool_fleet::{CheckError, Client, Fleet, FleetRateLimiter, LinkState};
+use permit_pool_fleet::{Admin, CheckError, Client, Fleet, FleetRateLimiter, LinkState};
 use redis::{Value, cluster::ClusterClient};
 use test_servers::{Server, cluster};
 
@@ -44,6 +44,10 @@ async fn make_every_call(client: Client) {
     first.set_rate(quota.burst(5)).await.unwrap();
     first.set_meter(TOKENS, quota.burst(5)).await.unwrap();
     assert_eq!(soon(b.map(0..3, |_| async {})).await, [Ok(()); 3]);
+    let admin = Admin::new("a", client.clone()).unwrap();
+    admin.set_limit(3).await.unwrap();
+    admin.end_delay().await.unwrap();
+    assert_eq!(admin.read().await.unwrap().members.len(), 2);
     soon(first.leave()).await;
     soon(second.leave()).await;
 

@@ -1,9 +1,9 @@
 use permit_pool::Quota;
-use permit_pool_fleet::{CheckError, Fleet, FleetError, FleetRateLimiter, LinkState};
+use permit_pool_fleet::{CheckError, Client, Fleet, FleetError, FleetRateLimiter, LinkState};
 use redis::cluster::ClusterClient;
 use test_servers::{Server, cluster};
 
-use crate::support::{join, millis, pool, soon};
+use crate::support::{join, millis, pool, soon, until};
 
 /// The last few would clash with others, if text were put into keys as it is.
 const NAMES: [&str; 9] = [
@@ -109,4 +109,76 @@ async fn a_shard_that_is_down_fails_only_its_own_keys() {
         failures += u32::from(result.is_err());
     }
     assert!((1..12).contains(&failures));
+}
+
+#[tokio::test]
+async fn a_plain_url_of_a_node_and_a_wrong_password_are_errors_that_say_so() {
+    let nodes = cluster();
+    let errors = async |client: Client| {
+        let builder = Fleet::builder("a", client.clone()).fallback(1, None);
+        let limiter = FleetRateLimiter::new("a", client, Quota::per_hour(1)).await;
+        [
+            builder.join(&pool()).await.unwrap_err(),
+            limiter.unwrap_err(),
+        ]
+        .map(|it| it.to_string())
+    };
+    for node in &nodes {
+        for error in errors(node.url().into()).await {
+            assert!(
+                error.contains("one node of a cluster, which needs `Client::cluster`"),
+                "{error}"
+            );
+        }
+    }
+    nodes[0].run::<()>(&["CONFIG", "SET", "requirepass", "right"]);
+    let url = nodes[0].url().replace("//", "//:wrong@");
+    for client in [
+        Client::cluster([&url]),
+        ClusterClient::new([url]).unwrap().into(),
+    ] {
+        let refused = "the server refused a command: the user or the password is wrong";
+        assert_eq!(errors(client).await, [refused; 2]);
+    }
+}
+
+/// Key by key, as `--cluster reshard` does it.
+#[tokio::test]
+async fn while_its_slot_migrates_a_fleet_has_an_outage_and_loses_nothing() {
+    let nodes = cluster();
+    let builder = Fleet::builder("a", Client::cluster([nodes[0].url()]));
+    let (pool, fleet) = join(builder.rate(Quota::per_hour(1).burst(10))).await;
+    soon(pool.spawn_limited(async {})).await.unwrap();
+
+    let slot: usize = nodes[0].run(&["CLUSTER", "KEYSLOT", "fleet:a"]);
+    let [from, to] = [0, 1].map(|next| &nodes[(slot * 3 / 16384 + next) % 3]);
+    let [from_id, to_id] = [from, to].map(|node| node.run::<String>(&["CLUSTER", "MYID"]));
+    let slot = &slot.to_string();
+    to.run::<()>(&["CLUSTER", "SETSLOT", slot, "IMPORTING", &from_id]);
+    from.run::<()>(&["CLUSTER", "SETSLOT", slot, "MIGRATING", &to_id]);
+    let job = tokio::spawn(pool.spawn_limited(async {}));
+    let is_down = || {
+        matches!(
+            fleet.status().link,
+            LinkState::Down(FleetError::Unavailable { .. })
+        )
+    };
+    until("it is an outage", is_down).await;
+    assert!(!job.is_finished());
+
+    for key in from.run::<Vec<String>>(&["CLUSTER", "GETKEYSINSLOT", slot, "10"]) {
+        from.run::<()>(&[
+            "MIGRATE",
+            "127.0.0.1",
+            &to.port().to_string(),
+            &key,
+            "0",
+            "5000",
+        ]);
+    }
+    for node in [to, from] {
+        node.run::<()>(&["CLUSTER", "SETSLOT", slot, "NODE", &to_id]);
+    }
+    soon(job).await.unwrap().unwrap();
+    assert_eq!(fleet.available(None), Some(8));
 }

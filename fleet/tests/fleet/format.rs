@@ -74,11 +74,11 @@ async fn a_stored_bucket_is_opened_with_its_tokens() {
 async fn a_newer_format_is_refused_by_name_and_left_alone() {
     let server = server_with_fixture();
     let (hash, bucket) = ("permit-pool:{fleet:stored}", "permit-pool:{rate:stored:a}");
-    server.run::<()>(&["HSET", hash, "format", "2", "state", "anything"]);
-    server.run::<()>(&["SET", bucket, "2 anything"]);
+    server.run::<()>(&["HSET", hash, "format", "3", "state", "anything"]);
+    server.run::<()>(&["SET", bucket, "3 anything"]);
     let message = |key| {
         format!(
-            "{key} is stored in format 2, and this version of permit-pool-fleet reads only format 1"
+            "{key} is stored in format 3, and this version of permit-pool-fleet reads only formats 1 and 2"
         )
     };
 
@@ -96,5 +96,5 @@ async fn a_newer_format_is_refused_by_name_and_left_alone() {
         message(bucket)
     );
     assert_eq!(server.run::<String>(&["HGET", hash, "state"]), "anything");
-    assert_eq!(server.run::<String>(&["GET", bucket]), "2 anything");
+    assert_eq!(server.run::<String>(&["GET", bucket]), "3 anything");
 }

@@ -233,3 +233,25 @@ async fn with_no_stated_burst_the_rate_layer_serves_requests_that_come_together(
         );
     }
 }
+
+#[tokio::test]
+async fn on_a_full_server_stored_keys_are_still_counted_on_the_same_connection() {
+    let server = Server::start();
+    let limiter = limiter(server.url(), 2)
+        .await
+        .max_remembered(0)
+        .fail_open(true);
+    limiter.try_acquire("spent", 2).await.unwrap();
+    limiter.try_acquire("half", 1).await.unwrap();
+    server.run::<()>(&["CONFIG", "SET", "maxmemory", "1"]);
+    let connections = || server.info::<u32>("total_connections_received").unwrap();
+    let before = connections();
+    for key in 0..20 {
+        limiter.try_acquire(key.to_string(), 1).await.unwrap();
+        assert!(is_too_soon(limiter.try_acquire("spent", 1).await));
+    }
+    limiter.try_acquire("half", 1).await.unwrap();
+    assert!(is_too_soon(limiter.try_acquire("half", 1).await));
+    // The one more is that of `info`.
+    assert_eq!(connections(), before + 1);
+}

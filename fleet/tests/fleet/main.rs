@@ -1,8 +1,11 @@
 //! Every test starts its own server, and fails without one.
 
 mod acl;
+mod admin;
 mod cluster;
 mod errors;
+mod exit;
+mod failover;
 mod format;
 mod limiter;
 mod member;
@@ -11,3 +14,4 @@ mod processes;
 mod release;
 mod soak;
 mod support;
+mod tls;

@@ -30,7 +30,7 @@ fn a_killed_members_slots_come_back_within_a_lease_and_a_long_job_keeps_its_own(
     b.wait_for_starts(1);
     c.run(Work::once(3, 60_000));
     sleep(SECOND);
-    assert_eq!(c.starts(), []);
+    assert_eq!(c.starts().len(), 0);
 
     drop(a);
     let killed = now();

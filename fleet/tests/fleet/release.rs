@@ -2,11 +2,11 @@
 //! cannot see: that the futures can be spawned. To compile is to pass.
 
 use permit_pool::Quota;
-use permit_pool_fleet::{Fleet, FleetRateLimiter};
+use permit_pool_fleet::{Admin, Fleet, FleetRateLimiter};
 
 use crate::support::{TOKENS, pool};
 
-fn _every_future_is_send(fleet: Fleet, limiter: FleetRateLimiter, quota: Quota) {
+fn _every_future_is_send(fleet: Fleet, limiter: FleetRateLimiter, admin: Admin, quota: Quota) {
     fn send(_: impl Future + Send) {}
     send(Fleet::builder("", "").join(&pool()));
     send(fleet.set_limit(1));
@@ -16,4 +16,21 @@ fn _every_future_is_send(fleet: Fleet, limiter: FleetRateLimiter, quota: Quota) 
     send(fleet.leave());
     send(FleetRateLimiter::new("", "", quota));
     send(limiter.try_acquire("", 1));
+    send(admin.read());
+    send(admin.set_limit(1));
+    send(admin.set_rate(quota));
+    send(admin.set_meter(TOKENS, quota));
+    send(admin.end_delay());
+}
+
+fn _every_new_type_can_be_shared() {
+    use permit_pool_fleet::{BucketSnapshot, FleetCollector, MemberSnapshot, Snapshot};
+    fn shared<T: Clone + Send + Sync + Unpin>() {}
+    shared::<(
+        Admin,
+        FleetCollector,
+        Snapshot,
+        BucketSnapshot,
+        MemberSnapshot,
+    )>();
 }

@@ -21,7 +21,7 @@ use core::time::Duration;
 
 use super::{
     Denial,
-    allowance::{Allowance, cell::AllowanceCell},
+    allowance::{Allowance, WatchId, cell::AllowanceCell},
     bound::QueueCounts,
     delay::Delay,
     keys::SchedulerCell,
@@ -73,10 +73,10 @@ pub(super) struct Charge<'a> {
 pub(crate) struct Held(pub(crate) u8);
 
 impl Held {
-    pub(super) const ALLOWANCE: Self = Self(1);
+    pub(crate) const ALLOWANCE: Self = Self(1);
 
     #[inline]
-    fn contains(self, part: Self) -> bool {
+    pub(crate) fn contains(self, part: Self) -> bool {
         self.0 & part.0 != 0
     }
 }
@@ -155,12 +155,12 @@ impl Conditions {
     }
 
     pub(crate) fn pause_for(&self, delay: Duration, now: Duration) {
-        self.delay.extend_to(now.saturating_add(delay));
+        // A fleet's delay is kept there alone, so that whoever lifts it lifts it here too.
+        if !(self.allowance.get()).is_some_and(|fleet| fleet.pause_for(delay)) {
+            self.delay.extend_to(now.saturating_add(delay));
+        }
         // Offers that are turned down together cannot be refunded to the shares exactly.
         self.offers.set_room(0);
-        if let Some(allowance) = self.allowance.get() {
-            allowance.pause_for(delay);
-        }
     }
 
     /// The longest of the pool's delay, its fleet's, and that of a `report` which is yet to apply.
@@ -337,9 +337,10 @@ impl<C: PoolClock> Pool<C> {
     }
 
     #[inline]
-    pub(crate) fn release_held(&self, held: Held, weight: u32) {
+    pub(crate) fn release_held(&self, held: Held, weight: u32, watch: Option<WatchId>) {
         if held.contains(Held::ALLOWANCE) {
-            self.allowance().inspect(|fleet| fleet.release(weight));
+            self.allowance()
+                .inspect(|fleet| fleet.release(weight, watch));
         }
     }
 

@@ -180,6 +180,10 @@ impl<P: PoolHandle> JobGuard<P> {
         };
         let now = pool.now();
         conditions.delay.check(now)?;
+        let known = |wait: Duration| Some(wait).filter(|wait| !wait.is_zero());
+        if let retry_after @ Some(_) = pool.allowance().and_then(|it| known(it.delay_left())) {
+            return Err(Denial::Paused { retry_after });
+        }
         let ahead = match pool.rules().has_keys() {
             true => self.check_newcomer_at_key()?,
             false => pool.rules().waiters(),
@@ -191,7 +195,11 @@ impl<P: PoolHandle> JobGuard<P> {
                 catch_up: Duration::ZERO,
             };
             let costs = &self.options.costs().map_err(Denial::Refused)?;
-            conditions.check(Charge { costs, moment }, ahead)?;
+            let shared = match pool.allowance().and_then(|it| known(it.token_wait(costs))) {
+                None => Ok(()),
+                retry_after => Err(Denial::OutOfTokens { retry_after }),
+            };
+            Denial::longer(conditions.check(Charge { costs, moment }, ahead), shared)?;
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! What a job owes its pool. Dropping a `JobGuard` pays it, so no path out of a job can leak.
 
-use core::{mem, time::Duration};
+use core::{mem, task::Context, time::Duration};
 
 use scopeguard::defer;
 
@@ -8,7 +8,7 @@ use crate::{
     policy::{Outcome, Report},
     pool::{
         EndReason, JobOptions, PoolError, PoolHandle,
-        admit::{conditions::Held, keys::Place},
+        admit::{allowance::WatchId, conditions::Held, keys::Place},
         clocked::IfTimed,
     },
     sync::{AtomicU32, Capability, Ordering::Relaxed},
@@ -34,6 +34,8 @@ struct Taken {
     at: Duration,
     /// One byte, because a load that spans several recent stores stalls the processor.
     parts: u8,
+    /// Of a fleet that may cancel the attempt. It means nothing unless `parts` has its allowance.
+    watch: Option<WatchId>,
 }
 
 const OFFER: u8 = 1;
@@ -144,7 +146,20 @@ impl<P: PoolHandle> JobGuard<P> {
     #[inline]
     pub(crate) fn note_held(&mut self, held: Held) {
         debug_assert!(held.0.leading_zeros() >= HELD_SHIFT);
-        self.note(|taken| taken.parts |= held.0 << HELD_SHIFT);
+        self.note(|taken| {
+            taken.parts |= held.0 << HELD_SHIFT;
+            taken.watch = None;
+        });
+    }
+
+    /// Whether the job's fleet has taken its slot back. If not, it wakes the task when it does.
+    #[inline]
+    pub(crate) fn is_revoked(&mut self, cx: &mut Context<'_>) -> bool {
+        self.taken.get_mut().is_some_and(|taken| {
+            Held(taken.parts >> HELD_SHIFT).contains(Held::ALLOWANCE)
+                && (self.handle.pool().allowance())
+                    .is_some_and(|fleet| fleet.poll_revoked(&mut taken.watch, cx).is_ready())
+        })
     }
 
     #[inline]
@@ -269,7 +284,7 @@ impl<P: PoolHandle> JobGuard<P> {
             self.give_back_slot(parts);
         }
         defer! {
-            pool.release_held(Held(parts >> HELD_SHIFT), weight);
+            pool.release_held(Held(parts >> HELD_SHIFT), weight, taken.watch);
         }
         // The scheduler looks again as the key's slots come back, which may let a more urgent job in.
         let mut has_eased = scopeguard::guard(false, |has_eased| {

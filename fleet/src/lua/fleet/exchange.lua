@@ -1,25 +1,6 @@
 -- A member's whole exchange. ARGV holds its request, the settings that it goes by, and those that
 -- it joined with. wire.rs describes the request and the reply.
-local id, proposed, declared = request.id, ARGV[2], ARGV[3]
-
-local function adopt(revision)
-    local new = cmsgpack.unpack(proposed)
-    for _, bucket in ipairs(new.buckets) do
-        local old = bucket_named(bucket.name)
-        if old then
-            -- The bucket keeps its tokens, or its debt, as far as they fit.
-            bucket.deficit = convert(old.deficit, old.per_token, bucket.per_token)
-            charge(bucket, (bucket.burst - old.burst) * bucket.per_token)
-        else
-            bucket.deficit = bucket.starts_empty and bucket.burst * bucket.per_token or 0
-        end
-    end
-    state.limit, state.buckets, state.revision, state.level = new.limit, new.buckets, revision, nil
-    settings = proposed
-    redis.call('HSET', HASH, 'settings', settings)
-    redis.call('DEL', TOKEN_LINE)
-    if state.members > 0 then notify() end
-end
+local id, kind, proposed = request.id, request.kind, ARGV[2]
 
 local function remove(gone)
     local m = member(gone)
@@ -57,54 +38,71 @@ local function admit()
     return members[id]
 end
 
-local function finish(kind, reply)
-    -- The first member to go by the settings states their terms.
-    reply.revision, reply.terms = state.revision, {}
-    for index, bucket in ipairs(state.buckets) do
-        if settings == proposed then bucket.terms = bucket.terms or request.terms[index] end
-        reply.terms[index] = bucket.terms
-    end
-    save()
-    return { kind, cmsgpack.pack(reply), settings ~= proposed and settings or '' }
+local function lift_pause()
+    state.paused_until, state.lifted = 0, max(now, state.lifted + 1)
+    notify()
 end
+
+local function finish(word, reply)
+    -- The first member to go by the settings states their terms.
+    for index, bucket in ipairs(settings == proposed and state.buckets or {}) do
+        bucket.terms = bucket.terms or request.terms[index]
+    end
+    reply.revision, reply.terms = state.revision, all_terms()
+    save()
+    return { word, cmsgpack.pack(reply), settings ~= proposed and settings or '' }
+end
+
+if not state and (kind == 'read' or kind == 'steer' or kind == 'lift') then return { 'absent' } end
+if kind == 'read' then return { 'snapshot', cmsgpack.pack(describe()), settings } end
 
 if state then
     -- A repeat or a late request must change nothing: its sender may have acted on a reply since.
-    local m = request.kind ~= 'change' and member(id)
+    local m = id ~= '' and member(id)
     if m and request.sequence <= m.sequence then return { 'stale' } end
-    refill()
+    -- A full server refuses only a script's first write, and never this one, which changes nothing.
+    redis.call('HDEL', HASH, '')
     local expired = redis.call('ZRANGEBYSCORE', LEASES, '-inf', now, 'LIMIT', 0, 100)
     for _, gone in ipairs(expired) do remove(gone) end
     if state.missing_until <= now then state.missing = 0 end
 else
     create()
-    adopt(request.revision)
-    redis.call('HSET', HASH, 'declared', declared)
+    adopt(proposed, request.revision)
+    declare(ARGV[3])
 end
 
--- Settings. A revision is the time of a deliberate change, and the latest one wins.
-local next_revision = max(now, state.revision + 1, request.revision + 1)
-if request.kind == 'change' then
-    if request.revision >= state.revision then adopt(next_revision) end
+local is_joining = kind == 'join' or kind == 'overwrite'
+if kind == 'lift' then
+    lift_pause()
     return finish('settings', {})
-elseif request.kind == 'join' or request.kind == 'overwrite' then
-    if request.kind == 'overwrite' or state.members == 0 then
-        if settings ~= proposed then adopt(next_revision) end
-        for _, bucket in ipairs(state.buckets) do bucket.terms = nil end
-        redis.call('HSET', HASH, 'declared', declared)
-    elseif proposed ~= settings and proposed ~= redis.call('HGET', HASH, 'declared') then
+elseif kind == 'change' or kind == 'steer' then
+    if request.revision >= state.revision then adopt(proposed, next_revision()) end
+    return finish('settings', {})
+elseif kind == 'overwrite' then
+    clear_shelf()
+    restart(proposed)
+elseif kind == 'join' then
+    if state.members == 0 then
+        join_empty_fleet(proposed)
+    elseif proposed ~= settings and proposed ~= declared then
         return finish('mismatch', {})
     end
 elseif request.revision > state.revision then
-    adopt(request.revision)
+    adopt(proposed, request.revision)
 end
 
+-- A record that has gone while its lease holds was removed by an earlier copy of a `leave`.
+local has_left = not member(id) and request.leased and request.epoch == state.epoch
 local me = member(id) or admit()
 written[id] = true
-settle(id, me, request.since == me.since)
-me.sequence, me.called, me.expires = request.sequence, now, now + request.lease
+settle(me, has_left)
+me.sequence, me.called, me.expires, me.label = request.sequence, now, now + request.lease, request.label
 insert(LEASES, me.expires, id)
 
+if request.lift > (me.lift or 0) then
+    me.lift = request.lift
+    lift_pause()
+end
 if request.pause > 0 then
     -- While a pause lasts nobody has an allowance, so all learn of a longer one before they start.
     if state.paused_until <= now then notify() end
@@ -116,7 +114,7 @@ me.weight = request.weight
 me.grant = pause > 0 and 0 or max(me.grant, request.allowance)
 review_pin(me)
 set_want(me, (pause > 0 or me.pinned > 0) and 0 or min(request.want, state.limit))
-if request.kind == 'leave' then remove(id) end
+if kind == 'leave' then remove(id) end
 find_level()
 if member(id) then
     trim_grant(id, me)
@@ -124,31 +122,35 @@ if member(id) then
     place_in_slot_line(id, me)
 end
 local waiter = pause == 0 and serve_slot_line(id)
-if not member(id) then return finish('left', {}) end
+if not member(id) then
+    call_in_first_for_tokens(id)
+    return finish('left', {})
+end
 if not waiter then grant_spare(me) end
 
 -- Tokens lapse, so they go only to a member that has a slot to use them in. They are listed in the
 -- order of its settings, which must therefore be ours.
-local tokens, jobs, wait
+local tokens, jobs, wait, spent_for
 if settings == proposed and me.grant >= (request.blocked and request.running + me.weight or 1) then
     tokens, jobs, wait = serve_tokens(id, me)
 else
     leave_token_line(id, me)
+    -- It need not poll for a slot while it could get no tokens to use it with.
+    spent_for = settings == proposed and time_to_cover(function(bucket, index)
+        return request.buckets[index].first * bucket.per_token
+    end) or 0
 end
+call_in_first_for_tokens(id)
 
 -- A turn that began before its tokens came could end unused, time after time.
 if me.turn_ends == TURN_NOT_BEGUN and not wait then me.turn_ends = now + TURN end
 list_as_reclaimable(id, me)
 if waiter then reclaim_for(waiter) end
 
-local available = {}
-for index, bucket in ipairs(state.buckets) do
-    available[index] = bucket.burst - ceil(bucket.deficit / bucket.per_token)
-end
 return finish('lease', {
-    time = now, epoch = state.epoch, since = me.since, grant = me.grant, held = me.held,
-    contended = is_contended() or not not waiter, pause = pause,
+    time = now, epoch = state.epoch, grant = me.grant, held = me.held,
+    contended = is_contended() or not not waiter, pause = pause, lifted = state.lifted,
     tokens = tokens, jobs = jobs or 0, token_wait = wait, turn = me.turn_ends > 0 and me.turn_ends - now or nil,
     members = state.members, fleet_held = state.held + state.missing, fleet_wanted = state.wanted + state.pinned,
-    available = available,
+    spent_for = spent_for or 0, levels = levels(), eviction_policy = is_joining and eviction_policy() or nil,
 })

@@ -1,11 +1,12 @@
 -- A fleet's keys: reading, writing and expiry. docs/fleet-server.md describes the format.
 local HASH, LEASES, SLOT_LINE, TOKEN_LINE, RECLAIMABLE = KEYS[1], KEYS[2], KEYS[3], KEYS[4], KEYS[5]
 local NOTICES = HASH .. ':notices'
+local KEEP_CHANGES = 30 * 24 * 3600 * 1000000
 
 local request = cmsgpack.unpack(ARGV[1])
-local stored = redis.call('HMGET', HASH, 'format', 'state', 'settings')
-if stored[1] and tonumber(stored[1]) ~= FORMAT then return { 'format', stored[1] } end
-local state, settings = stored[2] and cmsgpack.unpack(stored[2]), stored[3]
+local stored = redis.call('HMGET', HASH, 'format', 'state', 'settings', 'declared')
+if stored[1] and not is_readable(stored[1]) then return { 'format', stored[1] } end
+local state, settings, declared = stored[2] and cmsgpack.unpack(stored[2]), stored[3], stored[4]
 
 -- Without the leases, as after an eviction, a dead member's slots would never come back.
 if state and state.members > 0 and redis.call('EXISTS', LEASES) == 0 then state = nil end
@@ -14,6 +15,11 @@ if state then
     -- If the server's clock steps back, the fleet's time goes on from where it was.
     state.skew = max(state.skew, state.time - now)
     now = now + state.skew
+    -- Version 0.1 did not write these.
+    state.retired, state.lifted = state.retired or {}, state.lifted or 0
+    for _, buckets in ipairs({ state.buckets, state.retired }) do
+        for _, bucket in ipairs(buckets) do refill(bucket, now - state.time) end
+    end
 end
 
 local members, written, created = {}, {}, {}
@@ -37,19 +43,25 @@ end
 
 local function create()
     redis.call('DEL', unpack(KEYS))
-    redis.call('HSET', HASH, 'format', FORMAT)
     state = {
-        epoch = now, time = now, skew = 0, expires = 0, revision = 0, paused_until = 0,
+        epoch = now, time = now, skew = 0, expires = 0, revision = 0, paused_until = 0, lifted = 0,
         members = 0, limit = 0, held = 0, pinned = 0, wanted = 0, wants = {}, tickets = 0,
-        missing = 0, missing_until = 0, buckets = {}, virtual_time = 0,
+        missing = 0, missing_until = 0, buckets = {}, retired = {}, virtual_time = 0,
     }
 end
 
 local function save()
-    local needed = max(now, state.paused_until)
-    for _, bucket in ipairs(state.buckets) do
-        needed = max(needed, now + ceil(bucket.deficit / bucket.per_micro))
+    local needed, format = max(now, state.paused_until), FORMAT
+    for index = #state.retired, 1, -1 do
+        if lifetime(state.retired[index]) == 0 then table.remove(state.retired, index) end
     end
+    for _, buckets in ipairs({ state.buckets, state.retired }) do
+        for _, bucket in ipairs(buckets) do
+            needed = max(needed, now + lifetime(bucket))
+            if bucket.window then format = WINDOW_FORMAT end
+        end
+    end
+    if settings ~= declared or state.has_shelved then needed = max(needed, now + KEEP_CHANGES) end
     if state.members == 0 and needed == now then return redis.call('DEL', unpack(KEYS)) end
     for id in pairs(written) do
         if members[id] then
@@ -63,6 +75,6 @@ local function save()
         for _, key in ipairs(KEYS) do created[key] = true end
     end
     state.time = now
-    redis.call('HSET', HASH, 'state', cmsgpack.pack(state))
+    redis.call('HSET', HASH, 'format', format, 'state', cmsgpack.pack(state))
     for key in pairs(created) do redis.call('PEXPIRE', key, time_to_live(state.expires - now)) end
 end

@@ -1,77 +1,109 @@
--- Tokens. A bucket is its `deficit`: the ticks that it lacks of being full.
+-- Tokens.
 --
 -- Members who wait stand in one line, ordered by start-time fair queueing on the time that their
 -- tokens take to refill. Nothing is put aside for them. Each is told when to call again, and draws
 -- when the buckets cover it and everyone before it. So a debt or a new quota holds for all at once.
+--
+-- A distant member can draw only once in a round trip, which is its `distance`. So it draws that
+-- much at a time, may borrow it, and keeps its place while it is away.
 local AHEAD = 25000 -- How far a bucket may be overdrawn. gcra.rs leaves room for it.
 local QUANTUM = 10000 -- The worth of one draw while others wait, unless one job costs more.
+local LIFE = 60000 -- How long a member keeps a token, as in stock.rs.
 local WALK = 8
 
-local function refill()
-    for _, bucket in ipairs(state.buckets) do
-        bucket.deficit = max(bucket.deficit - (now - state.time) * bucket.per_micro, 0)
-    end
-end
-
-local function bucket_named(name)
-    for _, bucket in ipairs(state.buckets) do
-        if bucket.name == name then return bucket end
-    end
-end
-
-local function charge(bucket, ticks) bucket.deficit = min(max(bucket.deficit + ticks, 0), MAX_DEFICIT) end
-
 local function lower_to(bucket, tokens)
-    bucket.deficit = min(max(bucket.deficit, (bucket.burst - tokens) * bucket.per_token), MAX_DEFICIT)
+    set_deficit(bucket, max(bucket.deficit, (bucket.burst - tokens) * bucket.per_token))
 end
 
-local function drawable(bucket) return bucket.burst * bucket.per_token + AHEAD * bucket.per_micro - bucket.deficit end
+local function drawable_when_full(bucket)
+    return capacity(bucket) + (bucket.window and 0 or AHEAD * bucket.per_micro)
+end
+
+local function drawable(bucket) return drawable_when_full(bucket) - bucket.deficit end
+
+-- The ticks that flow in within `time`, unless the bucket has a window to keep to.
+local function loan(bucket, time)
+    if bucket.window or bucket.terms and bucket.terms.is_windowed then return 0 end
+    return min(max(time, 0) * bucket.per_micro, MAX_DEFICIT / 4)
+end
 
 -- Had the tokens never been drawn, the bucket might have overflowed by all that has flowed in
 -- since. Only the rest goes back, so that a late return cannot add to a burst.
 local function take_back(bucket, tokens, drawn_at)
-    local ticks = max(tokens * bucket.per_token - max(now - drawn_at, 0) * bucket.per_micro, 0)
-    charge(bucket, -ticks)
-    return ticks > 0
+    local ticks = tokens * bucket.per_token
+    if not bucket.window then
+        charge(bucket, -max(ticks - max(now - drawn_at, 0) * bucket.per_micro, 0))
+    elseif bucket.opened and drawn_at >= bucket.opened then
+        charge(bucket, -max(ticks, 0))
+    end
+end
+
+-- Applies what the quota's enforcer has said of its window, by the rules of permit-pool's own. Its
+-- resets and ours are a little apart, so a reset is that of whichever window ends nearest to it.
+local function follow_window(bucket, report, m)
+    local shift = report.resets_in and bucket.resets and report.resets_in - resets_in(bucket)
+    local began_earlier = bucket.opened and report.opened ~= 0 and report.opened ~= bucket.opened
+    if began_earlier and (not shift or shift < -bucket.window / 2) then return end
+    -- The enforcer may not yet have counted the jobs that run, here or on other members.
+    local in_flight = (report.others + state.held - m.held) * report.estimate
+    if report.remaining and shift and shift > bucket.window / 2 then
+        bucket.opened = now
+        set_deficit(bucket, max(bucket.deficit - capacity(bucket), min(in_flight * bucket.per_token, capacity(bucket))))
+    end
+    if report.remaining and report.remaining * bucket.per_token < capacity(bucket) - bucket.deficit then
+        lower_to(bucket, max(report.remaining - in_flight, min(report.remaining, 0)))
+    end
+    if report.resets_in then
+        -- No reset is brought so near that tokens which have been drawn could outlive their window.
+        local earliest = min(bucket.resets or now, now + LIFE + request.patience)
+        bucket.opened, bucket.resets = bucket.opened or now, max(now + report.resets_in, now + 1, earliest)
+    end
 end
 
 local function leave_token_line(id, m)
     if m.claim then redis.call('ZREM', TOKEN_LINE, id) end
-    m.claim, m.tag, m.overdue = nil, nil, nil
+    m.claim, m.tag, m.due, m.overdue = nil, nil, nil, nil
 end
 
--- Books what the caller has reported since its last request. Its figures are running totals.
-local function settle(id, m, is_known)
-    local totals, refunded = {}, false
+-- Books what the caller has reported since its last request. Its figures are running totals. Without
+-- a record of them, they count from those that it knows to be booked, unless it `has_left` before.
+local function settle(m, has_left)
+    local totals = {}
     for _, report in ipairs(request.buckets) do
-        local bucket, before = bucket_named(report.name), is_known and (m.totals[report.name] or { 0, 0, 0 })
-        if bucket and before then
+        local bucket, known = bucket_named(report.name), m.totals[report.name]
+        if bucket and not has_left then
+            local before = known
+                or { min(report.booked.corrected, report.corrected), report.returned, 0, min(report.booked.alone, report.alone) }
             local corrected = (report.corrected - before[1]) * bucket.per_token
             charge(bucket, corrected)
             m.finish = m.finish + ceil(min(max(corrected, 0), MAX_DEFICIT) / bucket.per_micro)
-            local returned = take_back(bucket, report.returned - before[2], report.returned_since)
-            refunded = refunded or returned or corrected < 0
+            take_back(bucket, report.returned - before[2], report.returned_since)
+            -- What was spent under a fallback can empty a bucket, but leaves no debt.
+            local alone = (report.alone - (before[4] or 0)) * bucket.per_token
+            charge(bucket, min(alone, max(capacity(bucket) - bucket.deficit, 0)))
         end
         -- A member never accepts an earlier reply, so what it has not acknowledged is lost.
-        if bucket and m.totals[report.name] and request.acked < m.sequence then
-            take_back(bucket, m.totals[report.name][3], m.called)
+        if bucket and known and request.acked < m.sequence then take_back(bucket, known[3], m.called) end
+        if bucket and bucket.window then
+            follow_window(bucket, report, m)
+        elseif bucket and report.remaining then
+            lower_to(bucket, report.remaining)
         end
-        if bucket and report.remaining then lower_to(bucket, report.remaining) end
-        totals[report.name] = { report.corrected, report.returned, 0 }
+        totals[report.name] = { report.corrected, report.returned, 0, report.alone }
     end
     m.totals = totals
-    if refunded then
-        local first = redis.call('ZRANGE', TOKEN_LINE, 0, 0)[1]
-        if first and first ~= id then notify(first) end
-    end
 end
 
--- How many more jobs fit in `budget(bucket, index)` ticks of each bucket.
+-- How many more jobs fit in `budget(bucket, index)` ticks of each bucket. Tokens for jobs that have
+-- yet to come are lost with their member, so those are only what refills while they last.
 local function jobs_within(budget)
     local jobs = request.jobs
     for index, bucket in ipairs(state.buckets) do
         local each = request.buckets[index].each * bucket.per_token
-        if each > 0 then jobs = min(jobs, floor(budget(bucket, index) / each)) end
+        if each > 0 then
+            local spare = floor((LIFE + request.distance) * bucket.per_micro / each)
+            jobs = min(jobs, floor(budget(bucket, index) / each), max(request.queued, spare))
+        end
     end
     return max(jobs, 0)
 end
@@ -83,14 +115,15 @@ local function tokens_for(jobs)
 end
 
 -- The ticks that those before `id` wait for: exact for the first few, and estimated for the rest.
+-- And the tag of the first of them.
 local function claimed_before(id)
-    local rank, sums, counted = redis.call('ZRANK', TOKEN_LINE, id), {}, 0
+    local rank, sums, counted, first_tag = redis.call('ZRANK', TOKEN_LINE, id), {}, 0, nil
     for index in ipairs(state.buckets) do sums[index] = 0 end
     if rank == 0 then return sums end
     for _, other in ipairs(redis.call('ZRANGE', TOKEN_LINE, 0, min(rank, WALK) - 1)) do
         local m = member(other)
         if m and m.claim and m.overdue > now then
-            counted = counted + 1
+            counted, first_tag = counted + 1, first_tag or m.tag
             for index, ticks in ipairs(m.claim) do sums[index] = sums[index] + ticks end
         else
             -- It has not called when it was told to. If it lives, its tag takes it back to the front.
@@ -99,7 +132,7 @@ local function claimed_before(id)
         end
     end
     for index, sum in ipairs(sums) do sums[index] = ceil(sum * rank / max(counted, 1)) end
-    return sums
+    return sums, first_tag
 end
 
 local function draw(id, m, jobs)
@@ -122,6 +155,16 @@ local function plenty()
     end)
 end
 
+-- How long until the buckets cover `needs(bucket, index)` ticks, or are full, if nobody draws.
+local function time_to_cover(needs)
+    local wait = 0
+    for index, bucket in ipairs(state.buckets) do
+        local ticks = min(needs(bucket, index), drawable_when_full(bucket))
+        if ticks > 0 then wait = max(wait, time_for(bucket, ticks - drawable(bucket))) end
+    end
+    return wait
+end
+
 -- Returns the tokens and the number of further jobs that they cover, or else how long to wait.
 local function serve_tokens(id, m)
     if not request.blocked then
@@ -131,27 +174,45 @@ local function serve_tokens(id, m)
         return
     end
 
-    local jobs = jobs_within(function(bucket, index)
-        return QUANTUM * bucket.per_micro - request.buckets[index].first * bucket.per_token
-    end)
-    m.claim = tokens_for(jobs)
-    for index, bucket in ipairs(state.buckets) do m.claim[index] = m.claim[index] * bucket.per_token end
-    m.tag = m.tag or max(state.virtual_time, m.finish)
+    m.tag = m.tag or max(state.virtual_time - 4 * request.distance, m.finish)
     insert(TOKEN_LINE, m.tag, id)
+    local before, first_tag = claimed_before(id)
+    -- It borrows less by as much as it is ahead of the first in line, or it could take everything.
+    local lent_for = request.distance - (m.tag - (first_tag or m.tag))
+    local jobs = jobs_within(function(bucket, index)
+        local most = bucket.window and drawable(bucket) or drawable_when_full(bucket) + loan(bucket, lent_for)
+        local worth = min(max(QUANTUM, request.distance) * bucket.per_micro, most)
+        return worth - request.buckets[index].first * bucket.per_token
+    end)
 
-    local before, wait = claimed_before(id), 0
+    local wait = 0
+    m.claim = tokens_for(jobs)
     for index, bucket in ipairs(state.buckets) do
-        if m.claim[index] > 0 then
+        local ticks = m.claim[index] * bucket.per_token
+        m.claim[index] = max(ticks - loan(bucket, request.distance), 0)
+        if ticks > 0 then
             -- A job that costs more than the burst needs only a full bucket, and leaves a debt.
             local credit = max(request.buckets[index].first - bucket.burst, 0) * bucket.per_token
-            wait = max(wait, ceil((before[index] + m.claim[index] - credit - drawable(bucket)) / bucket.per_micro))
+            local lacks = before[index] + ticks - credit - loan(bucket, lent_for) - drawable(bucket)
+            wait = max(wait, time_for(bucket, lacks))
         end
     end
     if wait > 0 then
-        wait = min(wait, request.poll)
-        m.overdue = now + wait + request.patience
-        return nil, nil, wait
+        m.due, m.overdue = now + wait, now + min(wait, ceil(request.lease / 3)) + request.patience
+        return nil, nil, max(wait - request.distance, 1)
     end
     if redis.call('ZCARD', TOKEN_LINE) == 1 then jobs = max(jobs, plenty()) end
     return draw(id, m, jobs), jobs
+end
+
+-- Those in line do not poll. After a refund, or when one before it has gone, the first is called in,
+-- and its call does the same for the next.
+local function call_in_first_for_tokens(caller)
+    local id = #state.buckets > 0 and redis.call('ZRANGE', TOKEN_LINE, 0, 0)[1]
+    local m = id and id ~= caller and member(id)
+    if not (m and m.due) then return end
+    if m.due > now + time_to_cover(function(_, index) return m.claim[index] end) + 2 * AHEAD then
+        m.due, written[id] = nil, true
+        notify(id)
+    end
 end

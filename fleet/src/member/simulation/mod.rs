@@ -46,7 +46,7 @@ fn the_limit_and_the_quota_hold_on_a_faulty_network_and_all_recover() {
                 weights: 1..=[1, 1, limit as u32][random.usize(..3)],
                 costs: 1..=[1, burst][random.usize(..2)],
                 millis: 1..=[5, 50, 200, 800][random.usize(..4)],
-                callers: random.u64(1..40),
+                ..Work::of(random.u64(1..40))
             });
         }
         world.faulty = true;
@@ -158,4 +158,56 @@ fn leases_and_tokens_go_on_when_the_servers_clock_steps_back() {
     world.server_origin -= 3_600_000_000;
     assert!(world.run_for(SECOND)[0].jobs >= 95);
     world.check_quota(quota);
+}
+
+#[test]
+fn a_quota_is_shared_evenly_whatever_the_latency() {
+    let server = Server::start();
+    let (near, far) = ([0, 0], [25, 25]);
+    let fleets: [&[[u64; 2]]; 5] = [
+        &[near, far],
+        &[near, [0, 50]],
+        &[near, [100, 100]],
+        &[near, near, far, [60, 60]],
+        &[far, far, far],
+    ];
+    let mut unfair = Vec::new();
+    for (rate, burst) in [(100, 1), (100, 20), (5, 1)] {
+        for latencies in fleets {
+            let quota = Quota::per_second(rate).burst(burst);
+            let mut world = World::new(&server, 0, settings(1000, Some(quota)));
+            for latency in latencies {
+                let latency = latency.map(millis);
+                world.join(Work {
+                    latency,
+                    ..Work::of(50)
+                });
+            }
+            world.run_for(SECOND);
+            let started = Vec::from_iter(world.run_for(10 * SECOND).iter().map(|it| it.jobs));
+            let used: u64 = started.iter().sum();
+            let equal = used / started.len() as u64;
+            if used < 9 * u64::from(rate) || started.iter().any(|it| it.abs_diff(equal) > equal / 5)
+            {
+                unfair.push((rate, burst, latencies, started));
+            }
+            world.check_quota(quota);
+        }
+    }
+    assert!(unfair.is_empty(), "{unfair:?}");
+}
+
+#[test]
+fn members_that_wait_on_a_spent_quota_only_renew_their_leases() {
+    let server = Server::start();
+    for limit in [1000, 3] {
+        let daily = Quota::new(20, 86_400 * SECOND).burst(20);
+        let mut world = World::new(&server, 0, settings(limit, Some(daily)));
+        (0..10).for_each(|_| world.join(Work::of(5)));
+        let started = world.run_for(3 * SECOND);
+        assert_eq!(started.iter().map(|it| it.jobs).sum::<u64>(), 20);
+        // Three calls a lease, on clocks that are up to 1% fast.
+        let waited = world.run_for(10 * SECOND);
+        assert!(waited.iter().all(|it| it.calls <= 31), "{waited:?}");
+    }
 }

@@ -1,4 +1,8 @@
-use std::{collections::BTreeMap, ops::RangeInclusive, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::RangeInclusive,
+    time::Duration,
+};
 
 use permit_pool::Quota;
 use redis::{PushKind, Value};
@@ -27,6 +31,8 @@ pub(super) struct Work {
     pub(super) costs: RangeInclusive<u32>,
     pub(super) millis: RangeInclusive<u64>,
     pub(super) callers: u64,
+    /// Added to each message, on its way to the server and on its way back.
+    pub(super) latency: [Duration; 2],
 }
 
 impl Work {
@@ -36,6 +42,7 @@ impl Work {
             costs: 1..=1,
             millis: 5..=15,
             callers,
+            latency: [Duration::ZERO; 2],
         }
     }
 }
@@ -44,6 +51,7 @@ impl Work {
 pub(super) struct Tally {
     pub(super) jobs: u64,
     pub(super) tokens: u64,
+    pub(super) calls: u64,
 }
 
 struct Process {
@@ -89,6 +97,8 @@ pub(super) struct World {
     scheduled: u64,
     /// When each job started, and its cost.
     starts: Vec<(Duration, u32)>,
+    /// When each fixed window opened, on the server's clock.
+    windows: BTreeSet<u64>,
     /// The longest round trip that lengthened a token's life.
     round_trip: Duration,
 }
@@ -124,6 +134,7 @@ impl World {
             events: BTreeMap::new(),
             scheduled: 0,
             starts: Vec::new(),
+            windows: BTreeSet::new(),
             round_trip: Duration::ZERO,
         }
     }
@@ -138,6 +149,7 @@ impl World {
         self.processes.push(Process {
             member: Member::new(
                 index.to_string(),
+                String::new(),
                 Kind::Join,
                 self.settings.clone(),
                 TIMING,
@@ -197,7 +209,13 @@ impl World {
                 _ => 400,
             };
             let delay = Duration::from_micros(self.random.u64(100..longest));
-            self.schedule(delay, index, message());
+            let message = message();
+            let way = usize::from(!matches!(message, Event::Arrive(_)));
+            self.schedule(
+                delay + self.processes[index].work.latency[way],
+                index,
+                message,
+            );
         }
     }
 
@@ -240,6 +258,7 @@ impl World {
         let process = &mut self.processes[index];
         if let Some(request) = process.member.poll(now) {
             process.awaited = Some(request.sequence);
+            process.tally.calls += 1;
             self.schedule(TIMEOUT, index, Event::Timeout(request.sequence));
             return self.send(index, || Event::Arrive(Box::new(request.clone())));
         }
@@ -304,6 +323,9 @@ impl World {
         }
         let (reply,): (Value,) = commands.query(&mut self.connection).unwrap();
         let reply = request.read(&self.keys, &reply).unwrap();
+        if let Reply::Lease(lease, _) = &reply {
+            self.windows.extend(lease.levels.iter().map(|it| it.opened));
+        }
         self.stale_requests += u64::from(matches!(reply, Reply::Stale));
         self.send(index, || {
             Event::Reply(request.sequence, Box::new(reply.clone()))
@@ -355,6 +377,20 @@ impl World {
                 self.seed
             );
         }
+    }
+
+    /// The tokens that jobs started with in each of the server's fixed windows, or else between two.
+    #[expect(dead_code, reason = "`Quota` has no fixed windows yet")]
+    pub(super) fn spent_by_window(&self, period: Duration) -> BTreeMap<Option<u64>, u32> {
+        let mut spent = BTreeMap::new();
+        for &(at, cost) in &self.starts {
+            let at = self.server_origin + micros(at);
+            let opened = self.windows.range(..=at).next_back().copied();
+            *spent
+                .entry(opened.filter(|it| at < it + micros(period)))
+                .or_default() += cost;
+        }
+        spent
     }
 
     pub(super) fn stop_work(&mut self) {

@@ -2,7 +2,9 @@
 
 mod admission;
 mod lifetime;
+mod outages;
 mod quotas;
+mod visitors;
 
 use std::{
     sync::atomic::{AtomicU32, Ordering::Relaxed},

@@ -278,3 +278,56 @@ async fn a_window_gets_back_only_what_has_not_refilled() {
     let is_back = || fleet.available(TOKENS) >= Some(left + refilled() + 400);
     until("most of a recent estimate is back", is_back).await;
 }
+
+#[tokio::test]
+async fn a_refund_reaches_every_member_that_waits_without_polling() {
+    let server = Server::start();
+    let builder = metered(server.url()).lease(millis(600_000));
+    let (spender, _) = join(builder.clone()).await;
+    let slot = soon(spender.job().cost(TOKENS, 1000).reserve())
+        .await
+        .unwrap();
+    let mut waiters = Vec::new();
+    for _ in 0..3 {
+        let (pool, _) = join(builder.clone()).await;
+        waiters.push(tokio::spawn(
+            pool.job().cost(TOKENS, 100).spawn_limited(async {}),
+        ));
+    }
+    sleep(millis(600)).await;
+    slot.finish(Report::new(Outcome::Success).cost(TOKENS, 700))
+        .unwrap();
+    for waiter in waiters {
+        soon(waiter).await.unwrap().unwrap();
+    }
+}
+
+#[tokio::test]
+async fn a_job_that_gives_up_on_a_spent_quota_leaves_no_demand_behind() {
+    let server = Server::start();
+    let (pool, fleet) = join(metered(server.url()).lease(millis(600_000))).await;
+    let job = || pool.job().cost(TOKENS, 1000).queue_timeout(millis(1000));
+    soon(job().spawn_limited(async {})).await.unwrap();
+    assert_eq!(
+        job().spawn_limited(async {}).await,
+        Err(PoolError::QueueTimeout)
+    );
+    until("the demand has gone", || fleet.status().held == 0).await;
+}
+
+#[tokio::test]
+async fn a_layer_answers_a_spent_quota_with_429_and_the_true_wait() {
+    for has_keys in [false, true] {
+        let server = Server::start();
+        let (pool, _) = join(Fleet::builder("a", server.url()).rate(Quota::per_hour(1))).await;
+        let _keys = has_keys.then(|| pool.clone().keyed::<u8>(PerKey::new(1)));
+        soon(pool.spawn_limited(async {})).await.unwrap();
+        let layer = HttpLayer::new(pool).job(|_: &Request<()>, job| job.queue_timeout(millis(50)));
+        let hello = |_| async { Ok::<_, Infallible>(Response::new("hello".to_owned())) };
+        let response = layer.layer(service_fn(hello)).oneshot(Request::new(()));
+        let response = soon(response).await.unwrap();
+        let wait = response.headers()["retry-after"].to_str().unwrap();
+        assert_eq!(response.status(), 429);
+        assert!((3570..=3600).contains(&wait.parse().unwrap()), "{wait}");
+    }
+}

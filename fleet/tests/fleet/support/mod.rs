@@ -11,6 +11,9 @@ pub const TOKENS: Meter = Meter::new("tokens");
 /// What a bound on a real wait allows for a busy machine.
 pub const LEEWAY: Duration = millis(500);
 
+pub const HOUR: Duration = millis(3_600_000);
+pub const DAY: Duration = millis(86_400_000);
+
 pub const fn millis(count: u64) -> Duration {
     Duration::from_millis(count)
 }

@@ -14,7 +14,8 @@ use permit_pool::{
     Pool, Quota,
     clock::{AsyncIoClock, AsyncIoSleep, Clock, Timer},
 };
-use permit_pool_fleet::Fleet;
+use permit_pool_fleet::{Client, Fleet};
+use redis::sentinel::{SentinelClient, SentinelServerType};
 use rustix::process::{Pid, Signal, kill_process};
 use serde::{Deserialize, Serialize};
 use smol::io::AsyncBufReadExt;
@@ -29,6 +30,7 @@ use super::{
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Setup {
     pub url: String,
+    pub via: Via,
     pub limit: usize,
     /// The meter's tokens, period and burst.
     pub quota: Option<(u32, Duration, u32)>,
@@ -38,10 +40,36 @@ pub struct Setup {
     pub on_smol: bool,
 }
 
+/// What the URL names.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Via {
+    Server,
+    Cluster,
+    /// It calls the primary `main`.
+    Sentinel,
+}
+
 impl Setup {
+    pub fn client(&self) -> Client {
+        match self.via {
+            Via::Server => (&self.url).into(),
+            Via::Cluster => Client::cluster([&self.url]),
+            Via::Sentinel => {
+                let client = SentinelClient::build(
+                    vec![&*self.url],
+                    "main",
+                    None,
+                    SentinelServerType::Master,
+                );
+                client.unwrap().into()
+            }
+        }
+    }
+
     pub fn new(url: String, limit: usize) -> Self {
         Self {
             url,
+            via: Via::Server,
             limit,
             quota: None,
             lease: millis(10_000),
@@ -222,7 +250,7 @@ fn process() {
 
 async fn serve(setup: &Setup, record: &impl Fn(Event)) {
     let pool = &Pool::builder(1000).clock(Ahead(setup.clock_ahead)).build();
-    let mut builder = Fleet::builder("workers", &setup.url).limit(setup.limit);
+    let mut builder = Fleet::builder("workers", setup.client()).limit(setup.limit);
     if let Some((tokens, period, burst)) = setup.quota {
         builder = builder.meter(TOKENS, Quota::new(tokens, period).burst(burst));
     }

@@ -15,8 +15,9 @@
 pub mod cell;
 
 use core::{
+    num::NonZeroU32,
     panic::RefUnwindSafe,
-    task::{Poll, Waker},
+    task::{Context, Poll, Waker},
     time::Duration,
 };
 
@@ -40,8 +41,14 @@ pub trait Allowance: Send + Sync + RefUnwindSafe {
     /// Ready if an answer to a job of `priority` may have changed since it last was.
     fn poll_change(&self, priority: Priority, waker: &Waker) -> Poll<()>;
 
+    /// How long until the fleet's buckets could hold `costs`, as far as this member knows.
+    fn token_wait(&self, costs: &[u32; MAX_METERS]) -> Duration;
+
+    /// Ready if a running job must be cancelled. The job keeps `watch` until its `release`.
+    fn poll_revoked(&self, watch: &mut Option<WatchId>, cx: &mut Context<'_>) -> Poll<()>;
+
     /// Gives back the slots of a `take`.
-    fn release(&self, weight: u32);
+    fn release(&self, weight: u32, watch: Option<WatchId>);
 
     /// Gives back the tokens of a `take` whose job did not start after all.
     fn refund(&self, costs: &[u32; MAX_METERS]);
@@ -50,12 +57,18 @@ pub trait Allowance: Send + Sync + RefUnwindSafe {
     /// were left.
     fn report(&self, meter: Meter, extra: i64, age: Duration, remaining: Option<u32>);
 
-    /// The pool has been told to wait.
-    fn pause_for(&self, delay: Duration);
+    /// The pool has been told to wait. Returns whether the fleet waits for all of `delay`.
+    fn pause_for(&self, delay: Duration) -> bool;
+
+    /// Lifts the delay for the whole fleet.
+    fn end_delay(&self);
 
     /// What is left of the fleet's delay, whoever reported it.
     fn delay_left(&self) -> Duration;
 }
+
+/// Names what an allowance keeps in order to wake one running job.
+pub type WatchId = NonZeroU32;
 
 /// How much more the pool could use.
 #[derive(Clone, Copy, Debug)]

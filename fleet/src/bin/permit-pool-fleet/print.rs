@@ -1,0 +1,107 @@
+use std::{
+    io::{self, Write},
+    time::Duration,
+};
+
+use permit_pool_fleet::{BucketSnapshot, Snapshot};
+use serde_json::json;
+use tabwriter::TabWriter;
+
+pub fn json(fleet: &Snapshot, out: &mut dyn Write) -> io::Result<()> {
+    let seconds = |time: Duration| time.as_secs_f64();
+    let buckets = fleet.buckets.iter().map(|it| {
+        json!({
+            "meter": it.meter, "per_second": it.per_second, "burst": it.burst, "available": it.available,
+            "window": it.window.map(seconds), "resets_in": it.resets_in.map(seconds),
+        })
+    });
+    let members = fleet.members.iter().map(|it| {
+        json!({
+            "id": it.id, "label": it.label, "held": it.held, "wanted": it.wanted,
+            "waits_for_tokens": it.waits_for_tokens,
+            "last_call": seconds(it.last_call), "lease_left": seconds(it.lease_left),
+        })
+    });
+    let fleet = json!({
+        "limit": fleet.limit, "is_changed": fleet.is_changed, "paused_for": fleet.paused_for.map(seconds),
+        "buckets": Vec::from_iter(buckets), "members": Vec::from_iter(members),
+    });
+    writeln!(out, "{fleet:#}")
+}
+
+/// Names and labels are escaped, since whoever wrote them could otherwise steer the terminal.
+pub fn tables(fleet: &Snapshot, out: &mut dyn Write) -> io::Result<()> {
+    let mut out = TabWriter::new(out);
+    let limit = fleet.limit.map_or("-".to_owned(), |it| it.to_string());
+    let (delay, changed) = (time(fleet.paused_for), yes_or_no(fleet.is_changed));
+    writeln!(
+        out,
+        "LIMIT\tDELAY\tCHANGED LIVE\n{limit}\t{delay}\t{changed}"
+    )?;
+
+    writeln!(out, "\nBUCKET\tQUOTA\tAVAILABLE\tRESETS IN")?;
+    for it in &fleet.buckets {
+        let name = it.meter.as_deref().unwrap_or("(rate)").escape_debug();
+        writeln!(
+            out,
+            "{name}\t{}\t{}\t{}",
+            quota(it),
+            it.available,
+            time(it.resets_in)
+        )?;
+    }
+
+    writeln!(
+        out,
+        "\nMEMBER\tID\tHELD\tWANTED\tWAITS FOR TOKENS\tLEASE LEFT"
+    )?;
+    for it in &fleet.members {
+        let (label, id) = (it.label.escape_debug(), it.id.escape_debug().to_string());
+        let (waits, lease) = (yes_or_no(it.waits_for_tokens), time(Some(it.lease_left)));
+        writeln!(
+            out,
+            "{label}\t{id:.8}\t{}\t{}\t{waits}\t{lease}",
+            it.held, it.wanted
+        )?;
+    }
+    out.flush()
+}
+
+/// The server keeps a rate in lowest terms, so this takes the shortest unit that makes it whole.
+fn quota(bucket: &BucketSnapshot) -> String {
+    if let Some(window) = bucket.window {
+        return format!(
+            "{}/{}, fixed window",
+            bucket.burst,
+            humantime::format_duration(window)
+        );
+    }
+    let units = [
+        ("s", 1.0),
+        ("min", 60.0),
+        ("hour", 3600.0),
+        ("day", 86_400.0),
+    ];
+    let rates =
+        units.map(|(unit, seconds)| (unit, (bucket.per_second * seconds * 1e4).round() / 1e4));
+    let whole = rates
+        .iter()
+        .find(|(_, rate)| *rate >= 1.0 && rate.fract() == 0.0);
+    let (unit, rate) = whole.unwrap_or(&rates[3]);
+    format!("{rate}/{unit}, burst {}", bucket.burst)
+}
+
+/// To the millisecond under a second, and otherwise to the second.
+fn time(time: Option<Duration>) -> String {
+    let rounded = time.map(|time| match time.as_secs() {
+        0 => Duration::from_millis(time.subsec_millis().into()),
+        seconds => Duration::from_secs(seconds),
+    });
+    rounded.map_or("-".to_owned(), |it| {
+        humantime::format_duration(it).to_string()
+    })
+}
+
+fn yes_or_no(is: bool) -> &'static str {
+    if is { "yes" } else { "no" }
+}

@@ -1,0 +1,148 @@
+//! Processes that return from `main` without `leave`, as a cron job does.
+
+use std::{
+    env,
+    future::pending,
+    process::{Command, Stdio},
+    time::Instant,
+};
+
+use permit_pool::{Outcome, Pool, Quota, Report, SharedPool, clock::AsyncIoClock};
+use permit_pool_fleet::{Admin, Driver, Fleet, FleetBuilder, Snapshot};
+use test_servers::{Proxy, Server};
+
+use crate::support::{DAY, HOUR, LEEWAY, TOKENS, join, millis, pool, soon};
+
+const STYLES: [&str; 3] = ["tokio", "tokio, with a job left running", "smol"];
+
+fn builder(url: &str) -> FleetBuilder {
+    let daily = Quota::new(1000, DAY).burst(1000);
+    Fleet::builder("cron", url).limit(10).meter(TOKENS, daily)
+}
+
+/// Joins, and says whether there are tokens for a job.
+async fn start(url: &str, spawn: impl FnOnce(Driver)) -> (SharedPool<AsyncIoClock>, bool) {
+    let pool = Pool::builder(8).clock(AsyncIoClock::new()).build().shared();
+    let (fleet, driver) = builder(url).join(&pool).await.unwrap();
+    spawn(driver);
+    let is_spent = fleet.available(TOKENS) < Some(10);
+    (pool, !is_spent)
+}
+
+/// Its one job estimates 10 and reports 500, and if `url` ends in `/0` a delay too.
+async fn report(pool: &SharedPool<AsyncIoClock>, url: &str) {
+    let mut report = Report::new(Outcome::Success).cost(TOKENS, 500);
+    if url.ends_with("/0") {
+        report = report.retry_after(HOUR);
+    }
+    let slot = pool.job().cost(TOKENS, 10).reserve().await.unwrap();
+    slot.finish(report).unwrap();
+    println!("the job ran");
+}
+
+#[test]
+#[ignore = "the main function of the processes that other tests start"]
+fn process() {
+    let (Ok(url), Ok(style)) = (env::var("CRON_URL"), env::var("CRON_STYLE")) else {
+        return;
+    };
+    if style == "smol" {
+        return smol::block_on(async {
+            if let (pool, true) = start(&url, |driver| smol::spawn(driver).detach()).await {
+                report(&pool, &url).await;
+            }
+        });
+    }
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    runtime.enable_all().build().unwrap().block_on(async {
+        if let (pool, true) = start(&url, |driver| drop(tokio::spawn(driver))).await {
+            if style != "tokio" {
+                let slot = pool.job().cost(TOKENS, 0).reserve().await.unwrap();
+                // The runtime drops this task after the driver's, and never the pool.
+                tokio::spawn(slot.run(pending::<()>()));
+                std::mem::forget(pool.clone());
+            }
+            report(&pool, &url).await;
+        }
+    });
+}
+
+/// Says whether its job ran.
+fn run_process(url: &str, style: &str) -> bool {
+    let output = Command::new(env::current_exe().unwrap())
+        .args(["--exact", "exit::process", "--ignored", "--nocapture"])
+        .envs([("CRON_URL", url), ("CRON_STYLE", style)])
+        .stderr(Stdio::inherit())
+        .output()
+        .unwrap();
+    assert!(output.status.success());
+    String::from_utf8_lossy(&output.stdout).contains("the job ran")
+}
+
+async fn read(server: &Server) -> Snapshot {
+    let admin = Admin::new("cron", server.url()).unwrap();
+    admin.read().await.unwrap()
+}
+
+#[tokio::test]
+async fn true_costs_and_slots_are_handed_in() {
+    for style in STYLES {
+        let server = Server::start();
+        let ran = [(); 6].map(|()| run_process(&server.url(), style));
+        assert_eq!(ran, [true, true, false, false, false, false], "{style}");
+        let fleet = read(&server).await;
+        assert_eq!(
+            (fleet.buckets[0].available, fleet.members.len()),
+            (0, 0),
+            "{style}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_delay_is_handed_in() {
+    for style in STYLES {
+        let server = Server::start();
+        assert!(run_process(&(server.url() + "/0"), style));
+        assert!(
+            read(&server).await.paused_for > Some(HOUR - millis(60_000)),
+            "{style}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_silent_server_holds_the_exit_up_for_a_second() {
+    let (server, pool) = (Server::start(), pool());
+    let proxy = Proxy::new(&server);
+    let (_, driver) = builder(&proxy.url()).join(&pool).await.unwrap();
+    proxy.drop_everything(true);
+    let began = Instant::now();
+    drop((driver, pool));
+    assert!((millis(900)..millis(1000) + LEEWAY).contains(&began.elapsed()));
+}
+
+#[tokio::test]
+async fn a_daily_quota_is_not_drawn_ahead_and_leaving_loses_none_of_it() {
+    let server = Server::start();
+    let proxy = Proxy::new(&server);
+    proxy.delay_replies(millis(10));
+    let (pool, fleet) = join(builder(&proxy.url())).await;
+    // What a kill at that moment would waste. The next job may be waiting.
+    let results = pool.map(1..=3, async |started| {
+        assert!(fleet.available(TOKENS) >= Some(999 - started));
+        tokio::time::sleep(millis(5)).await;
+    });
+    assert_eq!(soon(results).await, [Ok(()); 3]);
+    soon(fleet.leave()).await;
+    assert_eq!(read(&server).await.buckets[0].available, 997);
+
+    // This one leaves while the reply with its tokens is on the way.
+    let (pool, fleet) = join(builder(&proxy.url())).await;
+    proxy.delay_replies(millis(200));
+    let calls = server.script_calls();
+    tokio::spawn(pool.job().cost(TOKENS, 100).spawn_limited(async {}));
+    crate::support::until("it has drawn", || server.script_calls() > calls).await;
+    soon(fleet.leave()).await;
+    assert_eq!(read(&server).await.buckets[0].available, 997);
+}
