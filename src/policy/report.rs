@@ -38,6 +38,7 @@ pub(crate) struct MeterReading {
     pub(crate) meter: Meter,
     pub(crate) cost: Option<u32>,
     pub(crate) remaining: Option<u32>,
+    pub(crate) resets_in: Option<Duration>,
 }
 
 impl Report {
@@ -58,10 +59,41 @@ impl Report {
     }
 
     /// What the server says is left. It applies after [`cost`](Self::cost), and only ever lowers
-    /// the meter.
+    /// the meter, unless [`resets_in`](Self::resets_in) shows that a new window has begun.
+    ///
+    /// A [fixed window](crate::Quota::fixed_window) that it lowers also loses this job's estimate for
+    /// each other job that is running, as the server may not have counted those yet.
     #[cfg(feature = "alloc")]
     pub fn remaining(self, meter: Meter, remaining: u32) -> Self {
         self.with(meter, |reading| reading.remaining = Some(remaining))
+    }
+
+    /// When the server's window resets. A meter with a [fixed window](crate::Quota::fixed_window) then
+    /// resets too, or in one period if that is sooner. Other quotas have no reset.
+    ///
+    /// Report [`remaining`](Self::remaining) with it. If the reset is over half a period later than the
+    /// meter's, the server's next window has begun, and the meter starts one with what remains. A late
+    /// reply about a window that is over changes neither.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// use permit_pool::{Meter, Outcome, Pool, Quota, Report, clock::ManualClock};
+    ///
+    /// const REQUESTS: Meter = Meter::new("requests");
+    /// let (clock, minute) = (ManualClock::new(), Duration::from_secs(60));
+    /// let hourly = Quota::fixed_window(5_000, 60 * minute);
+    /// let pool = Pool::builder(8).clock(clock.clone()).meter(REQUESTS, hourly).build();
+    /// let report = Report::new(Outcome::Success).remaining(REQUESTS, 12).resets_in(REQUESTS, minute);
+    /// pool.try_reserve()?.finish(report)?;
+    /// assert_eq!(pool.meter_available(REQUESTS)?, 12);
+    /// clock.advance(minute);
+    /// assert_eq!(pool.meter_available(REQUESTS)?, 5_000);
+    /// # Ok::<(), permit_pool::PoolError>(())
+    /// ```
+    #[cfg(feature = "alloc")]
+    pub fn resets_in(self, meter: Meter, wait: Duration) -> Self {
+        self.with(meter, |reading| reading.resets_in = Some(wait))
     }
 
     /// Starts nothing for `delay`: no job of this job's key if it has one, and else none of the pool.
@@ -92,6 +124,7 @@ impl Report {
                 meter,
                 cost: None,
                 remaining: None,
+                resets_in: None,
             }));
         }
         self

@@ -13,7 +13,8 @@ impl<C: Timer> Pool<C> {
     }
 
     /// Starts no job for `delay` from now. Of several calls, the latest deadline wins. It is apart
-    /// from [`pause`](Self::pause) and [`resume`](Self::resume), and `Duration::MAX` is for ever.
+    /// from [`pause`](Self::pause) and [`resume`](Self::resume), and `Duration::MAX` lasts until
+    /// [`end_delay`](Self::end_delay).
     ///
     /// ```
     /// use std::time::Duration;
@@ -36,6 +37,41 @@ impl<C: Timer> Pool<C> {
     /// fleet it may be another member's.
     pub fn paused_for(&self) -> Option<Duration> {
         Some(self.timed_conditions().delay_left(None, self.now())).filter(|left| !left.is_zero())
+    }
+
+    /// Lifts a [`pause_for`](Self::pause_for) or a reported delay, as after a change of credentials.
+    /// A key's delay stays, and so does one that a fleet shares.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// use permit_pool::{Pool, clock::ManualClock};
+    ///
+    /// let pool = Pool::builder(8).clock(ManualClock::new()).build();
+    /// pool.pause_for(Duration::MAX);
+    /// pool.end_delay();
+    /// assert!(pool.try_reserve().is_ok());
+    /// ```
+    pub fn end_delay(&self) {
+        self.timed_conditions().delay.end();
+        self.recheck();
+    }
+
+    /// How long until the pool's delay, rate and meters let a job start that costs 1 on each. It takes
+    /// nothing, and looks at neither slots, queued jobs nor a fleet. `None` is never.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// use permit_pool::{Pool, Quota, clock::ManualClock};
+    ///
+    /// let pool = Pool::builder(8).clock(ManualClock::new()).rate(Quota::per_minute(6)).build();
+    /// drop(pool.try_reserve()?);
+    /// assert_eq!(pool.ready_in(), Some(Duration::from_secs(10)));
+    /// # Ok::<(), permit_pool::PoolError>(())
+    /// ```
+    pub fn ready_in(&self) -> Option<Duration> {
+        self.timed_conditions().ready_in(self.now())
     }
 
     /// Changes the pool's rate, or gives it one, for the jobs that are queued too. The bucket keeps

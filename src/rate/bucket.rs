@@ -15,14 +15,14 @@ use super::{
     Quota,
     gcra::{Gcra, Surplus, Ticks},
 };
-use crate::sync::{AtomicU32, AtomicU64, Ordering, TryLock, const_fn};
+use crate::sync::{AtomicU32, AtomicU64, Ordering, TryLock, WindowsNote, const_fn};
 
 /// The scrambled start and the bucket's capacity each fit in this many of the offset's 63 bits,
 /// which leaves half of its range for time to pass.
 const SPAN_BITS: u32 = 61;
 const MAX_OFFSET: Ticks = (1 << 63) - 2;
 
-/// A bucket that starts empty and has not been told the time. It is beyond `MAX_OFFSET`, on page 0.
+/// A bucket that starts at its first use, and has had none. It is beyond `MAX_OFFSET`, on page 0.
 const UNSTARTED: u64 = u64::MAX - 1;
 
 pub(crate) struct Bucket {
@@ -31,6 +31,8 @@ pub(crate) struct Bucket {
     writer: TryLock<()>,
     /// The most tokens that were ever owed. It lets a change of quota tell a debt from a stale time.
     max_debt: AtomicU32,
+    /// Of the first quota.
+    note: WindowsNote,
 }
 
 #[derive(Clone, Copy)]
@@ -39,8 +41,12 @@ struct BucketPage {
     base: Ticks,
     /// An offset counts 2^grain ticks. It is 0, and the bucket exact, unless the capacity is over
     /// 2^61 ticks. Then each take is rounded against the caller, by under 2^-28 of a token.
+    /// A fixed window counts tokens in its lowest ticks, so it stays exact, and turns more pages.
     grain: u32,
 }
+
+/// Shares the grain's byte, so that a quick take rules out both with one test.
+const FIXED_WINDOW: u8 = 0x80;
 
 impl BucketPage {
     const fn new(gcra: Gcra, base: Ticks) -> Self {
@@ -48,13 +54,16 @@ impl BucketPage {
         Self {
             gcra,
             base,
-            grain: bits.saturating_sub(SPAN_BITS),
+            grain: match gcra.is_fixed {
+                true => 0,
+                false => bits.saturating_sub(SPAN_BITS),
+            },
         }
     }
 
     const fn bytes(&self) -> u32 {
         u32::from_le_bytes([
-            self.grain as u8,
+            self.grain as u8 | if self.gcra.is_fixed { FIXED_WINDOW } else { 0 },
             self.gcra.starts_empty as u8,
             self.gcra.is_windowed as u8,
             self.gcra.states_burst as u8,
@@ -65,7 +74,7 @@ impl BucketPage {
     fn decode(&self, word: u64, now: Duration) -> Ticks {
         let offset = Ticks::from(word >> 1);
         match (word, self.grain) {
-            (UNSTARTED, _) => self.gcra.ticks(now) + self.gcra.capacity(),
+            (UNSTARTED, _) => self.gcra.first_full_at(now),
             (_, 0) => self.base + offset,
             (_, grain) => self.base + (offset << grain),
         }
@@ -92,7 +101,7 @@ struct SharedPage {
     per_nano: AtomicU32,
     burst: AtomicU32,
     scale: AtomicU32,
-    /// The grain and the quota's three flags, a byte each.
+    /// The grain and the quota's flags.
     bytes: AtomicU32,
 }
 
@@ -124,9 +133,10 @@ impl SharedPage {
                 states_burst: states_burst != 0,
                 starts_empty: starts_empty != 0,
                 is_windowed: is_windowed != 0,
+                is_fixed: grain & FIXED_WINDOW != 0,
             },
             base: Ticks::from(high as i64) << 64 | Ticks::from(low),
-            grain: grain.into(),
+            grain: (grain & !FIXED_WINDOW).into(),
         }
     }
 
@@ -147,10 +157,11 @@ impl Bucket {
         pub(crate) const fn new(quota: Quota) -> Self {
             let gcra = Gcra::of(quota);
             Self {
-                word: AtomicU64::new(if quota.starts_empty { UNSTARTED } else { 0 }),
+                word: AtomicU64::new(if quota.starts_at_first_use() { UNSTARTED } else { 0 }),
                 pages: [SharedPage::first(gcra), SharedPage::first(gcra)],
                 writer: TryLock::new(()),
                 max_debt: AtomicU32::new(0),
+                note: quota.note,
             }
         }
     }
@@ -170,6 +181,7 @@ impl Bucket {
 
     /// Unlike `read`, it does not start a bucket that starts empty.
     pub(crate) fn quota(&self) -> Quota {
+        self.note.note_use();
         self.snapshot().1.gcra.quota()
     }
 
@@ -207,7 +219,7 @@ impl Bucket {
             let latest = now
                 .saturating_add(worth(gcra.burst)?)
                 .min(MAX_OFFSET as u64);
-            if grain != 0 || full_at > latest {
+            if grain != 0 || gcra.is_fixed || full_at > latest {
                 return None;
             }
             let next = full_at << 1 | word & 1;
@@ -264,6 +276,7 @@ impl Bucket {
     }
 
     pub(crate) fn set_quota(&self, quota: Quota, now: Duration) {
+        quota.note.note_use();
         self.turn_page(now, Some(Gcra::of(quota)));
     }
 
@@ -271,6 +284,7 @@ impl Bucket {
     /// quota or not.
     #[cold]
     fn turn_page(&self, now: Duration, new: Option<Gcra>) {
+        self.note.note_use();
         let Ok(_) = self.rewrite::<Infallible>(now, &|old, full_at| {
             let Some(new) = new else {
                 return Ok((old, full_at));

@@ -5,6 +5,8 @@
 //! them. So nothing is rounded. A `Duration` is under 2^94 ns and a nanosecond is under 2^32 ticks,
 //! a token is under 2^64 ticks, and debts and reservations stop at 2^120. So no sum here can leave
 //! an `i128`.
+//!
+//! A fixed window is one such number too, which `window.rs` explains. Every function here takes both.
 
 use core::time::Duration;
 
@@ -12,7 +14,9 @@ use super::{
     Quota, Refusal,
     divide::{quotient, quotient_up},
     quota::is_forever,
+    window::{MAX_SPENT, Window},
 };
+use crate::sync::{Capability, WindowsNote};
 
 pub(crate) type Ticks = i128;
 
@@ -45,6 +49,8 @@ pub(crate) struct Gcra {
     pub(super) starts_empty: bool,
     /// Whether the quota must hold in every window, so that no take is backdated and refunds age.
     pub(super) is_windowed: bool,
+    /// A fixed window. Its fraction is not reduced: `per_nano` is the limit, and `per_token` the period.
+    pub(super) is_fixed: bool,
 }
 
 /// A request for tokens.
@@ -74,6 +80,28 @@ impl TrueCost {
             estimate,
             cost: 0,
             age,
+        }
+    }
+}
+
+/// What a reply says of one bucket.
+#[derive(Clone, Copy)]
+pub(crate) struct Correction {
+    pub(crate) spent: TrueCost,
+    pub(crate) remaining: Option<u32>,
+    pub(crate) resets_in: Option<Duration>,
+    /// The tokens of other jobs that are running, which `remaining` may not count yet.
+    pub(crate) in_flight: u64,
+}
+
+impl Correction {
+    /// From a limiter's caller, who has settled the cost, and does not say when it was taken.
+    pub(super) fn of_reset(wait: Duration, remaining: Option<u32>) -> Self {
+        Self {
+            spent: TrueCost::unused(0, Duration::ZERO),
+            remaining,
+            resets_in: Some(wait),
+            in_flight: 0,
         }
     }
 }
@@ -125,6 +153,8 @@ impl Gcra {
         let tokens = quota.refill();
         let (per_nano, per_token, scale) = if is_forever(quota.period) {
             (0, 1, tokens)
+        } else if quota.is_fixed {
+            (tokens, quota.period.as_nanos() as u64, 1)
         } else {
             let nanos = quota.period.as_nanos() as u64;
             let (mut divisor, mut rest) = (nanos, tokens as u64);
@@ -141,6 +171,7 @@ impl Gcra {
             states_burst: quota.states_burst,
             starts_empty: quota.starts_empty,
             is_windowed: quota.is_windowed,
+            is_fixed: quota.is_fixed,
         }
     }
 
@@ -164,6 +195,57 @@ impl Gcra {
             states_burst: self.states_burst,
             starts_empty: self.starts_empty,
             is_windowed: self.is_windowed,
+            is_fixed: self.is_fixed,
+            // Whoever holds this has noted it.
+            note: WindowsNote::NONE,
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_fixed_window(self) -> bool {
+        Capability::Windows.is_used() && self.is_fixed
+    }
+
+    /// The window that holds `now`, if the quota has fixed ones.
+    #[inline(always)]
+    pub(super) fn window(self, full_at: Ticks, now: Duration) -> Option<Window> {
+        self.is_fixed_window()
+            .then(|| Window::at(self.burst, self.per_token, full_at, self.ticks(now)))
+    }
+
+    /// A bucket that is made at `now`.
+    #[inline]
+    pub(crate) fn first_full_at(self, now: Duration) -> Ticks {
+        match self.starts_empty {
+            true => self.ticks(now) + self.capacity(),
+            false => self.lacking(0, self.ticks(now), None),
+        }
+    }
+
+    /// A bucket from which `missing` is gone at the moment `at`. A fixed window rounds that up to whole
+    /// tokens, and opens then, unless it `resets_in` so many nanoseconds.
+    #[inline]
+    pub(super) fn lacking(self, missing: Ticks, at: Ticks, resets_in: Option<u64>) -> Ticks {
+        if !self.is_fixed_window() {
+            return at + missing;
+        }
+        let closed = Window::at(self.burst, self.per_token, at - self.capacity(), at);
+        let spent = quotient_up(missing as u128, self.per_token).min(MAX_SPENT.into());
+        let window = resets_in.map_or(closed, |nanos| closed.resetting_in(nanos.into()));
+        match (spent, resets_in) {
+            // `at` may be before the clock's zero.
+            (0, None) => at.min(0) - self.capacity(),
+            _ => window.with_spent(spent as u64),
+        }
+    }
+
+    /// From when on the bucket has nothing to remember: it is full, and no window is open.
+    #[inline]
+    #[cfg_attr(not(feature = "std"), allow(dead_code))]
+    pub(crate) fn idle_at(self, full_at: Ticks) -> Ticks {
+        match self.is_fixed_window() {
+            true => full_at + self.capacity(),
+            false => full_at,
         }
     }
 
@@ -174,7 +256,7 @@ impl Gcra {
     }
 
     #[inline]
-    const fn worth(self, tokens: u32) -> Ticks {
+    pub(super) const fn worth(self, tokens: u32) -> Ticks {
         self.per_token as Ticks * tokens as Ticks
     }
 
@@ -226,6 +308,12 @@ impl Gcra {
     #[cfg_attr(target_os = "none", inline(never))]
     pub(crate) fn take(self, full_at: Ticks, request: TokenRequest) -> Result<Ticks, Refusal> {
         let TokenRequest { cost, reserved, .. } = request;
+        if self.is_fixed_window() {
+            // The server counts a take when it comes, so none is backdated. A forecast may be postdated.
+            let at = request.now.max(request.backdate_to);
+            let window = Window::at(self.burst, self.per_token, full_at, self.ticks(at));
+            return window.take(cost, reserved, at.saturating_sub(request.now));
+        }
         let on_credit = cost.saturating_sub(self.burst);
         // A backdated take may pass those who wait, and they would then have its debt to wait out.
         let must_be_now = self.is_windowed || (on_credit != 0 && reserved != 0);
@@ -261,7 +349,10 @@ impl Gcra {
     #[cfg_attr(not(feature = "std"), allow(dead_code))]
     pub(crate) fn ready_at(self, full_at: Ticks, cost: u32) -> Duration {
         const NANOS_PER_SECOND: u128 = 1_000_000_000;
-        let ticks = full_at + self.worth(cost.min(self.burst)) - self.capacity();
+        let ticks = match self.is_fixed_window() {
+            true => Window::ready_at(self.burst, self.per_token, full_at, cost),
+            false => full_at + self.worth(cost.min(self.burst)) - self.capacity(),
+        };
         if ticks <= 0 || self.per_nano == 0 {
             return Duration::ZERO;
         }
@@ -273,7 +364,10 @@ impl Gcra {
 
     /// Undoes a take that was made at `now`. For an older one, see [`settle`](Self::settle).
     pub(crate) fn refund(self, full_at: Ticks, now: Duration, tokens: u32) -> Ticks {
-        self.give_back(full_at, now, self.worth(tokens))
+        match self.window(full_at, now) {
+            Some(window) => window.refund(tokens),
+            None => self.give_back(full_at, now, self.worth(tokens)),
+        }
     }
 
     fn give_back(self, full_at: Ticks, now: Duration, ticks: Ticks) -> Ticks {
@@ -284,7 +378,11 @@ impl Gcra {
     ///
     /// A window's quota gets back no more of the estimate than has yet to flow in again. Had only the
     /// true cost been taken, the rest might have overflowed, and returning it would add to a burst.
+    /// A fixed window gets back only what was taken in it.
     pub(crate) fn settle(self, full_at: Ticks, now: Duration, spent: TrueCost) -> Ticks {
+        if let Some(window) = self.window(full_at, now) {
+            return window.settle(spent);
+        }
         let TrueCost {
             estimate,
             cost,
@@ -300,8 +398,21 @@ impl Gcra {
         self.give_back(full_at, now, unused)
     }
 
+    /// Settles a true cost, and then goes by what the server says. Only a fixed window has a reset.
+    pub(crate) fn correct(self, full_at: Ticks, now: Duration, correction: Correction) -> Ticks {
+        if let Some(window) = self.window(full_at, now) {
+            return window.correct(correction);
+        }
+        let settled = self.settle(full_at, now, correction.spent);
+        let lowered = |left| self.lower_to(settled, now, left);
+        correction.remaining.map_or(settled, lowered)
+    }
+
     /// Takes the tokens whether or not they are there. Later takes wait until the debt is paid.
     pub(crate) fn charge(self, full_at: Ticks, now: Duration, tokens: u32) -> Ticks {
+        if let Some(window) = self.window(full_at, now) {
+            return window.with_spent(window.spent + u64::from(tokens));
+        }
         let now = self.ticks(now);
         let deepest = now + self.capacity() + MAX_DEBT;
         (full_at.max(now) + self.worth(tokens))
@@ -311,9 +422,11 @@ impl Gcra {
 
     /// Leaves at most `remaining` tokens in the bucket. It never adds any, and makes no debt.
     pub(crate) fn lower_to(self, full_at: Ticks, now: Duration, remaining: u32) -> Ticks {
-        match self.burst.saturating_sub(remaining) {
-            0 => full_at,
-            missing => full_at.max(self.ticks(now) + self.worth(missing)),
+        let missing = self.burst.saturating_sub(remaining);
+        match self.window(full_at, now) {
+            Some(window) => window.with_spent(window.spent.max(missing.into())),
+            None if missing == 0 => full_at,
+            None => full_at.max(self.ticks(now) + self.worth(missing)),
         }
     }
 
@@ -328,8 +441,12 @@ impl Gcra {
 
     /// What the bucket holds. It is negative in debt, or if `now` is before the last take.
     #[cfg_attr(target_os = "none", inline(never))]
-    fn level(self, full_at: Ticks, now: Duration) -> Ticks {
-        self.capacity() - (full_at - self.ticks(now)).max(0)
+    pub(super) fn level(self, full_at: Ticks, now: Duration) -> Ticks {
+        self.capacity()
+            - match self.window(full_at, now) {
+                Some(window) => Ticks::from(window.spent) * Ticks::from(self.per_token),
+                None => (full_at - self.ticks(now)).max(0),
+            }
     }
 
     pub(crate) fn available(self, full_at: Ticks, now: Duration, reserved: u64) -> u32 {
@@ -337,7 +454,24 @@ impl Gcra {
         (tokens as u64).saturating_sub(reserved) as u32
     }
 
-    /// The same tokens in a bucket of the `new` quota, as far as they fit, or the same debt.
+    /// How long until `cost` can pass, after `reserved` others. `None` is never.
+    pub(crate) fn ready_in(
+        self,
+        full_at: Ticks,
+        now: Duration,
+        cost: u32,
+        reserved: u64,
+    ) -> Option<Duration> {
+        let request = TokenRequest {
+            reserved,
+            ..TokenRequest::new(cost, now)
+        };
+        let answer = self.take(full_at, request);
+        answer.map_or_else(|refusal| refusal.retry_after(), |_| Some(Duration::ZERO))
+    }
+
+    /// The same tokens in a bucket of the `new` quota, as far as they fit, or the same debt. A fixed
+    /// window keeps its reset.
     ///
     /// A `now` from before the last take never gains tokens, but looks like a debt, which a slower
     /// quota takes longer to pay. A caller that knows its deepest debt avoids that with
@@ -356,6 +490,12 @@ impl Gcra {
         new: Self,
         max_debt: u32,
     ) -> Ticks {
+        if self.is_fixed_window() || new.is_fixed_window() {
+            let now = self.not_stale(full_at, now, max_debt);
+            let missing = new.capacity() - self.rescale(self.level(full_at, now), new);
+            let resets_in = self.window(full_at, now).and_then(|it| it.resets_in());
+            return new.lacking(missing.max(0), new.ticks(now), resets_in);
+        }
         let level = self.level(full_at, now);
         if level >= 0 {
             return new.ticks(now) + (new.capacity() - self.rescale(level, new)).max(0);
@@ -369,6 +509,18 @@ impl Gcra {
             _ => self.duration(-level - debt),
         };
         new.ticks(now.saturating_add(stale_by)) + new.capacity() - self.rescale(-debt, new)
+    }
+
+    /// `now`, or if the bucket then seems to owe more than it ever has, the moment when it does not.
+    pub(super) fn not_stale(self, full_at: Ticks, now: Duration, max_debt: u32) -> Duration {
+        let excess = -self.level(full_at, now) - self.worth(max_debt);
+        if excess <= 0 || max_debt == u32::MAX || self.per_nano == 0 {
+            return now;
+        }
+        now.saturating_add(match self.window(full_at, now) {
+            Some(window) => Duration::from_nanos(window.resets_in().unwrap_or(0)),
+            None => self.duration(excess),
+        })
     }
 
     /// The same level in the ticks of `new`, rounded down.

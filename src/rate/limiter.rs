@@ -8,7 +8,7 @@ use core::{
 use futures_core::FusedFuture;
 use pin_project_lite::pin_project;
 
-use super::{Quota, Refusal, Throttle, TokenWaiter, TrueCost, line::leave_or_refund};
+use super::{Correction, Quota, Refusal, Throttle, TokenWaiter, TrueCost, line::leave_or_refund};
 use crate::{
     clock::{Clock, Timer},
     sync::const_fn,
@@ -92,10 +92,53 @@ impl<C: Clock> RateLimiter<C> {
         self.throttle.available(now, 0)
     }
 
+    /// How long until [`try_acquire`](Self::try_acquire) would pass, if nobody else takes any tokens.
+    /// It takes none. `None` is never.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// use permit_pool::{Quota, RateLimiter, clock::ManualClock};
+    ///
+    /// let limiter = RateLimiter::new(Quota::per_second(1).burst(10), ManualClock::new());
+    /// limiter.try_acquire(8)?;
+    /// assert_eq!(limiter.ready_in(2), Some(Duration::ZERO));
+    /// assert_eq!(limiter.ready_in(5), Some(Duration::from_secs(3)));
+    /// assert_eq!(limiter.ready_in(11), None);
+    /// # Ok::<(), permit_pool::Refusal>(())
+    /// ```
+    pub fn ready_in(&self, cost: u32) -> Option<Duration> {
+        let now = self.clock.now();
+        self.throttle.line().watch(now);
+        self.throttle.ready_in(cost, now)
+    }
+
+    /// Has a [fixed window](Quota::fixed_window) reset in `wait`, or in a period if that is sooner.
+    /// Other quotas have no reset.
+    ///
+    /// Any quota is lowered to `remaining`, if the server says that too. Pass it if you have it: with a
+    /// reset that is over half a period later than ours, it shows that the server's next window has
+    /// begun, and then ours does.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// use permit_pool::{Quota, RateLimiter, clock::ManualClock};
+    ///
+    /// let minute = Duration::from_secs(60);
+    /// let limiter = RateLimiter::new(Quota::fixed_window(5_000, 60 * minute), ManualClock::new());
+    /// limiter.move_reset(minute, Some(10));
+    /// assert_eq!((limiter.available(), limiter.ready_in(11)), (10, Some(minute)));
+    /// ```
+    pub fn move_reset(&self, wait: Duration, remaining: Option<u32>) {
+        let correction = Correction::of_reset(wait, remaining);
+        self.throttle.correct(correction, self.clock.now());
+    }
+
     /// Gives back tokens that were not needed. The bucket never fills above its burst.
     ///
-    /// A [window's](Quota::in_any_window) quota gets nothing back, since tokens of unknown age could
-    /// overfill a window. Use [`refund_after`](Self::refund_after) for that.
+    /// A [sliding](Quota::in_any_window) or [fixed](Quota::fixed_window) window gets nothing back, since
+    /// tokens of unknown age could overfill it. Use [`refund_after`](Self::refund_after) for that.
     ///
     /// ```
     /// use permit_pool::{Quota, RateLimiter, clock::ManualClock};
@@ -111,7 +154,8 @@ impl<C: Clock> RateLimiter<C> {
     }
 
     /// Like [`refund`](Self::refund), for tokens that were taken `elapsed` ago. A
-    /// [window's](Quota::in_any_window) quota gets them back, less what has flowed in since.
+    /// [sliding window](Quota::in_any_window) gets them back, less what has flowed in since, and a
+    /// [fixed one](Quota::fixed_window) if it has not reset since.
     ///
     /// ```
     /// use std::time::Duration;

@@ -9,9 +9,9 @@ use super::{
     Quota,
     gcra::{Gcra, Surplus, Ticks},
 };
-use crate::sync::TryLock;
+use crate::sync::{TryLock, WindowsNote};
 
-/// `full_at` of a bucket that starts empty and has not been told the time.
+/// `full_at` of a bucket that starts at its first use, and has had none.
 const UNSTARTED: Ticks = Ticks::MIN;
 
 pub(crate) struct Bucket(TryLock<BucketState>);
@@ -22,14 +22,21 @@ struct BucketState {
     full_at: Ticks,
     /// The most tokens that were ever owed. It lets a change of quota tell a debt from a stale time.
     max_debt: u32,
+    /// Of the first quota.
+    note: WindowsNote,
 }
 
 impl Bucket {
     pub(crate) const fn new(quota: Quota) -> Self {
         Self(TryLock::new(BucketState {
             gcra: Gcra::of(quota),
-            full_at: if quota.starts_empty { UNSTARTED } else { 0 },
+            full_at: if quota.starts_at_first_use() {
+                UNSTARTED
+            } else {
+                0
+            },
             max_debt: 0,
+            note: quota.note,
         }))
     }
 
@@ -56,14 +63,17 @@ impl Bucket {
             if old.full_at != UNSTARTED {
                 return old;
             }
-            let full_at = old.gcra.ticks(now) + old.gcra.capacity();
+            old.note.note_use();
+            let full_at = old.gcra.first_full_at(now);
             self.compare_and_swap(&old, &BucketState { full_at, ..old });
         }
     }
 
     /// Unlike `read`, it does not start a bucket that starts empty.
     pub(crate) fn quota(&self) -> Quota {
-        self.load().gcra.quota()
+        let BucketState { gcra, note, .. } = self.load();
+        note.note_use();
+        gcra.quota()
     }
 
     pub(crate) fn read(&self, now: Duration) -> (Gcra, Ticks) {
@@ -103,6 +113,7 @@ impl Bucket {
 
     /// Carries the bucket's tokens, or its debt, over to a new quota.
     pub(crate) fn set_quota(&self, quota: Quota, now: Duration) {
+        quota.note.note_use();
         let gcra = Gcra::of(quota);
         loop {
             let old = self.started(now);
@@ -133,6 +144,9 @@ mod tests {
         let mut quota = Quota::new(random.u32(1..100), period);
         if random.u8(..4) != 0 {
             quota = quota.burst(random.u32(1..20));
+        }
+        if random.u8(..4) == 0 {
+            quota = Quota::fixed_window(random.u32(1..40), period);
         }
         match random.bool() {
             true => quota.starting_empty(),

@@ -25,9 +25,12 @@ mod line;
 mod locked_bucket;
 mod quota;
 mod refusal;
+#[cfg(feature = "std")]
+mod spent;
 #[cfg(feature = "serde")]
 mod text;
 mod throttle;
+mod window;
 
 #[cfg(feature = "std")]
 pub use keyed::KeyedRateLimiter;
@@ -42,5 +45,5 @@ pub(crate) use text::sum_of_terms;
 use throttle::Throttle;
 pub(crate) use {
     bucket::Bucket,
-    gcra::{Gcra, Surplus, Ticks, TokenRequest, TrueCost, catch_up},
+    gcra::{Correction, Gcra, Surplus, Ticks, TokenRequest, TrueCost, catch_up},
 };

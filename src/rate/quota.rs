@@ -1,6 +1,9 @@
 use core::time::Duration;
 
-use crate::bounds::{self, InvalidSetting, const_try, or_panic};
+use crate::{
+    bounds::{self, InvalidSetting, const_try, or_panic},
+    sync::WindowsNote,
+};
 
 /// How fast tokens come, and how many can be saved up.
 ///
@@ -13,7 +16,8 @@ use crate::bounds::{self, InvalidSetting, const_try, or_panic};
 /// a burst that is not stated. The one exception: waiters whom a timer wakes late may catch up on
 /// 4 ms' worth, or two [ticks'](crate::clock::Timer::tick) if that is more. Otherwise rates above the
 /// timer's could not be reached. For "at most so many in any hour", use
-/// [`in_any_window`](Self::in_any_window).
+/// [`in_any_window`](Self::in_any_window). For a count that resets each hour, use
+/// [`fixed_window`](Self::fixed_window).
 ///
 /// ```
 /// use std::time::Duration;
@@ -35,6 +39,9 @@ pub struct Quota {
     pub(super) starts_empty: bool,
     /// Whether the burst is part of `tokens`, and not on top of them.
     pub(super) is_windowed: bool,
+    /// Whether all of `tokens` come at once, at the end of each period.
+    pub(super) is_fixed: bool,
+    pub(super) note: WindowsNote,
 }
 
 impl Quota {
@@ -79,11 +86,60 @@ impl Quota {
             states_burst: false,
             starts_empty: false,
             is_windowed: false,
+            is_fixed: false,
+            note: WindowsNote::NONE,
+        })
+    }
+
+    /// `limit` tokens in each window of `period`, as GitHub and daily caps count. All can be had at
+    /// once, and none come back until the window resets.
+    ///
+    /// The first use opens a window, and each follows on from the last. When a whole one has passed
+    /// unused, the next use opens a new one. [`Report::resets_in`](crate::Report) and
+    /// [`RateLimiter::move_reset`](crate::RateLimiter::move_reset) move the reset to the server's. A debt
+    /// carries over, and a refund counts only in the window that was charged. A period above 584 years
+    /// gives a bucket that never refills.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// use permit_pool::{Quota, RateLimiter, clock::ManualClock};
+    ///
+    /// let (clock, minute) = (ManualClock::new(), Duration::from_secs(60));
+    /// let limiter = RateLimiter::new(Quota::fixed_window(5_000, 60 * minute), clock.clone());
+    /// limiter.try_acquire(5_000)?;
+    /// clock.advance(59 * minute);
+    /// assert_eq!((limiter.available(), limiter.ready_in(1)), (0, Some(minute)));
+    /// clock.advance(minute);
+    /// assert_eq!(limiter.available(), 5_000);
+    /// # Ok::<(), permit_pool::Refusal>(())
+    /// ```
+    ///
+    /// # Panics
+    ///
+    /// If `limit` or `period` is zero.
+    #[track_caller]
+    pub const fn fixed_window(limit: u32, period: Duration) -> Self {
+        or_panic(Self::try_fixed_window(limit, period))
+    }
+
+    /// Like [`fixed_window`](Self::fixed_window), with an error in place of the panic.
+    ///
+    /// ```
+    /// assert!(permit_pool::Quota::try_fixed_window(60, std::time::Duration::ZERO).is_err());
+    /// ```
+    pub const fn try_fixed_window(limit: u32, period: Duration) -> Result<Self, InvalidSetting> {
+        Ok(Self {
+            burst: limit,
+            states_burst: true,
+            is_fixed: !is_forever(period),
+            note: WindowsNote::USED,
+            ..const_try!(Self::try_new(limit, period))
         })
     }
 
     /// At most `limit` tokens in any span of `period`, of which `burst` can be had at once. This is
-    /// for a duty cycle, or a server that counts in windows: `per_hour(n).burst(n)` lets nearly `2n`
+    /// for a duty cycle, or a server whose windows slide or are not known: `per_hour(n).burst(n)` lets nearly `2n`
     /// through in an hour.
     ///
     /// The bucket refills by `limit - burst` in each period, so a smaller burst leaves a higher rate.
@@ -152,7 +208,8 @@ impl Quota {
     ///
     /// # Panics
     ///
-    /// If `burst` is 0, or leaves a [window's](Self::in_any_window) quota no rate.
+    /// If `burst` is 0, leaves a [window's](Self::in_any_window) quota no rate, or is not a
+    /// [fixed window's](Self::fixed_window) limit.
     #[track_caller]
     pub const fn burst(self, burst: u32) -> Self {
         or_panic(self.try_burst(burst))
@@ -170,6 +227,12 @@ impl Quota {
                 burst,
                 1,
                 self.tokens - 1
+            ),
+            false if self.is_fixed => check(
+                "a fixed window's burst, which is its limit,",
+                burst,
+                self.tokens,
+                self.tokens
             ),
             false => check("a quota's burst", burst, 1, u32::MAX),
         });
@@ -241,6 +304,21 @@ impl Quota {
     /// ```
     pub const fn is_windowed(&self) -> bool {
         self.is_windowed
+    }
+
+    /// Whether it counts in [fixed windows](Self::fixed_window).
+    ///
+    /// ```
+    /// let quota = permit_pool::Quota::fixed_window(90, std::time::Duration::from_secs(60));
+    /// assert!(quota.is_fixed_window() && !quota.is_windowed());
+    /// ```
+    pub const fn is_fixed_window(&self) -> bool {
+        self.is_fixed
+    }
+
+    /// Whether a bucket has to be told the time before its first use.
+    pub(super) const fn starts_at_first_use(&self) -> bool {
+        self.starts_empty | self.is_fixed
     }
 
     /// The tokens that the bucket gains in each period.

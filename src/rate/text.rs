@@ -26,7 +26,7 @@ const UNITS: [(&str, u128); 7] = [
 ];
 
 /// The words that start an option.
-const OPTIONS: [&str; 3] = ["burst", "in", "starting"];
+const OPTIONS: [&str; 4] = ["burst", "fixed", "in", "starting"];
 
 /// What may follow the number of tokens, with an `s` or without. Any other word may be a multiple,
 /// as in `5k` or `5 million`, so it is an error.
@@ -66,7 +66,9 @@ impl Error for ParseQuotaError {}
 impl fmt::Display for Quota {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut text = format!("{}/{}", self.tokens, print_period(self.period));
-        if self.states_burst {
+        if self.is_fixed {
+            text += ", fixed window";
+        } else if self.states_burst {
             text += &format!(", burst {}", self.burst);
         }
         if self.is_windowed {
@@ -98,8 +100,8 @@ fn print_period(period: Duration) -> String {
 }
 
 /// Reads a number of tokens, then `/`, `per` or `every`, then a period: a unit, a duration as
-/// humantime reads it, or `forever`. Any of `burst <n>`, `in any window` and `starting empty` may
-/// follow. Case, spaces and commas between the parts do not matter.
+/// humantime reads it, or `forever`. Any of `burst <n>`, `fixed window`, `in any window` and
+/// `starting empty` may follow. Case, spaces and commas between the parts do not matter.
 ///
 /// A noun may follow the number, as in `12r/s` or `80 requests per minute`, and `rpm`, `qps` and the
 /// like stand for both noun and period. A fraction, or a number above `u32::MAX`, gives the same rate
@@ -111,6 +113,7 @@ fn print_period(period: Duration) -> String {
 /// use permit_pool::Quota;
 ///
 /// assert_eq!("500 per minute".parse(), Ok(Quota::per_minute(500)));
+/// assert_eq!("5000/hour, fixed window".parse(), Ok(Quota::fixed_window(5_000, Duration::from_secs(3600))));
 /// assert_eq!("0.5 rps".parse(), Ok(Quota::new(1, Duration::from_secs(2))));
 /// assert_eq!("90_000/MIN, burst 9,000".parse(), Ok(Quota::per_minute(90_000).burst(9_000)));
 /// assert_eq!("5/90s starting empty".parse(), Ok(Quota::new(5, Duration::from_secs(90)).starting_empty()));
@@ -150,24 +153,32 @@ fn parse(text: &str) -> Result<Quota, String> {
     let period = parse_period(&period.ok_or("the period is missing")?.join(" "))?;
 
     let (mut burst, mut is_windowed, mut starts_empty) = (None, false, false);
+    let mut is_fixed = false;
     for part in parts {
         match part {
             ["burst", number @ ..] if burst.is_none() => {
                 burst = Some(parse_burst(&number.join(" "))?)
             }
             ["burst", ..] => return Err("it has two bursts".into()),
+            ["fixed"] | ["fixed", "window" | "windows"] => is_fixed = true,
             ["in", "any", "window"] => is_windowed = true,
             ["starting", "empty"] => starts_empty = true,
             _ => {
                 return Err(format!(
-                    r#"{} is none of "burst <n>", "in any window" and "starting empty""#,
+                    r#"{} is none of "burst <n>", "fixed window", "in any window" and "starting empty""#,
                     quote(&part.join(" "))
                 ));
             }
         }
     }
-    let (tokens, period) = parse_rate(&words[..per].join(" "), period, is_windowed)?;
+    if is_fixed && is_windowed {
+        return Err(r#"it has both "fixed window" and "in any window""#.into());
+    }
+    let amount = words[..per].join(" ");
+    let (tokens, period) = parse_rate(&amount, period, is_windowed, is_fixed)?;
     let quota = match (is_windowed, burst) {
+        _ if is_fixed => Quota::try_fixed_window(tokens, period)
+            .and_then(|it| it.try_burst(burst.unwrap_or(tokens))),
         (true, _) => Quota::try_in_any_window(tokens, period, burst.unwrap_or(1)),
         (false, None) => Quota::try_new(tokens, period),
         (false, Some(burst)) => Quota::try_new(tokens, period).and_then(|it| it.try_burst(burst)),
@@ -187,6 +198,7 @@ fn normalise(text: &str) -> String {
             && chars.peek().is_some_and(char::is_ascii_digit);
         match c {
             '/' => words += " / ",
+            '-' if words.ends_with("fixed") => words.push(' '),
             ',' | '_' if is_in_number => words.push(c),
             ',' | '_' | ';' | ':' | '=' | '(' | ')' | '\u{feff}' => words.push(' '),
             _ => words.push(c.to_ascii_lowercase()),
@@ -212,6 +224,7 @@ fn parse_rate(
     amount: &str,
     period: Duration,
     is_windowed: bool,
+    is_fixed: bool,
 ) -> Result<(u32, Duration), String> {
     let number = amount.trim_end_matches(char::is_alphabetic);
     let noun = &amount[number.len()..];
@@ -230,7 +243,7 @@ fn parse_rate(
     let (mut tokens, is_whole) = (count / unit, count % unit == 0);
     match u32::try_from(tokens) {
         Ok(tokens) if is_whole => return Ok((tokens, period)),
-        _ if is_forever(period) || (is_windowed && !is_whole) => {
+        _ if is_forever(period) || is_fixed || (is_windowed && !is_whole) => {
             return Err(bad("must here be a whole number from 1 to 4294967295"));
         }
         _ => {}

@@ -5,7 +5,7 @@ use core::{convert::Infallible, time::Duration};
 use super::{
     Line, Quota, Refusal,
     bucket::Bucket,
-    gcra::{Gcra, TokenRequest, TrueCost},
+    gcra::{Correction, Gcra, TokenRequest, TrueCost},
 };
 use crate::sync::const_fn;
 
@@ -97,6 +97,18 @@ impl Throttle {
     pub(super) fn available(&self, now: Duration, reserved: u64) -> u32 {
         let (gcra, full_at) = self.bucket.read(now);
         gcra.available(full_at, now, self.line.demand() + reserved)
+    }
+
+    pub(super) fn ready_in(&self, cost: u32, now: Duration) -> Option<Duration> {
+        let (gcra, full_at) = self.bucket.read(now);
+        gcra.ready_in(full_at, now, cost, self.line.demand())
+    }
+
+    pub(super) fn correct(&self, correction: Correction, now: Duration) {
+        let correct =
+            |gcra: Gcra, full_at| Ok::<_, Infallible>(gcra.correct(full_at, now, correction));
+        let Ok(_) = self.bucket.update(now, correct);
+        self.line.wake_head();
     }
 
     /// The caller then wakes the head, which may panic.

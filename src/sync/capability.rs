@@ -13,7 +13,7 @@
 //! and fleets, sets none. `examples/firmware/src/bin/capabilities.rs` tries every call that sets one
 //! on a single core.
 
-pub(crate) use form::Capabilities;
+pub(crate) use form::{Capabilities, WindowsNote};
 
 #[derive(Clone, Copy)]
 pub(crate) enum Capability {
@@ -24,8 +24,10 @@ pub(crate) enum Capability {
     Conditions,
     Adaptive,
     Latency,
-    /// `pause_for`, and reported delays. It comes last, because no builder turns it on.
+    /// `pause_for`, and reported delays. No builder turns on this one or the next.
     Delays,
+    /// Fixed windows. A bucket notes their use before it does any arithmetic on one.
+    Windows,
 }
 
 #[cfg(target_os = "none")]
@@ -40,6 +42,7 @@ mod form {
     static ADAPTIVE: AtomicBool = AtomicBool::new(false);
     static LATENCY: AtomicBool = AtomicBool::new(false);
     static DELAYS: AtomicBool = AtomicBool::new(false);
+    static WINDOWS: AtomicBool = AtomicBool::new(false);
 
     impl Capability {
         #[inline(always)]
@@ -51,6 +54,7 @@ mod form {
                 Self::Adaptive => &ADAPTIVE,
                 Self::Latency => &LATENCY,
                 Self::Delays => &DELAYS,
+                Self::Windows => &WINDOWS,
             }
         }
 
@@ -80,13 +84,27 @@ mod form {
                 Capability::Adaptive => || Capability::Adaptive.note_use(),
                 Capability::Latency => || Capability::Latency.note_use(),
                 Capability::QueueBound => || Capability::QueueBound.note_use(),
-                Capability::Delays => unreachable!(),
+                Capability::Delays | Capability::Windows => unreachable!(),
             });
         }
 
         #[inline(never)]
         pub(crate) fn note_use(&self) {
             self.0.iter().flatten().for_each(|note_use| note_use());
+        }
+    }
+
+    /// The same for a quota, which has room for only one.
+    #[derive(Clone, Copy)]
+    pub(crate) struct WindowsNote(Option<fn()>);
+
+    impl WindowsNote {
+        pub(crate) const NONE: Self = Self(None);
+        pub(crate) const USED: Self = Self(Some(|| Capability::Windows.note_use()));
+
+        #[inline(always)]
+        pub(crate) fn note_use(self) {
+            self.0.inspect(|note_use| note_use());
         }
     }
 }
@@ -117,4 +135,35 @@ mod form {
         #[inline(always)]
         pub(crate) fn note_use(&self) {}
     }
+
+    #[derive(Clone, Copy)]
+    pub(crate) struct WindowsNote;
+
+    impl WindowsNote {
+        pub(crate) const NONE: Self = Self;
+        pub(crate) const USED: Self = Self;
+
+        #[inline(always)]
+        pub(crate) fn note_use(self) {}
+    }
+}
+
+// It is no part of a quota's value.
+impl PartialEq for WindowsNote {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Eq for WindowsNote {}
+
+impl core::fmt::Debug for WindowsNote {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        f.write_str("..")
+    }
+}
+
+#[cfg(feature = "defmt")]
+impl defmt::Format for WindowsNote {
+    fn format(&self, _: defmt::Formatter<'_>) {}
 }

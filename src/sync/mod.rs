@@ -37,7 +37,7 @@ pub(crate) mod steps;
 pub(crate) use alloc::sync::Arc;
 pub(crate) use core::sync::atomic::Ordering;
 
-pub(crate) use capability::{Capabilities, Capability};
+pub(crate) use capability::{Capabilities, Capability, WindowsNote};
 pub(crate) use hook::{Hook, Table};
 pub(crate) use interner::Interner;
 pub(crate) use interrupts::{Uninterrupted, uninterrupted};

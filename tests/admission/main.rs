@@ -20,6 +20,7 @@ mod steering;
 mod support;
 mod unpolled;
 mod unpolled_with_keys;
+mod windows;
 
 use std::time::Duration;
 

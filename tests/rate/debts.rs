@@ -55,6 +55,13 @@ impl Exact {
         self.add(level);
     }
 
+    /// As for a key: keeps what was spent, down to an empty bucket or the same debt.
+    fn carry_to(&mut self, new: Self) {
+        let gained = (new.burst - self.burst) * self.period;
+        self.level = (self.level + gained).max(self.level.min(0));
+        self.change_to(new);
+    }
+
     /// The error is the wait, which is never if it is over 584 years.
     fn take(&mut self, cost: i128) -> Result<(), Option<Duration>> {
         let missing = cost * self.period - self.level;
@@ -78,11 +85,13 @@ fn every_answer_is_exact_through_debts_refunds_and_new_quotas() {
         let plain = RateLimiter::new(exact.quota(), &dial);
         let keyed = KeyedRateLimiter::<u8, _>::new(exact.quota(), &dial);
         keyed.set_key_quota(0, exact.quota());
+        let mut of_key = exact;
         for _ in 0..100 {
             let idle =
                 random.i128(0..=5 * exact.period / exact.tokens + 1) * i128::from(random.bool());
             dial.0.set(dial.now() + Duration::from_nanos(idle as u64));
             exact.add(idle * exact.tokens);
+            of_key.add(idle * exact.tokens);
             let tokens = if random.u8(..60) == 0 {
                 random.u32(..1 << 30)
             } else {
@@ -93,27 +102,31 @@ fn every_answer_is_exact_through_debts_refunds_and_new_quotas() {
                     plain.charge(tokens);
                     keyed.charge(&0, tokens).unwrap();
                     exact.add(-i128::from(tokens) * exact.period);
+                    of_key.add(-i128::from(tokens) * exact.period);
                 }
                 2 => {
                     plain.refund(tokens);
                     keyed.refund(&0, tokens);
                     exact.add(i128::from(tokens) * exact.period);
+                    of_key.add(i128::from(tokens) * exact.period);
                 }
                 3 => {
                     exact.change_to(Exact::random(&mut random));
+                    of_key.carry_to(exact);
                     plain.set_quota(exact.quota());
                     keyed.set_key_quota(0, exact.quota());
                 }
                 _ => {
                     let answers = [plain.try_acquire(tokens), keyed.try_acquire(&0, tokens)];
                     let answers = answers.map(|answer| answer.map_err(|no| no.retry_after()));
-                    assert_eq!(answers, [exact.take(tokens.into()); 2], "seed {seed}");
+                    let expected = [exact.take(tokens.into()), of_key.take(tokens.into())];
+                    assert_eq!(answers, expected, "seed {seed}");
                 }
             }
-            let whole = (exact.level.max(0) / exact.period) as u32;
+            let whole = [exact, of_key].map(|it| (it.level.max(0) / it.period) as u32);
             assert_eq!(
                 [plain.available(), keyed.available(&0)],
-                [whole; 2],
+                whole,
                 "seed {seed}"
             );
             steps_in_debt += usize::from(exact.level < 0);

@@ -69,7 +69,7 @@ fn a_tier_outlasts_idleness_until_it_is_removed() {
     assert_eq!(tries("second"), 2);
     clients.set_key_quota("second".into(), Quota::per_second(1).burst(10));
     clients.remove_key_quota("gold");
-    assert_eq!((tries("gold"), tries("second"), tries("third")), (2, 0, 0));
+    assert_eq!((tries("gold"), tries("second"), tries("third")), (2, 8, 0));
     clock.advance(ms(2000));
     clients.set_key_quota("gold".into(), Quota::per_second(1).burst(7));
     assert_eq!((tries("gold"), tries("third")), (7, 2));

@@ -67,9 +67,12 @@ impl Bucket {
         (self.least, self.most) = (self.least.max(cost) - cost, self.most - cost + catch_up);
     }
 
-    /// A level is rounded down to the new quota's step, which is a whole token if it never refills.
+    /// What was spent carries over, down to an empty bucket or the same debt. A level is rounded down
+    /// to the new quota's step, which is a whole token if it never refills.
     fn converted(self, quota: Quota) -> Self {
         let mut new = Self { quota, ..self };
+        let gained = new.capacity() - self.capacity();
+        [new.least, new.most] = [new.least, new.most].map(|old| (old + gained).max(old.min(0)));
         let step = match new.gain(Duration::from_nanos(1)) {
             0 => TOKEN,
             step => step,

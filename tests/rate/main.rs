@@ -7,6 +7,8 @@ mod coarse;
 mod debts;
 mod exact;
 mod extremes;
+mod fixed;
+mod fixed_model;
 #[path = "../support/foreign.rs"]
 mod foreign;
 mod keyed;

@@ -158,7 +158,8 @@ fn story(limiter: &impl Limiter, clock: &ManualClock) -> u32 {
         waiters.assert_no_wake_up_was_lost();
     }
     change(-1, attempt(|| limiter.charge(1)));
-    for quota in [Some(QUOTA.burst(999)), Some(QUOTA), None] {
+    let same_rate = Quota::new(2 * QUOTA.tokens(), 2 * QUOTA.period()).burst(QUOTA.burst_size());
+    for quota in [Some(same_rate), Some(QUOTA), None] {
         attempt(|| limiter.set_quota(quota));
         waiters.assert_no_wake_up_was_lost();
     }

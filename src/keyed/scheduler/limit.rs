@@ -25,9 +25,7 @@ impl Settings {
     }
 
     fn first_full_at(&self, now: Duration) -> Ticks {
-        let is_empty = self.per_key.rate.is_some_and(|quota| quota.starts_empty());
-        let missing = |rate: Gcra| if is_empty { rate.capacity() } else { 0 };
-        self.rate.map_or(0, |rate| rate.ticks(now) + missing(rate))
+        self.rate.map_or(0, |rate| rate.first_full_at(now))
     }
 }
 

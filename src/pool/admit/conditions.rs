@@ -35,7 +35,7 @@ use super::{
 use crate::{
     policy::{MAX_METERS, Meter, MeterName, Report},
     pool::{Pool, PoolClock, PoolError},
-    rate::{Surplus, TrueCost},
+    rate::{Correction, Surplus, TrueCost},
     sync::{AtomicU32, const_fn},
 };
 
@@ -177,6 +177,14 @@ impl Conditions {
         own.max(shared).max(reported).unwrap_or_default()
     }
 
+    /// The longest wait, for a job that costs 1 on each meter. `None` is never.
+    pub(crate) fn ready_in(&self, now: Duration) -> Option<Duration> {
+        let answers = self.buckets(&[1; MAX_METERS]);
+        let answers = answers.map(|(tokens, cost)| tokens.check(cost, 0, now));
+        let longest = answers.fold(self.delay.check(now), Denial::longer);
+        longest.map_or_else(|denial| denial.retry_after(), |()| Some(Duration::ZERO))
+    }
+
     /// The longest wait, for a job that has `ahead` others like it to let by first.
     #[cfg_attr(target_os = "none", inline(never))]
     pub(super) fn check(&self, charge: Charge<'_>, ahead: u32) -> Result<(), Denial> {
@@ -270,12 +278,13 @@ impl Conditions {
     }
 
     /// Applies a report's figures, and says whether that eased any condition. `delay` is the
-    /// report's, capped, unless it was meant for a key.
+    /// report's, capped, unless it was meant for a key. `others` is how many more jobs are running.
     fn attempt_ended(
         &self,
         costs: &[u32; MAX_METERS],
         report: &Report,
         delay: Option<Duration>,
+        others: impl Fn() -> usize,
         started_at: Duration,
         now: Duration,
     ) -> bool {
@@ -300,8 +309,15 @@ impl Conditions {
                 cost,
                 age,
             };
-            own.tokens.correct(spent, reading.remaining, now);
-            has_eased |= cost < estimate;
+            let others = reading.remaining.map_or(0, |_| others() as u64);
+            let correction = Correction {
+                spent,
+                remaining: reading.remaining,
+                resets_in: reading.resets_in,
+                in_flight: others.saturating_mul(estimate.into()),
+            };
+            own.tokens.correct(correction, now);
+            has_eased |= cost < estimate || reading.resets_in.is_some();
         }
         has_eased
     }
@@ -397,7 +413,8 @@ impl<C: PoolClock> Pool<C> {
             .delay()
             .map(|delay| delay.min(conditions.max_retry_after()));
         let delay = delay.filter(|delay| !delay.is_zero()).and_then(delay_key);
-        conditions.attempt_ended(costs, report, delay, started_at, self.now())
+        let others = || self.load(self.limit()).1.saturating_sub(1);
+        conditions.attempt_ended(costs, report, delay, others, started_at, self.now())
     }
 
     /// Undoes the charge for a job that was admitted at `now` and never began.

@@ -31,6 +31,11 @@ impl Delay {
         self.0.fetch_max(nanos, Relaxed);
     }
 
+    /// The caller then has the jobs that wait look again, which publishes this.
+    pub(crate) fn end(&self) {
+        self.0.store(0, Relaxed);
+    }
+
     #[inline(always)]
     pub(crate) fn check(&self, now: Duration) -> Result<(), Denial> {
         match Capability::Delays.is_used() {

@@ -4,7 +4,7 @@ use core::{convert::Infallible, time::Duration};
 
 use super::Denial;
 use crate::{
-    rate::{Bucket, Gcra, Quota, Surplus, Ticks, TokenRequest, TrueCost},
+    rate::{Bucket, Correction, Gcra, Quota, Surplus, Ticks, TokenRequest},
     sync::{AtomicBool, Hook, Ordering::Relaxed, Table, const_fn},
 };
 
@@ -166,12 +166,8 @@ impl Tokens {
         self.change(now, |gcra, full_at| gcra.refund(full_at, now, tokens));
     }
 
-    /// Settles a true cost, and then lowers the level to `remaining`.
-    pub(super) fn correct(&self, spent: TrueCost, remaining: Option<u32>, now: Duration) {
-        self.change(now, |gcra, full_at| {
-            let settled = gcra.settle(full_at, now, spent);
-            remaining.map_or(settled, |left| gcra.lower_to(settled, now, left))
-        });
+    pub(super) fn correct(&self, correction: Correction, now: Duration) {
+        self.change(now, |gcra, full_at| gcra.correct(full_at, now, correction));
     }
 
     fn change(&self, now: Duration, change: impl Fn(Gcra, Ticks) -> Ticks) {

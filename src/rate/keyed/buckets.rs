@@ -1,6 +1,6 @@
 //! The keys' buckets, and when idle ones leave.
 //!
-//! A full bucket is the same as none, so removing it changes no decision.
+//! A full bucket with no open window is the same as none, so removing it changes no decision.
 
 use core::{
     borrow::Borrow,
@@ -98,6 +98,26 @@ impl<K: Hash + Eq, S: BuildHasher> Buckets<K, S> {
         }
     }
 
+    /// Like `with`, but it changes and stores nothing.
+    pub(super) fn peek<Q, T>(
+        &self,
+        key: &Q,
+        now: Duration,
+        look: impl FnOnce(&KeyState, Duration) -> T,
+    ) -> T
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ?Sized,
+    {
+        match self.table.lock(key).find(key) {
+            Some(state) => look(state, now),
+            None => {
+                let now = self.time_for_new_key(now);
+                look(&KeyState::new(self.common(), now), now)
+            }
+        }
+    }
+
     /// Locks the key's shard, and sweeps a little of it if that is due.
     #[inline(always)]
     pub(super) fn lock_for_use<Q>(&self, key: &Q, now: Duration) -> KeyGuard<'_, K, KeyState, S>
@@ -130,7 +150,8 @@ impl<K: Hash + Eq, S: BuildHasher> Buckets<K, S> {
             let first_use = || {
                 let mut state = KeyState::new(self.common(), now);
                 result = Some(visit(&mut state, now));
-                (!state.is_plain() || state.full_at > self.common.ticks(now)).then_some(state)
+                let is_idle = self.common.idle_at(state.full_at) <= self.common.ticks(now);
+                (!state.is_plain() || !is_idle).then_some(state)
             };
             let Err(AtCap { max_keys }) = guard.insert(|| key.to_owned().into(), first_use) else {
                 return result.expect("there was room, so it was visited");
@@ -156,9 +177,9 @@ impl<K: Hash + Eq, S: BuildHasher> Buckets<K, S> {
     }
 
     /// How long a key stays once it is full. One that starts empty would lose its
-    /// tokens by leaving, so it gets as long again to use them.
+    /// tokens by leaving, so it gets as long again to use them. A fixed window would lose its reset.
     fn time_to_spend(&self) -> Ticks {
-        if self.common.starts_empty {
+        if self.common.starts_empty || self.common.is_fixed_window() {
             self.common().capacity()
         } else {
             0

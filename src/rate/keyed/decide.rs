@@ -20,7 +20,7 @@ impl<K: Hash + Eq, C, S: BuildHasher> KeyedRateLimiter<K, C, S> {
     ) -> Result<(), Refusal> {
         // The commonest case. Its result stays in registers, and most of its arithmetic can start
         // before the key's entry is loaded.
-        if state.is_plain() && self.overall.is_none() {
+        if state.is_plain() && self.is_one_bucket {
             let gcra = self.buckets.common();
             let (now, worth) = (
                 gcra.ticks(now),
@@ -48,6 +48,20 @@ impl<K: Hash + Eq, C, S: BuildHasher> KeyedRateLimiter<K, C, S> {
         }
         state.spend(gcra, now, answer?);
         Ok(())
+    }
+
+    /// What `check` would refuse with. It takes nothing.
+    pub(super) fn refusal(&self, state: &KeyState, cost: u32, now: Duration) -> Option<Refusal> {
+        let gcra = self.buckets.gcra(state);
+        let own = gcra.take(state.full_at, newcomer(state, cost, now)).err();
+        let Some(overall) = &self.overall else {
+            return own;
+        };
+        let (shared, full_at) = overall.throttle.read(now);
+        let mut request = overall.throttle.line().newcomer(cost, now);
+        request.reserved += unasked(state);
+        let refusal = own.or(shared.take(full_at, request).err())?;
+        Some(self.forecast(state, overall, cost, now, refusal))
     }
 
     /// For one who will join the key's line if refused.

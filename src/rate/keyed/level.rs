@@ -50,6 +50,9 @@ impl<K: Hash + Eq + Clone, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
             state.full_at - gcra.ticks(now) - gcra.capacity() + next * Ticks::from(gcra.per_token);
         let next_token = match remaining == gcra.burst {
             true => Duration::ZERO,
+            false if gcra.is_fixed_window() => gcra
+                .ready_in(state.full_at, now, 1, reserved + u64::from(remaining))
+                .unwrap_or(Duration::MAX),
             false => gcra.duration(missing.max(0)),
         };
         (gcra.quota(), remaining, next_token)

@@ -18,7 +18,7 @@ use core::{
 };
 use std::{borrow::ToOwned, hash::RandomState};
 
-use super::{Gcra, Quota, Refusal, Throttle, TrueCost, line::leave_or_refund};
+use super::{Correction, Gcra, Quota, Refusal, Throttle, TrueCost, line::leave_or_refund};
 use crate::{
     bounds::InvalidSetting,
     clock::{Clock, Timer},
@@ -49,6 +49,8 @@ use waiting::{CostSum, KeyLine, KeyWaiter, Overall};
 pub struct KeyedRateLimiter<K, C, S = RandomState> {
     buckets: Buckets<K, S>,
     overall: Option<Overall>,
+    /// Whether a plain key's check involves one token bucket alone: no overall quota, and no windows.
+    is_one_bucket: bool,
     clock: C,
 }
 
@@ -65,6 +67,7 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
         Self {
             buckets: Buckets::new(quota, hasher),
             overall: None,
+            is_one_bucket: !quota.is_fixed_window(),
             clock,
         }
     }
@@ -72,6 +75,7 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
     /// Adds a quota for all keys together. A call is charged to it and to its key, or to neither.
     #[must_use = "this returns the limiter"]
     pub fn overall(mut self, quota: Quota) -> Self {
+        self.is_one_bucket = false;
         self.overall = Some(Overall {
             throttle: Throttle::new(quota),
             backlog: CostSum::new(),
@@ -183,13 +187,66 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
                 None => own,
             }
         };
-        match self.buckets.table.lock(key).find(key) {
-            Some(state) => available(state, now),
-            None => {
-                let now = self.buckets.time_for_new_key(now);
-                available(&KeyState::new(self.buckets.common(), now), now)
-            }
-        }
+        self.buckets.peek(key, now, available)
+    }
+
+    /// How long until both the key and the overall quota have `cost` tokens, if nobody else takes any.
+    /// It takes none, stores no key, and so does not look at the cap. `None` is never.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// use permit_pool::{KeyedRateLimiter, Quota, clock::ManualClock};
+    ///
+    /// let hosts = KeyedRateLimiter::<String, _>::new(Quota::per_minute(6), ManualClock::new());
+    /// hosts.try_acquire("a", 1)?;
+    /// assert_eq!(["a", "b"].map(|host| hosts.ready_in(host, 1)), [10, 0].map(|s| Some(Duration::from_secs(s))));
+    /// # Ok::<(), permit_pool::Refusal>(())
+    /// ```
+    pub fn ready_in<Q>(&self, key: &Q, cost: u32) -> Option<Duration>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ?Sized,
+    {
+        let now = self.clock.now();
+        self.watch(key, now);
+        let refusal = |state: &KeyState, now| self.refusal(state, cost, now);
+        let refusal = self.buckets.peek(key, now, refusal);
+        refusal.map_or(Some(Duration::ZERO), |refusal| refusal.retry_after())
+    }
+
+    /// [`RateLimiter::move_reset`](super::RateLimiter::move_reset), for one key. It fails only for a
+    /// new key at the [cap](Self::max_keys).
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// use permit_pool::{KeyedRateLimiter, Quota, clock::ManualClock};
+    ///
+    /// let minute = Duration::from_secs(60);
+    /// let accounts = KeyedRateLimiter::<String, _>::new(Quota::fixed_window(5_000, 60 * minute), ManualClock::new());
+    /// accounts.move_reset("a", minute, Some(0))?;
+    /// assert_eq!(accounts.ready_in("a", 1), Some(minute));
+    /// # Ok::<(), permit_pool::Refusal>(())
+    /// ```
+    pub fn move_reset<Q>(
+        &self,
+        key: &Q,
+        wait: Duration,
+        remaining: Option<u32>,
+    ) -> Result<(), Refusal>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
+    {
+        let correction = Correction::of_reset(wait, remaining);
+        let line = self.buckets.with(key, self.clock.now(), |state, now| {
+            let gcra = self.buckets.gcra(state);
+            state.full_at = gcra.correct(state.full_at, now, correction);
+            Ok(state.line().cloned())
+        })?;
+        wake_head(line);
+        Ok(())
     }
 
     /// The whole tokens that are left in the [overall](Self::overall) quota, if there is one.
@@ -268,8 +325,8 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
 
     /// Gives tokens back to the key and to the overall quota. Neither fills above its burst.
     ///
-    /// A [window's](Quota::in_any_window) quota gets nothing back, since tokens of unknown age could
-    /// overfill a window. Use [`refund_after`](Self::refund_after) for that.
+    /// A [sliding](Quota::in_any_window) or [fixed](Quota::fixed_window) window gets nothing back, since
+    /// tokens of unknown age could overfill it. Use [`refund_after`](Self::refund_after) for that.
     pub fn refund<Q>(&self, key: &Q, tokens: u32)
     where
         K: Borrow<Q>,
@@ -279,7 +336,8 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
     }
 
     /// Like [`refund`](Self::refund), for tokens that were taken `elapsed` ago. A
-    /// [window's](Quota::in_any_window) quota gets them back, less what has flowed in since.
+    /// [sliding window](Quota::in_any_window) gets them back, less what has flowed in since, and a
+    /// [fixed one](Quota::fixed_window) if it has not reset since.
     ///
     /// ```
     /// use std::time::Duration;
@@ -314,8 +372,18 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
     }
 
     /// Gives `key` a quota of its own, such as a paid tier's, until it is
-    /// [removed](Self::remove_key_quota). A key that is in use keeps its tokens, up to the new burst,
-    /// or its debt.
+    /// [removed](Self::remove_key_quota). What the key has spent carries over, down to an empty
+    /// bucket, and so does a debt. So an upgrade takes effect at once.
+    ///
+    /// ```
+    /// use permit_pool::{KeyedRateLimiter, Quota, clock::ManualClock};
+    ///
+    /// let clients = KeyedRateLimiter::<String, _>::new(Quota::per_hour(60).burst(60), ManualClock::new());
+    /// clients.try_acquire("a", 10)?;
+    /// clients.set_key_quota("a".to_owned(), Quota::per_hour(600).burst(600));
+    /// assert_eq!(clients.available("a"), 590);
+    /// # Ok::<(), permit_pool::Refusal>(())
+    /// ```
     pub fn set_key_quota(&self, key: K, quota: Quota) {
         let (now, own) = (self.clock.now(), Gcra::of(quota));
         let mut guard = self.buckets.table.lock(&key);
@@ -330,7 +398,7 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
         wake_head(line);
     }
 
-    /// Puts `key` back on the quota that every key has.
+    /// Puts `key` back on the quota that every key has. What it has spent carries over.
     pub fn remove_key_quota<Q>(&self, key: &Q)
     where
         K: Borrow<Q>,

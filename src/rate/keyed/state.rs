@@ -29,13 +29,8 @@ struct RareState {
 impl KeyState {
     /// A key's bucket at its first use.
     pub(super) fn new(gcra: Gcra, now: Duration) -> Self {
-        let missing = if gcra.starts_empty {
-            gcra.capacity()
-        } else {
-            0
-        };
         Self {
-            full_at: gcra.ticks(now) + missing,
+            full_at: gcra.first_full_at(now),
             rare: None,
         }
     }
@@ -90,11 +85,11 @@ impl KeyState {
         let (full_at, rare) = (self.full_at, self.rare.get_or_insert_default());
         let old_own = core::mem::replace(&mut rare.own_gcra, own);
         let (old, new) = (in_force(old_own), in_force(own));
-        // A full bucket is the same as none, so the result must not depend on the last sweep.
-        self.full_at = if old_own.is_none() && full_at <= old.ticks(now) {
+        // An idle bucket is the same as none, so the result must not depend on the last sweep.
+        self.full_at = if old_own.is_none() && old.idle_at(full_at) <= old.ticks(now) {
             Self::new(new, now).full_at
         } else {
-            old.convert_owing(full_at, now, new, rare.max_debt)
+            old.carry_spent(full_at, now, new, rare.max_debt)
         };
     }
 
