@@ -48,6 +48,7 @@ impl Rules for EachRound {
     type Mark = ();
     type State = ();
     type Standby = crate::sync::Present;
+    type Reminders = crate::sync::Absent;
 
     fn refresh(&self, (): &mut (), _: impl Fn(Priority) -> bool) -> bool {
         self.0();
