@@ -135,7 +135,7 @@ pub use semaphore::{AcquireOwned, OwnedSemaphorePermit};
 #[doc(hidden)]
 pub mod allowance {
     pub use crate::pool::allowance::{
-        Allowance, Answer, Backlog, WatchId,
+        Allowance, Answer, Backlog, Reading, WatchId,
         cell::{is_set, meters_of, set, too_costly, too_heavy},
     };
 }

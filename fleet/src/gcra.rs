@@ -84,7 +84,9 @@ impl Gcra {
             per_micro: per_micro as u64,
             per_token: per_token as u64,
             burst,
-            window: is_fixed_window(quota).then_some(nanos.div_ceil(1000) as u64),
+            window: quota
+                .is_fixed_window()
+                .then_some(nanos.div_ceil(1000) as u64),
             terms: Terms {
                 credit: max_cost as u32 - burst,
                 is_windowed: quota.is_windowed(),
@@ -160,10 +162,6 @@ impl Gcra {
             None => lacks.div_ceil(self.per_micro),
         })
     }
-}
-
-fn is_fixed_window(_: Quota) -> bool {
-    false
 }
 
 /// Rounded down.

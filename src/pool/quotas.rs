@@ -40,7 +40,7 @@ impl<C: Timer> Pool<C> {
     }
 
     /// Lifts a [`pause_for`](Self::pause_for) or a reported delay, as after a change of credentials.
-    /// A key's delay stays, and so does one that a fleet shares.
+    /// In a fleet it does so for every member. A key's delay stays.
     ///
     /// ```
     /// use std::time::Duration;
@@ -54,6 +54,7 @@ impl<C: Timer> Pool<C> {
     /// ```
     pub fn end_delay(&self) {
         self.timed_conditions().delay.end();
+        self.allowance().inspect(|fleet| fleet.end_delay());
         self.recheck();
     }
 

@@ -9,13 +9,13 @@ use std::{
 
 use permit_pool::{
     Meter, PoolError, Priority,
-    allowance::{self, Allowance, WatchId},
+    allowance::{self, Allowance, Reading, WatchId},
 };
 
 use super::{lease_lost::Watches, shared::Shared};
 use crate::{
     FleetError,
-    member::{Answer, Backlog, Job, Reading},
+    member::{Answer, Backlog, Job},
     remote::Remote,
     runtime,
     settings::{MAX_BUCKETS, MAX_METERS, Settings},
@@ -175,14 +175,7 @@ impl Allowance for Membership {
         });
     }
 
-    fn report(&self, meter: Meter, extra: i64, age: Duration, remaining: Option<u32>) {
-        let reading = Reading {
-            age,
-            estimate: 0,
-            extra,
-            remaining,
-            resets_in: None,
-        };
+    fn report(&self, meter: Meter, reading: Reading) {
         self.shared
             .update(|state, now| state.member.report(now, meter.name(), reading));
     }

@@ -110,3 +110,56 @@ fn doubles_never_round_in_the_callers_favour() {
     }
     assert!(refusals > 300, "{refusals}");
 }
+
+#[test]
+fn a_fixed_window_follows_on_until_a_whole_one_goes_unused() {
+    let (mut checks, quota) = (
+        Checks::new(),
+        Quota::fixed_window(3, Duration::from_secs(10)),
+    );
+    let mut wait = |cost, seconds: u64| checks.wait("a", quota, cost, START + seconds * 1_000_000);
+    assert_eq!(
+        [wait(2, 0), wait(2, 4), wait(1, 9), wait(1, 9)],
+        [0, 6_000_000, 0, 1_000_000]
+    );
+    assert_eq!([wait(3, 17), wait(1, 17), wait(3, 20)], [0, 3_000_000, 0]);
+    assert_eq!([wait(3, 43), wait(1, 43)], [0, 10_000_000]);
+}
+
+/// And so does the copy of its sums that refuses without a round trip.
+#[test]
+fn a_fixed_window_decides_as_permit_pools_own_does() {
+    let (mut checks, quota) = (
+        Checks::new(),
+        Quota::fixed_window(7, Duration::from_millis(100)),
+    );
+    let clock = permit_pool::clock::ManualClock::new();
+    let own = permit_pool::RateLimiter::new(quota, clock.clone());
+    let gcra = Gcra::of(quota, Duration::ZERO).unwrap();
+    let (mut random, mut now, mut level) = (fastrand::Rng::with_seed(2), START, Level::default());
+    for _ in 0..1000 {
+        let (step, cost) = ([0, 10, 30, 100, 170][random.usize(..5)], random.u32(1..=7));
+        now += step * 1000;
+        clock.advance(Duration::from_millis(step));
+        level = gcra.refilled(level, Duration::from_millis(step));
+        let wait = own.ready_in(cost).unwrap();
+        assert_eq!(checks.wait("a", quota, cost, now), wait.as_micros() as u64);
+        assert_eq!(gcra.wait(level, cost), wait);
+        if own.try_acquire(cost).is_ok() {
+            level = gcra.charged(level, cost);
+        }
+    }
+}
+
+#[test]
+fn what_was_spent_carries_over_to_a_fixed_window_and_back() {
+    let mut checks = Checks::new();
+    let (bucket, window) = (
+        Quota::per_second(1).burst(10),
+        Quota::fixed_window(10, Duration::from_secs(60)),
+    );
+    assert_eq!(checks.wait("a", bucket, 8, START), 0);
+    assert_eq!(checks.wait("a", window, 3, START), 60_000_000);
+    assert_eq!(checks.wait("a", window, 2, START), 0);
+    assert_eq!(checks.wait("a", bucket, 1, START), 1_000_000);
+}

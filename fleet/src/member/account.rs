@@ -2,7 +2,9 @@
 
 use std::{collections::VecDeque, mem, time::Duration};
 
-use super::{Reading, stock::LIFE};
+use permit_pool::allowance::Reading;
+
+use super::stock::LIFE;
 use crate::{
     gcra::{Gcra, Level, micros},
     settings::Bucket,

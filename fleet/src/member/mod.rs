@@ -20,6 +20,8 @@ mod stock;
 
 use std::time::Duration;
 
+use permit_pool::allowance::Reading;
+
 use crate::{
     gcra::micros,
     settings::{MAX_BUCKETS, Settings},
@@ -60,18 +62,6 @@ pub(crate) enum Answer {
     /// In the bucket at this index.
     TooCostly(usize),
     Left,
-}
-
-/// What a job has learned of one meter.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Reading {
-    /// How long ago the job started.
-    pub(crate) age: Duration,
-    pub(crate) estimate: u32,
-    /// Its true cost less its estimate.
-    pub(crate) extra: i64,
-    pub(crate) remaining: Option<u32>,
-    pub(crate) resets_in: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -298,7 +288,8 @@ impl Member {
 
     pub(crate) fn report(&mut self, now: Duration, meter: &str, reading: Reading) {
         if let Some(index) = self.settings().position(Some(meter)) {
-            self.correct(now, index, reading.extra, reading.age);
+            let extra = i64::from(reading.cost) - i64::from(reading.estimate);
+            self.correct(now, index, extra, reading.age);
             let others = self.running.saturating_sub(1);
             self.stock
                 .account_mut(index)

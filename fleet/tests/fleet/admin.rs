@@ -42,7 +42,7 @@ async fn a_delay_shows_everywhere_and_one_call_lifts_it_for_all() {
         HOUR - millis(60_000),
     );
 
-    for reporter_leaves in [false, true] {
+    for (reporter_leaves, by_admin) in [(false, false), (false, true), (true, true)] {
         let report = Report::new(Outcome::Overload).retry_after(HOUR);
         soon(reporter.reserve())
             .await
@@ -62,7 +62,10 @@ async fn a_delay_shows_everywhere_and_one_call_lifts_it_for_all() {
         assert_eq!(gauge(r#"permit_pool_paused{pool="p"}"#), 1.0);
 
         let waiting = tokio::spawn(pool.spawn_limited(async {}));
-        admin.end_delay().await.unwrap();
+        match by_admin {
+            true => admin.end_delay().await.unwrap(),
+            false => pool.end_delay(),
+        }
         soon(waiting).await.unwrap().unwrap();
         assert_eq!((pool.paused_for(), fleet.status().paused_for), (None, None));
     }
@@ -72,7 +75,7 @@ async fn a_delay_shows_everywhere_and_one_call_lifts_it_for_all() {
         (r#"limit{fleet="a"}"#, 4.0),
         (r#"on_fallback{fleet="a"}"#, 0.0),
         (r#"leases_lost_total{fleet="a"}"#, 0.0),
-        (r#"tokens{fleet="a",bucket="meter:tokens"}"#, 96.0),
+        (r#"tokens{fleet="a",bucket="meter:tokens"}"#, 94.0),
     ] {
         assert_eq!(
             gauge(&format!("permit_pool_fleet_{series}")),

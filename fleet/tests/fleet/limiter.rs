@@ -255,3 +255,29 @@ async fn on_a_full_server_stored_keys_are_still_counted_on_the_same_connection()
     // The one more is that of `info`.
     assert_eq!(connections(), before + 1);
 }
+
+#[tokio::test]
+async fn the_rate_layer_tells_when_a_fixed_window_resets() {
+    let (server, quota) = (Server::start(), Quota::fixed_window(2, millis(3_600_000)));
+    let limiter = FleetRateLimiter::new("a", server.url(), quota)
+        .await
+        .unwrap();
+    let layer = RateLayer::new(limiter.timeout(millis(5000)), |_: &Request| "client");
+    let app = Router::new().fallback("hello").layer(layer);
+    let get = async || {
+        app.clone()
+            .oneshot(Request::new(Body::empty()))
+            .await
+            .unwrap()
+    };
+    let level = get().await.headers()["ratelimit"].clone();
+    assert!(
+        level.to_str().unwrap().ends_with(";r=1;t=3600"),
+        "{level:?}"
+    );
+    assert_eq!(get().await.status(), 200);
+    for refused in [get().await, get().await] {
+        let wait = refused.headers()["retry-after"].to_str().unwrap();
+        assert!((3570..=3600).contains(&wait.parse().unwrap()), "{wait}");
+    }
+}

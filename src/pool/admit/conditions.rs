@@ -21,7 +21,7 @@ use core::time::Duration;
 
 use super::{
     Denial,
-    allowance::{Allowance, WatchId, cell::AllowanceCell},
+    allowance::{Allowance, Reading, WatchId, cell::AllowanceCell},
     bound::QueueCounts,
     delay::Delay,
     keys::SchedulerCell,
@@ -298,8 +298,14 @@ impl Conditions {
             };
             let (estimate, cost) = (costs[index], reading.cost.unwrap_or(costs[index]));
             if let Some(allowance) = self.allowance.get() {
-                let extra = i64::from(cost) - i64::from(estimate);
-                allowance.report(reading.meter, extra, age, reading.remaining);
+                let shared = Reading {
+                    age,
+                    estimate,
+                    cost,
+                    remaining: reading.remaining,
+                    resets_in: reading.resets_in,
+                };
+                allowance.report(reading.meter, shared);
             }
             let Some(own) = self.meters.all().get(index) else {
                 continue;

@@ -180,9 +180,16 @@ local function serve_tokens(id, m)
     -- It borrows less by as much as it is ahead of the first in line, or it could take everything.
     local lent_for = request.distance - (m.tag - (first_tag or m.tag))
     local jobs = jobs_within(function(bucket, index)
-        local most = bucket.window and drawable(bucket) or drawable_when_full(bucket) + loan(bucket, lent_for)
-        local worth = min(max(QUANTUM, request.distance) * bucket.per_micro, most)
-        return worth - request.buckets[index].first * bucket.per_token
+        local first = request.buckets[index].first * bucket.per_token
+        if bucket.window then
+            -- A window's tokens come all at once, so whoever called fastest would get them all.
+            local left, share = drawable(bucket) - before[index], capacity(bucket) / redis.call('ZCARD', TOKEN_LINE)
+            return floor(left >= first and min(left, share) or share) - first
+        end
+        -- With no loan it takes two calls to draw. And others must be able to draw beside its claim.
+        local trips = loan(bucket, request.distance) > 0 and 1 or 2
+        local most = drawable_when_full(bucket) + loan(bucket, lent_for) - QUANTUM * bucket.per_micro
+        return min(max(QUANTUM, trips * request.distance) * bucket.per_micro, most) - first
     end)
 
     local wait = 0

@@ -211,3 +211,68 @@ fn members_that_wait_on_a_spent_quota_only_renew_their_leases() {
         assert!(waited.iter().all(|it| it.calls <= 31), "{waited:?}");
     }
 }
+
+#[test]
+fn no_token_is_used_outside_its_fixed_window_on_a_faulty_network() {
+    let server = Server::start();
+    for seed in 0..4 {
+        let (limit, period) = ([40, 2000][seed as usize % 2], millis(200));
+        let quota = Quota::fixed_window(limit, period);
+        let mut world = World::new(&server, seed, settings(1000, Some(quota)));
+        for latency in [0, 0, 5, 20] {
+            world.join(Work {
+                costs: 1..=3,
+                latency: [millis(latency); 2],
+                ..Work::of(4)
+            });
+        }
+        world.faulty = seed >= 2;
+        world.run_for(6 * SECOND);
+        let spent = world.spent_by_window(period);
+        assert!(spent.len() > 20 && !spent.contains_key(&None), "{spent:?}");
+        assert!(spent.values().all(|&it| it <= limit), "{spent:?}");
+    }
+}
+
+#[test]
+fn a_fixed_window_is_used_up_and_shared_evenly() {
+    let server = Server::start();
+    let mut world = World::new(
+        &server,
+        0,
+        settings(1000, Some(Quota::fixed_window(90, SECOND))),
+    );
+    for latency in [0, 0, 25] {
+        world.join(Work {
+            latency: [millis(latency); 2],
+            ..Work::of(50)
+        });
+    }
+    world.run_for(millis(1500));
+    let started = world.run_for(10 * SECOND);
+    assert_eq!(started.iter().map(|it| it.jobs).sum::<u64>(), 900);
+    assert!(
+        started.iter().all(|it| it.jobs.abs_diff(300) <= 60),
+        "{started:?}"
+    );
+}
+
+#[test]
+fn a_quota_for_any_window_is_used_up_and_shared_as_evenly_as_its_burst_allows() {
+    let server = Server::start();
+    for (burst, least) in [(1, 180), (10, 450)] {
+        // 100 a second, once it has been slowed.
+        let quota = Quota::in_any_window(113 + burst, SECOND, burst);
+        let mut world = World::new(&server, 0, settings(1000, Some(quota)));
+        for latency in [0, 25] {
+            world.join(Work {
+                latency: [millis(latency); 2],
+                ..Work::of(50)
+            });
+        }
+        world.run_for(SECOND);
+        let started = world.run_for(10 * SECOND);
+        let (near, far) = (started[0].jobs, started[1].jobs);
+        assert!(near + far >= 950 && near.min(far) >= least, "{started:?}");
+    }
+}

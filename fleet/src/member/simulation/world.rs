@@ -380,7 +380,6 @@ impl World {
     }
 
     /// The tokens that jobs started with in each of the server's fixed windows, or else between two.
-    #[expect(dead_code, reason = "`Quota` has no fixed windows yet")]
     pub(super) fn spent_by_window(&self, period: Duration) -> BTreeMap<Option<u64>, u32> {
         let mut spent = BTreeMap::new();
         for &(at, cost) in &self.starts {

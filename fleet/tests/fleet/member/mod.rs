@@ -5,6 +5,7 @@ mod lifetime;
 mod outages;
 mod quotas;
 mod visitors;
+mod windows;
 
 use std::{
     sync::atomic::{AtomicU32, Ordering::Relaxed},
@@ -16,11 +17,11 @@ use permit_pool::{
     Backoff, KeyedPool, Meter, Outcome, PerKey, Pool, PoolError, Priority, Quota, Report, Retry,
     clock::TokioClock,
 };
-use permit_pool_fleet::{Fleet, FleetBuilder, LinkState};
+use permit_pool_fleet::{Admin, Fleet, FleetBuilder, LinkState};
 use test_servers::{Proxy, Server};
 use tokio::time::sleep;
 
-use crate::support::{LEEWAY, TOKENS, join, millis, pool, soon, until};
+use crate::support::{HOUR, LEEWAY, TOKENS, join, millis, pool, soon, until};
 
 /// No poll or renewal comes within a test.
 fn quiet(url: String) -> FleetBuilder {

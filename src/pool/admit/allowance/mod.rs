@@ -53,9 +53,8 @@ pub trait Allowance: Send + Sync + RefUnwindSafe {
     /// Gives back the tokens of a `take` whose job did not start after all.
     fn refund(&self, costs: &[u32; MAX_METERS]);
 
-    /// A job that started `age` ago has cost `extra` more than its estimate, and then `remaining`
-    /// were left.
-    fn report(&self, meter: Meter, extra: i64, age: Duration, remaining: Option<u32>);
+    /// A job has reported on `meter`.
+    fn report(&self, meter: Meter, reading: Reading);
 
     /// The pool has been told to wait. Returns whether the fleet waits for all of `delay`.
     fn pause_for(&self, delay: Duration) -> bool;
@@ -69,6 +68,21 @@ pub trait Allowance: Send + Sync + RefUnwindSafe {
 
 /// Names what an allowance keeps in order to wake one running job.
 pub type WatchId = NonZeroU32;
+
+/// What a job has learned of one meter.
+#[derive(Clone, Copy, Debug)]
+pub struct Reading {
+    /// How long ago the job started.
+    pub age: Duration,
+    /// What it was charged then.
+    pub estimate: u32,
+    /// Its true cost.
+    pub cost: u32,
+    /// What was left afterwards.
+    pub remaining: Option<u32>,
+    /// When the server's window resets.
+    pub resets_in: Option<Duration>,
+}
 
 /// How much more the pool could use.
 #[derive(Clone, Copy, Debug)]
