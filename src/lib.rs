@@ -26,6 +26,7 @@
 //! | try again after a failure | [`Pool::retry`], [`Retry`] |
 //! | accept any pool in a library | [`SendClock`], [`ext::PoolHandleExt`] |
 //! | hold permits yourself | [`Semaphore`], which says what "lock-free" covers |
+//! | keep a budget across a restart | [`RateLimiter::save`], [`Pool::save`] |
 //! | limit a rate alone | [`RateLimiter`], or `KeyedRateLimiter` for each client |
 //!
 //! # Features
@@ -121,11 +122,12 @@ pub use pool::SharedPool;
 pub use pool::{Denial, Refusals};
 pub use pool::{Job, NoClock, Pool, PoolBuilder, PoolClock, PoolError, SendClock, Slot, Stats};
 pub use queue::Priority;
-#[cfg(feature = "std")]
-pub use rate::KeyedRateLimiter;
 #[cfg(feature = "serde")]
 pub use rate::ParseQuotaError;
 pub use rate::{AcquireTokens, Quota, RateLimiter, Refusal};
+#[cfg(feature = "std")]
+pub use rate::{KeyedRateLimiter, SavedKeys};
+pub use rate::{SavedLimiter, SavedPool, SavedStateError};
 pub use semaphore::{Acquire, AcquireError, Semaphore, SemaphorePermit, TryAcquireError};
 #[cfg(all(feature = "alloc", target_has_atomic = "ptr"))]
 pub use semaphore::{AcquireOwned, OwnedSemaphorePermit};

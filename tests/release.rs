@@ -184,6 +184,7 @@ types_are! { [Send, Sync, Unpin, UnwindSafe, RefUnwindSafe]:
     InvalidSetting, RetryBudget, Meter, MeterName, Report, Reporter<fn(&u8) -> Report>, Denial, Refusals,
     PerKey, KeyStats, HistogramSnapshot, Extras, Frontier<u8>, Feed<u8>, PushError<u8>,
     PoolConfig, KeyedPoolConfig, ConfigError, ParseQuotaError, PoolCollector,
+    SavedLimiter, SavedPool, SavedKeys<String>, SavedStateError,
     CounterClock, QuantaClock, QuantaClock<Stopped>,
     BackpressureLayer<SharedPool>, BackpressureService<Echo, SharedPool>,
     HttpLayer<SharedPool>, HttpService<App, SharedPool>, SlotBody<String, SharedPool>, EmptyBody,

@@ -1,11 +1,14 @@
-//! Reading and changing the rate, the meters and the delay of a pool that is running.
+//! Reading, changing and saving the rate, the meters and the delay of a pool that is running.
 
 use core::time::Duration;
 
 use super::{Pool, admit::conditions::Conditions};
 #[cfg(feature = "alloc")]
 use crate::{Meter, PoolError};
-use crate::{clock::Timer, rate::Quota};
+use crate::{
+    clock::Timer,
+    rate::{Quota, SavedPool},
+};
 
 impl<C: Timer> Pool<C> {
     pub(super) fn timed_conditions(&self) -> &Conditions {
@@ -73,6 +76,45 @@ impl<C: Timer> Pool<C> {
     /// ```
     pub fn ready_in(&self) -> Option<Duration> {
         self.timed_conditions().ready_in(self.now())
+    }
+
+    /// What the rate and the meters have spent, and what is left of a delay, for
+    /// [`restore`](Self::restore) after a restart. Jobs that are running count with their estimates.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// use permit_pool::{Pool, Quota, clock::ManualClock};
+    ///
+    /// let new = || Pool::builder(8).clock(ManualClock::new()).rate(Quota::per_minute(1)).build();
+    /// let (before, after) = (new(), new());
+    /// drop(before.try_reserve()?);
+    /// after.restore(before.save(), Duration::from_secs(45));
+    /// assert_eq!(after.ready_in(), Some(Duration::from_secs(15)));
+    /// # Ok::<(), permit_pool::PoolError>(())
+    /// ```
+    pub fn save(&self) -> SavedPool {
+        let (Conditions { rate, meters, .. }, now) = (self.timed_conditions(), self.now());
+        SavedPool::new(
+            rate.get().map(|rate| rate.save(now)),
+            self.paused_for().unwrap_or_default(),
+            meters.by_name().map(|(name, own)| (name, own.save(now))),
+        )
+    }
+
+    /// [`RateLimiter::restore`](crate::RateLimiter::restore), for the rate and for each meter that both
+    /// pools have, by its name. What is left of the delay applies as a [`pause_for`](Self::pause_for).
+    pub fn restore(&self, saved: SavedPool, elapsed: Duration) {
+        let (conditions, now) = (self.timed_conditions(), self.now());
+        let delay = saved.delay_after(elapsed);
+        if !delay.is_zero() {
+            conditions.pause_for(delay, now);
+        }
+        let meters = conditions.meters.by_name();
+        let meters = meters.filter_map(|(name, own)| Some((own, saved.meter(name)?)));
+        for (tokens, spent) in meters.chain(conditions.rate.get().zip(saved.rate)) {
+            tokens.restore(spent, elapsed, now);
+        }
     }
 
     /// Changes the pool's rate, or gives it one, for the jobs that are queued too. The bucket keeps

@@ -179,6 +179,10 @@ impl Bucket {
         }
     }
 
+    pub(super) fn is_unstarted(&self) -> bool {
+        self.snapshot().0 == UNSTARTED
+    }
+
     /// Unlike `read`, it does not start a bucket that starts empty.
     pub(crate) fn quota(&self) -> Quota {
         self.note.note_use();

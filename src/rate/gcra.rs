@@ -21,7 +21,7 @@ use crate::sync::{Capability, WindowsNote};
 pub(crate) type Ticks = i128;
 
 /// The deepest debt. It is over 2^56 tokens, and takes billions of years to pay.
-const MAX_DEBT: Ticks = 1 << 120;
+pub(super) const MAX_DEBT: Ticks = 1 << 120;
 
 /// How much of a late wake-up is made good, on a timer with this [tick](crate::clock::Timer::tick).
 /// A sleep ends up to one tick late, and the rest is for the executor.

@@ -8,7 +8,10 @@ use core::{
 use futures_core::FusedFuture;
 use pin_project_lite::pin_project;
 
-use super::{Correction, Quota, Refusal, Throttle, TokenWaiter, TrueCost, line::leave_or_refund};
+use super::{
+    Correction, Quota, Refusal, SavedLimiter, Throttle, TokenWaiter, TrueCost,
+    line::leave_or_refund,
+};
 use crate::{
     clock::{Clock, Timer},
     sync::const_fn,
@@ -189,6 +192,39 @@ impl<C: Clock> RateLimiter<C> {
     /// ```
     pub fn charge(&self, tokens: u32) {
         self.throttle.charge(tokens, self.clock.now());
+    }
+
+    /// What has been spent, with any debt, fraction of a token and window's reset, for
+    /// [`restore`](Self::restore) after a restart. Keep the time beside it, on a clock that goes on.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// use permit_pool::{Quota, RateLimiter, SavedLimiter, clock::ManualClock};
+    ///
+    /// let boot = || RateLimiter::new(Quota::per_second(1).burst(10), ManualClock::new());
+    /// let limiter = boot();
+    /// limiter.charge(14);
+    /// let register = limiter.save().to_bytes();
+    ///
+    /// let limiter = boot();
+    /// limiter.restore(SavedLimiter::from_bytes(&register)?, Duration::from_secs(6));
+    /// assert_eq!(limiter.available(), 2);
+    /// # Ok::<(), permit_pool::SavedStateError>(())
+    /// ```
+    pub fn save(&self) -> SavedLimiter {
+        SavedLimiter(self.throttle.save(self.clock.now()))
+    }
+
+    /// Takes what a limiter that was [saved](Self::save) `elapsed` ago would still be missing. If the
+    /// time is not known, zero is safe.
+    ///
+    /// It adds to what this limiter has spent, so no token is handed out twice, and a state that is
+    /// restored twice counts twice. A limiter that [starts empty](Quota::starting_empty) and has not
+    /// been used takes the saved state instead. What was spent under another quota carries over, down
+    /// to an empty bucket or the same debt, and `elapsed` refills by this one.
+    pub fn restore(&self, saved: SavedLimiter, elapsed: Duration) {
+        self.throttle.restore(saved.0, elapsed, self.clock.now());
     }
 
     /// The quota that is in force. One that never refills has a period of `Duration::MAX`.

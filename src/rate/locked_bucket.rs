@@ -69,6 +69,10 @@ impl Bucket {
         }
     }
 
+    pub(super) fn is_unstarted(&self) -> bool {
+        self.load().full_at == UNSTARTED
+    }
+
     /// Unlike `read`, it does not start a bucket that starts empty.
     pub(crate) fn quota(&self) -> Quota {
         let BucketState { gcra, note, .. } = self.load();
@@ -160,6 +164,7 @@ mod tests {
             let mut random = fastrand::Rng::with_seed(seed);
             let quota = random_quota(&mut random);
             let (locked, paged) = (Bucket::new(quota), bucket::Bucket::new(quota));
+            assert_eq!(locked.is_unstarted(), paged.is_unstarted());
             let mut latest = Duration::from_secs(1);
             for _ in 0..200 {
                 latest += Duration::from_millis(random.u64(..200));

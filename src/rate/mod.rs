@@ -2,7 +2,8 @@
 //!
 //! `Gcra` is the arithmetic of a token bucket, as pure functions. `Bucket` keeps one bucket in an
 //! atomic word, and `Line` holds those who wait for it. A `Throttle` is the two together,
-//! behind [`RateLimiter`] and a keyed limiter's overall quota.
+//! behind [`RateLimiter`] and a keyed limiter's overall quota. `Spent` is a bucket apart from its quota
+//! and its clock, which is what is saved.
 
 #[cfg_attr(
     all(
@@ -25,7 +26,7 @@ mod line;
 mod locked_bucket;
 mod quota;
 mod refusal;
-#[cfg(feature = "std")]
+mod saved;
 mod spent;
 #[cfg(feature = "serde")]
 mod text;
@@ -38,6 +39,9 @@ pub use limiter::{AcquireTokens, RateLimiter};
 use line::{Line, TokenWaiter};
 pub use quota::Quota;
 pub use refusal::Refusal;
+#[cfg(feature = "std")]
+pub use saved::SavedKeys;
+pub use saved::{SavedLimiter, SavedPool, SavedStateError};
 #[cfg(feature = "serde")]
 pub use text::ParseQuotaError;
 #[cfg(feature = "serde")]
@@ -46,4 +50,5 @@ use throttle::Throttle;
 pub(crate) use {
     bucket::Bucket,
     gcra::{Correction, Gcra, Surplus, Ticks, TokenRequest, TrueCost, catch_up},
+    spent::Spent,
 };

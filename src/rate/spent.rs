@@ -1,14 +1,16 @@
 //! What a bucket has spent, in terms of no quota and no clock, so that it can move to another.
 
-use core::time::Duration;
+use core::{convert::Infallible, time::Duration};
 
 use super::{
+    Bucket,
     divide::quotient,
-    gcra::{Gcra, Ticks},
+    gcra::{Gcra, MAX_DEBT, Ticks},
     window::MAX_SPENT,
 };
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub(crate) struct Spent {
     /// The whole tokens that are missing. Those above `burst` are a debt.
     pub(super) tokens: u64,
@@ -34,7 +36,7 @@ impl Gcra {
 
     /// A bucket of this quota from which `spent` was gone at the moment `at`. It is at worst empty, or
     /// owes what the old one did.
-    pub(super) fn after(self, spent: Spent, at: Ticks) -> Ticks {
+    fn after(self, spent: Spent, at: Ticks) -> Ticks {
         let per_token = u128::from(self.per_token);
         let part = (u128::from(spent.fraction) * per_token).div_ceil(1 << 64);
         let missing = (u128::from(spent.tokens.min(MAX_SPENT)) * per_token + part) as Ticks;
@@ -42,9 +44,36 @@ impl Gcra {
         self.lacking(missing.min(self.capacity() + debt), at, spent.resets_in)
     }
 
+    /// Adds what is still missing of a bucket that was saved `elapsed` ago to the one at `full_at`,
+    /// which is `None` if it has not been made yet. Nothing tells what both have counted, so the sum is
+    /// the only figure that is never too low. Of two windows that are in use, the later reset holds.
+    pub(crate) fn restore(
+        self,
+        full_at: Option<Ticks>,
+        now: Duration,
+        saved: Spent,
+        elapsed: Duration,
+    ) -> Ticks {
+        let restored = self.after(saved, self.ticks(now) - self.ticks(elapsed));
+        let full_at = full_at.unwrap_or_else(|| self.lacking(0, self.ticks(now), None));
+        let [old, own] = [restored, full_at].map(|full_at| {
+            let missing = self.capacity() - self.level(full_at, now);
+            let resets_in = self.window(full_at, now).and_then(|it| it.resets_in());
+            (missing, resets_in)
+        });
+        let resets_in = match (old.0 > 0, own.0 > 0) {
+            (true, true) => old.1.max(own.1),
+            (false, true) => return full_at,
+            (_, false) => old.1.or(own.1),
+        };
+        let missing = (old.0.saturating_add(own.0)).min(self.capacity() + MAX_DEBT);
+        self.lacking(missing, self.ticks(now), resets_in)
+    }
+
     /// The rule for a key whose quota changes: what it has spent carries over, down to an empty
     /// bucket, and so do a debt and a window's reset. For `max_debt`, see
     /// [`convert_owing`](Self::convert_owing).
+    #[cfg(feature = "std")]
     pub(crate) fn carry_spent(
         self,
         full_at: Ticks,
@@ -64,5 +93,23 @@ impl Gcra {
             true => self.first_full_at(now),
             false => charged,
         }
+    }
+}
+
+impl Bucket {
+    pub(crate) fn save(&self, now: Duration) -> Spent {
+        let (gcra, full_at) = self.read(now);
+        gcra.spent(full_at, now)
+    }
+
+    pub(crate) fn restore(&self, saved: Spent, elapsed: Duration, now: Duration) {
+        let is_unstarted = self.is_unstarted();
+        let Ok(_) = self.update(now, |gcra, mut full_at| {
+            // A bucket starts empty for want of a history, and here is one.
+            if is_unstarted && gcra.starts_empty {
+                full_at -= gcra.capacity();
+            }
+            Ok::<_, Infallible>(gcra.restore(Some(full_at), now, saved, elapsed))
+        });
     }
 }

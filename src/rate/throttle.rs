@@ -3,7 +3,7 @@
 use core::{convert::Infallible, time::Duration};
 
 use super::{
-    Line, Quota, Refusal,
+    Line, Quota, Refusal, Spent,
     bucket::Bucket,
     gcra::{Correction, Gcra, TokenRequest, TrueCost},
 };
@@ -134,6 +134,15 @@ impl Throttle {
                 self.refund(TrueCost::unused(gained, Duration::ZERO), now);
             }
         }
+    }
+
+    pub(super) fn save(&self, now: Duration) -> Spent {
+        self.bucket.save(now)
+    }
+
+    /// The head need not be woken: it finds what is gone when its timer ends.
+    pub(super) fn restore(&self, saved: Spent, elapsed: Duration, now: Duration) {
+        self.bucket.restore(saved, elapsed, now);
     }
 
     pub(super) fn set_quota(&self, quota: Quota, now: Duration) {

@@ -51,6 +51,10 @@ impl<K, V> KeyMap<K, V> {
         self.table.len()
     }
 
+    pub(super) fn iter(&self) -> impl Iterator<Item = &(K, V)> {
+        self.table.iter()
+    }
+
     #[inline(always)]
     pub(super) fn find<Q: Eq + ?Sized>(&mut self, hash: u64, key: &Q) -> Option<&mut V>
     where

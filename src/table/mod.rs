@@ -89,6 +89,14 @@ impl<K, V, S> KeyTable<K, V, S> {
             .sum()
     }
 
+    /// Visits every key, under the lock of one shard after another.
+    pub(crate) fn for_each(&self, mut visit: impl FnMut(&K, &V)) {
+        for index in 0..KEY_SHARDS {
+            let shard = self.lock_shard(index);
+            shard.iter().for_each(|(key, value)| visit(key, value));
+        }
+    }
+
     #[inline]
     fn lock_shard(&self, index: usize) -> MutexGuard<'_, Shard<K, V>> {
         self.shards[index].0.lock()

@@ -46,6 +46,10 @@ impl<K, V> Shard<K, V> {
         self.counted.len() + self.pinned.len()
     }
 
+    pub(super) fn iter(&self) -> impl Iterator<Item = &(K, V)> {
+        self.counted.iter().chain(self.pinned.iter())
+    }
+
     #[cold]
     fn sweep_routinely<S: BuildHasher>(
         &mut self,
@@ -126,6 +130,13 @@ impl<K: Hash + Eq, V, S: BuildHasher> KeyGuard<'_, K, V, S> {
         ScopeGuard::into_inner(count_out);
         shard.uses_until_sweep = shard.uses_until_sweep.saturating_sub(USES_PER_INSERT);
         Ok(Some(shard.counted.insert(*hash, key, value)))
+    }
+
+    /// Stores a key that `find` did not, even at the cap.
+    pub(crate) fn insert_beyond_cap(&mut self, key: K, value: V) {
+        self.shard.counted.reserve(&self.table.rehash());
+        self.shard.counted.insert(self.hash, key, value);
+        self.table.counted.fetch_add(1, Relaxed);
     }
 
     /// Stores a key that `find` did not, as pinned.

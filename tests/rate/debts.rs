@@ -77,19 +77,24 @@ impl Exact {
 }
 
 #[test]
-fn every_answer_is_exact_through_debts_refunds_and_new_quotas() {
+fn every_answer_is_exact_through_debts_refunds_restarts_and_new_quotas() {
     let mut steps_in_debt = 0;
     for seed in 0..many(1000) as u64 {
         let (mut random, dial) = (fastrand::Rng::with_seed(seed), Dial::default());
         let mut exact = Exact::random(&mut random);
-        let plain = RateLimiter::new(exact.quota(), &dial);
+        let mut plain = RateLimiter::new(exact.quota(), &dial);
         let keyed = KeyedRateLimiter::<u8, _>::new(exact.quota(), &dial);
         keyed.set_key_quota(0, exact.quota());
         let mut of_key = exact;
         for _ in 0..100 {
             let idle =
                 random.i128(0..=5 * exact.period / exact.tokens + 1) * i128::from(random.bool());
-            dial.0.set(dial.now() + Duration::from_nanos(idle as u64));
+            let (saved, elapsed) = (plain.save(), Duration::from_nanos(idle as u64));
+            dial.0.set(dial.now() + elapsed);
+            if random.u8(..8) == 0 {
+                plain = RateLimiter::new(exact.quota(), &dial);
+                plain.restore(saved, elapsed);
+            }
             exact.add(idle * exact.tokens);
             of_key.add(idle * exact.tokens);
             let tokens = if random.u8(..60) == 0 {

@@ -74,8 +74,8 @@ fn every_answer_is_the_counters() {
             .choice([1, 2, 999, 60_000_000_000, 86_400_000_000_000])
             .unwrap();
         let quota = Quota::fixed_window(limit, nanos(period));
-        let plain = RateLimiter::new(quota, &dial);
-        let keyed = KeyedRateLimiter::<u8, _>::new(quota, &dial);
+        let mut plain = RateLimiter::new(quota, &dial);
+        let mut keyed = KeyedRateLimiter::<u8, _>::new(quota, &dial);
         let mut counter = Counter {
             limit: limit.into(),
             period,
@@ -115,6 +115,15 @@ fn every_answer_is_the_counters() {
                     plain.set_quota(quota);
                     keyed.set_key_quota(0, quota);
                     keyed.remove_key_quota(&0);
+                }
+                4 => {
+                    let saved = (plain.save(), keyed.save());
+                    counter.advance(time);
+                    dial.0.set(nanos(counter.now));
+                    plain = RateLimiter::new(quota, &dial);
+                    keyed = KeyedRateLimiter::new(quota, &dial);
+                    plain.restore(saved.0, nanos(time));
+                    keyed.restore(saved.1, nanos(time));
                 }
                 _ => {
                     let wait = counter.ready_in(tokens.into()).map(nanos);

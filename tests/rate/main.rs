@@ -15,6 +15,7 @@ mod keyed;
 mod keyed_model;
 mod keyed_waiting;
 mod panics;
+mod saving;
 #[path = "../support/mod.rs"]
 mod support;
 mod text;

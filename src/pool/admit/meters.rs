@@ -124,6 +124,10 @@ impl Meters {
         &self.0
     }
 
+    pub(crate) fn by_name(&self) -> impl Iterator<Item = (&'static str, &Tokens)> {
+        self.0.iter().map(|own| (own.meter.name(), &own.tokens))
+    }
+
     /// The meter, and its index among a job's costs.
     #[inline]
     pub(crate) fn find(&self, meter: Meter) -> Result<(usize, &Metered), Unknown> {

@@ -4,7 +4,7 @@ use core::{convert::Infallible, time::Duration};
 
 use super::Denial;
 use crate::{
-    rate::{Bucket, Correction, Gcra, Quota, Surplus, Ticks, TokenRequest},
+    rate::{Bucket, Correction, Gcra, Quota, Spent, Surplus, Ticks, TokenRequest},
     sync::{AtomicBool, Hook, Ordering::Relaxed, Table, const_fn},
 };
 
@@ -183,6 +183,14 @@ impl Tokens {
             Duration::MAX => Duration::from_millis(tokens.into()),
             period => period.saturating_mul(tokens) / quota.tokens(),
         }
+    }
+
+    pub(crate) fn save(&self, now: Duration) -> Spent {
+        self.bucket.save(now)
+    }
+
+    pub(crate) fn restore(&self, saved: Spent, elapsed: Duration, now: Duration) {
+        self.bucket.restore(saved, elapsed, now);
     }
 
     pub(crate) fn quota(&self) -> Quota {

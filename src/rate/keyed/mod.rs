@@ -4,6 +4,7 @@ mod buckets;
 mod decide;
 #[cfg(feature = "http")]
 mod level;
+mod saving;
 mod state;
 mod waiting;
 mod watch;
