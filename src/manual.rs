@@ -21,6 +21,9 @@ struct Migration;
 #[doc = include_str!("../docs/pitfalls.md")]
 struct Pitfalls;
 
+#[doc = include_str!("../docs/recipes.md")]
+struct Recipes;
+
 #[doc = include_str!("../docs/service.md")]
 struct Service;
 

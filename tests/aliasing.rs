@@ -336,6 +336,16 @@ mod sleeps {
     }
 
     #[test]
+    fn of_a_paced_stream_and_the_stream_itself() {
+        let sim = Sim::default();
+        let limiter = RateLimiter::new(every_10_ms(), timer(&sim));
+        let paced = limiter.pace(inputs(&sim), |_| 1);
+        // The `&` alone is the test: to ask the size would make one to the user's stream.
+        assert_eq!(collect_and_look(&sim, paced, |_, _| ()), [1, 2, 3]);
+        assert_eq!(sim.millis(), 21);
+    }
+
+    #[test]
     fn of_a_keyed_rate_limiter() {
         let sim = Sim::default();
         let limiter = KeyedRateLimiter::<u8, _>::new(every_10_ms(), timer(&sim));

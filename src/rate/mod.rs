@@ -24,6 +24,7 @@ mod limiter;
 mod line;
 #[cfg(all(test, not(loom)))]
 mod locked_bucket;
+mod pace;
 mod quota;
 mod refusal;
 mod saved;

@@ -4,6 +4,7 @@
 
 mod adaptive;
 mod bodies;
+mod quota_headers;
 mod rate;
 mod refusals;
 mod report;

@@ -14,6 +14,7 @@ mod foreign;
 mod keyed;
 mod keyed_model;
 mod keyed_waiting;
+mod pace;
 mod panics;
 mod saving;
 #[path = "../support/mod.rs"]
