@@ -40,8 +40,9 @@
 //! | `quanta` | `QuantaClock`, on the processor's counter, for faster checks; implies `std` |
 //! | `tower` | a layer that puts a service behind a pool; implies `std` |
 //! | `http` | layers that answer 429 and 503 themselves, and `Report::from_http` for clients; implies `tower` |
+//! | `axum` | `RateLayer::by_client`, which limits an axum 0.8 app by its clients' addresses; implies `http` |
 //! | `serde` | settings from a file: `PoolConfig`, `KeyedPoolConfig`, `PerKey`, [`Retry`], and a [`Quota`] as text, such as `50/s`; implies `std` |
-//! | `prometheus` | `PoolCollector`, for prometheus-client 0.26; implies `std` |
+//! | `prometheus` | `PoolCollector` and `LayerCollector`, for prometheus-client 0.26; implies `std` |
 //! | `tracing` | events for refusals, retries and changes of limit; needs an allocator |
 //! | `defmt` | `defmt::Format` for errors, options and figures such as [`Stats`] |
 //! | `critical-section` | use from interrupts, on bare metal. With `alloc`, a hosted program must supply an implementation too |

@@ -188,7 +188,10 @@ types_are! { [Send, Sync, Unpin, UnwindSafe, RefUnwindSafe]:
     CounterClock, QuantaClock, QuantaClock<Stopped>,
     BackpressureLayer<SharedPool>, BackpressureService<Echo, SharedPool>,
     HttpLayer<SharedPool>, HttpService<App, SharedPool>, SlotBody<String, SharedPool>, EmptyBody,
+    ClientAddress, LayerCollector,
 }
+#[cfg(not(lean))]
+types_are! { [Send, Sync, Unpin, UnwindSafe, RefUnwindSafe]: NoPeer }
 #[cfg(feature = "embassy-time")]
 types_are! { [Send, Sync, Unpin, UnwindSafe, RefUnwindSafe]: EmbassyClock, EmbassySleep }
 types_are! { [Send, Sync, UnwindSafe, RefUnwindSafe]:
@@ -281,4 +284,10 @@ fn _a_map_asks_only_send_of_its_jobs(pool: Timed) {
 
 fn _a_keyed_wait_can_cross_threads(limiter: &KeyedRateLimiter<String, Stopped>) {
     values_are!([Send, Sync]: limiter.acquire("key", 1));
+}
+
+fn _a_paced_stream_can_be_a_requests_body(
+    limiter: std::sync::Arc<RateLimiter<Stopped>>,
+) -> impl Send + Sync + 'static {
+    limiter.pace_owned(stream::iter(0..1), |_| 1)
 }

@@ -43,6 +43,10 @@ struct Options {
     per_minute: u32,
     #[arg(long, default_value_t = 10)]
     burst: u32,
+    #[arg(long)]
+    trust: Vec<String>,
+    #[arg(long)]
+    dry_run: bool,
 }
 
 impl Options {
@@ -63,6 +67,8 @@ impl Options {
         file["clients"]["free"] = quota(1u32).into();
         file["clients"]["gold"] = quota(10).into();
         file["clients"]["gold_keys"] = vec![GOLD].into();
+        file["clients"]["trusted_proxies"] = self.trust.clone().into();
+        file["clients"]["dry_run"] = self.dry_run.into();
         file.try_into().unwrap()
     }
 }
@@ -219,6 +225,27 @@ async fn each_tier_has_its_own_rate_and_an_unknown_key_has_none() {
         let answers = join_all((0..30).map(|_| server.work(key))).await;
         let counts = [200, 429].map(|status| count(&answers, status));
         assert_eq!(counts, [served, 30 - served], "with the key {key:?}");
+    }
+}
+
+#[tokio::test]
+async fn only_a_trusted_proxy_is_believed_and_a_dry_run_only_counts() {
+    for (options, last, counter, count) in [
+        ("", 429, "refused", 2),
+        ("--trust 127.0.0.0/8", 429, "refused", 1),
+        ("--dry-run", 200, "would_refuse", 2),
+    ] {
+        let options = format!("--work-ms 0 --burst 1 {options}");
+        let (server, mut status) = (Server::start(ManualClock::new(), &options).await, 0);
+        for client in ["192.0.2.1", "192.0.2.2", "192.0.2.2:80"] {
+            let request = server.client.get(format!("http://{}/work", server.address));
+            let response = request.header("x-forwarded-for", client).send().await;
+            status = response.unwrap().status().as_u16();
+        }
+        assert_eq!(status, last);
+        let page = server.get("/metrics", FREE).await.body;
+        let series = format!(r#"_{counter}_total{{layer="clients",reason="over_rate"}} {count}"#);
+        assert!(page.lines().any(|line| line.ends_with(&series)), "{page}");
     }
 }
 

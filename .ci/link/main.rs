@@ -84,9 +84,14 @@ fn main() {
     #[cfg(feature = "tower")]
     black_box(tower::PoolLayer::new(pool.shared()));
     #[cfg(feature = "http")]
-    let _ = black_box(Report::from_http(Default::default(), black_box(&Default::default())));
+    let _ = black_box(Report::from_http(
+        Default::default(),
+        black_box(&Default::default()),
+    ));
     #[cfg(feature = "http")]
     black_box(tower::HttpLayer::new(Pool::new(1).shared()));
+    #[cfg(feature = "axum")]
+    black_box(tower::ClientAddress::new().of::<()>(&Default::default())).ok();
 }
 
 #[cfg(target_os = "none")]

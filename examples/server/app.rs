@@ -12,13 +12,17 @@ use std::{
 
 use axum::{
     Extension, Json, Router,
-    extract::{ConnectInfo, Request, State},
+    extract::{Request, State},
     http::{Extensions, header::CONTENT_TYPE},
     middleware::map_request_with_state,
     response::IntoResponse,
     routing::get,
 };
-use permit_pool::{Percentiles, PoolCollector, PoolConfig, Quota, SharedPool, clock::Timer};
+use permit_pool::{
+    Percentiles, PoolCollector, PoolConfig, Quota, SharedPool,
+    clock::Timer,
+    tower::{ClientAddress, IpNet, LayerCollector},
+};
 use prometheus_client::{encoding::prometheus_text, registry::Registry};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -40,6 +44,10 @@ struct Clients {
     free: Quota,
     gold: Quota,
     gold_keys: Vec<String>,
+    #[serde(default)]
+    trusted_proxies: Vec<IpNet>,
+    #[serde(default)]
+    dry_run: bool,
 }
 
 /// A clock that axum's tasks can share. Tests pass a manual one.
@@ -62,6 +70,8 @@ impl Client {
 struct App<C: ServerClock> {
     settings: Settings,
     pool: SharedPool<C>,
+    address: ClientAddress,
+    layers: LayerCollector,
     registry: Registry,
     clock: C,
 }
@@ -77,7 +87,11 @@ pub async fn serve<C: ServerClock>(
     let (pools, mut registry) = (PoolCollector::new(), Registry::default());
     pools.insert("work", pool.clone());
     registry.register_collector(Box::new(pools));
+    let layers = LayerCollector::new();
+    registry.register_collector(Box::new(layers.clone()));
     let routes = routes(Arc::new(App {
+        address: ClientAddress::new().trust(settings.clients.trusted_proxies.clone()),
+        layers,
         settings,
         pool: pool.clone(),
         registry,
@@ -95,28 +109,22 @@ pub async fn serve<C: ServerClock>(
 }
 
 fn routes<C: ServerClock>(app: Arc<App<C>>) -> Router {
-    let work = get(work::<C>).with_state(app.clone());
-    let work = limits::guard(work, &app);
-    let identify = map_request_with_state(app.clone(), identify::<C>);
-    Router::new()
-        .route_service("/work", work.route_layer(identify))
-        // Unguarded, because they matter most when the pool is full.
+    let routes = Router::new()
+        .route("/work", get(work::<C>))
         .route("/metrics", get(metrics::<C>))
         .route("/stats", get(stats::<C>))
-        .with_state(app)
+        .with_state(app.clone());
+    limits::guard(routes, &app).layer(map_request_with_state(app, identify::<C>))
 }
 
-async fn identify<C: ServerClock>(
-    State(app): State<Arc<App<C>>>,
-    ConnectInfo(peer): ConnectInfo<SocketAddr>,
-    mut request: Request,
-) -> Request {
+async fn identify<C: ServerClock>(State(app): State<Arc<App<C>>>, mut request: Request) -> Request {
+    let address = app.address.of(&request).expect("`serve` records peers");
     // A key that we do not know counts for nothing, or each made-up one would be a full bucket.
     let offered = request.headers().get("x-api-key");
     let mut keys = app.settings.clients.gold_keys.iter();
     let client = keys
         .find(|&key| offered.is_some_and(|offered| offered == key))
-        .map_or(Client::Free(peer.ip()), |key| Client::Gold(key.clone()));
+        .map_or(Client::Free(address), |key| Client::Gold(key.clone()));
     request.extensions_mut().insert(client);
     request
 }

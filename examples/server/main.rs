@@ -1,7 +1,7 @@
 //! axum behind a pool, with a rate for each client: `cargo run --example server`.
 //!
 //! `GET /work` answers 200, or 429 over the client's rate, or 503 when the queue is full.
-//! `GET /metrics` shows the pool to Prometheus, and `GET /stats` to people. Ctrl-C finishes what was
+//! `GET /metrics` shows the pool and the layers to Prometheus, and `GET /stats` to people. Ctrl-C finishes what was
 //! accepted, and then exits. The settings are in `server.toml`, and the limiting is in `limits.rs`.
 
 mod app;

@@ -131,7 +131,7 @@ impl PoolClock for NoClock {
 }
 
 /// Lets code that is generic over pools hand their clock to an alarm.
-pub(super) struct AsTimer<'a, C>(pub(super) &'a C);
+pub(crate) struct AsTimer<'a, C>(pub(super) &'a C);
 
 impl<C: PoolClock> Clock for AsTimer<'_, C> {
     fn now(&self) -> Duration {

@@ -262,7 +262,7 @@ impl<C: PoolClock> Pool<C> {
     }
 
     #[inline]
-    fn timer(&self) -> AsTimer<'_, C> {
+    pub(crate) fn timer(&self) -> AsTimer<'_, C> {
         AsTimer(&self.clock)
     }
 

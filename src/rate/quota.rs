@@ -322,7 +322,7 @@ impl Quota {
     }
 
     /// The tokens that the bucket gains in each period.
-    pub(super) const fn refill(&self) -> u32 {
+    pub(crate) const fn refill(&self) -> u32 {
         if self.is_windowed {
             self.tokens - self.burst
         } else {

@@ -150,7 +150,7 @@ fn steering_wakes_only_those_whom_it_starts_or_refuses() {
 
     pool.set_key('A', PerKey::new(3).share(2));
     pool.pool().set_meter(TOKENS, quota(600)).unwrap();
-    assert_eq!(woken(), []);
+    assert_eq!(woken(), [0; 0]);
     pool.set_key('A', PerKey::new(2));
     assert_eq!(woken(), [0, 5000]);
     pool.pool().set_meter(TOKENS, quota(599)).unwrap();

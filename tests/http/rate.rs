@@ -30,12 +30,12 @@ fn headers_count_down_and_retry_after_is_rounded_up_and_enough() {
     let limiter = KeyedRateLimiter::new(Quota::per_minute(25).burst(2), clock.clone());
     let service = RateLayer::new(limiter, path).layer(hello());
     for (wait_ms, expected, level) in [
-        (0, (200, None), "r=1;t=3"),
-        (0, (200, None), "r=0;t=3"),
-        (400, (429, Some(2)), "r=0;t=2"),
-        (1999, (429, Some(1)), "r=0;t=1"),
-        (1, (200, None), "r=0;t=3"),
-        (4000, (200, None), "r=0;t=1"),
+        (0, (200, None), "r=1;t=3;a=2;w=5"),
+        (0, (200, None), "r=0;t=3;a=2;w=5"),
+        (400, (429, Some(2)), "r=0;t=2;a=0;w=2"),
+        (1999, (429, Some(1)), "r=0;t=1;a=0;w=1"),
+        (1, (200, None), "r=0;t=3;a=2;w=5"),
+        (4000, (200, None), "r=0;t=1;a=2;w=5"),
     ] {
         clock.advance(Duration::from_millis(wait_ms));
         let response = get(&service, "/a");
@@ -75,14 +75,14 @@ fn a_limiter_behind_a_layer_reads_and_changes_the_bucket_that_requests_meet() {
     let limiter = Arc::new(limiter(Quota::per_hour(300)));
     let service = RateLayer::new(limiter.clone(), path).layer(hello());
     let level = || header(&get(&service, "/a"), "ratelimit");
-    assert_eq!(level(), "\"300/3600s\";r=299;t=12");
+    assert_eq!(level(), "\"300/3600s\";r=299;t=12;a=299;w=3588");
     assert_eq!(limiter.available("/a"), 299);
     limiter.set_key_quota("/a".to_owned(), Quota::per_hour(3600));
-    assert_eq!(level(), "\"3600/3600s\";r=298;t=1");
+    assert_eq!(level(), "\"3600/3600s\";r=3598;t=1;a=3598;w=3598");
     limiter.remove_key_quota("/a");
-    assert_eq!(level(), "\"300/3600s\";r=297;t=12");
+    assert_eq!(level(), "\"300/3600s\";r=297;t=12;a=297;w=3564");
     limiter.set_key_quota("/a".to_owned(), Quota::per_hour(300).burst(5));
-    assert_eq!(level(), "\"300/3600s\";r=4;t=12");
+    assert_eq!(level(), "\"300/3600s\";r=1;t=12;a=1;w=12");
 }
 
 #[test]
@@ -93,11 +93,11 @@ fn a_request_pays_its_cost_and_one_above_the_burst_is_not_asked_back() {
     .cost(|request: &Request<()>| path(request)[1..].parse().unwrap())
     .layer(hello());
     for (cost, expected, level) in [
-        ("/0", (200, None), "r=5;t=0"),
-        ("/6", (429, None), "r=5;t=0"),
-        ("/3", (200, None), "r=2;t=1"),
-        ("/5", (429, Some(3)), "r=2;t=3"),
-        ("/2", (200, None), "r=0;t=1"),
+        ("/0", (200, None), "r=5;t=0;a=5;w=5"),
+        ("/6", (429, None), "r=5;t=0;a=5;w=5"),
+        ("/3", (200, None), "r=2;t=1;a=2;w=2"),
+        ("/5", (429, Some(3)), "r=2;t=3;a=2;w=3"),
+        ("/2", (200, None), "r=0;t=1;a=1;w=1"),
     ] {
         let response = get(&service, cost);
         assert_eq!(answer(&response), expected, "{cost}");
@@ -126,7 +126,7 @@ fn a_quota_that_never_refills_names_no_time() {
     for status in [200, 429] {
         let response = get(&service, "/");
         assert_eq!(answer(&response), (status, None));
-        assert_eq!(header(&response, "ratelimit"), "\"1\";r=0");
+        assert_eq!(header(&response, "ratelimit"), "\"1\";r=0;a=0");
     }
 }
 
@@ -137,9 +137,9 @@ fn own_quotas_debts_and_the_overall_quota_show() {
     let level = |path| header(&get(&service, path), "ratelimit");
     limiter.set_key_quota("/gold".to_owned(), Quota::per_second(10).burst(10));
     limiter.charge("/debtor", 4).unwrap();
-    assert_eq!(level("/debtor"), "\"1/1s\";r=0;t=4");
-    assert_eq!(level("/gold"), "\"10/1s\";r=9;t=1");
-    assert_eq!(level("/gold"), "\"10/1s\";r=0;t=60");
+    assert_eq!(level("/debtor"), "\"1/1s\";r=0;t=4;a=0;w=4");
+    assert_eq!(level("/gold"), "\"10/1s\";r=9;t=1;a=10;w=1");
+    assert_eq!(level("/gold"), "\"10/1s\";r=0;t=60;a=0;w=60");
 }
 
 #[test]
@@ -156,7 +156,10 @@ fn stacked_layers_each_add_their_policy() {
         .layer(RateLayer::new(limiter(Quota::per_second(2)), path))
         .service(hello());
     let levels = header(&get(&service, "/"), "ratelimit");
-    assert_eq!(levels, "\"2/1s\";r=1;t=1, \"9/3600s\";r=8;t=400");
+    assert_eq!(
+        levels,
+        "\"2/1s\";r=1;t=1;a=2;w=1, \"9/3600s\";r=8;t=400;a=8;w=3200"
+    );
 }
 
 #[test]
@@ -218,7 +221,7 @@ fn a_remote_limiters_outage_differs_from_its_refusal() {
     let refused = RateDecision::refused().retry_after(wait);
     let down = RateDecision::unavailable(io::Error::other("down"));
     for (decision, expected, level, body) in [
-        (allowed, (200, None), "\"3/1s\";r=2;t=7", "hello"),
+        (allowed, (200, None), "\"3/1s\";r=2;t=7;a=2;w=7", "hello"),
         (refused, (429, Some(7)), "", "over the rate limit None"),
         (
             down,

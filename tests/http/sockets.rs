@@ -175,13 +175,14 @@ async fn a_forwarding_header_does_not_change_whose_rate_it_is() {
     };
     let routes = Router::new().route("/", get("hello"));
     let get = serve(routes.layer(RateLayer::new(clients, peer))).await;
-    for (n, (status, remaining)) in [(200, 1), (200, 0), (429, 0)].into_iter().enumerate() {
+    let expected = [(200, 1, 1), (200, 0, 1), (429, 0, 0)];
+    for (n, (status, remaining, available)) in expected.into_iter().enumerate() {
         let request = get("/").header("x-forwarded-for", format!("192.0.2.{n}"));
         let response = request.send().await.unwrap();
         assert_eq!(response.status(), status);
         assert_eq!(
             response.headers()["ratelimit"],
-            format!("\"1/60s\";r={remaining};t=60")
+            format!("\"1/60s\";r={remaining};t=60;a={available};w=60")
         );
         let report = permit_pool::Report::from_http(response.status(), response.headers());
         assert_eq!(

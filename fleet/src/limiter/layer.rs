@@ -28,9 +28,8 @@ impl FleetRateLimiter {
             Err(CheckError::TooSoon { retry_after }) => {
                 RateDecision::refused().retry_after(retry_after)
             }
-            Err(CheckError::TooCostly { .. } | CheckError::KeyTooLong { .. }) => {
-                RateDecision::refused()
-            }
+            Err(CheckError::TooCostly { .. }) => RateDecision::too_costly(),
+            Err(CheckError::KeyTooLong { .. }) => RateDecision::refused(),
             Err(CheckError::Failed(error)) => RateDecision::unavailable(error),
         };
         let Some(level) = level else {

@@ -2,8 +2,9 @@
 
 use core::{error::Error, fmt, time::Duration};
 
-use http::{Response, StatusCode, header::RETRY_AFTER, request::Parts};
+use http::{HeaderValue, Response, StatusCode, header::RETRY_AFTER, request::Parts};
 
+use super::{grpc, reason::Reason};
 use crate::tower::BoxError;
 
 /// Why a layer answers a request itself, for the `on_rejection` of an
@@ -20,15 +21,33 @@ use crate::tower::BoxError;
 /// ```
 pub struct Rejection {
     pub(super) status: StatusCode,
+    pub(super) reason: Reason,
+    pub(super) is_grpc: bool,
     pub(super) retry_after: Option<Duration>,
     pub(super) cause: Option<BoxError>,
     pub(super) request: Option<Parts>,
 }
 
 impl Rejection {
-    /// The status that the layer would send.
+    /// The status that the layer would send, to a client that does not speak gRPC.
     pub fn status(&self) -> StatusCode {
         self.status
+    }
+
+    /// Why, in a word for a log or a label.
+    ///
+    /// | layer | reasons |
+    /// |---|---|
+    /// | both | `over_rate`, `too_costly`, `too_many_keys` |
+    /// | `RateLayer` | `unavailable`, `no_peer` |
+    /// | `HttpLayer` | `key_full`, `pool_full`, `paused`, `closed`, `timeout`, `unknown_meter` |
+    pub fn reason(&self) -> &'static str {
+        self.reason.label()
+    }
+
+    /// Whether the request is a gRPC call, whose [`response`](Self::response) takes an empty body.
+    pub fn is_grpc(&self) -> bool {
+        self.is_grpc
     }
 
     /// When to try again. `None` if that is unknown, or would not help.
@@ -37,7 +56,8 @@ impl Rejection {
     }
 
     /// The pool's [`PoolError`](crate::PoolError), or the error of a limiter that
-    /// [could not decide](super::RateDecision::unavailable). A client that is over its rate has none.
+    /// [could not decide](super::RateDecision::unavailable), or `NoPeer`. A client that is over its
+    /// rate has none.
     pub fn cause(&self) -> Option<&(dyn Error + Send + Sync + 'static)> {
         self.cause.as_deref()
     }
@@ -47,10 +67,20 @@ impl Rejection {
         self.request.as_ref()
     }
 
-    /// A response with `body`, the [status](Self::status) and any `Retry-After`.
+    /// A response with `body`, the [status](Self::status) and any `Retry-After`. For a gRPC call it
+    /// has a `grpc-status` and any `grpc-retry-pushback-ms` in their place.
     pub fn response<B>(&self, body: B) -> Response<B> {
         let mut response = Response::new(body);
+        if self.is_grpc {
+            grpc::refuse(self.reason, self.retry_after, response.headers_mut());
+            return response;
+        }
         *response.status_mut() = self.status;
+        if self.reason == Reason::NoPeer {
+            // The body may be empty, and then this is all that the app's author sees.
+            let fix = HeaderValue::from_static(self.reason.message());
+            response.headers_mut().insert("x-rate-limit-error", fix);
+        }
         if let Some(wait) = self.retry_after {
             let seconds = whole_seconds(wait).into();
             response.headers_mut().insert(RETRY_AFTER, seconds);
@@ -69,10 +99,9 @@ pub(super) fn whole_seconds(wait: Duration) -> u64 {
 /// It is fit for a client to read: a limiter's own error, which may name a server, is left out.
 impl fmt::Display for Rejection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.cause.as_ref().map(|cause| cause.downcast_ref()) {
-            Some(Some(error)) => <crate::PoolError as fmt::Display>::fmt(error, f),
-            Some(None) => f.write_str("the rate limiter is unavailable"),
-            None => f.write_str("over the rate limit"),
+        match self.cause.as_ref().and_then(|cause| cause.downcast_ref()) {
+            Some(error) => <crate::PoolError as fmt::Display>::fmt(error, f),
+            None => f.write_str(self.reason.message()),
         }
     }
 }
@@ -82,6 +111,7 @@ impl fmt::Debug for Rejection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Rejection")
             .field("status", &self.status)
+            .field("reason", &self.reason())
             .field("retry_after", &self.retry_after)
             .field("cause", &self.cause)
             .finish_non_exhaustive()

@@ -1,6 +1,6 @@
 //! A response's body, which holds the request's slot.
 
-use alloc::boxed::Box;
+use alloc::{boxed::Box, sync::Arc};
 use core::{
     fmt,
     pin::Pin,
@@ -12,14 +12,16 @@ use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
 use scopeguard::ScopeGuard;
 
+use super::{Shared, stalls::Ticket};
 use crate::{
     policy::{Outcome, Report},
     pool::{EndReason, JobGuard, PoolHandle},
+    tower::http::grpc,
 };
 
 pin_project! {
     /// The body of an [`HttpService`](super::HttpService)'s response. It gives the request's slot
-    /// back when it ends, fails or is dropped.
+    /// back when it ends, fails or is dropped, or has [stalled](super::HttpLayer::stall_timeout).
     ///
     /// One that is made with `From` or `Default` has no slot, so that outer layers can answer too.
     ///
@@ -42,6 +44,39 @@ pin_project! {
         #[pin]
         body: Option<B>,
         sending: Sending<P>,
+        parking: Parking<P>,
+    }
+}
+
+/// Where the job is while it is the server's turn to ask for more. Dropping it ends a job that is there.
+struct Parking<P: PoolHandle> {
+    layer: Option<Arc<Shared<P>>>,
+    ticket: Option<Ticket>,
+}
+
+impl<P: PoolHandle> Parking<P> {
+    #[inline]
+    fn park(&mut self, sending: &mut Sending<P>) {
+        if let Some(layer) = &self.layer {
+            layer.stalls.park(sending, &mut self.ticket);
+        }
+    }
+
+    /// The job, unless it has been ended meanwhile.
+    #[inline(never)]
+    fn take_back(&mut self) -> Sending<P> {
+        let parked = self.layer.as_ref().zip(self.ticket.take());
+        let job = parked.and_then(|(layer, ticket)| layer.stalls.take_back(ticket));
+        job.unwrap_or_else(|| Sending::new(None))
+    }
+}
+
+impl<P: PoolHandle> Drop for Parking<P> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.ticket.is_some() {
+            self.take_back();
+        }
     }
 }
 
@@ -52,6 +87,8 @@ pub(super) struct Sending<P: PoolHandle> {
     /// What the head of the response said. A report always has one.
     pub(super) outcome: Option<Outcome>,
     pub(super) report: Option<Box<Report>>,
+    /// Whether the outcome is still to come, as the `grpc-status` of the trailers.
+    pub(super) awaits_status: bool,
     /// The bytes that are still to come, and `u64::MAX` if nobody has said. A server drops a body
     /// that has reached its stated length without polling it again, and that is no client leaving.
     pub(super) unsent: u64,
@@ -65,8 +102,15 @@ impl<P: PoolHandle> Sending<P> {
             guard,
             outcome: None,
             report: None,
+            awaits_status: false,
             unsent: u64::MAX,
         }
+    }
+
+    #[inline(never)]
+    fn read_status(&mut self, trailers: Option<&http::HeaderMap>) {
+        let outcome = trailers.and_then(grpc::outcome_in);
+        self.outcome = outcome.unwrap_or(Some(Outcome::Failure));
     }
 
     #[inline]
@@ -95,9 +139,21 @@ impl<P: PoolHandle> Drop for Sending<P> {
 
 impl<B, P: PoolHandle> SlotBody<B, P> {
     #[inline]
-    pub(super) fn new(body: B, sending: Sending<P>) -> Self {
-        let body = Some(body);
-        Self { body, sending }
+    pub(super) fn new(body: B, sending: Sending<P>, layer: Option<Arc<Shared<P>>>) -> Self {
+        Self {
+            body: Some(body),
+            sending,
+            parking: Parking {
+                layer,
+                ticket: None,
+            },
+        }
+    }
+
+    #[inline(never)]
+    pub(super) fn parked(mut self) -> Self {
+        self.parking.park(&mut self.sending);
+        self
     }
 }
 
@@ -114,6 +170,9 @@ impl<B: Body, P: PoolHandle> Body for SlotBody<B, P> {
         let Some(mut body) = this.body.as_mut().as_pin_mut() else {
             return Poll::Ready(None);
         };
+        if this.parking.ticket.is_some() {
+            *this.sending = this.parking.take_back();
+        }
         // An executor may keep a body that has panicked, so the slot cannot wait for the drop.
         let mut sending = scopeguard::guard(this.sending, Sending::end);
         let Poll::Ready(frame) = body.as_mut().poll_frame(cx) else {
@@ -133,11 +192,16 @@ impl<B: Body, P: PoolHandle> Body for SlotBody<B, P> {
         };
         if let Some(data) = data.filter(|_| !body.is_end_stream()) {
             sending.unsent = sending.unsent.saturating_sub(data.remaining() as u64);
+            this.parking.park(&mut sending);
             ScopeGuard::into_inner(sending);
             return Poll::Ready(frame);
         }
         // Nothing follows trailers, an error or the last of the data.
         sending.unsent = 0;
+        if sending.awaits_status {
+            let last = frame.as_ref().and_then(|it| it.as_ref().ok());
+            sending.read_status(last.and_then(Frame::trailers_ref));
+        }
         this.body.set(None);
         // Moved, so that only this path has to keep it in memory across a call that may panic.
         let held = frame;
@@ -160,7 +224,7 @@ impl<B: Body, P: PoolHandle> Body for SlotBody<B, P> {
 
 impl<B, P: PoolHandle> From<B> for SlotBody<B, P> {
     fn from(body: B) -> Self {
-        Self::new(body, Sending::new(None))
+        Self::new(body, Sending::new(None), None)
     }
 }
 
@@ -172,8 +236,6 @@ impl<B: Default, P: PoolHandle> Default for SlotBody<B, P> {
 
 impl<B, P: PoolHandle> fmt::Debug for SlotBody<B, P> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("SlotBody")
-            .field("has_slot", &self.sending.guard.is_some())
-            .finish_non_exhaustive()
+        f.debug_struct("SlotBody").finish_non_exhaustive()
     }
 }

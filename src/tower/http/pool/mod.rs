@@ -1,11 +1,14 @@
 //! An HTTP service behind a pool.
 
+mod bell;
 mod body;
 mod future;
 mod length;
+mod stalls;
 mod status;
 
-use core::fmt;
+use alloc::sync::Arc;
+use core::{fmt, time::Duration};
 
 use http::{Request, Response};
 use tower_layer::Layer;
@@ -13,14 +16,16 @@ use tower_layer::Layer;
 pub use body::SlotBody;
 pub use future::HttpFuture;
 
-use super::{EmptyBody, Rejection};
+use super::{EmptyBody, Rejection, options::Options};
 use crate::{
     pool::{Job, NoSignal, PoolHandle},
     tower::PlainJob,
 };
+use stalls::Stalls;
 
 /// Makes each HTTP request a job of a pool, which keeps its slot **until the response's body ends**
-/// or the client leaves. It adds no error, so it goes straight into axum's `Router::layer`.
+/// or the client leaves or [stops reading](Self::stall_timeout). It adds no error, so it goes straight
+/// into axum's `Router::layer` or tonic's `Server::layer`.
 ///
 /// A request that finds no slot waits in its response future: bound that with
 /// [`max_queued`](crate::PoolBuilder::max_queued) or a [`queue_timeout`](Job::queue_timeout).
@@ -38,6 +43,9 @@ use crate::{
 /// the error rate nor an adaptive limit. An error, of the service or of the body, is a failure. A
 /// request whose client leaves counts as cancelled, and never as a success.
 ///
+/// For a gRPC call the outcome is its `grpc-status`, in the head or the trailers, and the layer's own
+/// answers are gRPC's: `docs/service.md` has the codes.
+///
 /// ```
 /// use axum::{Router, body::Body, extract::Request, routing::get};
 /// use permit_pool::{Pool, tower::HttpLayer};
@@ -53,18 +61,32 @@ use crate::{
 /// assert_eq!(get().status(), 200);
 /// ```
 #[derive(Clone)]
-pub struct HttpLayer<P, J = PlainJob, R = EmptyBody> {
-    pool: P,
+pub struct HttpLayer<P: PoolHandle, J = PlainJob, R = EmptyBody> {
+    shared: Arc<Shared<P>>,
     describe: J,
     respond: R,
+}
+
+/// In one `Arc`, since a server clones the service for each request.
+#[derive(Clone)]
+struct Shared<P: PoolHandle> {
+    pool: P,
+    options: Options,
+    /// Clones of a layer go on sharing these when they are given other options.
+    stalls: Arc<Stalls<P>>,
 }
 
 impl<P: PoolHandle> HttpLayer<P> {
     /// Makes a layer over a `SharedPool`, a `KeyedPool` or a `&'static Pool`, whose requests are
     /// jobs with no options.
     pub fn new(pool: P) -> Self {
-        Self {
+        let shared = Shared {
+            stalls: Arc::new(Stalls::new(pool.clone(), stalls::DEFAULT_TIMEOUT)),
+            options: Options::default(),
             pool,
+        };
+        Self {
+            shared: Arc::new(shared),
             describe: PlainJob,
             respond: EmptyBody,
         }
@@ -93,14 +115,59 @@ impl<P: PoolHandle, R> HttpLayer<P, PlainJob, R> {
         J: Fn(&Request<B>, Job<P>) -> Job<P, NoSignal, W>,
     {
         HttpLayer {
-            pool: self.pool,
+            shared: self.shared,
             describe,
             respond: self.respond,
         }
     }
 }
 
-impl<P, J, R> HttpLayer<P, J, R> {
+impl<P: PoolHandle, J, R> HttpLayer<P, J, R> {
+    /// Lets the requests for which `skip` is true through untouched, even when the pool is full or
+    /// closed. They are no jobs, and take no slot.
+    ///
+    /// ```
+    /// use permit_pool::{Pool, tower::HttpLayer};
+    ///
+    /// let layer = HttpLayer::new(Pool::new(8).shared()).skip(|request| request.uri().path() == "/health");
+    /// ```
+    #[must_use = "this returns the layer"]
+    pub fn skip(mut self, skip: impl Fn(&Request<()>) -> bool + Send + Sync + 'static) -> Self {
+        Arc::make_mut(&mut self.shared).options.set_skip(skip);
+        self
+    }
+
+    /// How long a body keeps its slot while the server does not ask it for more, as when the client
+    /// has stopped reading. The default is 60 s, the least is 1 ms, and `Duration::MAX` is for ever. The time that a body
+    /// waits for its handler does not count.
+    ///
+    /// After that, any request of this layer or its clones that lacks a slot ends the job, as
+    /// cancelled. The body is not cut short: if the client reads again, it goes on without a slot.
+    ///
+    /// The time is the pool's. A pool without a clock has no timer, so there one thread sleeps until
+    /// the next body is due, for as long as requests wait.
+    ///
+    /// ```
+    /// use permit_pool::{Pool, tower::HttpLayer};
+    ///
+    /// let layer = HttpLayer::new(Pool::new(8).shared()).stall_timeout(std::time::Duration::from_secs(10));
+    /// ```
+    #[must_use = "this returns the layer"]
+    pub fn stall_timeout(mut self, timeout: Duration) -> Self {
+        let shared = Arc::make_mut(&mut self.shared);
+        shared.stalls = Arc::new(Stalls::new(shared.pool.clone(), timeout));
+        self
+    }
+
+    /// Counts requests in `collector`, under the label `layer="name"`. See
+    /// [`LayerCollector`](super::LayerCollector) for an example.
+    #[cfg(feature = "prometheus")]
+    #[must_use = "this returns the layer"]
+    pub fn metrics(mut self, collector: &super::LayerCollector, name: &str) -> Self {
+        Arc::make_mut(&mut self.shared).options.counts = Some(collector.counts(name.into()));
+        self
+    }
+
     /// Makes the layer's own responses, in place of ones with an empty body.
     ///
     /// ```
@@ -114,7 +181,7 @@ impl<P, J, R> HttpLayer<P, J, R> {
         F: Fn(Rejection) -> Response<T>,
     {
         HttpLayer {
-            pool: self.pool,
+            shared: self.shared,
             describe: self.describe,
             respond,
         }
@@ -124,12 +191,12 @@ impl<P, J, R> HttpLayer<P, J, R> {
 impl<P: PoolHandle, J, R> fmt::Debug for HttpLayer<P, J, R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("HttpLayer")
-            .field("pool", self.pool.pool())
+            .field("pool", self.shared.pool.pool())
             .finish_non_exhaustive()
     }
 }
 
-impl<S, P: Clone, J: Clone, R: Clone> Layer<S> for HttpLayer<P, J, R> {
+impl<S, P: PoolHandle, J: Clone, R: Clone> Layer<S> for HttpLayer<P, J, R> {
     type Service = HttpService<S, P, J, R>;
 
     fn layer(&self, inner: S) -> Self::Service {
@@ -145,7 +212,7 @@ impl<S, P: Clone, J: Clone, R: Clone> Layer<S> for HttpLayer<P, J, R> {
 /// A request that finds a slot free takes it in `call`. One that has to wait takes the inner service
 /// that was made ready along, and leaves a clone.
 #[derive(Clone)]
-pub struct HttpService<S, P, J = PlainJob, R = EmptyBody> {
+pub struct HttpService<S, P: PoolHandle, J = PlainJob, R = EmptyBody> {
     inner: S,
     layer: HttpLayer<P, J, R>,
 }
@@ -154,7 +221,7 @@ impl<S: fmt::Debug, P: PoolHandle, J, R> fmt::Debug for HttpService<S, P, J, R> 
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("HttpService")
             .field("inner", &self.inner)
-            .field("pool", self.layer.pool.pool())
+            .field("pool", self.layer.shared.pool.pool())
             .finish_non_exhaustive()
     }
 }

@@ -8,7 +8,7 @@ use http::{StatusCode, request::Parts};
 use crate::{
     policy::Outcome,
     pool::{Denial, PoolError},
-    tower::Rejection,
+    tower::{Rejection, http::reason::Reason},
 };
 
 /// When no clock can tell how long a refusal holds. It is the least that the header can say.
@@ -28,23 +28,37 @@ impl Rejection {
         error: PoolError,
         explain: impl FnOnce() -> Denial,
         request: Option<Parts>,
+        is_grpc: bool,
     ) -> Self {
         const BUSY: StatusCode = StatusCode::SERVICE_UNAVAILABLE;
         const TOO_MANY: StatusCode = StatusCode::TOO_MANY_REQUESTS;
-        let (status, retry_after) = match error {
+        let (reason, status, retry_after) = match error {
             PoolError::QueueFull | PoolError::QueueTimeout => match explain() {
-                Denial::KeyFull => (TOO_MANY, Some(SOON)),
-                Denial::OutOfTokens { retry_after } => (TOO_MANY, retry_after),
-                denial => (BUSY, denial.retry_after().or(Some(SOON))),
+                Denial::KeyFull => (Reason::KeyFull, TOO_MANY, Some(SOON)),
+                Denial::OutOfTokens { retry_after } => (Reason::OverRate, TOO_MANY, retry_after),
+                Denial::Paused { retry_after } => {
+                    (Reason::Paused, BUSY, retry_after.or(Some(SOON)))
+                }
+                _ => (Reason::PoolFull, BUSY, Some(SOON)),
             },
-            PoolError::TooCostly { .. } | PoolError::TooHeavyForKey { .. } => (TOO_MANY, None),
+            PoolError::TooCostly { .. } | PoolError::TooHeavyForKey { .. } => {
+                (Reason::TooCostly, TOO_MANY, None)
+            }
             // Not 503, which clients take to mean that nothing was done.
-            PoolError::Timeout => (StatusCode::GATEWAY_TIMEOUT, None),
-            PoolError::UnknownMeter { .. } => (StatusCode::INTERNAL_SERVER_ERROR, None),
-            _ => (BUSY, Some(SOON)),
+            PoolError::Timeout => (Reason::Timeout, StatusCode::GATEWAY_TIMEOUT, None),
+            PoolError::UnknownMeter { .. } => (
+                Reason::UnknownMeter,
+                StatusCode::INTERNAL_SERVER_ERROR,
+                None,
+            ),
+            PoolError::TooManyKeys { .. } => (Reason::TooManyKeys, BUSY, Some(SOON)),
+            PoolError::Closed | PoolError::Cleared => (Reason::Closed, BUSY, Some(SOON)),
+            _ => (Reason::PoolFull, BUSY, Some(SOON)),
         };
         Self {
             status,
+            reason,
+            is_grpc,
             retry_after,
             cause: Some(Box::new(error)),
             request,

@@ -7,10 +7,11 @@ use core::{
     time::Duration,
 };
 
+use super::headers::{BucketLevel, Levels};
 use crate::{
     clock::Clock,
     rate::{KeyedRateLimiter, Quota, Refusal},
-    tower::BoxError,
+    tower::{BoxError, http::reason::Reason},
 };
 
 /// A limiter with keys of type `K`, for a [`RateLayer`](super::RateLayer). [`KeyedRateLimiter`] is
@@ -80,56 +81,57 @@ pub enum Checked<F> {
 /// let (quota, wait) = (Quota::per_minute(60).burst(20), Duration::from_millis(400));
 /// assert!(RateDecision::allowed().bucket(quota, 19, wait).is_allowed());
 /// assert!(!RateDecision::refused().retry_after(wait).bucket(quota, 0, wait).is_allowed());
+/// assert!(!RateDecision::too_costly().is_allowed());
 /// assert!(!RateDecision::unavailable("the server is down").is_allowed());
 /// ```
 #[derive(Debug)]
 #[must_use = "the request may have been refused"]
 pub struct RateDecision {
-    pub(super) answer: Verdict,
+    pub(super) refusal: Option<Reason>,
+    pub(super) cause: Option<BoxError>,
     pub(super) retry_after: Option<Duration>,
-    pub(super) bucket: Option<BucketLevel>,
-}
-
-#[derive(Debug)]
-pub(super) enum Verdict {
-    Allowed,
-    Refused,
-    Unavailable(BoxError),
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(super) struct BucketLevel {
-    pub(super) quota: Quota,
-    pub(super) remaining: u32,
-    pub(super) next_token: Duration,
+    pub(super) levels: Option<Levels>,
 }
 
 impl RateDecision {
     /// The request goes on to the service.
     #[inline]
     pub fn allowed() -> Self {
-        Self::new(Verdict::Allowed)
+        Self::new(None)
     }
 
     /// The client is over its rate, and gets 429.
     #[inline]
     pub fn refused() -> Self {
-        Self::new(Verdict::Refused)
+        Self::new(Some(Reason::OverRate))
+    }
+
+    /// The request costs more than its key can ever hold, and gets 429.
+    pub fn too_costly() -> Self {
+        Self::new(Some(Reason::TooCostly))
     }
 
     /// The limiter could not decide, which says nothing about the client. It gets 503, and `error`
     /// is the rejection's [`cause`](crate::tower::Rejection::cause). To fail open, answer
     /// [`allowed`](Self::allowed) instead.
     pub fn unavailable(error: impl Into<BoxError>) -> Self {
-        Self::new(Verdict::Unavailable(error.into()))
+        Self::failed(Reason::Unavailable, error.into())
+    }
+
+    pub(super) fn failed(reason: Reason, cause: BoxError) -> Self {
+        Self {
+            cause: Some(cause),
+            ..Self::new(Some(reason))
+        }
     }
 
     #[inline]
-    fn new(answer: Verdict) -> Self {
+    fn new(refusal: Option<Reason>) -> Self {
         Self {
-            answer,
+            refusal,
+            cause: None,
             retry_after: None,
-            bucket: None,
+            levels: None,
         }
     }
 
@@ -142,32 +144,37 @@ impl RateDecision {
 
     /// The key's bucket after this request, for the `RateLimit` headers: its quota, the whole tokens
     /// in it, and the time until it has one more. That is zero if it is full, and `Duration::MAX` is never.
+    ///
+    /// For a key with several quotas, call it for each, and first for the one that `Retry-After` is about.
     #[inline]
     pub fn bucket(mut self, quota: Quota, remaining: u32, next_token: Duration) -> Self {
-        self.bucket = Some(BucketLevel {
+        let level = BucketLevel {
             quota,
             remaining,
             next_token,
-        });
+        };
+        match &mut self.levels {
+            Some(levels) => levels.others.push(level),
+            None => self.levels = Some(Levels::of(level)),
+        }
         self
     }
 
     /// Whether the request goes on to the service.
     #[inline]
     pub fn is_allowed(&self) -> bool {
-        matches!(self.answer, Verdict::Allowed)
+        self.refusal.is_none()
     }
 
     #[cold]
     fn of_refusal(refusal: Refusal) -> Self {
-        let answer = match refusal {
-            Refusal::TooManyKeys { .. } => Verdict::Unavailable(Box::new(refusal)),
-            _ => Verdict::Refused,
+        let mut decision = match refusal {
+            Refusal::TooManyKeys { .. } => Self::failed(Reason::TooManyKeys, Box::new(refusal)),
+            Refusal::TooCostly { .. } => Self::too_costly(),
+            _ => Self::refused(),
         };
-        Self {
-            retry_after: refusal.retry_after(),
-            ..Self::new(answer)
-        }
+        decision.retry_after = refusal.retry_after();
+        decision
     }
 }
 

@@ -3,6 +3,8 @@
 mod check;
 mod future;
 mod headers;
+mod key;
+mod replies;
 
 use alloc::sync::Arc;
 use core::fmt;
@@ -12,9 +14,12 @@ use tower_layer::Layer;
 
 pub use check::{Checked, RateCheck, RateDecision};
 pub use future::RateFuture;
+pub use key::KeyOf;
+#[cfg(feature = "axum")]
+pub(super) use key::SealedKey;
 
 use super::{EmptyBody, Rejection};
-use future::Replies;
+use replies::{Replies, Rules};
 
 /// Charges each request to a key of a [`KeyedRateLimiter`](crate::KeyedRateLimiter), or of any other
 /// [`RateCheck`], and answers 429 with `Retry-After` when the key is over its rate. No request waits
@@ -22,23 +27,20 @@ use future::Replies;
 ///
 /// If a quota states no burst, a client may spend the period's tokens at once.
 ///
-/// The key is what your closure returns: the layer itself reads no header. **Behind a proxy** the
-/// peer is the proxy, and a forwarding header is whatever the client sent, apart from the entries
-/// that your own proxies appended. `docs/service.md` shows how to read those.
+/// To limit by address, use `by_client` (feature `axum`) or [`ClientAddress`](super::ClientAddress),
+/// which know what to believe behind a proxy.
 ///
 /// ```
-/// use std::net::SocketAddr;
-///
-/// use axum::{Router, body::Body, extract::{ConnectInfo, Request}, routing::get};
+/// use axum::{Router, body::Body, extract::Request, routing::get};
 /// use permit_pool::{KeyedRateLimiter, Quota, clock::StdClock, tower::RateLayer};
 /// use tower::ServiceExt;
 ///
-/// let clients = KeyedRateLimiter::new(Quota::per_hour(60), StdClock::new());
-/// let peer = |request: &Request| request.extensions().get().map(|peer: &ConnectInfo<SocketAddr>| peer.ip());
-/// let app = Router::new().route("/", get("hello")).layer(RateLayer::new(clients, peer));
+/// let paths = KeyedRateLimiter::new(Quota::per_hour(60), StdClock::new());
+/// let path = |request: &Request| request.uri().path().to_owned();
+/// let app = Router::new().route("/", get("hello")).layer(RateLayer::new(paths, path));
 ///
 /// let get = || smol::block_on(app.clone().oneshot(Request::new(Body::empty()))).unwrap();
-/// assert_eq!(get().headers()["ratelimit"], r#""60/3600s";r=59;t=60"#);
+/// assert_eq!(get().headers()["ratelimit"], r#""60/3600s";r=59;t=60;a=59;w=3540"#);
 /// assert!((0..59).all(|_| get().status() == 200));
 /// assert_eq!(get().status(), 429);
 /// ```
@@ -57,13 +59,17 @@ impl<L, K, B> RateLayer<L, K, fn(&Request<B>) -> u32> {
         K: Fn(&Request<B>) -> Key,
         L: RateCheck<Key>,
     {
+        Self::with_key(limiter, key)
+    }
+
+    pub(super) fn with_key(limiter: L, key: K) -> Self {
         Self {
             limiter: Arc::new(limiter),
             key,
             cost: |_| 1,
             replies: Replies {
                 respond: EmptyBody,
-                has_headers: true,
+                rules: Rules::new(),
             },
         }
     }
@@ -98,7 +104,60 @@ impl<L, K, N, R> RateLayer<L, K, N, R> {
     /// ```
     #[must_use = "this returns the layer"]
     pub fn headers(mut self, has_headers: bool) -> Self {
-        self.replies.has_headers = has_headers;
+        self.replies.rules.fields.standard = has_headers;
+        self
+    }
+
+    /// Whether responses have `X-RateLimit-Limit`, `-Remaining` and `-Reset`, which by default they do
+    /// not. They tell of the quota with the least left, and the reset is in seconds from now.
+    ///
+    /// ```
+    /// # use permit_pool::{KeyedRateLimiter, Quota, clock::StdClock, tower::RateLayer};
+    /// # let everyone = KeyedRateLimiter::new(Quota::per_second(10), StdClock::new());
+    /// let layer = RateLayer::new(everyone, |_: &axum::extract::Request| ()).x_headers(true);
+    /// ```
+    #[must_use = "this returns the layer"]
+    pub fn x_headers(mut self, has_headers: bool) -> Self {
+        self.replies.rules.fields.legacy = has_headers;
+        self
+    }
+
+    /// Lets the requests for which `skip` is true through untouched: they are not charged, and their
+    /// responses get no headers.
+    ///
+    /// ```
+    /// # use permit_pool::{KeyedRateLimiter, Quota, clock::StdClock, tower::RateLayer};
+    /// # let everyone = KeyedRateLimiter::new(Quota::per_second(10), StdClock::new());
+    /// let layer = RateLayer::new(everyone, |_: &axum::extract::Request| ())
+    ///     .skip(|request| request.uri().path() == "/health");
+    /// ```
+    #[must_use = "this returns the layer"]
+    pub fn skip(mut self, skip: impl Fn(&Request<()>) -> bool + Send + Sync + 'static) -> Self {
+        self.replies.rules.options_mut().set_skip(skip);
+        self
+    }
+
+    /// In a dry run the layer charges and counts as it otherwise would, but refuses nothing and sends
+    /// no headers. So its `metrics` show what a quota would do, before any client can tell.
+    ///
+    /// ```
+    /// # use permit_pool::{KeyedRateLimiter, Quota, clock::StdClock, tower::{LayerCollector, RateLayer}};
+    /// # let everyone = KeyedRateLimiter::new(Quota::per_second(10), StdClock::new());
+    /// let layers = LayerCollector::new();
+    /// let layer = RateLayer::new(everyone, |_: &axum::extract::Request| ()).metrics(&layers, "new").dry_run(true);
+    /// ```
+    #[must_use = "this returns the layer"]
+    pub fn dry_run(mut self, is_dry_run: bool) -> Self {
+        self.replies.rules.is_dry_run = is_dry_run;
+        self
+    }
+
+    /// Counts requests in `collector`, under the label `layer="name"`. See [`dry_run`](Self::dry_run)
+    /// for an example.
+    #[cfg(feature = "prometheus")]
+    #[must_use = "this returns the layer"]
+    pub fn metrics(mut self, collector: &super::LayerCollector, name: &str) -> Self {
+        self.replies.rules.options_mut().counts = Some(collector.counts(name.into()));
         self
     }
 
@@ -121,7 +180,7 @@ impl<L, K, N, R> RateLayer<L, K, N, R> {
             cost: self.cost,
             replies: Replies {
                 respond,
-                has_headers: self.replies.has_headers,
+                rules: self.replies.rules,
             },
         }
     }
