@@ -3,19 +3,21 @@
 use std::net::SocketAddr;
 
 use anyhow::{Context, Error};
-use permit_pool::Report;
+use permit_pool::{Meter, Report};
 use serde_json::Value;
+
+pub const REQUESTS: Meter = Meter::new("requests");
+pub const TOKENS: Meter = Meter::new("tokens");
 
 pub struct Answer {
     pub text: String,
-    pub tokens_used: u32,
-    pub tokens_left: u32,
+    pub report: Report,
 }
 
 #[derive(Debug)]
 pub enum AskError {
     /// The server turned the request away, and charged nothing.
-    Refused(reqwest::StatusCode, Report),
+    Refused(reqwest::StatusCode, Box<Report>),
     /// There is no usable reply, so the request may have been charged.
     Lost(Error),
 }
@@ -45,21 +47,23 @@ impl Client {
         let url = format!("http://{}/prompts/{id}", self.server);
         let response = self.http.post(url).body(prompt).send().await;
         let response = response.map_err(|error| AskError::Lost(error.into()))?;
-        let status = response.status();
+        let (status, headers) = (response.status(), response.headers());
+        let report = Report::from_http(status, headers)
+            .quota_from(REQUESTS, "requests", headers)
+            .quota_from(TOKENS, "tokens", headers);
         if !status.is_success() {
-            let report = Report::from_http(status, response.headers());
-            return Err(AskError::Refused(status, report));
+            let report = report.cost(REQUESTS, 0).cost(TOKENS, 0);
+            return Err(AskError::Refused(status, report.into()));
         }
-        read(response).await.map_err(AskError::Lost)
+        read(response, report).await.map_err(AskError::Lost)
     }
 }
 
-async fn read(response: reqwest::Response) -> Result<Answer, Error> {
+async fn read(response: reqwest::Response, report: Report) -> Result<Answer, Error> {
     let mut reply: Value = serde_json::from_slice(&response.bytes().await?)?;
     let mut field = |name| reply.get_mut(name).map(Value::take).context(name);
     Ok(Answer {
         text: serde_json::from_value(field("text")?)?,
-        tokens_used: serde_json::from_value(field("tokens_used")?)?,
-        tokens_left: serde_json::from_value(field("tokens_left")?)?,
+        report: report.cost(TOKENS, serde_json::from_value(field("tokens_used")?)?),
     })
 }

@@ -1,9 +1,10 @@
 //! A batch under two quotas: `cargo run --release --example batch`.
 //!
-//! It sends 2,000 prompts to a server on loopback that allows 500 requests and 90,000 tokens in a
-//! shortened minute, and writes the answers to a file in order. Press Ctrl-C and run it again: it
-//! finishes the file, and pays for no prompt twice.
+//! It sends 2,000 prompts to a server on loopback that allows 300 requests in each fixed window of a
+//! shortened minute, and 90,000 tokens a minute. It writes the answers to a file in order. Press Ctrl-C
+//! and run it again: it goes on with what is left of the quotas, and pays for no prompt twice.
 
+mod budget;
 mod client;
 mod results;
 mod server;
@@ -19,26 +20,25 @@ use anyhow::{Context, Result};
 use clap::Parser;
 use indicatif::ProgressBar;
 use permit_pool::{
-    Backoff, Meter, Outcome, Pool, PoolError, Quota, Report, Retry, Verdict, clock::TokioClock,
+    Backoff, Outcome, Pool, PoolError, Quota, Report, Retry, Verdict, clock::TokioClock,
 };
 use reqwest::StatusCode;
 use tokio::signal::ctrl_c;
 
 use crate::{
-    client::{Answer, AskError, Client},
+    client::{Answer, AskError, Client, REQUESTS, TOKENS},
     results::Results,
     server::{MINUTE, Server},
 };
 
 const PROMPTS: u32 = 2_000;
-const TOKENS: Meter = Meter::new("tokens");
 /// What a shell reports for a program that Ctrl-C ended.
 const INTERRUPTED: u8 = 130;
 
 /// Sends 2,000 prompts to its own server, within that server's quotas.
 #[derive(Parser)]
 struct Args {
-    /// The results. Prompts that it already answers are not sent. The server keeps its bill beside it
+    /// The results. Prompts that it already answers are not sent. The budget and the server's bill go beside it
     #[arg(long, default_value = "target/batch.jsonl")]
     out: PathBuf,
     /// The seconds for which the server refuses everything, half way through
@@ -67,12 +67,14 @@ async fn main() -> Result<ExitCode> {
     let progress = ProgressBar::new(to_do.len() as u64);
     let start = Instant::now();
 
-    // Half the server's bursts: requests can arrive in bunches, and cost more than their estimates.
+    // Half the server's burst of tokens: requests can arrive in bunches, and cost more than their estimates.
     let pool = Pool::builder(20)
         .clock(TokioClock::new())
-        .rate(Quota::new(500, MINUTE).burst(25))
+        .meter(REQUESTS, Quota::fixed_window(300, MINUTE))
         .meter(TOKENS, Quota::new(90_000, MINUTE).burst(4_500))
         .build();
+    let budget = results::beside(&out, ".budget");
+    budget::restore(&pool, &budget).with_context(|| format!("cannot use {}", budget.display()))?;
     // Requests are paid for, so only those that the server refused are safe to send again.
     let retry = Retry::new(Backoff::exponential(Duration::from_millis(50)))
         .attempts(10)
@@ -108,20 +110,20 @@ async fn main() -> Result<ExitCode> {
         .with_context(|| format!("cannot write to {name}"))?;
     }
     progress.finish_and_clear();
+    budget::save(&pool, &budget).with_context(|| format!("cannot write {}", budget.display()))?;
 
     let usage = server.usage();
     println!(
-        "In {:.1?} the server sent {} 429s for a quota, and {} for its wait. Prompts paid for twice: {}",
+        "In {:.1?} the server sent {} answers, {} 429s for a quota, and {} for its wait",
         start.elapsed(),
+        usage.answered,
         usage.over_quota,
         usage.told_to_wait,
-        server.repeats()?
     );
-    println!(
-        "Outside the wait, {:.1}% of the tokens were used, and {:.1}% of the requests",
-        usage.percent_of_tokens(),
-        usage.percent_of_requests()
-    );
+    if let Some(percent) = usage.percent_of_requests {
+        println!("In whole windows outside the wait, {percent:.1}% of the requests were used");
+    }
+    println!("Prompts paid for twice: {}", usage.repeats);
     let done = results.close()?;
     let missing = (0..PROMPTS).filter(|id| !done.contains(id)).count();
     if missing == 0 {
@@ -138,10 +140,8 @@ async fn main() -> Result<ExitCode> {
 
 fn report(reply: &Result<Answer, AskError>) -> Report {
     match reply {
-        Ok(answer) => Report::new(Outcome::Success)
-            .cost(TOKENS, answer.tokens_used)
-            .remaining(TOKENS, answer.tokens_left),
-        Err(AskError::Refused(_, report)) => report.cost(TOKENS, 0),
+        Ok(answer) => answer.report,
+        Err(AskError::Refused(_, report)) => **report,
         Err(AskError::Lost(_)) => Report::new(Outcome::Failure),
     }
 }

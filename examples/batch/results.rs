@@ -83,7 +83,7 @@ fn tidy(path: &Path) -> Result<BTreeSet<u32>> {
 }
 
 /// A crash leaves either the old contents or the new.
-fn replace(path: &Path, contents: &[u8]) -> Result<()> {
+pub fn replace(path: &Path, contents: &[u8]) -> Result<()> {
     let new = beside(path, ".new");
     let mut file = File::create(&new)?;
     file.write_all(contents)?;

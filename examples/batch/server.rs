@@ -1,16 +1,17 @@
-//! A stand-in for a language-model API. It enforces two quotas, tells a request's cost only in the
-//! reply, and once makes everybody wait.
+//! A stand-in for a language-model API. It counts requests in fixed windows and tokens in a bucket,
+//! tells a request's cost only in the reply, and once makes everybody wait.
 
 use std::{
     collections::HashSet,
     fs::{self, File},
-    io::{self, Write},
+    io::Write,
     net::{Ipv4Addr, SocketAddr},
-    path::{Path, PathBuf},
+    path::Path,
     sync::{Arc, Mutex},
-    time::{Duration, Instant},
+    time::{Duration, SystemTime},
 };
 
+use anyhow::{Context, Result};
 use axum::{
     Json, Router,
     extract::{self, State},
@@ -22,128 +23,126 @@ use permit_pool::{Quota, RateLimiter, clock::StdClock};
 use serde_json::json;
 use tokio::{net::TcpListener, time::sleep};
 
-/// Shortened, so that the batch takes seconds.
-pub const MINUTE: Duration = Duration::from_millis(2_500);
-const REQUESTS: Quota = Quota::new(500, MINUTE).burst(50);
+/// Shortened, so that the batch takes seconds. The windows are the minutes since 1970.
+pub const MINUTE: Duration = Duration::from_millis(WINDOW);
+const WINDOW: u64 = 2_000;
+const REQUESTS_IN_WINDOW: usize = 300;
 const TOKENS: Quota = Quota::new(90_000, MINUTE).burst(9_000);
 /// After this many answers, every request is refused for a while.
 const WAIT_AFTER: usize = 1_000;
 
+/// Times are in milliseconds since 1970.
 struct Account {
-    requests: RateLimiter<StdClock>,
-    tokens: RateLimiter<StdClock>,
-    /// The id of each prompt that was charged for, a line each. As a real server's records would, it
-    /// outlasts the client.
+    /// Each prompt that was charged for, and when.
+    charges: Vec<(u32, u64)>,
+    /// The same, a line each. As a real server's records would, it outlasts the client.
     bill: File,
-    /// With those of earlier runs.
-    answers: usize,
-    wait: Duration,
-    waits_until: Option<Instant>,
-    usage: Usage,
+    /// How many of the charges are from earlier runs.
+    earlier: usize,
+    tokens: RateLimiter<StdClock>,
+    wait: u64,
+    over_quota: usize,
+    told_to_wait: usize,
 }
 
 /// What the server has counted in this run.
-#[derive(Clone, Copy, Default)]
 pub struct Usage {
-    pub over_quota: u32,
-    pub told_to_wait: u32,
-    requests: u32,
-    tokens: u32,
-    first_charge: Option<Instant>,
-    /// From the first charge to the last, less the wait.
-    span: Duration,
-    /// How often the quotas were full: at the start, and after the wait.
-    bursts: u32,
-}
-
-impl Usage {
-    pub fn percent_of_requests(&self) -> f64 {
-        self.percent(self.requests, REQUESTS)
-    }
-
-    pub fn percent_of_tokens(&self) -> f64 {
-        self.percent(self.tokens, TOKENS)
-    }
-
-    fn percent(&self, used: u32, quota: Quota) -> f64 {
-        let refilled = f64::from(quota.tokens()) * self.span.div_duration_f64(quota.period());
-        let allowed = f64::from(self.bursts.max(1) * quota.burst_size()) + refilled;
-        100.0 * f64::from(used) / allowed
-    }
+    pub answered: usize,
+    pub over_quota: usize,
+    pub told_to_wait: usize,
+    /// Of the windows that this run had from start to end, and that the wait left alone, if any.
+    pub percent_of_requests: Option<f64>,
+    /// How often, in all the runs of this batch, it has charged for a prompt a second time.
+    pub repeats: usize,
 }
 
 impl Account {
-    /// Charges both quotas, or neither. A refusal says how long to stay away.
-    fn charge(&mut self, cost: u32) -> Result<(), Duration> {
-        let now = Instant::now();
-        if let Some(until) = self.waits_until.filter(|&until| now < until) {
-            self.usage.told_to_wait += 1;
-            return Err(until - now);
-        }
-        let charged = self.requests.try_acquire(1).and_then(|()| {
-            let tokens = self.tokens.try_acquire(cost);
-            tokens.inspect_err(|_| self.requests.refund(1))
-        });
-        if let Err(refusal) = charged {
-            self.usage.over_quota += 1;
-            return Err(refusal.retry_after().unwrap_or(MINUTE));
-        }
+    fn requests_in(&self, window: u64) -> usize {
+        let charges = self.charges.iter();
+        charges.filter(|(_, at)| at / WINDOW == window).count()
+    }
 
-        self.usage.requests += 1;
-        self.usage.tokens += cost;
-        let waited = self.waits_until.map_or(Duration::ZERO, |_| self.wait);
-        self.usage.bursts = 1 + u32::from(!waited.is_zero());
-        self.usage.span = now - *self.usage.first_charge.get_or_insert(now) - waited;
-        self.answers += 1;
-        if self.answers == WAIT_AFTER {
-            self.waits_until = Some(now + self.wait);
+    /// Its start and its end, once it has started.
+    fn wait(&self) -> Option<(u64, u64)> {
+        let &(_, start) = self.charges.get(WAIT_AFTER - 1)?;
+        Some((start, start + self.wait))
+    }
+
+    /// Charges both quotas, or neither. A refusal says how long to stay away.
+    fn charge(&mut self, id: u32, cost: u32, now: u64) -> Result<(), Duration> {
+        if let Some((_, end)) = self.wait().filter(|&(_, end)| now < end) {
+            self.told_to_wait += 1;
+            return Err(Duration::from_millis(end - now));
         }
-        Ok(())
+        let charged = match self.requests_in(now / WINDOW) {
+            REQUESTS_IN_WINDOW.. => Err(Duration::from_millis(WINDOW - now % WINDOW)),
+            _ => (self.tokens.try_acquire(cost)).map_err(|no| no.retry_after().unwrap_or(MINUTE)),
+        };
+        match charged {
+            Ok(()) => self.charges.push((id, now)),
+            Err(_) => self.over_quota += 1,
+        }
+        charged
+    }
+
+    fn percent_of_requests(&self) -> Option<f64> {
+        let own = &self.charges[self.earlier..];
+        let whole = own.first()?.1 / WINDOW + 1..own.last()?.1 / WINDOW;
+        let is_waited = |window: &u64| {
+            (self.wait())
+                .is_some_and(|(start, end)| (start / WINDOW..=end / WINDOW).contains(window))
+        };
+        let windows = Vec::from_iter(whole.filter(|window| !is_waited(window)));
+        let used: usize = windows.iter().map(|&it| self.requests_in(it)).sum();
+        let allowed = windows.len() * REQUESTS_IN_WINDOW;
+        (allowed > 0).then(|| 100.0 * used as f64 / allowed as f64)
     }
 }
 
 pub struct Server {
     pub address: SocketAddr,
     account: Arc<Mutex<Account>>,
-    bill: PathBuf,
 }
 
 impl Server {
     /// Serves on loopback until the program ends. It adds to `bill` if the batch `resumes`.
-    pub async fn start(bill: &Path, resumes: bool, wait: Duration) -> io::Result<Self> {
+    pub async fn start(bill: &Path, resumes: bool, wait: Duration) -> Result<Self> {
         let file = File::options().create(true).append(true).open(bill)?;
         if !resumes {
             fs::write(bill, "")?;
         }
+        let charge = |line: &str| {
+            let (id, at) = line.split_once(' ')?;
+            id.parse().ok().zip(at.parse().ok())
+        };
+        let charges: Option<Vec<_>> = fs::read_to_string(bill)?.lines().map(charge).collect();
+        let charges = charges.with_context(|| format!("{} is not a bill", bill.display()))?;
         let account = Arc::new(Mutex::new(Account {
-            requests: RateLimiter::new(REQUESTS, StdClock::new()),
-            tokens: RateLimiter::new(TOKENS, StdClock::new()),
+            earlier: charges.len(),
+            charges,
             bill: file,
-            answers: fs::read_to_string(bill)?.lines().count(),
-            wait,
-            waits_until: None,
-            usage: Usage::default(),
+            tokens: RateLimiter::new(TOKENS, StdClock::new()),
+            wait: wait.as_millis().try_into()?,
+            over_quota: 0,
+            told_to_wait: 0,
         }));
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let address = listener.local_addr()?;
         let app = Router::new().route("/prompts/{id}", post(answer));
         tokio::spawn(axum::serve(listener, app.with_state(account.clone())).into_future());
-        Ok(Self {
-            address,
-            account,
-            bill: bill.to_owned(),
-        })
+        Ok(Self { address, account })
     }
 
     pub fn usage(&self) -> Usage {
-        self.account.lock().unwrap().usage
-    }
-
-    /// How often, in all the runs of this batch, it has charged for a prompt a second time.
-    pub fn repeats(&self) -> io::Result<usize> {
-        let bill = fs::read_to_string(&self.bill)?;
-        let mut seen = HashSet::new();
-        Ok(bill.lines().filter(|id| !seen.insert(*id)).count())
+        let account = self.account.lock().unwrap();
+        let ids = HashSet::<u32>::from_iter(account.charges.iter().map(|&(id, _)| id));
+        Usage {
+            answered: account.charges.len() - account.earlier,
+            over_quota: account.over_quota,
+            told_to_wait: account.told_to_wait,
+            percent_of_requests: account.percent_of_requests(),
+            repeats: account.charges.len() - ids.len(),
+        }
     }
 }
 
@@ -154,18 +153,29 @@ async fn answer(
 ) -> Result<Response, StatusCode> {
     // The prompt's tokens, and the answer's, which the client cannot know.
     let cost = prompt.len() as u32 / 4 + fastrand::u32(100..=280);
-    {
+    let quota = {
         let mut account = account.lock().unwrap();
-        if let Err(wait) = account.charge(cost) {
+        let since_1970 = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let now = since_1970.as_millis() as u64;
+        let charged = account.charge(id, cost, now);
+        let left = REQUESTS_IN_WINDOW.saturating_sub(account.requests_in(now / WINDOW));
+        let reset = WINDOW - now % WINDOW;
+        let quota = [
+            ("x-ratelimit-remaining-requests", left.to_string()),
+            ("x-ratelimit-reset-requests", format!("{reset}ms")),
+        ];
+        if let Err(wait) = charged {
             // The header is in whole seconds, and rounding down would invite the client back too soon.
-            let header = [(RETRY_AFTER, wait.as_secs_f64().ceil().to_string())];
-            return Ok((StatusCode::TOO_MANY_REQUESTS, header).into_response());
+            let delay = [(RETRY_AFTER, wait.as_secs_f64().ceil().to_string())];
+            return Ok((StatusCode::TOO_MANY_REQUESTS, quota, delay).into_response());
         }
-        let billed = account.bill.write_all(format!("{id}\n").as_bytes());
+        let billed = account.bill.write_all(format!("{id} {now}\n").as_bytes());
         billed.map_err(|_| StatusCode::INSUFFICIENT_STORAGE)?;
-    }
+        quota
+    };
     sleep(Duration::from_millis(fastrand::u64(20..=60))).await;
     let left = account.lock().unwrap().tokens.available();
-    let text = prompt.to_uppercase();
-    Ok(Json(json!({ "text": text, "tokens_used": cost, "tokens_left": left })).into_response())
+    let tokens = [("x-ratelimit-remaining-tokens", left.to_string())];
+    let body = Json(json!({ "text": prompt.to_uppercase(), "tokens_used": cost }));
+    Ok((quota, tokens, body).into_response())
 }

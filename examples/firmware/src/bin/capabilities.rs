@@ -19,15 +19,16 @@ use core::{
 use cortex_m_semihosting::{hprintln, nr::GET_CMDLINE, syscall1};
 use permit_pool::{
     Adaptive, LatencyHistograms, Meter, Outcome, Pool, PoolBuilder, PoolClock, PoolError, Priority,
-    Quota, Report,
+    Quota, RateLimiter, Report, SavedPool,
     clock::{Clock, Timer},
 };
 
 const SECOND: Duration = Duration::from_secs(1);
+const WINDOW: Quota = Quota::fixed_window(2, SECOND);
 
 type Case = fn(&SteppedClock);
 
-const CASES: [(&str, Case); 12] = [
+const CASES: [(&str, Case); 16] = [
     ("shares", |clock| {
         shares(&builder(1, clock).shares(1, 1, 1).build())
     }),
@@ -49,6 +50,20 @@ const CASES: [(&str, Case); 12] = [
     ("set_rate", set_rate),
     ("pause_for", pause_for),
     ("report", report),
+    ("window", |clock| {
+        let pool = builder(1, clock).rate(WINDOW).build();
+        window_resets(clock, || pool.try_reserve().is_ok());
+    }),
+    ("set_window", |clock| {
+        let limiter = RateLimiter::new(Quota::per_second(2).burst(2), clock);
+        limiter.set_quota(WINDOW);
+        window_resets(clock, || limiter.try_acquire(1).is_ok());
+    }),
+    ("window_read_back", |clock| {
+        let limiter = RateLimiter::new(RateLimiter::new(WINDOW, clock).quota(), clock);
+        window_resets(clock, || limiter.try_acquire(1).is_ok());
+    }),
+    ("restore", restore),
 ];
 
 struct SteppedClock(Cell<Duration>);
@@ -156,6 +171,25 @@ fn report(clock: &SteppedClock) {
         .job()
         .report(|(): &()| Report::new(Outcome::Overload).retry_after(SECOND));
     assert!(finishes(pin!(reporting.spawn_limited(ready(())))));
+    next_job_waits_a_second(&pool, clock);
+}
+
+/// A bucket would have a token after half a second.
+fn window_resets(clock: &SteppedClock, passes: impl Fn() -> bool) {
+    assert!(passes() && passes());
+    clock.0.set(clock.now() + SECOND / 2);
+    assert!(!passes());
+    clock.0.set(clock.now() + SECOND / 2);
+    assert!(passes() && passes() && !passes());
+}
+
+fn restore(clock: &SteppedClock) {
+    // A delay of 3 s. To make it here would set the flags.
+    let mut bytes = [0; 28];
+    bytes[0] = 1;
+    bytes[22..].copy_from_slice(&[0, 94, 208, 178, 94, 75]);
+    let pool = builder(1, clock).build();
+    pool.restore(SavedPool::from_bytes(&bytes).unwrap(), 2 * SECOND);
     next_job_waits_a_second(&pool, clock);
 }
 
