@@ -23,6 +23,7 @@
 //! | add a rate, a queue bound, latency figures or an adaptive limit | [`Pool::builder`] |
 //! | obey several quotas, true costs and a server's delay | [`Meter`], [`Report`] |
 //! | limit each host or tenant too | `Pool::keyed`, `KeyedPool`, `Frontier` |
+//! | limit a second key, or use any of several API keys | `SecondKeys`, `Upstreams` |
 //! | try again after a failure | [`Pool::retry`], [`Retry`] |
 //! | accept any pool in a library | [`SendClock`], [`ext::PoolHandleExt`] |
 //! | hold permits yourself | [`Semaphore`], which says what "lock-free" covers |
@@ -111,7 +112,7 @@ pub use collector::PoolCollector;
 #[cfg(feature = "serde")]
 pub use config::{ConfigError, KeyedPoolConfig, PoolConfig};
 #[cfg(feature = "std")]
-pub use keyed::{KeyStats, KeyedPool, PerKey};
+pub use keyed::{KeyStats, KeyedPool, PerKey, SecondKeys, Upstreams};
 pub use map::Map;
 #[cfg(feature = "std")]
 pub use map::{Feed, Frontier, PushError};
@@ -147,7 +148,7 @@ pub mod allowance {
 /// only to store a future in a field, or to be generic over one.
 pub mod job {
     #[cfg(feature = "std")]
-    pub use crate::keyed::KeyedHandle;
+    pub use crate::keyed::{KeyedHandle, ReserveVia, RetryVia, RunVia, Via};
     #[cfg(all(feature = "alloc", target_has_atomic = "ptr"))]
     pub use crate::map::IsResult;
     #[cfg(feature = "alloc")]

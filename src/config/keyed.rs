@@ -102,7 +102,7 @@ impl<K: Hash + Eq + Clone> KeyedPoolConfig<K> {
         pool
     }
 
-    /// Like [`PoolConfig::reload`]. `max_keys` and `keys` can change too, and a key that has left the
+    /// Like [`PoolConfig::reload`]. `per_key`, `max_keys` and `keys` can change too, and a key that has left the
     /// file goes back to `per_key`. Keys that only the program has set are left alone.
     ///
     /// ```
@@ -117,22 +117,24 @@ impl<K: Hash + Eq + Clone> KeyedPoolConfig<K> {
     ///
     /// # Errors
     ///
-    /// As for [`PoolConfig::reload`], and if `per_key` differs.
+    /// As for [`PoolConfig::reload`].
     pub fn reload<C: Timer, S: BuildHasher>(
         &mut self,
         pool: &KeyedPool<K, C, S>,
         next: Self,
     ) -> Result<(), ConfigError> {
-        let mut fixed = self.pool.fixed_changes(pool.pool(), &next.pool);
-        fixed.extend((self.per_key != next.per_key).then(|| "per_key".into()));
+        let fixed = self.pool.fixed_changes(pool.pool(), &next.pool);
         ConfigError::check(Cause::Fixed, fixed)?;
 
         self.pool.change(pool.pool(), next.pool, || {
+            if next.per_key != self.per_key {
+                pool.set_default(next.per_key);
+            }
             let gone = self.keys.keys().filter(|key| !next.keys.contains_key(key));
             gone.for_each(|key| pool.reset_key(key));
             set_keys(pool, next.max_keys, &next.keys);
         });
-        (self.max_keys, self.keys) = (next.max_keys, next.keys);
+        (self.per_key, self.max_keys, self.keys) = (next.per_key, next.max_keys, next.keys);
         Ok(())
     }
 }

@@ -275,9 +275,8 @@ fn names<const N: usize>(fields: [(&str, bool); N]) -> Vec<String> {
     chosen.map(|(name, _)| name.into()).collect()
 }
 
-/// A meter's name is `'static`, so each distinct name is leaked, once. Only the settings that a pool
-/// is built from bring new names here: reading a file and a refused reload leak nothing.
-fn meter_named(name: &str) -> Meter {
+/// A meter's name is `'static`, so each distinct name is leaked, once. They come from the program's own files.
+pub(super) fn meter_named(name: &str) -> Meter {
     static NAMES: Mutex<BTreeSet<&'static str>> = Mutex::new(BTreeSet::new());
     let mut names = NAMES.lock().unwrap_or_else(PoisonError::into_inner);
     let name = names

@@ -2,6 +2,7 @@
 
 use core::{fmt, hash::Hash, str::FromStr};
 use std::{
+    collections::BTreeMap,
     format,
     string::{String, ToString},
 };
@@ -9,6 +10,7 @@ use std::{
 use serde::{Deserialize, Deserializer, de::Error};
 
 use super::{
+    pool::meter_named,
     scalar::{Scalar, optional},
     values::{Format, Named, at, duration, flag, number, or_none},
 };
@@ -57,7 +59,7 @@ impl SharesTable {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(
     deny_unknown_fields,
     expecting = "a table with `rule`, `floor` and `ceiling`"
@@ -139,14 +141,23 @@ pub(super) struct KeyEntry {
     _format: Format,
     limit: Option<Scalar>,
     rate: Option<Scalar>,
+    meters: Option<Named<String, Scalar>>,
+    adaptive: Option<AdaptiveTable>,
     max_queued: Option<Scalar>,
     share: Option<Scalar>,
+    /// An inherited rule must not undo the limit that the key was given.
+    #[serde(skip)]
+    limit_is_ceiling: bool,
 }
 
 impl KeyEntry {
     /// Takes from `defaults` what this table does not state.
     pub(super) fn or(self, defaults: Self) -> Self {
+        let meters = defaults.meters.into_iter().chain(self.meters);
         Self {
+            meters: Some(Named(meters.flat_map(|named| named.0).collect())),
+            limit_is_ceiling: self.adaptive.is_none() && self.limit.is_some(),
+            adaptive: self.adaptive.or(defaults.adaptive),
             _format: Format,
             limit: self.limit.or(defaults.limit),
             rate: self.rate.or(defaults.rate),
@@ -161,6 +172,21 @@ impl KeyEntry {
         if let Some(quota) = optional(&self.rate, "rate", or_none(Quota::from_str))?.flatten() {
             key = key.rate(quota);
         }
+        let meters = self.meters.iter().flat_map(|named| &named.0);
+        for (name, quota) in BTreeMap::from_iter(meters.map(|(name, quota)| (name, quota))) {
+            let field = format!("meters.{name}");
+            if let Some(quota) = quota.read(&field, or_none(Quota::from_str))? {
+                key = at(&field, key.try_meter(meter_named(name), quota))?;
+            }
+        }
+        if let Some(table) = self.adaptive.clone() {
+            let mut adaptive = at("adaptive", table.check())?;
+            if self.limit_is_ceiling {
+                (adaptive.floor, adaptive.ceiling) = (adaptive.floor.min(limit), limit);
+            }
+            let rule = at("adaptive", adaptive.rule())?;
+            key = at("limit", key.try_adaptive(rule))?;
+        }
         if let Some(max) = optional(&self.max_queued, "max_queued", or_none(number))?.flatten() {
             key = key.max_queued(max);
         }
@@ -171,7 +197,7 @@ impl KeyEntry {
     }
 }
 
-/// From a table with `limit`, and any of `rate`, `max_queued` and `share`.
+/// From a table with `limit`, and any of `rate`, `meters`, `adaptive`, `max_queued` and `share`.
 ///
 /// ```
 /// use permit_pool::{PerKey, Quota};

@@ -88,6 +88,7 @@ pub(super) fn duration(text: &str) -> Result<Duration, String> {
 }
 
 /// A table whose names the user chooses. serde's own maps let the last of two equal names win.
+#[derive(Clone)]
 pub(super) struct Named<K, V>(pub(super) HashMap<K, V>);
 
 impl<'de, K, V> Deserialize<'de> for Named<K, V>

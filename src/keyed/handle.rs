@@ -6,11 +6,11 @@ use core::{
 };
 use std::borrow::ToOwned;
 
-use super::KeyedPool;
+use super::{KeyRef, KeyedPool, PerKey};
 use crate::{
     clock::Timer,
-    pool::{Job, Pool, PoolHandle, Sealed},
-    sync::Present,
+    pool::{Job, JobOptions, Pool, PoolHandle, Sealed},
+    sync::{Arc, Present},
 };
 
 /// A [`PoolHandle`] whose jobs can have keys: `KeyedPool<K, C>` or a reference to one. Sealed.
@@ -50,8 +50,48 @@ impl<P: KeyedHandle, X, W> Job<P, X, W> {
         P::Key: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned: Into<P::Key>> + ?Sized,
     {
-        self.options.set_key(self.handle.keyed_pool().find(key));
+        let key = self.handle.keyed_pool().find(key);
+        self.options.take_key(key, &self.handle);
         self
+    }
+
+    /// Gives the job's key these settings, such as those of the plan that came with a request. They
+    /// replace the default from this call on, for as long as the key is stored, and keep it no longer.
+    /// Settings from [`set_key`](KeyedPool::set_key) and [`set_key_for`](KeyedPool::set_key_for) win.
+    ///
+    /// ```
+    /// use permit_pool::{KeyedPool, PerKey, Pool, clock::ManualClock};
+    ///
+    /// let (free, pro) = (PerKey::new(1), PerKey::new(8));
+    /// let tenants: KeyedPool<String, _> = Pool::builder(50).clock(ManualClock::new()).build().keyed(free);
+    /// let _slot = tenants.job().key("acme").key_settings(pro).try_reserve()?;
+    /// assert_eq!(tenants.key_stats("acme").limit, 8);
+    /// # Ok::<(), permit_pool::PoolError>(())
+    /// ```
+    pub fn key_settings(mut self, per_key: PerKey) -> Self {
+        match self.options.key() {
+            Some(_) => self.options.offer_settings(&per_key, &self.handle),
+            None => (self.options).change_way(|way| way.plan = Some(Arc::new(per_key))),
+        }
+        self
+    }
+}
+
+impl<P: KeyedHandle> JobOptions<P> {
+    #[inline]
+    pub(crate) fn take_key(&mut self, key: KeyRef, handle: &P) {
+        self.set_key(Some(key));
+        if let Some(plan) = self.way().and_then(|way| way.plan.as_ref()) {
+            self.offer_settings(plan, handle);
+        }
+    }
+
+    pub(crate) fn offer_settings(&self, per_key: &PerKey, handle: &P) {
+        if let Some(Ok(key)) = self.key().map(KeyRef::id) {
+            (handle.pool()).schedule(true, |scheduler, pool| {
+                scheduler.offer_settings(key, per_key, pool)
+            });
+        }
     }
 }
 

@@ -7,8 +7,12 @@
 mod handle;
 mod per_key;
 mod scheduler;
+mod second;
+mod set;
 mod shared;
 mod table;
+mod upstreams;
+mod via;
 
 use core::{
     borrow::Borrow,
@@ -21,10 +25,14 @@ use std::{borrow::ToOwned, hash::RandomState};
 pub use handle::KeyedHandle;
 pub use per_key::{KeyStats, PerKey};
 pub(crate) use scheduler::{
-    KeyId, PoolLimit, Request, Reserved, Scheduler, Setback, Sleep, TaskId, WaiterId, Wakers,
+    Decision, KeyId, Lesson, PoolLimit, Request, Reserved, Route, Scheduler, Setback, Sleep,
+    TaskId, WaiterId, Wakers, WayOptions,
 };
+pub use second::SecondKeys;
 pub(crate) use shared::SharedScheduler;
 pub(crate) use table::KeyRef;
+pub use upstreams::Upstreams;
+pub use via::{ReserveVia, RetryVia, RunVia, Via};
 
 use crate::{
     bounds::{self, InvalidSetting},
@@ -32,6 +40,7 @@ use crate::{
     pool::{Drain, Job, Pool, PoolError, SharedPool, Stats},
     sync::Arc,
 };
+use scheduler::{SetId, SetRef, Stage};
 use table::Table;
 
 /// A pool whose jobs also have a limit for each host, tenant or other key, from [`Pool::keyed`].
@@ -55,8 +64,8 @@ use table::Table;
 /// # Ok::<(), permit_pool::PoolError>(()) }).unwrap();
 /// ```
 ///
-/// A key is stored from its first job on, and leaves by itself soon after it has no job, a full
-/// bucket and no delay. At most [a million](Self::set_max_keys) are kept. Every job of a pool with keys takes
+/// A key is stored from its first job on, and leaves by itself soon after it has no job, full
+/// buckets and no delay. At most [a million](Self::set_max_keys) are kept. Every job of a pool with keys takes
 /// short locks, and may allocate while it waits.
 pub struct KeyedPool<K, C: Timer, S = RandomState>(Arc<Table<K, C, S>>);
 
@@ -83,7 +92,11 @@ impl<C: Timer> SharedPool<C> {
 impl<K, C: Timer, S> KeyedPool<K, C, S> {
     /// Like [`Pool::keyed`], with another hasher.
     pub fn with_hasher(pool: impl Into<SharedPool<C>>, per_key: PerKey, hasher: S) -> Self {
-        Self(Arc::new(Table::new(pool.into(), per_key, hasher)))
+        Self::at_stage(Stage::Keys, pool.into(), per_key, hasher)
+    }
+
+    fn at_stage(stage: Stage, pool: SharedPool<C>, per_key: PerKey, hasher: S) -> Self {
+        Self(Arc::new(Table::new(pool, stage, per_key, hasher)))
     }
 
     /// The pool itself. Its steering and its figures cover keyed jobs too.
@@ -141,12 +154,32 @@ impl<K, C: Timer, S> KeyedPool<K, C, S> {
         self.0.set_max_keys(max);
         Ok(())
     }
+
+    /// Changes the settings of every key that has no others, for its waiting jobs too. What a key has
+    /// spent carries over. This call walks the stored keys, and the pool waits meanwhile.
+    ///
+    /// ```
+    /// use permit_pool::{KeyedPool, PerKey, Pool, clock::ManualClock};
+    ///
+    /// let hosts: KeyedPool<String, _> = Pool::builder(50).clock(ManualClock::new()).build().keyed(PerKey::new(1));
+    /// let _first = hosts.job().key("a.example").try_reserve()?;
+    /// hosts.set_default(PerKey::new(2));
+    /// let _second = hosts.job().key("a.example").try_reserve()?;
+    /// # Ok::<(), permit_pool::PoolError>(())
+    /// ```
+    pub fn set_default(&self, per_key: PerKey) {
+        let set = self.0.set.id();
+        (self.pool()).schedule(true, |scheduler, pool| {
+            scheduler.set_default(set, &per_key, pool)
+        });
+    }
 }
 
 impl<K: Hash + Eq, C: Timer, S: BuildHasher> KeyedPool<K, C, S> {
     /// Gives `key` settings of its own, for its waiting jobs too, until they are
     /// [removed](Self::reset_key). Such a key never leaves, and is outside the cap. It keeps its
-    /// running jobs, and any tokens that it has used stay used.
+    /// running jobs. What it has spent carries over, down to an empty bucket, and a rate counts at least
+    /// its last start.
     ///
     /// ```
     /// use permit_pool::{PerKey, Pool, clock::ManualClock};
@@ -160,8 +193,42 @@ impl<K: Hash + Eq, C: Timer, S: BuildHasher> KeyedPool<K, C, S> {
     pub fn set_key(&self, key: K, per_key: PerKey) {
         let key = self.0.insert_beyond_cap(key);
         self.pool().schedule(true, |scheduler, pool| {
-            scheduler.set_key(*key, Some(per_key), pool)
+            scheduler.set_key(*key, &per_key, None, pool)
         });
+    }
+
+    /// Like [`set_key`](Self::set_key), for settings that outsiders cause, such as a site's crawl delay. The
+    /// key counts against the cap. After `time_to_live` it is back on the default settings, and may leave.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// use permit_pool::{PerKey, Pool, clock::ManualClock};
+    ///
+    /// let (clock, hour) = (ManualClock::new(), Duration::from_secs(3600));
+    /// let hosts = Pool::builder(50).clock(clock.clone()).build().keyed(PerKey::new(4));
+    /// hosts.set_key_for("frail.example", PerKey::new(1), hour)?;
+    /// assert_eq!(hosts.key_stats("frail.example").limit, 1);
+    /// clock.advance(hour);
+    /// assert_eq!(hosts.key_stats("frail.example").limit, 4);
+    /// # Ok::<(), permit_pool::PoolError>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`TooManyKeys`](PoolError::TooManyKeys), if the key is new and there is no room for it.
+    pub fn set_key_for(
+        &self,
+        key: K,
+        per_key: PerKey,
+        time_to_live: Duration,
+    ) -> Result<(), PoolError> {
+        let key = self.find_owned(key);
+        let id = key.id()?;
+        self.pool().schedule(true, |scheduler, pool| {
+            scheduler.set_key(id, &per_key, Some(time_to_live), pool)
+        });
+        Ok(())
     }
 
     /// Puts `key` back on the settings that every key has.
@@ -172,7 +239,7 @@ impl<K: Hash + Eq, C: Timer, S: BuildHasher> KeyedPool<K, C, S> {
     {
         if let Some(key) = self.0.get(key) {
             self.pool()
-                .schedule(true, |scheduler, pool| scheduler.set_key(*key, None, pool));
+                .schedule(true, |scheduler, pool| scheduler.reset_key(*key, pool));
         }
     }
 
@@ -200,8 +267,22 @@ impl<K: Hash + Eq, C: Timer, S: BuildHasher> KeyedPool<K, C, S> {
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
         let key = self.find(key);
-        self.pool().pause_key_for(key.id()?, delay);
+        let id = key.id()?;
+        (self.pool()).schedule(true, |scheduler, pool| {
+            scheduler.pause_key_for(id, delay, pool)
+        });
         Ok(())
+    }
+
+    /// Lifts a [`pause_key_for`](Self::pause_key_for) or a delay that a job of `key` has reported.
+    pub fn end_key_delay<Q>(&self, key: &Q)
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ?Sized,
+    {
+        if let Some(key) = self.0.get(key) {
+            (self.pool()).schedule(true, |scheduler, pool| scheduler.end_delay(*key, pool));
+        }
     }
 
     /// A snapshot of one key. A key that is not stored shows as idle, and is not stored by this.
@@ -211,9 +292,8 @@ impl<K: Hash + Eq, C: Timer, S: BuildHasher> KeyedPool<K, C, S> {
         Q: Hash + Eq + ?Sized,
     {
         let key = self.0.get(key);
-        let stats =
-            |scheduler: &mut Scheduler| scheduler.key_stats(self.0.set(), key.as_deref().copied());
-        self.pool().read_scheduler(stats)
+        let (set, id) = (self.0.set.id(), key.as_deref().copied());
+        (self.pool()).read_scheduler(|scheduler, _| scheduler.key_stats(set, id))
     }
 
     #[inline]

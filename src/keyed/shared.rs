@@ -9,8 +9,8 @@ use crate::sync::{AtomicBool, AtomicU32, Mutex, Ordering::Relaxed};
 /// Relaxed, because no stale reading can start a job that should wait, or strand one.
 pub(crate) struct SharedScheduler {
     /// A caller who wrongly brings no time acts at the time of the last call, and so only sees fewer
-    /// tokens. The alarm that is then set has passed already, and brings the next call. A try that fails
-    /// looks at this again.
+    /// tokens. The alarm that is then set has passed already, and brings the next call. A start always
+    /// brings the time.
     needs_time: AtomicBool,
     /// It only chooses which of two calls a newcomer makes first.
     has_tasks: AtomicBool,
@@ -61,6 +61,7 @@ impl SharedScheduler {
         call: impl FnOnce(&mut Scheduler) -> T,
     ) -> (T, Wakers) {
         self.with(now, |scheduler| {
+            scheduler.expire(pool);
             let output = call(scheduler);
             let wakers = scheduler.finish(pool);
             self.locked.queued.store(scheduler.queued(), Relaxed);

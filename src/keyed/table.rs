@@ -13,7 +13,7 @@ use std::vec::Vec;
 
 use hashbrown::HashTable;
 
-use super::{KeyId, PerKey, Scheduler, scheduler::SetId};
+use super::{KeyId, PerKey, Scheduler, Stage, set::OpenSet};
 use crate::{
     bounds::DEFAULT_MAX_KEYS,
     clock::Timer,
@@ -50,50 +50,26 @@ struct Names<K> {
 }
 
 pub(super) struct Table<K, C: Timer, S> {
-    set: OpenSet<C>,
+    pub(super) set: OpenSet<C>,
     hasher: S,
     names: Mutex<Names<K>>,
 }
 
-/// The scheduler's side of the table. It is a type of its own so that its `Drop` does not involve `K`,
-/// which may then borrow from what is dropped first.
-struct OpenSet<C: Timer> {
-    pool: SharedPool<C>,
-    id: SetId,
-}
-
-impl<C: Timer> Drop for OpenSet<C> {
-    fn drop(&mut self) {
-        self.pool
-            .scheduler()
-            .with(None, |scheduler| scheduler.close_set(self.id));
-    }
-}
-
 impl<K, C: Timer, S> Table<K, C, S> {
-    pub(super) fn new(pool: SharedPool<C>, default: PerKey, hasher: S) -> Self {
-        pool.start_scheduler();
-        let id = pool.schedule(true, |scheduler, _| {
-            scheduler.open_set(default, DEFAULT_MAX_KEYS)
+    pub(super) fn new(pool: SharedPool<C>, stage: Stage, default: PerKey, hasher: S) -> Self {
+        let set = OpenSet::new(pool, |scheduler| {
+            scheduler.open_set(&default, stage, DEFAULT_MAX_KEYS)
         });
         let names = Mutex::new(Names {
             entries: HashTable::new(),
             lookups: 0,
         });
-        Self {
-            set: OpenSet { pool, id },
-            hasher,
-            names,
-        }
+        Self { set, hasher, names }
     }
 
     #[inline]
     pub(super) fn pool(&self) -> &SharedPool<C> {
         &self.set.pool
-    }
-
-    pub(super) fn set(&self) -> SetId {
-        self.set.id
     }
 
     pub(super) fn len(&self) -> usize {
@@ -103,13 +79,13 @@ impl<K, C: Timer, S> Table<K, C, S> {
     pub(super) fn default(&self) -> PerKey {
         self.pool()
             .scheduler()
-            .with(None, |scheduler| scheduler.default_of(self.set()))
+            .with(None, |scheduler| scheduler.default_of(self.set.id()))
     }
 
     pub(super) fn set_max_keys(&self, max: usize) {
         self.pool()
             .scheduler()
-            .with(None, |scheduler| scheduler.set_max_keys(self.set(), max));
+            .with(None, |scheduler| scheduler.set_max_keys(self.set.id(), max));
     }
 
     /// Removes a few idle keys. Their names go to `gone`, to be dropped after both locks.
@@ -119,7 +95,7 @@ impl<K, C: Timer, S> Table<K, C, S> {
         scheduler: &mut Scheduler,
         gone: &mut Vec<K>,
     ) {
-        scheduler.sweep(self.set(), |hash, id| {
+        scheduler.sweep(self.set.id(), |hash, id| {
             // Only the table can make another reference from its own, and it is locked.
             let is_unheld = |entry: &Named<K>| *entry.id == id && Arc::strong_count(&entry.id) == 1;
             let entry = entries.find_entry(hash, is_unheld);
@@ -181,7 +157,7 @@ impl<K: Hash + Eq, C: Timer, S: BuildHasher> Table<K, C, S> {
     /// For a name that `find` did not. Another thread may have stored it since.
     #[inline(never)]
     pub(super) fn insert(&self, hash: u64, name: K) -> KeyRef {
-        KeyRef(self.insert_if(hash, name, |scheduler| scheduler.check_cap(self.set())))
+        KeyRef(self.insert_if(hash, name, |scheduler| scheduler.check_cap(self.set.id())))
     }
 
     /// For a key that is about to get settings of its own.
@@ -206,7 +182,7 @@ impl<K: Hash + Eq, C: Timer, S: BuildHasher> Table<K, C, S> {
             }
             let id = self.pool().scheduler().with(Some(now), |scheduler| {
                 self.sweep(entries, scheduler, gone);
-                has_room(scheduler).map(|()| scheduler.add_key(self.set(), hash))
+                has_room(scheduler).map(|()| scheduler.add_key(self.set.id(), hash))
             });
             let id = Arc::new(id?);
             let name = name.take().expect("this is its only use");

@@ -8,6 +8,7 @@ use crate::{
     clock::Timer,
     policy::{Retry, RetryWhen},
     pool::{Job, NoSignal, Pool, PoolClock, PoolHandle, Unwatched},
+    queue::Priority,
 };
 
 /// A job for each input, from [`Pool::map`] or [`Pool::map_stream`]. Choose how to take the results:
@@ -254,19 +255,28 @@ impl<P: PoolHandle, I: Stream, F, X, W, G, R, C, K, L, U>
         P::Clock: Timer,
         H: FnMut(&I::Item) -> u32,
     {
-        self.with_extras(
-            |Extras {
-                 costs,
-                 key,
-                 label,
-                 unstarted,
-             }| Extras {
-                costs: (costs, meter, cost),
-                key,
-                label,
-                unstarted,
-            },
-        )
+        self.with_extras(|extras| extras.and_set(meter, cost))
+    }
+
+    /// Gives each job its own [priority](Job::priority), against the pool's other jobs. A map pulls its
+    /// inputs in order, so one passes another only if they both wait for a [key](Self::key_by).
+    ///
+    /// ```
+    /// use permit_pool::{Pool, Priority};
+    ///
+    /// let pool = Pool::new(2);
+    /// let pages = pool.map([0, 3], |depth| async move { depth });
+    /// let pages = pages.priority_by(|&depth| if depth < 2 { Priority::High } else { Priority::Low });
+    /// assert_eq!(smol::block_on(pages.into_future()), [Ok(0), Ok(3)]);
+    /// ```
+    pub fn priority_by<H>(
+        self,
+        priority: H,
+    ) -> Map<P, I, F, X, W, G, R, Extras<(C, (), H), K, L, U>>
+    where
+        H: FnMut(&I::Item) -> Priority,
+    {
+        self.with_extras(|extras| extras.and_set((), priority))
     }
 
     /// Says which input each result belongs to, errors too: every form but `fail_fast` then gives

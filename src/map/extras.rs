@@ -3,10 +3,13 @@
 
 use core::fmt;
 
-use crate::pool::{JobOptions, PoolError, PoolHandle};
+use crate::{
+    pool::{JobOptions, PoolError, PoolHandle},
+    queue::Priority,
+};
 
-/// Holds a map's `cost_by`, `key_by`, `label_by` and `on_unstarted` closures, in that order. `()`
-/// stands for each that it does not have.
+/// Holds a map's closures: first those of `cost_by`, `priority_by` and `also_by`, and then `key_by`,
+/// `label_by` and `on_unstarted`. `()` stands for each that it does not have.
 #[derive(Clone, Copy)]
 pub struct Extras<C = (), K = (), L = (), U = ()> {
     pub(super) costs: C,
@@ -22,6 +25,28 @@ impl Extras {
         label: (),
         unstarted: (),
     };
+}
+
+impl<C, K, L, U> Extras<C, K, L, U> {
+    /// `option` says which of the job's options `value` gives.
+    pub(super) fn and_set<O, H>(self, option: O, value: H) -> Extras<(C, O, H), K, L, U> {
+        Extras {
+            costs: (self.costs, option, value),
+            key: self.key,
+            label: self.label,
+            unstarted: self.unstarted,
+        }
+    }
+
+    #[cfg(feature = "std")]
+    pub(super) fn with_key<H>(self, change: impl FnOnce(K) -> H) -> Extras<C, H, L, U> {
+        Extras {
+            costs: self.costs,
+            key: change(self.key),
+            label: self.label,
+            unstarted: self.unstarted,
+        }
+    }
 }
 
 impl<C, K, L, U> fmt::Debug for Extras<C, K, L, U> {
@@ -124,7 +149,7 @@ impl<P: PoolHandle, T> SetOption<P, T> for () {
     fn set(&mut self, _: &T, _: &P, _: &mut JobOptions<P>) {}
 }
 
-/// The costs so far, and one more.
+/// The options so far, and a cost.
 #[cfg(feature = "alloc")]
 impl<P: PoolHandle, T, C: SetOption<P, T>, H: FnMut(&T) -> u32> SetOption<P, T>
     for (C, crate::Meter, H)
@@ -134,6 +159,17 @@ impl<P: PoolHandle, T, C: SetOption<P, T>, H: FnMut(&T) -> u32> SetOption<P, T>
         let (others, meter, cost) = self;
         others.set(input, handle, options);
         options.set_cost(handle, *meter, cost(input));
+    }
+}
+
+/// The options so far, and the priority.
+impl<P: PoolHandle, T, C: SetOption<P, T>, H: FnMut(&T) -> Priority> SetOption<P, T>
+    for (C, (), H)
+{
+    #[inline]
+    fn set(&mut self, input: &T, handle: &P, options: &mut JobOptions<P>) {
+        self.0.set(input, handle, options);
+        options.priority = (self.2)(input);
     }
 }
 

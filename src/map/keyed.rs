@@ -1,12 +1,14 @@
 //! Maps on a [`KeyedPool`].
 
+use core::hash::Hash;
+
 use futures_core::Stream;
 
 use super::{Extras, Iter, Map, extras::SetOption};
 use crate::{
     bounds::{self, InvalidSetting},
     clock::Timer,
-    keyed::{KeyedHandle, KeyedPool},
+    keyed::{KeyedHandle, KeyedPool, PerKey, SecondKeys},
     pool::JobOptions,
 };
 
@@ -57,19 +59,31 @@ where
         self,
         key: H,
     ) -> Map<P, I, F, X, W, G, R, Extras<Costs, (H,), L, U>> {
-        self.with_extras(
-            |Extras {
-                 costs,
-                 label,
-                 unstarted,
-                 ..
-             }| Extras {
-                costs,
-                key: (key,),
-                label,
-                unstarted,
-            },
-        )
+        self.with_extras(|extras| extras.with_key(|_| (key,)))
+    }
+
+    /// Gives each job a [second key](crate::Job::also). A map with [`key_by`](Self::key_by) looks past
+    /// inputs whose second key is busy, too.
+    ///
+    /// ```
+    /// use permit_pool::{KeyedPool, PerKey, Pool, clock::ManualClock};
+    ///
+    /// let hosts: KeyedPool<&str, _> = Pool::builder(50).clock(ManualClock::new()).build().keyed(PerKey::new(2));
+    /// let addresses = hosts.second_keys(PerKey::new(4));
+    /// let pages = hosts.map([("a.example", 7), ("b.example", 7)], |(host, _)| async move { host.len() });
+    /// let pages = pages.key_by(|page| page.0).also_by(&addresses, |page| page.1);
+    /// assert_eq!(smol::block_on(pages.into_future()), [Ok(9), Ok(9)]);
+    /// ```
+    ///
+    /// # Panics
+    ///
+    /// At its first input, if `keys` were made by another pool.
+    pub fn also_by<Second: Hash + Eq, H: FnMut(&I::Item) -> Second>(
+        self,
+        keys: &SecondKeys<Second, P::Clock>,
+        key: H,
+    ) -> Map<P, I, F, X, W, G, R, Extras<(Costs, SecondKeys<Second, P::Clock>, H), Key, L, U>> {
+        self.with_extras(|extras| extras.and_set(keys.clone(), key))
     }
 
     /// The most inputs that a map with [`key_by`](Self::key_by) holds unstarted. It pulls only while
@@ -96,15 +110,59 @@ where
     }
 }
 
-impl<P, T, H> SetOption<P, T> for (H,)
+#[expect(clippy::type_complexity, reason = "each closure shows in the type")]
+impl<P, I, F, X, W, G, R, Costs, Key, L, U> Map<P, I, F, X, W, G, R, Extras<Costs, (Key,), L, U>>
 where
     P: KeyedHandle,
-    H: FnMut(&T) -> P::Key,
+    I: Stream,
 {
+    /// Gives each input's key [these settings](crate::Job::key_settings), as the input is pulled. It
+    /// follows [`key_by`](Self::key_by).
+    ///
+    /// ```
+    /// use permit_pool::{KeyedPool, PerKey, Pool, clock::ManualClock};
+    ///
+    /// let tenants: KeyedPool<u32, _> = Pool::builder(50).clock(ManualClock::new()).build().keyed(PerKey::new(1));
+    /// let orders = tenants.map([(7, 8), (9, 2)], |(tenant, _)| std::future::ready(tenants.key_stats(&tenant).limit));
+    /// let orders = orders.key_by(|order| order.0).key_settings_by(|order| PerKey::new(order.1));
+    /// assert_eq!(smol::block_on(orders.into_future()), [Ok(8), Ok(2)]);
+    /// ```
+    pub fn key_settings_by<H: FnMut(&I::Item) -> PerKey>(
+        self,
+        settings: H,
+    ) -> Map<P, I, F, X, W, G, R, Extras<Costs, ((Key,), H), L, U>> {
+        self.with_extras(|extras| extras.with_key(|key| (key, settings)))
+    }
+}
+
+impl<P: KeyedHandle, T, H: FnMut(&T) -> P::Key> SetOption<P, T> for (H,) {
     #[inline]
     fn set(&mut self, input: &T, handle: &P, options: &mut JobOptions<P>) {
         // First, so that the last input's key can leave if the table is at its cap.
-        options.clear_key();
-        options.set_key(handle.keyed_pool().find_owned((self.0)(input)));
+        options.set_key(None);
+        options.take_key(handle.keyed_pool().find_owned((self.0)(input)), handle);
+    }
+}
+
+/// The key, and then its settings.
+impl<P: KeyedHandle, T, K: SetOption<P, T>, H: FnMut(&T) -> PerKey> SetOption<P, T> for (K, H) {
+    fn set(&mut self, input: &T, handle: &P, options: &mut JobOptions<P>) {
+        self.0.set(input, handle, options);
+        options.offer_settings(&(self.1)(input), handle);
+    }
+}
+
+impl<P, T, C, K, Time, H> SetOption<P, T> for (C, SecondKeys<K, Time>, H)
+where
+    P: KeyedHandle<Clock = Time>,
+    C: SetOption<P, T>,
+    K: Hash + Eq,
+    Time: Timer,
+    H: FnMut(&T) -> K,
+{
+    fn set(&mut self, input: &T, handle: &P, options: &mut JobOptions<P>) {
+        let (others, keys, key) = self;
+        others.set(input, handle, options);
+        keys.give(|keys| keys.find_owned(key(input)), handle, options);
     }
 }

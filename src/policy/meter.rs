@@ -31,6 +31,19 @@ impl Meter {
     pub const fn name(&self) -> &'static str {
         self.0
     }
+
+    /// `==`, for a `const fn`.
+    #[cfg(feature = "std")]
+    pub(crate) const fn is(self, other: Self) -> bool {
+        let (mut own, mut other) = (self.0.as_bytes(), other.0.as_bytes());
+        while let ([first, rest @ ..], [other_first, other_rest @ ..]) = (own, other) {
+            if *first != *other_first {
+                return false;
+            }
+            (own, other) = (rest, other_rest);
+        }
+        own.is_empty() && other.is_empty()
+    }
 }
 
 impl fmt::Display for Meter {

@@ -9,7 +9,7 @@ use super::{MAX_METERS, Meter, Outcome};
 ///
 /// Its figures may come straight from a server. None can panic or wrap. A delay is capped at the
 /// pool's [`max_retry_after`](crate::PoolBuilder::max_retry_after), and what remains can at most
-/// empty a meter. A true cost is charged in full.
+/// empty a meter. A true cost is charged in full. It can name up to five meters.
 ///
 /// ```
 /// use std::time::Duration;
@@ -30,6 +30,8 @@ pub struct Report {
     delay: Option<Duration>,
     /// One more than a pool can have, so that a report with too many names one that is unknown.
     readings: [Option<MeterReading>; MAX_METERS + 1],
+    /// Keys and upstreams have meters too, so one that did not fit may have been known.
+    has_overflowed: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,6 +50,7 @@ impl Report {
             outcome,
             delay: None,
             readings: [None; MAX_METERS + 1],
+            has_overflowed: false,
         }
     }
 
@@ -96,7 +99,7 @@ impl Report {
         self.with(meter, |reading| reading.resets_in = Some(wait))
     }
 
-    /// Starts nothing for `delay`: no job of this job's key if it has one, and else none of the pool.
+    /// Starts nothing for `delay`: no job of this job's upstream if it has one, else of its key, else of the pool.
     pub const fn retry_after(mut self, delay: Duration) -> Self {
         self.delay = Some(delay);
         self
@@ -110,6 +113,32 @@ impl Report {
     /// What was passed to [`retry_after`](Self::retry_after).
     pub const fn delay(&self) -> Option<Duration> {
         self.delay
+    }
+
+    #[inline]
+    pub(crate) fn has_figures(&self) -> bool {
+        self.delay.is_some() || self.readings[0].is_some()
+    }
+
+    pub(crate) fn take_delay(&mut self) -> Option<Duration> {
+        self.delay.take()
+    }
+
+    /// How many meters it holds, if it was given more.
+    pub(crate) fn overflow(&self) -> Option<usize> {
+        self.has_overflowed.then_some(self.readings.len())
+    }
+
+    #[cfg(feature = "std")]
+    pub(crate) fn filter_readings(
+        self,
+        filter: impl FnMut(MeterReading) -> Option<MeterReading>,
+    ) -> Self {
+        let mut kept = self.readings().filter_map(filter);
+        Self {
+            readings: core::array::from_fn(|_| kept.next()),
+            ..self
+        }
     }
 
     pub(crate) fn readings(&self) -> impl Iterator<Item = MeterReading> {
@@ -126,6 +155,8 @@ impl Report {
                 remaining: None,
                 resets_in: None,
             }));
+        } else {
+            self.has_overflowed = true;
         }
         self
     }

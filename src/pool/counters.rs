@@ -180,7 +180,9 @@ impl<C: PoolClock> Pool<C> {
 
     /// A report that names an unknown meter does not fail its job, whose reply has been paid for.
     pub(super) fn count_if_bad(&self, report: &Report) {
-        if let (Some(clocked), Err(error)) = (self.clocked.get(), self.check_report(report)) {
+        if let (Some(clocked), Err(error)) =
+            (self.clocked.get(), self.check_report(report, |_| false))
+        {
             clocked.health.bad_reports.increment(Ordering::Relaxed);
             events::bad_report(error);
         }

@@ -50,13 +50,20 @@ pub enum PoolError {
         /// Its quota's burst when the job was refused, or the period's tokens if it stated none.
         burst: u32,
     },
-    /// A cost or a call named a meter that the pool does not have.
+    /// A cost or a call named a meter that the pool does not have, nor the job's keys or upstreams.
     #[non_exhaustive]
     UnknownMeter {
         /// The meter.
         meter: MeterName,
     },
-    /// The job could never start, because it weighs more than its key's limit.
+    /// A report named more meters than it can hold, and the last were left out.
+    #[non_exhaustive]
+    TooManyMeters {
+        /// How many it holds.
+        max: usize,
+    },
+    /// The job could never start, because it weighs more than the limit of its key, of its second key or
+    /// of each upstream.
     #[non_exhaustive]
     TooHeavyForKey {
         /// The job's weight.
@@ -88,6 +95,9 @@ impl fmt::Display for PoolError {
             }
             Self::UnknownMeter { meter } => {
                 return write!(f, "the pool has no meter `{meter}`: give it one with `PoolBuilder::meter`");
+            }
+            Self::TooManyMeters { max } => {
+                return write!(f, "a report can name at most {max} meters");
             }
             Self::TooHeavyForKey { weight, limit } => {
                 return write!(f, "the job's weight of {weight} exceeds its key's limit of {limit}");

@@ -130,6 +130,11 @@ impl<C: PoolClock> Health<C> {
 }
 
 impl<C: PoolClock> Pool<C> {
+    #[cfg(feature = "std")]
+    pub(crate) fn is_adaptive(&self) -> bool {
+        (self.clocked.get()).is_some_and(|clocked| clocked.health.adaptive.is_some())
+    }
+
     /// A wait that began at `since` has ended in a refusal.
     #[inline]
     pub(crate) fn record_refused_wait(&self, since: Option<Duration>) {

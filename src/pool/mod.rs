@@ -51,6 +51,8 @@ pub use job::{
 };
 #[cfg(feature = "http")]
 pub(crate) use run::streamed::Streamed;
+#[cfg(feature = "std")]
+pub(crate) use run::{attempt::Once, lifecycle::JobFuture, retries::Retried};
 pub(crate) use run::{
     attempt::{Attempt, Plan, Stage},
     guard::JobGuard,

@@ -321,6 +321,15 @@ impl Quota {
         self.starts_empty | self.is_fixed
     }
 
+    /// How long the bucket takes to regain `tokens`. If it never does, a token counts as a millisecond.
+    #[cfg(feature = "std")]
+    pub(crate) fn refill_time(&self, tokens: u32) -> Duration {
+        match is_forever(self.period) {
+            true => Duration::from_millis(tokens.into()),
+            false => self.period.saturating_mul(tokens) / self.tokens,
+        }
+    }
+
     /// The tokens that the bucket gains in each period.
     pub(crate) const fn refill(&self) -> u32 {
         if self.is_windowed {

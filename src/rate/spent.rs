@@ -86,7 +86,7 @@ impl Gcra {
     }
 
     /// The bucket of a key that gains this quota at `now`, and last started a job at `started_at`.
-    #[allow(dead_code)]
+    #[cfg(feature = "std")]
     pub(crate) fn after_start(self, started_at: Duration, now: Duration) -> Ticks {
         let charged = self.lacking(self.worth(1), self.ticks(started_at), None);
         match self.starts_empty {

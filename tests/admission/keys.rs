@@ -337,13 +337,13 @@ fn a_higher_limit_for_a_key_starts_its_waiting_jobs_and_retries_take_its_tokens(
     });
     assert_eq!(
         sim.run(join(starts(sim, &pool, "AAAA", 100), raise)).0,
-        [0, 30, 30, 130]
+        [0, 30, 100, 200]
     );
     let last = pool
         .job()
         .key(&'A')
         .retry(AT_ONCE, || ready(Err::<(), _>(sim.millis())));
-    assert_eq!(sim.run(last), Ok(Err(430)));
+    assert_eq!(sim.run(last), Ok(Err(500)));
 }
 
 #[test]

@@ -18,8 +18,10 @@ mod sharing;
 mod steering;
 #[path = "../support/mod.rs"]
 mod support;
+mod tenants;
 mod unpolled;
 mod unpolled_with_keys;
+mod ways;
 mod windows;
 
 use std::time::Duration;

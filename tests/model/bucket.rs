@@ -64,6 +64,21 @@ impl Bucket {
         self.level = self.level.min(self.rate.worth(tokens));
     }
 
+    /// Lacks what `old` did, down to none, and at least what a start `since` ago took.
+    pub fn for_key(rate: Rate, old: Option<Self>, since: Option<u64>) -> Self {
+        let lack = |old: Self| {
+            -rate
+                .worth(old.level - old.rate.worth(old.rate.burst))
+                .div_euclid(old.rate.worth(1))
+        };
+        let counted = since.map_or(0, |since| rate.period.saturating_sub(since));
+        let level = rate.worth(rate.burst) - old.map_or(0, lack).max(counted.into());
+        Self {
+            rate,
+            level: level.max(0),
+        }
+    }
+
     /// Keeps the tokens, up to the new burst, or the debt.
     pub fn with_rate(self, rate: Rate) -> Self {
         let level = rate.worth(self.level).div_euclid(self.rate.worth(1));

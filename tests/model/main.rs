@@ -7,6 +7,7 @@ mod keyed_map;
 mod pool;
 #[path = "../support/mod.rs"]
 mod support;
+mod ways;
 
 use std::{env, ops::Range};
 

@@ -125,6 +125,12 @@ impl<T> Arena<T> {
         record
     }
 
+    /// For an id whose record may have been removed, and its place used again.
+    pub(super) fn get_mut(&mut self, id: Id<T>) -> Option<&mut T> {
+        count_visits(1);
+        self.pages[id.index() / PAGE].get_mut(id.index() % PAGE)
+    }
+
     pub(super) fn ids_where(&self, is_wanted: impl Fn(&T) -> bool) -> Vec<Id<T>> {
         count_visits(self.len());
         let mut ids = Vec::new();

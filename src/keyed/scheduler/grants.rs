@@ -3,10 +3,10 @@
 use core::time::Duration;
 
 use super::{
-    PoolLimit, Request, Scheduler, Setback, TaskId, WaiterId,
-    limit::Ahead,
+    KeyId, PoolLimit, Request, Scheduler, Setback, TaskId, WaiterId,
     order::{Scarce, Turn},
     waiter::State,
+    way::Demand,
 };
 use crate::pool::{Denial, Moment};
 
@@ -114,10 +114,13 @@ impl Scheduler {
                 .serve(request.priority, turn, request.weight, credit)
         });
         self.is_out_of_tokens = false;
-        self.reserve(&request);
-        self.keys[request.key]
-            .debts
-            .charge(self.order.shares, request.priority, request.weight);
+        self.change_orders(&request, |order, turn| {
+            order.serve(request.priority, turn, request.weight, 0);
+        });
+        self.reserve(&request, pool);
+        if let Some(debts) = self.keys[request.key].debts_mut(self.order.shares) {
+            debts.charge(self.order.shares, request.priority, request.weight);
+        }
         self.set_state_and_turn(id, State::Granted, next_turn);
         self.set_due(id, None);
         if self.lender.is_some() && self.loans.len() < STREAM_CREDIT as usize {
@@ -128,20 +131,21 @@ impl Scheduler {
     }
 
     #[inline]
-    fn reserve(&mut self, request: &Request) {
-        self.keys[request.key].limit.reserve(request.weight);
+    fn reserve(&mut self, request: &Request, pool: &dyn PoolLimit) {
+        self.choose_upstream(request, pool);
+        self.change_limits(request, pool, |limit, job| limit.reserve(job));
         self.reserved.add(request);
     }
 
     /// Gives back all that a job has reserved.
     fn cancel(&mut self, request: &Request, pool: &dyn PoolLimit) {
-        self.keys[request.key].limit.cancel(request.weight);
+        self.change_limits(request, pool, |limit, job| limit.cancel(job));
         self.reserved.remove(request);
         pool.release(request.weight);
     }
 
-    /// Takes the tokens of a job that has reserved, as of now, from its key and the pool or from
-    /// neither. The room that was checked may have gone since: to a delay, a new quota or a true cost.
+    /// Takes the tokens of a job that has reserved, as of now, from every limit on its way or from
+    /// none. All but the pool `can_commit`.
     #[inline]
     fn commit(
         &mut self,
@@ -154,13 +158,9 @@ impl Scheduler {
             lateness,
             catch_up: self.catch_up,
         };
-        let start = self.keys[request.key]
-            .limit
-            .prepare(&moment)
-            .ok_or(Setback::Changed)?;
         self.hold = None;
         pool.commit(request, &moment, self.backlog(request.key))?;
-        self.keys[request.key].limit.commit(start);
+        self.change_limits(request, pool, |limit, job| limit.commit(job, &moment));
         self.reserved.remove(request);
         Ok(())
     }
@@ -168,19 +168,29 @@ impl Scheduler {
     /// Reserves and commits in one, for a newcomer that overtakes nobody.
     #[inline]
     pub(super) fn start_at_once(&mut self, request: &Request, pool: &dyn PoolLimit) -> bool {
-        let key = &self.keys[request.key];
+        let (key, job) = (
+            &self.keys[request.key],
+            Demand::of(request, &self.ways, pool),
+        );
+        let is_clear = |id| {
+            self.junctions
+                .get(&id)
+                .is_none_or(|junction| junction.order.is_empty())
+                && self.check_at(id, &job, 0).is_ok()
+        };
         let has_room = key.queued == 0
-            && key.limit.check(request.weight, Ahead::default(), self.now).is_ok()
+            && key.limit.check(&job, 0, self.now).is_ok()
+            && self.junctions_of(request).all(is_clear)
             // With nothing reserved, `commit` finds out all that this would.
             && (self.reserved.jobs == 0 || pool.check(request, &self.reserved, self.now).is_ok())
             && pool.reserve(request.weight);
         if !has_room {
             return false;
         }
-        self.reserve(request);
+        self.reserve(request, pool);
         let has_started = self.commit(request, Duration::ZERO, pool).is_ok();
         match has_started {
-            true => self.keys[request.key].jobs += 1,
+            true => self.enter_key(request.key),
             false => self.cancel(request, pool),
         }
         has_started
@@ -193,7 +203,13 @@ impl Scheduler {
         let (task, request) = (waiter.task, waiter.request);
         let lateness = Duration::from_nanos(waiter.lateness.into());
         let started = self.judge(&request, pool).map_err(Setback::Refused);
-        let started = started.and_then(|()| self.commit(&request, lateness, pool));
+        // The room that was checked may have gone since: to a delay, a new quota or a true cost.
+        let job = Demand::of(&request, &self.ways, pool);
+        let can_commit = |id: KeyId| self.keys[id].limit.can_commit(&job, self.now);
+        let started = match started {
+            Ok(()) if !self.limits_of(&request).all(can_commit) => Err(Setback::Changed),
+            _ => started.and_then(|()| self.commit(&request, lateness, pool)),
+        };
         match started {
             Ok(()) if self.tasks[task].is_map => {
                 self.take_claim(task);
@@ -230,8 +246,12 @@ impl Scheduler {
         self.order.refund(priority, weight, waits_on);
         let key = &mut self.keys[key];
         let is_waiting = waits_on || key.lines[priority as usize].first.is_some();
-        key.debts
-            .refund(self.order.shares, priority, weight, is_waiting);
+        if let Some(debts) = key.debts_mut(self.order.shares) {
+            debts.refund(self.order.shares, priority, weight, is_waiting);
+        }
+        self.change_orders(&request, |order, _| {
+            order.refund(priority, weight, waits_on)
+        });
     }
 
     /// Puts a granted waiter back at the front of both lines. The caller refreshes its key.

@@ -1,22 +1,28 @@
-//! The keys that are stored, their settings, and when they leave.
+//! The keys that are stored, and when they leave.
 //!
-//! The scheduler knows a key by its id. Its name is in the table of the `KeyedPool` that made it, and
-//! each such table has a *set* here.
+//! The scheduler knows a key by its id. Its name is in the table that made it, and each such table has a
+//! *set* here. Second keys and upstreams are keys too, in sets of their own.
 
 use core::{cmp::Reverse, time::Duration};
-use std::collections::BinaryHeap;
+use std::{
+    boxed::Box,
+    collections::BinaryHeap,
+    sync::{Arc, Weak},
+    vec::Vec,
+};
 
 use super::{
-    super::{KeyStats, PerKey},
-    PoolLimit, Scheduler,
+    super::PerKey,
+    Scheduler,
     arena::{Id, List},
-    limit::{Ahead, Limit, Settings},
+    limit::Limit,
+    nanos::Nanos,
+    plans::Plan,
     waiter::Waiter,
 };
 use crate::{
-    policy::Debts,
-    pool::{Denial, Pool},
-    sync::Arc,
+    policy::{Debts, Shares},
+    pool::Pool,
 };
 
 pub(crate) type KeyId = Id<Key>;
@@ -36,88 +42,202 @@ impl KeyId {
     pub(crate) const UNKEYED: Self = Self::FIRST;
 }
 
+/// Where a key's settings came from.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Source {
+    Default,
+    Job,
+    /// They are its own, until its expiry.
+    Timed,
+    /// They are its own. It is outside the cap, and never leaves.
+    Pinned,
+}
+
+/// Whether a key is in its set's `idle`, and if so under what time.
+#[derive(Clone, Copy, PartialEq)]
+enum Listing {
+    None,
+    Past,
+    Future,
+}
+
 pub(crate) struct Key {
     pub(super) limit: Limit,
     /// By priority.
     pub(super) lines: [List<Waiter>; 3],
-    /// Which priority gets the key's room, by the pool's shares.
-    pub(super) debts: Debts,
+    /// Which priority gets the key's room, if the pool has shares.
+    debts: Option<Box<Debts>>,
     /// How many waiters are in `lines`. None of them weighs more than `heaviest`.
     pub(super) queued: u32,
     pub(super) heaviest: u32,
-    /// Its jobs that wait, in any state, or run.
+    /// Its jobs that wait, in any state, or run. The first of a set of upstreams counts them for all.
     pub(super) jobs: u32,
     /// By how much its jobs' true costs have exceeded their turns, in nanoseconds of refill.
     pub(super) overrun: i64,
-    idle_since: Duration,
+    idle_since: Nanos,
     /// Where its name is.
     set: Option<SetId>,
     hash: u64,
-    /// Whether it has settings of its own, and so never leaves.
-    is_pinned: bool,
-    /// Whether it is in its set's `idle`.
-    is_listed: bool,
+    pub(super) source: Source,
+    listing: Listing,
 }
 
 impl Key {
-    fn new(limit: Limit, set: Option<SetId>, hash: u64) -> Self {
+    fn new(limit: Limit, set: Option<SetId>, hash: u64, source: Source) -> Self {
         Self {
             limit,
             lines: [List::EMPTY; 3],
-            debts: Debts::NONE,
+            debts: None,
             queued: 0,
             heaviest: 0,
             jobs: 0,
             overrun: 0,
-            idle_since: Duration::ZERO,
+            idle_since: Nanos::ZERO,
             set,
             hash,
-            is_pinned: set.is_none(),
-            is_listed: false,
+            source,
+            listing: Listing::None,
         }
     }
 
     pub(super) fn unkeyed() -> Self {
-        let settings = Settings::of(PerKey::new(Pool::MAX_LIMIT));
-        Self::new(Limit::new(settings, Duration::ZERO), None, 0)
+        let limit = Limit::new(Plan::of(PerKey::new(Pool::MAX_LIMIT)), Duration::ZERO);
+        Self::new(limit, None, 0, Source::Pinned)
+    }
+
+    pub(super) fn is_in(&self, set: SetId) -> bool {
+        self.set == Some(set)
+    }
+
+    #[inline]
+    pub(super) fn debts(&self) -> &Debts {
+        self.debts.as_deref().unwrap_or(&Debts::NONE)
+    }
+
+    /// `None` if priorities are strict, and so run up none.
+    #[inline]
+    pub(super) fn debts_mut(&mut self, shares: Shares) -> Option<&mut Debts> {
+        let none = || Box::new(Debts::NONE);
+        (!shares.are_strict()).then(|| &mut **self.debts.get_or_insert_with(none))
+    }
+
+    /// The length of a turn for a job whose cost takes `nanos` to regain.
+    #[inline]
+    pub(super) fn with_overrun(&mut self, nanos: i64) -> u64 {
+        let amount = nanos.saturating_add(self.overrun);
+        self.overrun = amount.min(0);
+        amount.max(0).unsigned_abs()
+    }
+}
+
+/// Where on a job's way the keys of a set are.
+pub(crate) enum Stage {
+    Keys,
+    SecondKeys,
+    Upstreams {
+        members: Vec<KeyId>,
+        /// Among equals, the search begins at this index.
+        next: usize,
+    },
+}
+
+/// A set stays open while one of these is held. To drop one takes no lock.
+#[derive(Clone)]
+pub(crate) struct SetRef(Arc<SetId>);
+
+impl SetRef {
+    #[inline]
+    pub(crate) fn id(&self) -> SetId {
+        *self.0
     }
 }
 
 pub(crate) struct KeySet {
-    default: Arc<Settings>,
+    pub(super) default: Arc<Plan>,
+    pub(super) stage: Stage,
+    holders: Weak<SetId>,
     max_keys: usize,
     /// The keys that are not pinned.
     counted: usize,
-    /// Every key that has no job and is not pinned, under a time before which it cannot leave. A key
-    /// that is used again stays here until a sweep finds that out, which keeps this off a job's path.
-    idle: BinaryHeap<Reverse<(Duration, u64, KeyId)>>,
+    /// Every key that has no job and is not pinned, under a time before which it cannot leave. An entry
+    /// stays until a sweep finds that its key is in use again or gone, which keeps this off a job's path.
+    idle: BinaryHeap<Reverse<(Nanos, u32, KeyId)>>,
+}
+
+impl KeySet {
+    pub(super) fn is_held(&self) -> bool {
+        self.holders.strong_count() > 0
+    }
+
+    pub(super) fn upstreams(&self) -> &[KeyId] {
+        match &self.stage {
+            Stage::Upstreams { members, .. } => members,
+            _ => &[],
+        }
+    }
 }
 
 impl Scheduler {
-    pub(crate) fn open_set(&mut self, default: PerKey, max_keys: usize) -> SetId {
-        self.has_key_timers |= default.rate.is_some();
-        let default = Settings::of(default);
-        self.sets.insert(KeySet {
+    pub(crate) fn open_set(&mut self, default: &PerKey, stage: Stage, max_keys: usize) -> SetRef {
+        self.remove_closed_sets();
+        let default = self.plan(default);
+        let set = SetRef(Arc::new(self.sets.insert(KeySet {
             default,
+            stage,
+            holders: Weak::new(),
             max_keys,
             counted: 0,
             idle: BinaryHeap::new(),
-        })
+        })));
+        self.sets[set.id()].holders = Arc::downgrade(&set.0);
+        set
     }
 
-    /// Only a job that was leaked can still have a key of the set, and that key is leaked too.
-    pub(crate) fn close_set(&mut self, set: SetId) {
-        self.sets.remove(set);
-        for id in self.keys.ids_where(|key| key.set == Some(set)) {
-            match &mut self.keys[id] {
-                Key { jobs: 0, .. } => drop(self.keys.remove(id)),
-                key => (key.set, key.is_pinned) = (None, true),
+    /// There is at least one.
+    pub(crate) fn open_upstreams(&mut self, upstreams: &[PerKey]) -> SetRef {
+        let set = self.open_set(&upstreams[0], Stage::Keys, 0);
+        let members = upstreams.iter().map(|per_key| {
+            let limit = Limit::new(self.plan(per_key), self.now);
+            self.keys
+                .insert(Key::new(limit, Some(set.id()), 0, Source::Pinned))
+        });
+        let members = members.collect();
+        self.sets[set.id()].stage = Stage::Upstreams { members, next: 0 };
+        set
+    }
+
+    pub(crate) fn upstreams_of(&self, set: SetId) -> &[KeyId] {
+        self.sets[set].upstreams()
+    }
+
+    #[inline]
+    pub(super) fn set_of(&self, id: KeyId) -> Option<&KeySet> {
+        Some(&self.sets[self.keys[id].set?])
+    }
+
+    /// Its owner has gone. Jobs may hold it for longer, and then a later sweep removes it.
+    pub(crate) fn close_set(&mut self, set: SetRef) {
+        self.closed_sets.push(set.id());
+        drop(set);
+        self.remove_closed_sets();
+    }
+
+    fn remove_closed_sets(&mut self) {
+        for set in core::mem::take(&mut self.closed_sets) {
+            if self.sets[set].is_held() {
+                self.closed_sets.push(set);
+                continue;
+            }
+            self.sets.remove(set);
+            for id in self.keys.ids_where(|key| key.is_in(set)) {
+                self.cancel_expiry(id);
+                // Only a job that was leaked can still have a key of the set, and that key is leaked too.
+                match &mut self.keys[id] {
+                    Key { jobs: 0, .. } => drop(self.keys.remove(id)),
+                    key => (key.set, key.source) = (None, Source::Pinned),
+                }
             }
         }
-    }
-
-    pub(crate) fn default_of(&self, set: SetId) -> PerKey {
-        self.sets[set].default.per_key
     }
 
     pub(crate) fn set_max_keys(&mut self, set: SetId, max_keys: usize) {
@@ -142,7 +262,7 @@ impl Scheduler {
             .sets
             .ids_where(|set| set.counted >= set.max_keys)
             .into_iter();
-        let firsts = full.filter_map(|set| Some(self.sets[set].idle.peek()?.0.0));
+        let firsts = full.filter_map(|set| Some(self.sets[set].idle.peek()?.0.0.get()));
         firsts
             .filter(|&at| self.now < at && at != Duration::MAX)
             .min()
@@ -151,39 +271,95 @@ impl Scheduler {
     pub(crate) fn add_key(&mut self, set: SetId, hash: u64) -> KeyId {
         self.sets[set].counted += 1;
         let limit = Limit::new(self.sets[set].default.clone(), self.now);
-        let id = self.keys.insert(Key::new(limit, Some(set), hash));
+        let id = self
+            .keys
+            .insert(Key::new(limit, Some(set), hash, Source::Default));
         self.note_if_idle(id);
         id
+    }
+
+    /// Returns the old one.
+    pub(super) fn set_source(&mut self, id: KeyId, source: Source) -> Source {
+        let key = &mut self.keys[id];
+        let old = core::mem::replace(&mut key.source, source);
+        if let Some(set) = key.set {
+            let counted = &mut self.sets[set].counted;
+            *counted = *counted + usize::from(old == Source::Pinned)
+                - usize::from(source == Source::Pinned);
+        }
+        old
+    }
+
+    /// A job of this key starts or begins to wait.
+    #[inline]
+    pub(super) fn enter_key(&mut self, id: KeyId) {
+        let key = &mut self.keys[id];
+        self.calm_keys += u32::from(key.jobs == 0 && !key.limit.is_troubled());
+        key.jobs += 1;
     }
 
     /// One of the key's jobs has ended, or has stopped waiting without a start.
     #[inline]
     pub(super) fn leave_key(&mut self, id: KeyId) {
-        self.keys[id].jobs -= 1;
+        let key = &mut self.keys[id];
+        key.jobs -= 1;
+        self.calm_keys -= u32::from(key.jobs == 0 && !key.limit.is_troubled());
         self.note_if_idle(id);
     }
 
     #[inline]
-    fn note_if_idle(&mut self, id: KeyId) {
-        let key = &mut self.keys[id];
-        key.idle_since = self.now;
-        if key.jobs == 0 && !key.is_listed && !key.is_pinned {
+    pub(super) fn note_if_idle(&mut self, id: KeyId) {
+        self.keys[id].idle_since = Nanos::of(self.now);
+        self.list_if_idle(id);
+    }
+
+    #[inline]
+    fn list_if_idle(&mut self, id: KeyId) {
+        let key = &self.keys[id];
+        if key.jobs == 0 && key.listing == Listing::None && key.source != Source::Pinned {
             self.list_idle(id, self.now);
         }
     }
 
     fn list_idle(&mut self, id: KeyId, at: Duration) {
-        let serial = self.next_serial();
+        // It only breaks ties, so it may go round.
+        let serial = self.next_serial() as u32;
         let key = &mut self.keys[id];
         if let Some(set) = key.set {
-            key.is_listed = true;
-            self.sets[set].idle.push(Reverse((at, serial, id)));
+            key.listing = if at > self.now {
+                Listing::Future
+            } else {
+                Listing::Past
+            };
+            self.sets[set]
+                .idle
+                .push(Reverse((Nanos::of(at), serial, id)));
+        }
+    }
+
+    /// For a key that may now leave before the time under which it is listed.
+    pub(super) fn list_sooner(&mut self, id: KeyId) {
+        let key = &mut self.keys[id];
+        if key.listing == Listing::Future {
+            key.listing = Listing::None;
+        }
+        let set = key.set;
+        self.list_if_idle(id);
+        // That has left an entry behind, which may never come up.
+        let is_cluttered = |set: &KeySet| set.idle.len() > 2 * set.counted + SWEEP;
+        if let Some(set) = set.filter(|&set| is_cluttered(&self.sets[set])) {
+            self.sets[set].idle.clear();
+            for id in self.keys.ids_where(|key| key.is_in(set)) {
+                self.keys[id].listing = Listing::None;
+                self.list_if_idle(id);
+            }
         }
     }
 
     /// Removes a few keys that have nothing to remember. `forget` is given each one's hash, and says
     /// whether it has left the table: a job that has yet to ask, or is between attempts, may hold it.
     pub(crate) fn sweep(&mut self, set: SetId, mut forget: impl FnMut(u64, KeyId) -> bool) {
+        self.remove_closed_sets();
         // A key that cannot leave yet is not counted: the job that changed that has paid for the look.
         let (mut tries, mut held) = (0, 0);
         while tries < SWEEP {
@@ -196,22 +372,31 @@ impl Scheduler {
             let is_crowded = counted >= max_keys.min(MAX_LINGERING);
             let linger = if is_crowded { Duration::ZERO } else { LINGER };
             let is_over = |at: Duration| at.saturating_add(linger) <= self.now;
-            let Some(&Reverse((_, _, id))) = idle.peek().filter(|first| is_over(first.0.0)) else {
+            let Some(&Reverse((_, _, id))) = idle.peek().filter(|first| is_over(first.0.0.get()))
+            else {
                 break;
             };
             idle.pop();
-            let key = &mut self.keys[id];
-            key.is_listed = false;
-            if key.jobs > 0 || key.is_pinned {
+            let Some(key) = self.keys.get_mut(id).filter(|key| key.is_in(set)) else {
+                continue;
+            };
+            key.listing = Listing::None;
+            if key.jobs > 0 || key.source == Source::Pinned {
                 continue;
             }
-            let at = key.limit.forgettable_at(self.now).max(key.idle_since);
+            let expiry = self.expiry_of.get(&id).copied().unwrap_or_default();
+            let at = key
+                .limit
+                .forgettable_at(self.now)
+                .max(key.idle_since.get())
+                .max(expiry);
             if !is_over(at) {
                 self.list_idle(id, at);
                 continue;
             }
             tries += 1;
             if forget(key.hash, id) {
+                self.cancel_expiry(id);
                 self.keys.remove(id);
                 self.sets[set].counted -= 1;
             } else {
@@ -227,62 +412,5 @@ impl Scheduler {
         if idle.capacity() > 4 * idle.len().max(SWEEP) {
             idle.shrink_to_fit();
         }
-    }
-
-    /// Gives the key settings of its own, or with `None` its set's.
-    pub(crate) fn set_key(&mut self, id: KeyId, own: Option<PerKey>, pool: &dyn PoolLimit) {
-        let key = &mut self.keys[id];
-        let Some(set) = key.set.filter(|_| key.is_pinned || own.is_some()) else {
-            return;
-        };
-        let set = &mut self.sets[set];
-        // A key that might have left by now must behave as if it had.
-        let is_new = !key.is_pinned && key.limit.refilled_at(self.now).is_none();
-        let old_share = key.limit.per_key().share;
-        key.limit.set(
-            own.map_or_else(|| set.default.clone(), Settings::of),
-            is_new,
-            self.now,
-        );
-        set.counted = set.counted + usize::from(key.is_pinned) - usize::from(own.is_some());
-        key.is_pinned = own.is_some();
-        self.has_key_timers |= key.limit.per_key().rate.is_some();
-        if key.limit.per_key().share != old_share {
-            self.apply_share(id, pool);
-        }
-        self.refuse_too_heavy(id, pool);
-        self.note_if_idle(id);
-        self.refresh(id, pool);
-    }
-
-    pub(crate) fn pause_key_for(&mut self, id: KeyId, delay: Duration, pool: &dyn PoolLimit) {
-        self.has_key_timers = true;
-        self.keys[id]
-            .limit
-            .pause_until(self.now.saturating_add(delay));
-        self.refresh(id, pool);
-    }
-
-    pub(crate) fn delay_left(&self, id: KeyId) -> Option<Duration> {
-        self.keys[id].limit.stats(0, self.now).paused_for
-    }
-
-    /// `None` stands for a key of the set that is not stored.
-    pub(crate) fn key_stats(&self, set: SetId, id: Option<KeyId>) -> KeyStats {
-        match id.map(|id| &self.keys[id]) {
-            Some(key) => key.limit.stats(key.queued, self.now),
-            None => Limit::new(self.sets[set].default.clone(), self.now).stats(0, self.now),
-        }
-    }
-
-    /// Why the key would not start a newcomer. If it would, how many jobs the pool would serve first.
-    pub(crate) fn check_newcomer(&self, id: KeyId, weight: u32) -> Result<u32, Denial> {
-        let key = &self.keys[id];
-        let ahead = Ahead {
-            jobs: key.queued,
-            weight: key.queued.into(),
-        };
-        key.limit.check(weight, ahead, self.now)?;
-        Ok(self.backlog(id).saturating_add(self.reserved.jobs as u32))
     }
 }

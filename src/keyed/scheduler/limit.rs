@@ -1,81 +1,97 @@
-//! One key's slots, rate and delay.
+//! The slots, rate, meters and delay of a key, a second key or an upstream.
 //!
 //! A job passes a limit in four steps: `check` finds room, `reserve` sets the room aside, `commit`
-//! dates the token as the job starts, and `release` frees the slots as it ends.
+//! dates the tokens as the job starts, and `release` frees the slots as it ends.
 
 use core::time::Duration;
+use std::boxed::Box;
 
-use super::super::{KeyStats, PerKey};
+use super::{
+    super::{KeyStats, PerKey},
+    adapted::Adapted,
+    nanos::Nanos,
+    plans::{Metered, Plan},
+    way::Demand,
+};
 use crate::{
-    pool::{Denial, Moment},
-    rate::{Gcra, Ticks, TokenRequest},
+    policy::{MAX_METERS, Meter},
+    pool::{Denial, Moment, PoolError},
+    rate::{Correction, Ticks, TokenRequest},
     sync::Arc,
 };
 
-/// A `PerKey`, with its rate worked out. Keys share it.
-pub(crate) struct Settings {
-    pub(crate) per_key: PerKey,
-    rate: Option<Gcra>,
-}
-
-impl Settings {
-    pub(super) fn of(per_key: PerKey) -> Arc<Self> {
-        let rate = per_key.rate.map(Gcra::of);
-        Arc::new(Self { per_key, rate })
-    }
-
-    fn first_full_at(&self, now: Duration) -> Ticks {
-        self.rate.map_or(0, |rate| rate.first_full_at(now))
-    }
-}
-
-/// Jobs that have reserved nothing yet, and go first.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Ahead {
-    pub(super) jobs: u32,
-    pub(super) weight: u64,
-}
-
-/// The bucket after a start that has yet to be committed.
-pub(super) struct Start {
+#[derive(Clone, Copy)]
+#[repr(Rust, packed(8))]
+struct Bucket {
     full_at: Ticks,
-    is_behind: bool,
+    /// The tokens that stay in it for jobs which have reserved and not started.
+    reserved: u64,
+}
+
+impl Bucket {
+    fn at(full_at: Ticks) -> Self {
+        let reserved = 0;
+        Self { full_at, reserved }
+    }
 }
 
 pub(super) struct Limit {
-    pub(super) settings: Arc<Settings>,
+    pub(super) plan: Arc<Plan>,
+    /// One for each of the plan's quotas.
+    buckets: Box<[Bucket]>,
+    pub(super) adapted: Option<Box<Adapted>>,
     /// The weight of the jobs that have reserved or started, and their number.
-    in_use: usize,
+    pub(super) in_use: usize,
     running: u32,
-    /// Those of them that have not started, for each of which a token stays in the bucket.
+    /// Those of them that have not started.
     reserved: u32,
-    full_at: Ticks,
-    /// Whether the last start left some catching up to do: see `Moment::request`.
-    is_behind: bool,
-    paused_until: Duration,
+    /// A bit for each bucket whose last start left some catching up to do: see `Moment::request`.
+    behind: u8,
+    paused_until: Nanos,
+    /// `NEVER` until there has been one.
+    last_start: Nanos,
 }
 
 impl Limit {
-    pub(super) fn new(settings: Arc<Settings>, now: Duration) -> Self {
+    pub(super) fn new(plan: Arc<Plan>, now: Duration) -> Self {
+        let first = |quota: &Metered| Bucket::at(quota.gcra.first_full_at(now));
         Self {
+            buckets: plan.quotas.iter().map(first).collect(),
+            adapted: None,
             in_use: 0,
             running: 0,
             reserved: 0,
-            full_at: settings.first_full_at(now),
-            is_behind: false,
-            paused_until: Duration::ZERO,
-            settings,
+            behind: 0,
+            paused_until: Nanos::ZERO,
+            last_start: Nanos::NEVER,
+            plan,
         }
     }
 
     #[inline]
     pub(super) fn per_key(&self) -> &PerKey {
-        &self.settings.per_key
+        &self.plan.per_key
+    }
+
+    #[inline]
+    fn quotas(&self) -> impl Iterator<Item = (&Metered, Bucket)> {
+        self.plan.quotas.iter().zip(self.buckets.iter().copied())
+    }
+
+    #[inline]
+    fn quotas_mut(&mut self) -> impl Iterator<Item = (&Metered, &mut Bucket)> {
+        self.plan.quotas.iter().zip(&mut self.buckets)
+    }
+
+    #[inline]
+    pub(super) fn slots(&self) -> usize {
+        let adapted = self.adapted.as_ref().map(|adapted| adapted.limit);
+        adapted.unwrap_or(self.per_key().limit)
     }
 
     #[inline]
     pub(super) fn free_slots(&self) -> usize {
-        self.per_key().limit.saturating_sub(self.in_use)
+        self.slots().saturating_sub(self.in_use)
     }
 
     #[inline]
@@ -83,67 +99,122 @@ impl Limit {
         self.reserved > 0
     }
 
-    #[inline]
-    fn check_delay(&self, now: Duration) -> Result<(), Denial> {
-        if now >= self.paused_until {
-            return Ok(());
-        }
-        let retry_after = (self.paused_until != Duration::MAX).then(|| self.paused_until - now);
-        Err(Denial::Paused { retry_after })
+    pub(super) fn running(&self) -> u32 {
+        self.running
     }
 
+    /// Why the job could never pass, if that is so.
+    #[inline]
+    pub(super) fn judge(&self, job: &Demand<'_>) -> Result<(), PoolError> {
+        let (weight, limit) = (job.weight(), self.per_key().max_weight());
+        if weight as usize > limit {
+            return Err(PoolError::TooHeavyForKey { weight, limit });
+        }
+        for quota in &self.plan.quotas {
+            let (cost, burst) = (job.cost(quota.meter()), quota.gcra.max_cost());
+            if let Some((_, meter)) = quota.meter.filter(|_| cost > burst) {
+                return Err(PoolError::TooCostly { meter, cost, burst });
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn delay_left(&self, now: Duration) -> Option<Duration> {
+        match self.paused_until {
+            Nanos::ZERO => None,
+            Nanos::NEVER => Some(Duration::MAX),
+            until => until.get().checked_sub(now).filter(|left| !left.is_zero()),
+        }
+    }
+
+    /// The longest wait, for a job that has `ahead` others like it to let by first.
     #[inline(always)]
-    pub(super) fn check(&self, weight: u32, ahead: Ahead, now: Duration) -> Result<(), Denial> {
-        self.check_delay(now)?;
-        if ahead.weight + u64::from(weight) > self.free_slots() as u64 {
-            return Err(Denial::KeyFull);
+    pub(super) fn check(&self, job: &Demand<'_>, ahead: u32, now: Duration) -> Result<(), Denial> {
+        let (weight, ahead) = (job.weight(), u64::from(ahead));
+        // A job that is heavier than an adaptive limit needs only all of it.
+        let may_run_alone =
+            || self.in_use == 0 && ahead == 0 && weight as usize <= self.per_key().max_weight();
+        let mut longest = match self.delay_left(now) {
+            Some(left) => Err(Denial::Paused {
+                retry_after: (left != Duration::MAX).then_some(left),
+            }),
+            None if ahead + u64::from(weight) <= self.free_slots() as u64 || may_run_alone() => {
+                Ok(())
+            }
+            None => return Err(Denial::KeyFull),
+        };
+        for (quota, bucket) in self.quotas() {
+            let cost = job.cost(quota.meter());
+            let request = TokenRequest {
+                reserved: bucket.reserved.saturating_add(ahead * u64::from(cost)),
+                ..TokenRequest::new(cost, now)
+            };
+            let answer = quota.gcra.take(bucket.full_at, request);
+            longest = Denial::longer(longest, answer.map(drop).map_err(Denial::of_tokens));
         }
-        let Some(rate) = self.settings.rate else {
-            return Ok(());
-        };
-        let request = TokenRequest {
-            reserved: u64::from(self.reserved) + u64::from(ahead.jobs),
-            ..TokenRequest::new(1, now)
-        };
-        rate.take(self.full_at, request)
-            .map(drop)
-            .map_err(Denial::of_tokens)
+        longest
+    }
+
+    /// How many such jobs could start at once.
+    pub(super) fn room(&self, job: &Demand<'_>, now: Duration) -> u64 {
+        let by_tokens = self.quotas().filter_map(|(quota, bucket)| {
+            let tokens = quota.gcra.available(bucket.full_at, now, bucket.reserved);
+            tokens.checked_div(job.cost(quota.meter())).map(u64::from)
+        });
+        by_tokens.fold(self.free_slots() as u64 / u64::from(job.weight()), u64::min)
     }
 
     #[inline]
-    pub(super) fn reserve(&mut self, weight: u32) {
-        self.in_use += weight as usize;
+    pub(super) fn reserve(&mut self, job: &Demand<'_>) {
+        self.in_use += job.weight() as usize;
         self.running += 1;
         self.reserved += 1;
+        self.reserve_tokens(job);
+    }
+
+    /// The part of `reserve` that `set` forgets.
+    #[inline]
+    pub(super) fn reserve_tokens(&mut self, job: &Demand<'_>) {
+        for (quota, bucket) in self.quotas_mut() {
+            bucket.reserved += u64::from(job.cost(quota.meter()));
+        }
     }
 
     /// Undoes `reserve`.
-    pub(super) fn cancel(&mut self, weight: u32) {
+    pub(super) fn cancel(&mut self, job: &Demand<'_>) {
+        for (quota, bucket) in self.quotas_mut() {
+            bucket.reserved -= u64::from(job.cost(quota.meter()));
+        }
         self.reserved -= 1;
-        self.release(weight);
+        self.release(job.weight());
     }
 
-    /// The first half of `commit`, which changes nothing. It fails if a delay or a new quota has come
-    /// since `check`.
+    /// It fails if a delay, a new quota or a true cost has come since `check`.
     #[inline]
-    pub(super) fn prepare(&self, moment: &Moment) -> Option<Start> {
-        self.check_delay(moment.now).ok()?;
-        let Some(rate) = self.settings.rate else {
-            return Some(Start {
-                full_at: 0,
-                is_behind: false,
-            });
-        };
-        let request = moment.request(1, rate, self.full_at, self.is_behind);
-        let full_at = rate.take(self.full_at, request).ok()?;
-        let is_behind = full_at < rate.ticks(moment.now);
-        Some(Start { full_at, is_behind })
+    pub(super) fn can_commit(&self, job: &Demand<'_>, now: Duration) -> bool {
+        self.delay_left(now).is_none()
+            && self.quotas().all(|(quota, bucket)| {
+                let request = TokenRequest::new(job.cost(quota.meter()), now);
+                quota.gcra.take(bucket.full_at, request).is_ok()
+            })
     }
 
+    /// For a job that `can_commit`.
     #[inline]
-    pub(super) fn commit(&mut self, start: Start) {
+    pub(super) fn commit(&mut self, job: &Demand<'_>, moment: &Moment) {
+        let (was_behind, mut behind) = (self.behind, 0);
+        for (at, (quota, bucket)) in self.quotas_mut().enumerate() {
+            let (cost, gcra) = (job.cost(quota.meter()), quota.gcra);
+            let request = moment.request(cost, gcra, bucket.full_at, was_behind >> at & 1 != 0);
+            let full_at = gcra.take(bucket.full_at, request);
+            let full_at = full_at.unwrap_or_else(|_| gcra.charge(bucket.full_at, moment.now, cost));
+            behind |= u8::from(cost > 0 && full_at < gcra.ticks(moment.now)) << at;
+            bucket.full_at = full_at;
+            bucket.reserved -= u64::from(cost);
+        }
         self.reserved -= 1;
-        (self.full_at, self.is_behind) = (start.full_at, start.is_behind);
+        (self.behind, self.last_start) = (behind, Nanos::of(moment.now));
     }
 
     #[inline]
@@ -152,48 +223,112 @@ impl Limit {
         self.running -= 1;
     }
 
-    /// Returns the token of a job that committed at `taken_at` and never began.
-    pub(super) fn refund(&mut self, taken_at: Duration) {
-        if let Some(rate) = self.settings.rate {
-            self.full_at = rate.refund(self.full_at, taken_at, 1);
+    /// Returns the tokens of a job that committed at `taken_at` and never began.
+    pub(super) fn refund(&mut self, job: &Demand<'_>, taken_at: Duration) {
+        for (quota, bucket) in self.quotas_mut() {
+            let cost = job.cost(quota.meter());
+            bucket.full_at = quota.gcra.refund(bucket.full_at, taken_at, cost);
         }
     }
 
-    pub(super) fn pause_until(&mut self, deadline: Duration) {
-        self.paused_until = self.paused_until.max(deadline);
-    }
-
-    /// The bucket keeps its tokens, unless it `is_new`.
-    pub(super) fn set(&mut self, settings: Arc<Settings>, is_new: bool, now: Duration) {
-        self.full_at = match (self.settings.rate, settings.rate) {
-            (Some(old), Some(new)) if !is_new => old.convert_owing(self.full_at, now, new, 0),
-            _ => settings.first_full_at(now),
+    /// Says whether this limit has the meter. It fills in `in_flight`.
+    pub(super) fn correct(&mut self, meter: Meter, correction: Correction, now: Duration) -> bool {
+        let Some(at) = self.plan.position(Some(meter)) else {
+            return false;
         };
-        self.settings = settings;
+        let others = u64::from(self.running - self.reserved).saturating_sub(1);
+        let correction = Correction {
+            in_flight: others * u64::from(correction.spent.estimate),
+            ..correction
+        };
+        let (gcra, bucket) = (self.plan.quotas[at].gcra, &mut self.buckets[at]);
+        bucket.full_at = gcra.correct(bucket.full_at, now, correction);
+        true
     }
 
-    /// When the bucket is full, if that is after `now`.
-    pub(super) fn refilled_at(&self, now: Duration) -> Option<Duration> {
-        let rate = self.settings.rate?;
-        let missing = self.full_at - rate.ticks(now);
-        (missing > 0).then(|| now.saturating_add(rate.duration(missing)))
+    /// How long the slowest bucket takes to regain what the job costs. `None` if there is no meter.
+    pub(super) fn refill_time(&self, job: &Demand<'_>) -> Option<Duration> {
+        self.plan.quotas.last()?.meter?;
+        let times = self.per_key().quotas();
+        times
+            .map(|(meter, quota)| quota.refill_time(job.cost(meter)))
+            .max()
+    }
+
+    pub(super) fn pause_until(&mut self, deadline: Duration) {
+        self.paused_until = self.paused_until.max(Nanos::of(deadline));
+    }
+
+    pub(super) fn end_delay(&mut self) {
+        self.paused_until = Nanos::ZERO;
+    }
+
+    /// What each meter has spent carries over, and the rate counts at least the last start. The caller
+    /// then has each grant `reserve_tokens` again.
+    ///
+    /// If it `may_have_left`, a bucket with nothing to remember begins as a new key's would.
+    pub(super) fn set(&mut self, plan: Arc<Plan>, may_have_left: bool, now: Duration) {
+        let last_start = (self.last_start != Nanos::NEVER).then(|| self.last_start.get());
+        let carry = |new: &Metered| {
+            let old = self.quotas().find(|(old, _)| old.meter() == new.meter());
+            let carried = old
+                .map(|(old, bucket)| (old.gcra, bucket.full_at))
+                .filter(|&(old, full_at)| {
+                    !may_have_left || last_start.is_some() && old.idle_at(full_at) > old.ticks(now)
+                })
+                .map(|(old, full_at)| old.carry_spent(full_at, now, new.gcra, u32::MAX));
+            let counted = last_start
+                .filter(|_| new.meter.is_none() && !new.gcra.quota().starts_empty())
+                .map(|at| new.gcra.after_start(at, now));
+            Bucket::at(match (carried, counted) {
+                (Some(carried), Some(counted)) if !new.gcra.is_fixed_window() => {
+                    carried.max(counted)
+                }
+                _ => carried.or(counted).unwrap_or(new.gcra.first_full_at(now)),
+            })
+        };
+        (self.buckets, self.behind) = (plan.quotas.iter().map(carry).collect(), 0);
+        let slots = |per_key: &PerKey| (per_key.limit, per_key.adaptive);
+        if slots(&plan.per_key) != slots(self.per_key()) {
+            let restart = |adapted: &mut Box<Adapted>| adapted.restart(plan.per_key.limit);
+            self.adapted.iter_mut().for_each(restart);
+        }
+        self.plan = plan;
     }
 
     /// From when on a limit with no job has nothing to remember.
     pub(super) fn forgettable_at(&self, now: Duration) -> Duration {
-        self.paused_until
-            .max(self.refilled_at(now).unwrap_or_default())
+        let refills = self.quotas().filter_map(|(quota, bucket)| {
+            let missing = quota.gcra.idle_at(bucket.full_at) - quota.gcra.ticks(now);
+            (missing > 0).then(|| now.saturating_add(quota.gcra.duration(missing)))
+        });
+        let learned = self.adapted.as_ref();
+        refills
+            .chain(learned.and_then(|adapted| adapted.kept_until(self.per_key())))
+            .fold(self.paused_until.get(), Duration::max)
     }
 
     pub(super) fn stats(&self, queued: u32, now: Duration) -> KeyStats {
-        let available = |rate: Gcra| rate.available(self.full_at, now, self.reserved.into());
-        KeyStats {
-            limit: self.per_key().limit,
+        let mut stats = KeyStats {
+            limit: self.slots(),
             running: self.running as usize,
             in_use: self.in_use,
             queued: queued as usize,
-            tokens: self.settings.rate.map(available),
-            paused_for: (now < self.paused_until).then(|| self.paused_until - now),
+            tokens: None,
+            paused_for: self.delay_left(now),
+            meters: [None; MAX_METERS],
+        };
+        let mut meters = stats.meters.iter_mut();
+        for (quota, bucket) in self.quotas() {
+            let tokens = quota.gcra.available(bucket.full_at, now, bucket.reserved);
+            match quota
+                .meter()
+                .and_then(|meter| Some((meter, meters.next()?)))
+            {
+                Some((meter, own)) => *own = Some((meter, tokens)),
+                None => stats.tokens = Some(tokens),
+            }
         }
+        stats
     }
 }

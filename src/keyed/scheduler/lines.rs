@@ -1,12 +1,12 @@
-//! The keys' lines: which heads have room at their key, and so stand in the pool's line.
+//! The keys' lines: which heads have room at their key, and so move on towards the pool's line.
 
 use core::time::Duration;
 
 use super::{
     KeyId, PoolLimit, Request, Scheduler, WaiterId,
-    limit::Ahead,
     order::{Scarce, Turn},
     waiter::{State, Waiter},
+    way::Demand,
 };
 use crate::pool::{Denial, PoolError};
 
@@ -17,80 +17,106 @@ impl Scheduler {
         if self.keys[key].queued > 0 {
             self.refresh_heads(key, pool);
         }
+        self.settle(pool);
     }
 
-    /// The heads are taken in the order in which the key would serve their priorities. Each is ready
+    /// The heads are taken in the order in which the key would serve their priorities. Each moves on
     /// if it fits beside those before it, so that light jobs cannot starve a heavy one.
-    fn refresh_heads(&mut self, id: KeyId, pool: &dyn PoolLimit) {
-        let (mut is_seen, mut ahead) = (0u8, Some(Ahead::default()));
+    pub(super) fn refresh_heads(&mut self, id: KeyId, pool: &dyn PoolLimit) {
+        let has_reservations = self.keys[id].limit.has_reservations();
+        // A bit for each priority. The heads that are `ahead` hold their room until the rest have been seen.
+        let (mut is_seen, mut ahead, mut is_blocked) = (0u8, 0u8, false);
         loop {
             let key = &self.keys[id];
             let has_head = |at: usize| u8::from(key.lines[at].first.is_some()) << at;
             let unseen = (has_head(0) | has_head(1) | has_head(2)) & !is_seen;
-            if unseen == 0 {
-                return;
-            }
-            let next = key.debts.next(|priority| unseen >> priority as u8 & 1 != 0);
+            let next = key
+                .debts()
+                .next(|priority| unseen >> priority as u8 & 1 != 0);
             let Some(head) = next.and_then(|priority| key.lines[priority as usize].first) else {
-                return;
+                break;
             };
-            let waiter = &self.waiters[head];
-            let (
-                task,
-                Request {
-                    priority, weight, ..
-                },
-            ) = (waiter.task, waiter.request);
+            let Waiter { task, request, .. } = self.waiters[head];
             if self.is_away(task) {
                 self.set_state(head, State::Aside);
                 continue;
             }
-            is_seen |= 1 << priority as u8;
-            let answer = ahead.map_or(Err(Denial::KeyFull), |ahead| {
-                key.limit.check(weight, ahead, self.now)
-            });
-            let has_reservations = key.limit.has_reservations();
-            match answer {
-                Ok(()) => self.make_ready(head, pool),
-                Err(denial) => {
-                    self.hold_back(head);
-                    let due = self.due(denial, has_reservations);
-                    self.set_due(head, due);
-                    // A stream may be away by then, so whoever is behind it sets an alarm too.
-                    if let Some(next) = self.waiters[head]
-                        .links
-                        .next
-                        .filter(|_| self.tasks[task].is_map)
-                    {
-                        self.set_due(next, due);
+            let (job, own) = (
+                Demand::of(&request, &self.ways, pool),
+                1 << request.priority as u8,
+            );
+            let answer = match is_blocked {
+                true => Err(Denial::KeyFull),
+                false => key.limit.check(&job, 0, self.now),
+            };
+            match answer.map_err(|denial| (denial, key.limit.judge(&job))) {
+                Ok(()) => {
+                    if unseen != own {
+                        self.keys[id].limit.reserve(&job);
+                        ahead |= own;
                     }
-                    self.notice_if_overdue(task);
+                    self.move_on(head, pool);
+                }
+                Err((_, Err(error))) => {
+                    self.refuse(head, error, pool);
+                    continue;
+                }
+                Err((denial, Ok(()))) => {
+                    is_blocked = true;
+                    self.wait_for_key(head, self.due_by(id, denial, has_reservations));
                 }
             }
-            ahead = ahead.filter(|_| answer.is_ok()).map(|ahead| Ahead {
-                jobs: ahead.jobs + 1,
-                weight: ahead.weight + u64::from(weight),
-            });
+            is_seen |= own;
+            if unseen == own {
+                break;
+            }
+        }
+        for at in (0..3).filter(|at| ahead >> at & 1 != 0) {
+            let head = self.keys[id].lines[at].first.expect("it has moved on");
+            let job = Demand::of(&self.waiters[head].request, &self.ways, pool);
+            self.keys[id].limit.cancel(&job);
         }
     }
 
     #[inline]
-    fn make_ready(&mut self, id: WaiterId, pool: &dyn PoolLimit) {
-        let waiter = &self.waiters[id];
-        if matches!(waiter.state, State::Ready) {
-            return;
+    fn wait_for_key(&mut self, head: WaiterId, due: Option<Duration>) {
+        self.fall_back(head, 0);
+        self.set_due(head, due);
+        let (task, next) = (self.waiters[head].task, self.waiters[head].links.next);
+        // A stream may be away by then, so whoever is behind it sets an alarm too.
+        if let Some(next) = next.filter(|_| self.tasks[task].is_map) {
+            self.set_due(next, due);
         }
+        self.notice_if_overdue(task);
+    }
+
+    #[inline]
+    fn move_on(&mut self, id: WaiterId, pool: &dyn PoolLimit) {
+        let waiter = &self.waiters[id];
+        let has_junction = |&way: &_| self.ways[way].stops.iter().any(Option::is_some);
+        if let Some(way) = waiter.request.way.filter(has_junction) {
+            self.approach(id, way, pool);
+        } else if !matches!(waiter.state, State::Ready) {
+            let turn = self.turn_of(id, pool);
+            self.set_state_and_turn(id, State::Ready, Some(turn));
+            self.set_due(id, None);
+        }
+    }
+
+    /// The waiter's turn in the pool's line: the one that it has, or its map's claim, or a new one.
+    #[inline]
+    pub(super) fn turn_of(&mut self, id: WaiterId, pool: &dyn PoolLimit) -> Turn {
+        let waiter = &self.waiters[id];
         let (task, priority) = (waiter.task, waiter.request.priority);
-        let turn = waiter.turn.unwrap_or_else(|| {
-            let claimed = self.take_claim(task).map(Turn::start);
-            self.turn_from(
-                claimed.unwrap_or(self.order.virtual_time(priority)),
-                id,
-                pool,
-            )
-        });
-        self.set_state_and_turn(id, State::Ready, Some(turn));
-        self.set_due(id, None);
+        waiter.turn.unwrap_or_else(|| {
+            // Each priority has a virtual time of its own.
+            let claim = self.tasks[task]
+                .claim
+                .map(|claim| self.waiters[claim].request.priority);
+            let claimed = self.take_claim(task).filter(|_| claim == Some(priority));
+            let start = claimed.map_or(self.order.virtual_time(priority), Turn::start);
+            self.turn_from(start, id, pool)
+        })
     }
 
     #[inline]
@@ -99,34 +125,20 @@ impl Scheduler {
         let amount = match self.order.scarce() {
             Scarce::Slots => request.weight.into(),
             Scarce::Tokens => {
-                let overrun = &mut self.keys[request.key].overrun;
-                let amount = refill_nanos(request, pool).saturating_add(*overrun);
-                *overrun = amount.min(0);
-                amount.max(0).unsigned_abs()
+                self.keys[request.key].with_overrun(pool.refill_time(request).map_or(0, nanos))
             }
         };
         let share = self.keys[request.key].limit.per_key().share;
         self.order.turn(request.priority, start, amount, share)
     }
 
-    /// A job had its turn for the `estimate`, and has reported what it `spent`. Its key's next turn
-    /// makes up the difference, or a low estimate would win the quota.
-    pub(crate) fn note_true_cost(
-        &mut self,
-        estimate: &Request,
-        spent: &Request,
-        pool: &dyn PoolLimit,
-    ) {
-        if self.order.scarce() == Scarce::Tokens {
-            let overrun = &mut self.keys[spent.key].overrun;
-            *overrun =
-                overrun.saturating_add(refill_nanos(spent, pool) - refill_nanos(estimate, pool));
-        }
-    }
-
-    /// Takes a head out of the pool's line, if it is there. Its map may then have to look further.
+    /// Takes a head out of its junctions' lines from `stop` on, and out of the pool's. Its map may then
+    /// have to look further.
     #[inline(always)]
-    pub(super) fn hold_back(&mut self, id: WaiterId) {
+    pub(super) fn fall_back(&mut self, id: WaiterId, stop: usize) {
+        if let Some(way) = self.waiters[id].request.way {
+            self.leave_junctions(id, way, stop);
+        }
         let waiter = &self.waiters[id];
         if matches!(waiter.state, State::Ready) {
             let task = waiter.task;
@@ -143,6 +155,7 @@ impl Scheduler {
         let waiter = &self.waiters[id];
         let next = waiter.links.next.filter(|_| waiter.state.is_in_line());
         if let Some((turn, next)) = waiter.turn.zip(next) {
+            self.pass_junction_turns_on(id, next, pool);
             let own = self.waiters[next].turn;
             let turn = own.unwrap_or_else(|| self.turn_from(turn.start(), next, pool));
             self.set_state_and_turn(next, State::InLine, Some(turn));
@@ -164,10 +177,11 @@ impl Scheduler {
         }
     }
 
-    /// Refuses the jobs in the key's lines that are heavier than its limit.
+    /// Refuses the jobs in the key's lines that are heavier than its limit. One that has become too
+    /// costly is refused when it is a head, so that steering need not look at them all.
     pub(super) fn refuse_too_heavy(&mut self, id: KeyId, pool: &dyn PoolLimit) {
         let key = &mut self.keys[id];
-        if key.heaviest as usize <= key.limit.per_key().limit {
+        if key.heaviest as usize <= key.limit.per_key().max_weight() {
             return;
         }
         key.heaviest = 0;
@@ -175,7 +189,10 @@ impl Scheduler {
             while let Some(waiter) = next {
                 next = self.waiters[waiter].links.next;
                 let request = self.waiters[waiter].request;
-                match self.judge_at_key(&request) {
+                match self.keys[id]
+                    .limit
+                    .judge(&Demand::of(&request, &self.ways, pool))
+                {
                     Ok(()) => self.keys[id].heaviest = self.keys[id].heaviest.max(request.weight),
                     Err(error) => self.refuse(waiter, error, pool),
                 }
@@ -183,20 +200,30 @@ impl Scheduler {
         }
     }
 
+    /// `judge` without the pool, for a job that has just asked.
     #[inline]
-    pub(crate) fn judge_at_key(&self, request: &Request) -> Result<(), PoolError> {
-        let (weight, limit) = (request.weight, self.keys[request.key].limit.per_key().limit);
-        match weight as usize > limit {
-            true => Err(PoolError::TooHeavyForKey { weight, limit }),
-            false => Ok(()),
-        }
+    pub(crate) fn judge_by_keys(
+        &self,
+        request: &Request,
+        pool: &dyn PoolLimit,
+    ) -> Result<(), PoolError> {
+        self.check_meters(request)?;
+        self.judge_by_limits(request, pool)
     }
 
     /// Why the job could never start, if that is so.
     #[inline]
     pub(super) fn judge(&self, request: &Request, pool: &dyn PoolLimit) -> Result<(), PoolError> {
         pool.judge(request)?;
-        self.judge_at_key(request)
+        self.judge_by_limits(request, pool)
+    }
+
+    #[inline]
+    fn judge_by_limits(&self, request: &Request, pool: &dyn PoolLimit) -> Result<(), PoolError> {
+        let job = Demand::of(request, &self.ways, pool);
+        self.keys[request.key].limit.judge(&job)?;
+        self.junctions_of(request)
+            .try_for_each(|id| self.judge_at(id, &job))
     }
 
     /// For a waiter that holds nothing. A map keeps its turn for the next input. The caller refreshes the key.
@@ -215,7 +242,13 @@ impl Scheduler {
         if has_waited && self.tasks[task].is_map && !self.has_claim(task) && !self.is_away(task) {
             let now = self.order.virtual_time(request.priority);
             let turn = turn.unwrap_or_else(|| self.turn_from(now, id, pool));
-            let claim = self.new_waiter(task, request);
+            let claim = self.new_waiter(
+                task,
+                Request {
+                    way: None,
+                    ..request
+                },
+            );
             self.set_state_and_turn(claim, State::Claim, Some(turn));
             self.tasks[task].claim = Some(claim);
         }
@@ -239,10 +272,18 @@ impl Scheduler {
     /// A lone job needs a place in the queue. A key may hold its share of the places that are left, and
     /// only a key that holds none may take the last. So a loud key leaves room for any number of quiet ones.
     #[inline]
-    pub(super) fn has_place(&self, key: KeyId, pool: &dyn PoolLimit) -> bool {
+    pub(super) fn has_place(&self, request: &Request, pool: &dyn PoolLimit) -> bool {
+        let (key, second) = (
+            request.key,
+            request.way.and_then(|way| self.ways[way].second),
+        );
+        // This job is counted there already.
+        let has_place =
+            |id| self.waiting_for(id) as usize <= self.keys[id].limit.per_key().max_queued;
         let left = pool.places().saturating_sub(self.queued.into());
         let (per_key, queued) = (self.keys[key].limit.per_key(), self.keys[key].queued);
         (queued as usize) < per_key.max_queued
+            && second.is_none_or(has_place)
             && match queued == 0 || key == KeyId::UNKEYED {
                 true => left > 0,
                 false => left > 1 && u64::from(queued) < left.saturating_mul(per_key.share.into()),
@@ -259,7 +300,6 @@ impl Scheduler {
     }
 }
 
-fn refill_nanos(request: &Request, pool: &dyn PoolLimit) -> i64 {
-    let nanos = |time: Duration| i64::try_from(time.as_nanos()).unwrap_or(i64::MAX);
-    pool.refill_time(request).map_or(0, nanos)
+pub(super) fn nanos(time: Duration) -> i64 {
+    i64::try_from(time.as_nanos()).unwrap_or(i64::MAX)
 }

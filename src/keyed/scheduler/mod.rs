@@ -2,13 +2,13 @@
 //! code, and leaves the wakers that are due in [`Wakers`].
 //!
 //! ```text
-//! job -> its key's line -> the pool's line -> grant -> start
-//!        first in,         fair between       reserves   commits
-//!        first out         keys
+//! job -> its key's line -> [its second key's] -> [its upstreams'] -> the pool's line -> grant -> start
+//!        first in,                     each fair between keys                          reserves  commits
+//!        first out
 //! ```
 //!
-//! A job waits holding nothing. The head of a line is *ready* while its key has room for it, and then
-//! stands in the pool's line too. Whoever makes room, by a release, a timer or steering, *grants* it
+//! A job waits holding nothing. The head of a key's line is *ready* while all before the pool have room
+//! for it, and then stands in the pool's line too. Whoever makes room, by a release, a timer or steering, *grants* it
 //! to the first there: that reserves the job's slots and tokens in one step, and wakes it. So the order
 //! does not depend on who is polled first. The job *commits* in its own poll, and only then are its
 //! tokens dated, so an executor that has stalled cannot bunch starts.
@@ -20,43 +20,65 @@
 //! |---|---|
 //! | `waiter` | a job's states, and the lists that each puts it in |
 //! | `lines`, `limit` | which heads their key has room for |
+//! | `way`, `junctions` | second keys and upstreams, and which heads get past them |
 //! | `order`, `pool_limit` | which of those is next, and whether the pool has room for it |
 //! | `grants` | grant, commit and revoke |
 //! | `timers` | when to look again |
 //! | `tasks` | waking, and futures that are not polled |
-//! | `keys` | keys' settings, and when an idle one leaves |
+//! | `feedback`, `adapted` | what a report or an outcome teaches each limit |
+//! | `steering`, `plans` | keys' settings |
+//! | `keys` | when an idle key leaves |
 
+mod adapted;
 mod arena;
+mod feedback;
 mod grants;
+mod junctions;
 mod keys;
 mod limit;
 mod lines;
+mod nanos;
 mod order;
+mod plans;
 mod pool_limit;
+mod steering;
 mod tasks;
 #[cfg(all(test, not(loom)))]
 mod tests;
 mod timers;
 mod waiter;
 mod wakers;
+mod way;
 
 use core::time::Duration;
-use std::{collections::BTreeSet, vec::Vec};
+use std::{
+    boxed::Box,
+    collections::{BTreeMap, BTreeSet},
+    vec::Vec,
+};
 
-pub(crate) use keys::{KeyId, SetId};
+pub(crate) use feedback::Lesson;
+pub(crate) use keys::{KeyId, SetId, SetRef, Stage};
 pub(crate) use pool_limit::{PoolLimit, Request, Reserved, Setback};
 pub(crate) use tasks::{Sleep, TaskId};
 pub(crate) use waiter::WaiterId;
 pub(crate) use wakers::Wakers;
+pub(crate) use way::{WayId, WayOptions};
 
-use crate::{policy::Shares, pool::PoolError};
+use crate::{
+    policy::Shares,
+    pool::{Denial, PoolError},
+};
 use arena::{Arena, List};
 use grants::Hold;
+use junctions::Junction;
 use keys::{Key, KeySet};
 use order::Order;
+use plans::Plans;
 use tasks::Task;
 use timers::Timers;
 use waiter::{State, Waiter};
+use way::{Demand, Way};
 
 /// A caller goes through `set_time`, then any of the other methods, and then `finish`.
 pub(crate) struct Scheduler {
@@ -69,8 +91,26 @@ pub(crate) struct Scheduler {
 
     keys: Arena<Key>,
     sets: Arena<KeySet>,
-    /// Whether any key has ever had a rate or a delay.
+    closed_sets: Vec<SetId>,
+    plans: Plans,
+    /// When each key's settings from `set_key_for` end, in two orders.
+    expiries: BTreeSet<(Duration, KeyId)>,
+    expiry_of: BTreeMap<KeyId, Duration>,
+    /// Whether any key has ever had a quota, a delay or an expiry, and an adaptive limit.
     has_key_timers: bool,
+    has_adaptive_keys: bool,
+    /// The first keys that have a job and are not troubled.
+    calm_keys: u32,
+
+    ways: Arena<Way>,
+    /// Each is kept from its first waiter until no job has it on its way.
+    junctions: BTreeMap<KeyId, Box<Junction>>,
+    /// The keys and junctions to look at again, by how far along a way they are.
+    stale: BTreeSet<(usize, KeyId)>,
+    /// The junctions whose order lacks a task, because that was away.
+    hidden: BTreeSet<(TaskId, KeyId)>,
+    /// The heads that stand at a junction, and have others behind them in their key's line.
+    followed: BTreeSet<(TaskId, WaiterId)>,
 
     waiters: Arena<Waiter>,
     /// Covers every waiter, so that steering which refuses nobody need not look at any.
@@ -101,8 +141,18 @@ pub(crate) struct Scheduler {
     overdue_before: Duration,
 }
 
-/// What a task's poll finds for its job of this key. On `Ok` the job has started, and owes a `release`.
-pub(crate) type Decision = (KeyId, Result<(), PoolError>);
+/// What a task's poll finds for one of its jobs. On `Ok` the job has started, and owes a `release`.
+pub(crate) type Decision = (Request, Result<(), PoolError>);
+
+/// What a job that has started must remember.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Route {
+    pub(crate) way: Option<WayId>,
+    /// Its index, if the job has upstreams.
+    pub(crate) upstream: u16,
+    /// Whether the job's end is to come to `learn` even with no report.
+    pub(crate) teaches: bool,
+}
 
 impl Scheduler {
     pub(crate) fn new(shares: Shares, catch_up: Duration) -> Self {
@@ -115,7 +165,18 @@ impl Scheduler {
             wakers: Wakers::default(),
             keys,
             sets: Arena::new(),
+            closed_sets: Vec::new(),
+            plans: Plans::default(),
+            expiries: BTreeSet::new(),
+            expiry_of: BTreeMap::new(),
             has_key_timers: false,
+            has_adaptive_keys: false,
+            calm_keys: 0,
+            ways: Arena::new(),
+            junctions: BTreeMap::new(),
+            stale: BTreeSet::new(),
+            hidden: BTreeSet::new(),
+            followed: BTreeSet::new(),
             waiters: Arena::new(),
             dearest: None,
             order: Order::new(shares),
@@ -174,6 +235,7 @@ impl Scheduler {
     /// Does all that the time and the calls so far have made possible.
     #[inline]
     fn advance(&mut self, pool: &dyn PoolLimit) {
+        self.settle(pool);
         if self.has_tasks() {
             self.serve_timers(pool);
             self.pass_overdue(pool);
@@ -193,20 +255,26 @@ impl Scheduler {
     /// passes the claims of its own priority, since its caller may be the body of that very map.
     #[inline]
     pub(crate) fn try_start(&mut self, request: &Request, pool: &dyn PoolLimit) -> bool {
-        self.make_way(request.key, pool);
+        self.make_way(request, pool);
         let is_next =
             self.order.is_empty() || self.ready == 0 && !self.order.outranks(request.priority);
         // Its callers must bring the time from now on, in case the claim's map is never polled.
         if !is_next && self.maps > 0 {
             self.start_backstops();
         }
-        is_next && self.start_at_once(request, pool)
+        let has_started =
+            is_next && self.check_meters(request).is_ok() && self.start_at_once(request, pool);
+        if !has_started {
+            self.close_way(request);
+        }
+        has_started
     }
 
-    /// Serves those who came before a newcomer of `key`, and sets aside those who are away.
+    /// Serves those who came before a newcomer, and sets aside those who are away.
     #[inline]
-    fn make_way(&mut self, key: KeyId, pool: &dyn PoolLimit) {
-        self.refresh(key, pool);
+    fn make_way(&mut self, request: &Request, pool: &dyn PoolLimit) {
+        self.touch_junctions(request);
+        self.refresh(request.key, pool);
         self.advance(pool);
     }
 
@@ -217,8 +285,11 @@ impl Scheduler {
         request: &Request,
         pool: &dyn PoolLimit,
     ) -> Result<bool, PoolError> {
-        self.judge(request, pool)?;
-        self.make_way(request.key, pool);
+        let verdict = pool
+            .judge(request)
+            .and_then(|()| self.judge_by_keys(request, pool));
+        verdict.inspect_err(|_| self.close_way(request))?;
+        self.make_way(request, pool);
         Ok(self.order.is_empty() && self.start_at_once(request, pool))
     }
 
@@ -229,7 +300,8 @@ impl Scheduler {
         request: Request,
         pool: &dyn PoolLimit,
     ) -> Result<(TaskId, WaiterId), PoolError> {
-        if !self.has_place(request.key, pool) {
+        if !self.has_place(&request, pool) {
+            self.close_way(&request);
             return Err(PoolError::QueueFull);
         }
         let task = self.open_task(false);
@@ -245,9 +317,12 @@ impl Scheduler {
         pool: &dyn PoolLimit,
     ) -> WaiterId {
         self.note_poll(task);
-        self.keys[request.key].jobs += 1;
+        self.enter_key(request.key);
         let id = self.new_waiter(task, request);
-        self.line_up(id, pool);
+        match self.check_meters(&request) {
+            Ok(()) => self.line_up(id, pool),
+            Err(error) => self.refuse(id, error, pool),
+        }
         self.refresh(request.key, pool);
         id
     }
@@ -260,13 +335,48 @@ impl Scheduler {
             let Waiter { state, request, .. } = self.waiters[id];
             if let State::Refused(error) = state {
                 self.leave(id, pool);
-                return Some((request.key, Err(error)));
+                return Some((request, Err(error)));
             }
             if self.start_granted(id, pool) {
                 self.note_progress(task);
-                return Some((request.key, Ok(())));
+                return Some((request, Ok(())));
             }
         }
+    }
+
+    /// For a job that has just started.
+    #[inline]
+    pub(crate) fn route_of(&self, request: &Request) -> Route {
+        let upstream = request.way.and_then(|way| self.ways[way].upstream);
+        Route {
+            way: request.way,
+            upstream: upstream.map_or(0, |(_, index)| index),
+            teaches: self.has_adaptive_keys,
+        }
+    }
+
+    /// Why its keys and upstreams would not start a newcomer. If they would, how many jobs the pool
+    /// would serve first.
+    pub(crate) fn check_newcomer(
+        &self,
+        request: &Request,
+        pool: &dyn PoolLimit,
+    ) -> Result<u32, Denial> {
+        let (job, key) = (
+            Demand::of(request, &self.ways, pool),
+            &self.keys[request.key],
+        );
+        let at_junctions = self.junctions_of(request).map(|id| {
+            self.check_at(
+                id,
+                &job,
+                self.junctions.get(&id).map_or(0, |junction| junction.len()),
+            )
+        });
+        at_junctions.fold(key.limit.check(&job, key.queued, self.now), Denial::longer)?;
+        Ok(self
+            .backlog(request.key)
+            .saturating_add(self.reserved.jobs as u32))
     }
 
     /// Whether `poll` has a grant or a refusal to see to.
@@ -330,14 +440,15 @@ impl Scheduler {
 
     /// Removes a waiter that has not started. A grant is given back whole.
     pub(crate) fn leave(&mut self, id: WaiterId, pool: &dyn PoolLimit) {
-        let key = self.waiters[id].request.key;
+        let request = self.waiters[id].request;
         if matches!(self.waiters[id].state, State::Granted) {
             self.take_grant_back(id, false, pool);
         }
         self.pass_turn_on(id, pool);
         self.remove_waiter(id);
-        self.leave_key(key);
-        self.refresh(key, pool);
+        self.close_way(&request);
+        self.leave_key(request.key);
+        self.refresh(request.key, pool);
     }
 
     /// A job has ended, and has given the pool's slots back. `unused_since` is when it committed, if
@@ -345,18 +456,19 @@ impl Scheduler {
     #[inline]
     pub(crate) fn release(
         &mut self,
-        key: KeyId,
-        weight: u32,
+        request: &Request,
         unused_since: Option<Duration>,
         pool: &dyn PoolLimit,
     ) {
-        let limit = &mut self.keys[key].limit;
-        limit.release(weight);
-        if let Some(taken_at) = unused_since {
-            limit.refund(taken_at);
-        }
-        self.leave_key(key);
-        self.refresh(key, pool);
+        self.change_limits(request, pool, |limit, job| {
+            limit.release(job.weight());
+            if let Some(taken_at) = unused_since {
+                limit.refund(job, taken_at);
+            }
+        });
+        self.close_way(request);
+        self.leave_key(request.key);
+        self.refresh(request.key, pool);
     }
 
     /// Follows any steering of the pool, and any news from its fleet.

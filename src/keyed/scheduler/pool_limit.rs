@@ -2,9 +2,9 @@
 
 use core::time::Duration;
 
-use super::KeyId;
+use super::{KeyId, WayId};
 use crate::{
-    policy::MAX_METERS,
+    policy::{MAX_METERS, Meter},
     pool::{Denial, Moment, PoolError, Role},
     queue::Priority,
 };
@@ -13,8 +13,11 @@ use crate::{
 #[derive(Clone, Copy)]
 pub(crate) struct Request {
     pub(crate) key: KeyId,
+    /// `Scheduler::open_way` fills it in.
+    pub(crate) way: Option<WayId>,
     pub(crate) priority: Priority,
     pub(crate) weight: u32,
+    /// On the pool's meters.
     pub(crate) costs: [u32; MAX_METERS],
     /// These two decide whether `clear` and `close` refuse it.
     pub(crate) epoch: u32,
@@ -102,4 +105,9 @@ pub(crate) trait PoolLimit {
     fn refill_time(&self, request: &Request) -> Option<Duration>;
 
     fn are_meters_full(&self, now: Duration) -> bool;
+
+    /// The meter's place among a request's costs, if the pool or its fleet has it.
+    fn index_of(&self, meter: Meter) -> Option<usize>;
+
+    fn is_adaptive(&self) -> bool;
 }

@@ -108,6 +108,7 @@ impl Scheduler {
     pub(crate) fn close_task(&mut self, id: TaskId) {
         self.take_claim(id);
         self.lender.take_if(|lender| *lender == id);
+        self.unhide(id);
         let task = self.tasks.remove(id);
         self.maps -= u32::from(task.is_map);
         self.wakers.discard(task.waker);
@@ -191,6 +192,8 @@ impl Scheduler {
         if self.lender.take_if(|lender| *lender == task).is_some() {
             self.call_in_loans(task, pool);
         }
+        self.unhide(task);
+        self.settle(pool);
         self.recall(task, pool);
     }
 

@@ -6,7 +6,7 @@
 use core::time::Duration;
 use std::collections::BTreeSet;
 
-use super::{PoolLimit, Scheduler, TaskId, WaiterId};
+use super::{KeyId, PoolLimit, Scheduler, TaskId, WaiterId};
 use crate::{clock::GRACE, pool::Denial};
 
 /// Every waiter's `due`, in two orders.
@@ -53,6 +53,30 @@ impl Scheduler {
             Denial::OutOfTokens { .. } | Denial::Paused { .. } => Some(denial.due(self.now)),
             Denial::Full | Denial::KeyFull | Denial::Refused(_) => None,
         }
+    }
+
+    /// `due`, for a denial by this key. Its settings may expire first.
+    #[inline]
+    pub(super) fn due_by(
+        &self,
+        key: KeyId,
+        denial: Denial,
+        has_reservations: bool,
+    ) -> Option<Duration> {
+        let due = self.due(denial, has_reservations);
+        due.into_iter()
+            .chain(self.expiry_of.get(&key).copied())
+            .min()
+    }
+
+    /// The same for a junction.
+    pub(super) fn due_at(&self, junction: KeyId, denial: Denial) -> Option<Duration> {
+        let mut members = self.members(&junction).iter();
+        self.due_by(
+            junction,
+            denial,
+            members.any(|&id| self.keys[id].limit.has_reservations()),
+        )
     }
 
     /// Wakes the waiter's task if it has to set an earlier alarm.

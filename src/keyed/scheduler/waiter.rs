@@ -27,9 +27,9 @@ const MOST_RETURNED: usize = 128;
 pub(super) enum State {
     /// In no list: it is being made or removed.
     Unlisted,
-    /// It is behind others, or its key has no room for it.
+    /// It is behind others, or its key or a junction has no room for it.
     InLine,
-    /// Its key has room, and it lacks only the pool's.
+    /// It lacks only the pool's room.
     Ready,
     /// Its turn came while its task was away.
     Aside,
@@ -123,6 +123,7 @@ impl Scheduler {
         let waiter = &mut self.waiters[id];
         let old = core::mem::replace(&mut waiter.state, new);
         let old_turn = core::mem::replace(&mut waiter.turn, turn);
+        let way = waiter.request.way;
         let (task_id, key, priority, arrival) = (
             waiter.task,
             waiter.request.key,
@@ -180,6 +181,10 @@ impl Scheduler {
             self.enter_line(id);
         }
 
+        if let Some(way) = way.filter(|_| old.is_in_line() && !new.is_in_line()) {
+            self.leave_junctions(id, way, 0);
+        }
+
         match (was_awaited, is_awaited) {
             (false, true) => self.awaited.insert(&mut self.tasks, task_id, None),
             (true, false) => self.awaited.remove(&mut self.tasks, task_id),
@@ -203,13 +208,13 @@ impl Scheduler {
                 .find(|&(passed, other)| passed == MOST_RETURNED || !came_earlier(other))
                 .map(|(_, other)| other),
         };
-        // Only a head is ever `Ready`.
-        let displaced = next.filter(|&next| self.waiters[next].state == State::Ready);
+        // Only a head moves on.
+        let displaced = next.filter(|&next| line.first == Some(next));
         line.insert(&mut self.waiters, id, next);
         key.queued += 1;
         key.heaviest = key.heaviest.max(request.weight);
         if let Some(displaced) = displaced {
-            self.hold_back(displaced);
+            self.fall_back(displaced, 0);
         }
     }
 }

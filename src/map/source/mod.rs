@@ -238,10 +238,11 @@ impl<P: PoolHandle, T, L> Source<P, T, L> {
     fn set_claim(self: Pin<&mut Self>, claims: bool) {
         let this = self.project();
         *this.has_queued |= claims;
+        let guard = &this.admitter.guard;
+        let stands = |claim: &Claim<P>| claim.stands_for(guard.options.priority);
         if !claims {
             *this.claim = None;
-        } else if this.claim.as_ref().is_none_or(Claim::has_ended) && *this.may_claim {
-            let guard = &this.admitter.guard;
+        } else if *this.may_claim && !this.claim.as_ref().is_some_and(stands) {
             *this.claim = Claim::new(&guard.handle, guard.options.priority);
         }
     }

@@ -51,7 +51,7 @@ use gradient::Gradient;
 /// # Ok::<(), permit_pool::PoolError>(()) }).unwrap();
 /// ```
 #[derive(Clone, Copy)]
-#[must_use = "this only describes a rule; pass it to `PoolBuilder::adaptive`"]
+#[must_use = "this only describes a rule; pass it to `PoolBuilder::adaptive` or `PerKey::adaptive`"]
 pub struct Adaptive {
     /// One word, to keep a pool small.
     name: &'static &'static str,
@@ -181,6 +181,14 @@ impl Adaptive {
         .clamp(self.floor, self.ceiling)
     }
 }
+
+impl PartialEq for Adaptive {
+    fn eq(&self, other: &Self) -> bool {
+        (self.name, self.floor, self.ceiling) == (other.name, other.floor, other.ceiling)
+    }
+}
+
+impl Eq for Adaptive {}
 
 impl fmt::Debug for Adaptive {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

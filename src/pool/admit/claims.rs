@@ -105,9 +105,10 @@ impl<P: PoolHandle> Claim<P> {
     }
 
     #[inline]
-    pub(crate) fn has_ended(&self) -> bool {
+    pub(crate) fn stands_for(&self, priority: Priority) -> bool {
         let claims = &self.handle.pool().rules().claims;
-        cfg!(feature = "std") && round(claims.0.load(Relaxed)) != self.round
+        let has_ended = cfg!(feature = "std") && round(claims.0.load(Relaxed)) != self.round;
+        self.priority == priority && !has_ended
     }
 }
 

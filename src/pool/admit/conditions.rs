@@ -163,18 +163,15 @@ impl Conditions {
         self.offers.set_room(0);
     }
 
-    /// The longest of the pool's delay, its fleet's, and that of a `report` which is yet to apply.
-    pub(crate) fn delay_left(&self, report: Option<&Report>, now: Duration) -> Duration {
+    /// The longest of the pool's delay and its fleet's.
+    pub(crate) fn delay_left(&self, now: Duration) -> Duration {
         let own = self
             .delay
             .check(now)
             .err()
             .map(|denial| denial.retry_after().unwrap_or(Duration::MAX));
         let shared = self.allowance.get().map(Allowance::delay_left);
-        let reported = report
-            .and_then(Report::delay)
-            .map(|delay| delay.min(self.max_retry_after()));
-        own.max(shared).max(reported).unwrap_or_default()
+        own.max(shared).unwrap_or_default()
     }
 
     /// The longest wait, for a job that costs 1 on each meter. `None` is never.
@@ -277,18 +274,17 @@ impl Conditions {
         }
     }
 
-    /// Applies a report's figures, and says whether that eased any condition. `delay` is the
-    /// report's, capped, unless it was meant for a key. `others` is how many more jobs are running.
+    /// Applies a report's figures, and says whether that eased any condition.
+    /// `others` is how many more jobs are running.
     fn attempt_ended(
         &self,
         costs: &[u32; MAX_METERS],
         report: &Report,
-        delay: Option<Duration>,
         others: impl Fn() -> usize,
         started_at: Duration,
         now: Duration,
     ) -> bool {
-        if let Some(delay) = delay {
+        if let Some(delay) = report.delay() {
             self.pause_for(delay, now);
         }
         let (mut has_eased, age) = (false, now.saturating_sub(started_at));
@@ -383,44 +379,56 @@ impl<C: PoolClock> Pool<C> {
         }
     }
 
-    /// Sets a job's cost on one meter.
+    /// The place of a job's cost on the meter, if the pool or its fleet has it.
     #[cfg(feature = "alloc")]
     #[inline]
-    pub(crate) fn set_cost(&self, costs: &mut Costs, meter: Meter, cost: u32) {
-        let index = self.conditions().and_then(|all| all.index_of(meter).ok());
-        costs.set(meter, index, cost);
+    pub(crate) fn index_of(&self, meter: Meter) -> Option<usize> {
+        self.conditions()?.index_of(meter).ok()
     }
 
-    /// Fails if the report names a meter that the pool does not have.
-    pub(crate) fn check_report(&self, report: &Report) -> Result<(), PoolError> {
+    /// Fails if the report names a meter that the pool lacks, unless the job's `keys_have` it.
+    pub(crate) fn check_report(
+        &self,
+        report: &Report,
+        keys_have: impl Fn(Meter) -> bool,
+    ) -> Result<(), PoolError> {
         let Some(conditions) = self.conditions() else {
             return Ok(());
         };
-        let mut meters = report.readings().map(|reading| reading.meter);
-        Ok(meters.try_for_each(|meter| conditions.index_of(meter).map(drop))?)
+        for meter in report.readings().map(|reading| reading.meter) {
+            let index = conditions.index_of(meter).map(drop);
+            index.or_else(|unknown| keys_have(meter).then_some(()).ok_or(unknown))?;
+        }
+        (report.overflow()).map_or(Ok(()), |max| Err(PoolError::TooManyMeters { max }))
     }
 
-    /// `delay_key` is offered the report's delay, and hands it back if the job has no key. Returns
-    /// whether the caller must `recheck`.
+    /// The report with its delay capped, unless it has only an outcome.
+    #[inline]
+    pub(crate) fn figures_of(&self, report: &Report) -> Option<Report> {
+        let conditions = self.conditions().filter(|_| report.has_figures())?;
+        let mut report = *report;
+        let delay = report
+            .take_delay()
+            .map(|delay| delay.min(conditions.max_retry_after()));
+        Some(
+            (delay.filter(|delay| !delay.is_zero()))
+                .map_or(report, |delay| report.retry_after(delay)),
+        )
+    }
+
+    /// For a report from `figures_of`. Returns whether the caller must `recheck`.
     pub(crate) fn apply_report(
         &self,
         costs: &Costs,
         report: &Report,
         started_at: Duration,
-        delay_key: impl FnOnce(Duration) -> Option<Duration>,
     ) -> bool {
-        let (Some(conditions), Ok(costs)) = (self.conditions(), costs.known()) else {
+        let conditions = self.conditions().filter(|_| report.has_figures());
+        let (Some(conditions), Ok(costs)) = (conditions, costs.known()) else {
             return false;
         };
-        if *report == Report::new(report.outcome()) {
-            return false;
-        }
-        let delay = report
-            .delay()
-            .map(|delay| delay.min(conditions.max_retry_after()));
-        let delay = delay.filter(|delay| !delay.is_zero()).and_then(delay_key);
         let others = || self.load(self.limit()).1.saturating_sub(1);
-        conditions.attempt_ended(costs, report, delay, others, started_at, self.now())
+        conditions.attempt_ended(costs, report, others, started_at, self.now())
     }
 
     /// Undoes the charge for a job that was admitted at `now` and never began.

@@ -65,7 +65,7 @@ impl Denial {
 
     /// The answer that keeps a job waiting for longer, and in a tie the second.
     #[inline]
-    pub(super) fn longer(first: Result<(), Self>, second: Result<(), Self>) -> Result<(), Self> {
+    pub(crate) fn longer(first: Result<(), Self>, second: Result<(), Self>) -> Result<(), Self> {
         let wait = |denial: Self| denial.retry_after().unwrap_or(Duration::MAX);
         match (first, second) {
             (Err(one), Err(other)) if wait(one) > wait(other) => first,

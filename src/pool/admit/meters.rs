@@ -41,7 +41,7 @@ impl Costs {
 
     #[cfg(feature = "alloc")]
     #[inline]
-    pub(super) fn set(&mut self, meter: Meter, index: Option<usize>, cost: u32) {
+    pub(crate) fn set(&mut self, meter: Meter, index: Option<usize>, cost: u32) {
         match index {
             // Every cost is written, so that a copy of them all does not span several stores.
             Some(index) => {

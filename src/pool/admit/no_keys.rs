@@ -9,13 +9,21 @@ use core::{
 use super::{Admission, Denial};
 use crate::{
     clock::Alarm,
+    policy::{Meter, Outcome, Report},
     pool::{JobGuard, Pool, PoolClock, PoolError, PoolHandle, handle::SleepOf},
 };
 
 const NO_KEYS: &str = "no pool has keys";
 
-#[derive(Clone)]
-pub(crate) enum KeyRef {}
+#[derive(Clone, Default)]
+pub(crate) struct JobKeys {}
+
+impl JobKeys {
+    pub(crate) fn note_failure(&mut self) {}
+
+    #[cfg(feature = "alloc")]
+    pub(crate) fn set_cost(&mut self, _: Meter, _: u32) {}
+}
 
 pub(crate) enum Place {}
 
@@ -50,7 +58,7 @@ impl<P: PoolHandle> JobGuard<P> {
         unreachable!("{NO_KEYS}")
     }
 
-    pub(super) fn check_newcomer_at_key(&self) -> Result<u32, Denial> {
+    pub(super) fn check_newcomer_at_keys(&self) -> Result<u32, Denial> {
         unreachable!("{NO_KEYS}")
     }
 
@@ -63,23 +71,32 @@ impl<P: PoolHandle> JobGuard<P> {
     pub(in crate::pool) fn leave_scheduler(&mut self) {}
 
     #[inline(always)]
-    pub(in crate::pool) fn tell_key_of(&self, _: &crate::policy::Report) {}
+    pub(in crate::pool) fn teaches_keys(&self) -> bool {
+        false
+    }
 
-    #[inline(always)]
-    pub(in crate::pool) fn release_key(&self, _: Option<Duration>) {}
-
-    #[inline(always)]
-    pub(in crate::pool) fn pause_key_for(&self, delay: Duration) -> Option<Duration> {
-        Some(delay)
+    pub(in crate::pool) fn teach_keys(
+        &self,
+        _: Option<Report>,
+        _: Option<Outcome>,
+        _: Duration,
+    ) -> (Option<Report>, Option<Outcome>) {
+        unreachable!("{NO_KEYS}")
     }
 
     #[inline(always)]
-    pub(in crate::pool) fn key_delay_left(&self) -> Option<Duration> {
-        None
+    pub(in crate::pool) fn release_keys(&self, _: Option<Duration>) {}
+
+    pub(in crate::pool) fn keys_delay_left(&self, _: &mut Option<Duration>) -> Option<Duration> {
+        unreachable!("{NO_KEYS}")
+    }
+
+    pub(in crate::pool) fn keys_have(&self, _: Meter) -> bool {
+        unreachable!("{NO_KEYS}")
     }
 
     #[inline(always)]
-    pub(super) fn check_key(&self) -> Result<(), PoolError> {
+    pub(super) fn check_keys(&self) -> Result<(), PoolError> {
         Ok(())
     }
 }

@@ -185,8 +185,8 @@ impl<P: PoolHandle> JobGuard<P> {
             return Err(Denial::Paused { retry_after });
         }
         let ahead = match pool.rules().has_keys() {
-            true => self.check_newcomer_at_key()?,
-            false => pool.rules().waiters(),
+            true => self.check_newcomer_at_keys(),
+            false => Ok(pool.rules().waiters()),
         };
         if pool.idle_slots() >= weight.into() {
             let moment = &Moment {
@@ -199,9 +199,10 @@ impl<P: PoolHandle> JobGuard<P> {
                 None => Ok(()),
                 retry_after => Err(Denial::OutOfTokens { retry_after }),
             };
-            Denial::longer(conditions.check(Charge { costs, moment }, ahead), shared)?;
+            let own = conditions.check(Charge { costs, moment }, ahead.unwrap_or(0));
+            return Denial::longer(Denial::longer(own, shared), ahead.map(drop));
         }
-        Ok(())
+        ahead.map(drop)
     }
 
     /// Refuses a job that could never start.
@@ -217,7 +218,7 @@ impl<P: PoolHandle> JobGuard<P> {
         if let Some(allowance) = pool.allowance() {
             allowance.check(options.weight, &costs)?;
         }
-        self.check_key()
+        self.check_keys()
     }
 
     /// The error for a waiter that was refused. One that is still `Waiting` met a shutdown.

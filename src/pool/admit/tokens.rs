@@ -175,16 +175,6 @@ impl Tokens {
         let Ok(_) = self.bucket.update(now, change);
     }
 
-    /// How long the bucket takes to regain `tokens`. If it never does, a token counts as a millisecond.
-    #[cfg(feature = "std")]
-    pub(super) fn refill_time(&self, tokens: u32) -> Duration {
-        let quota = self.quota();
-        match quota.period() {
-            Duration::MAX => Duration::from_millis(tokens.into()),
-            period => period.saturating_mul(tokens) / quota.tokens(),
-        }
-    }
-
     pub(crate) fn save(&self, now: Duration) -> Spent {
         self.bucket.save(now)
     }

@@ -49,7 +49,7 @@ impl<P: PoolHandle, F: Future, X: Future, W: Watch<F::Output>> Limited<P, F, X, 
         plan: &mut impl Plan<F::Output>,
         cx: &mut Context<'_>,
     ) -> Poll<Result<F::Output, PoolError>> {
-        self.project().job.poll(plan, || None, cx)
+        self.project().job.poll(plan, |_| None, cx)
     }
 }
 

@@ -222,7 +222,7 @@ impl<P: PoolHandle, X, W> Job<P, X, W> {
     ///
     /// The job gets [`TooCostly`](super::PoolError::TooCostly) if `cost` is above the meter's
     /// [`max_cost`](crate::Quota::max_cost), and
-    /// [`UnknownMeter`](super::PoolError::UnknownMeter) if the pool has no such meter.
+    /// [`UnknownMeter`](super::PoolError::UnknownMeter) if nothing on its way has such a meter.
     #[cfg(feature = "alloc")]
     #[inline]
     pub fn cost(mut self, meter: crate::Meter, cost: u32) -> Self

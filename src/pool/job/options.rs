@@ -3,7 +3,7 @@ use core::{fmt, time::Duration};
 use crate::{
     pool::{
         PoolHandle,
-        admit::{keys::KeyRef, meters::Costs},
+        admit::{keys::JobKeys, meters::Costs},
         clocked::IfTimed,
         handle::IfKeyed,
     },
@@ -14,7 +14,7 @@ use crate::{
 pub struct JobOptions<P: PoolHandle> {
     pub(super) timeouts: IfTimed<P::Clock, Timeouts>,
     pub(crate) costs: IfTimed<P::Clock, Costs>,
-    key: IfKeyed<P, Option<KeyRef>>,
+    pub(in crate::pool) keys: IfKeyed<P, JobKeys>,
     /// Never 0.
     pub(crate) weight: u32,
     pub(crate) priority: Priority,
@@ -59,7 +59,7 @@ impl<P: PoolHandle> JobOptions<P> {
             priority: Priority::Normal,
             timeouts: IfTimed::<P::Clock, _>::new(never),
             costs: IfTimed::<P::Clock, _>::new(|| Costs::DEFAULT),
-            key: IfKeyed::<P, _>::new(|| None),
+            keys: IfKeyed::<P, _>::new(JobKeys::default),
         }
     }
 
@@ -73,7 +73,9 @@ impl<P: PoolHandle> JobOptions<P> {
                 run: own.run,
             }),
             costs: self.costs.map_ref(Costs::by_fields),
-            key: IfKeyed::<P, _>::new(|| self.key.get_mut()?.take()),
+            keys: IfKeyed::<P, _>::new(|| {
+                self.keys.get_mut().map(core::mem::take).unwrap_or_default()
+            }),
             weight: self.weight,
             priority: self.priority,
         }
@@ -87,27 +89,17 @@ impl<P: PoolHandle> JobOptions<P> {
     #[cfg(feature = "alloc")]
     #[inline]
     pub(crate) fn set_cost(&mut self, handle: &P, meter: crate::Meter, cost: u32) {
-        if let Some(costs) = self.costs.get_mut() {
-            handle.pool().set_cost(costs, meter, cost);
+        let index = handle.pool().index_of(meter);
+        match (self.costs.get_mut(), self.keys.get_mut()) {
+            (_, Some(keys)) if index.is_none() => keys.set_cost(meter, cost),
+            (Some(costs), _) => costs.set(meter, index, cost),
+            (None, _) => {}
         }
     }
 
-    #[cfg(feature = "std")]
     #[inline]
-    pub(crate) fn key(&self) -> Option<&KeyRef> {
-        self.key.get()?.as_ref()
-    }
-
-    #[cfg(feature = "std")]
-    #[inline]
-    pub(crate) fn set_key(&mut self, key: KeyRef) {
-        self.key = IfKeyed::<P, _>::new(|| Some(key));
-    }
-
-    /// A key cannot leave its table while a job holds it.
-    #[inline]
-    pub(crate) fn clear_key(&mut self) {
-        self.key = IfKeyed::<P, _>::new(|| None);
+    pub(crate) fn clear_keys(&mut self) {
+        self.keys = IfKeyed::<P, _>::new(JobKeys::default);
     }
 
     #[inline]
@@ -133,7 +125,7 @@ impl<P: PoolHandle> Clone for JobOptions<P> {
         Self {
             timeouts: self.timeouts.clone(),
             costs: self.costs.clone(),
-            key: self.key.clone(),
+            keys: self.keys.clone(),
             ..*self
         }
     }

@@ -58,7 +58,7 @@ where
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
-        this.job.poll(this.plan, || Some((this.make)()), cx)
+        this.job.poll(this.plan, |_| Some((this.make)()), cx)
     }
 }
 

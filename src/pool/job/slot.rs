@@ -43,6 +43,16 @@ impl<P: PoolHandle, W> Slot<P, W> {
         Self(Some(booking))
     }
 
+    #[cfg(feature = "std")]
+    pub(crate) fn options(&self) -> &crate::pool::JobOptions<P> {
+        &self
+            .0
+            .as_ref()
+            .expect("a slot has its booking")
+            .guard
+            .options
+    }
+
     #[inline]
     fn into_booking(mut self) -> Booking<P, W> {
         self.0.take().expect("a slot has its booking until now")
@@ -76,15 +86,17 @@ impl<P: PoolHandle, W> Slot<P, W> {
     ///
     /// # Errors
     ///
-    /// [`UnknownMeter`](PoolError::UnknownMeter), if the report names a meter that the pool does not
-    /// have. The rest of it takes effect, and the slot is given back.
+    /// [`UnknownMeter`](PoolError::UnknownMeter), if the report names a meter that nothing on the
+    /// job's way has. The rest of it takes effect, and the slot is given back.
     pub fn finish(self, report: Report) -> Result<(), PoolError>
     where
         P::Clock: Timer,
     {
         let mut guard = self.into_booking().guard;
+        let keys_have = |meter| guard.holds_keys() && guard.keys_have(meter);
+        let checked = guard.handle.pool().check_report(&report, keys_have);
         guard.finish(Some(report.outcome()), Some(&report), EndReason::Completed);
-        guard.handle.pool().check_report(&report)
+        checked
     }
 }
 

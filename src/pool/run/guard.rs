@@ -143,6 +143,12 @@ impl<P: PoolHandle> JobGuard<P> {
         self.note(|taken| taken.parts |= KEY);
     }
 
+    /// Whether the attempt that is running started through the scheduler.
+    #[inline(always)]
+    pub(in crate::pool) fn holds_keys(&self) -> bool {
+        cfg!(feature = "std") && self.taken.get().is_some_and(|taken| taken.parts & KEY != 0)
+    }
+
     #[inline]
     pub(crate) fn note_held(&mut self, held: Held) {
         debug_assert!(held.0.leading_zeros() >= HELD_SHIFT);
@@ -192,6 +198,9 @@ impl<P: PoolHandle> JobGuard<P> {
         if let Some((clocked, counts)) = self.handle.pool().clocked.get().zip(self.counts.get_mut())
         {
             counts.has_failed |= is_between;
+            if let Some(keys) = self.options.keys.get_mut().filter(|_| is_between) {
+                keys.note_failure();
+            }
             set_counted(
                 &mut counts.is_between_attempts,
                 is_between,
@@ -244,6 +253,7 @@ impl<P: PoolHandle> JobGuard<P> {
             || parts & !(KEY | TOKENS) != BEGUN
             || ending.is_some_and(|ending| ending.report.is_some())
             || self.handle.pool().measures_time()
+            || self.teaches_keys()
     }
 
     #[cfg_attr(not(target_os = "none"), inline(always))]
@@ -252,7 +262,7 @@ impl<P: PoolHandle> JobGuard<P> {
         pool.rules().vacate(weight);
         pool.queue.release(weight as usize);
         match self.taken.get().filter(|_| parts & KEY != 0) {
-            Some(taken) => self.release_key((parts & BEGUN == 0).then_some(taken.at)),
+            Some(taken) => self.release_keys((parts & BEGUN == 0).then_some(taken.at)),
             None => pool.slots_came_back(),
         }
     }
@@ -303,17 +313,18 @@ impl<P: PoolHandle> JobGuard<P> {
             }
             return;
         }
-        if let Some(report) = ending.and_then(|ending| ending.report) {
-            *has_eased = pool.apply_report(costs, report, at, |delay| self.pause_key_for(delay));
-            if has(KEY) {
-                self.tell_key_of(report);
-            }
+        let mut report = ending.and_then(|ending| pool.figures_of(ending.report?));
+        let mut outcome = ending.and_then(Ending::outcome_for_limit);
+        if cfg!(feature = "std") && has(KEY) {
+            (report, outcome) = self.teach_keys(report, outcome, at);
+        }
+        if let Some(report) = &report {
+            *has_eased = pool.apply_report(costs, report, at);
         }
         if clocked.health.measures_time() {
-            let outcome = ending.and_then(Ending::outcome_for_limit);
             clocked.health.ended(pool, at, weight, outcome);
         }
-        if let Some(report) = ending.and_then(|ending| ending.report) {
+        if let Some(report) = &report {
             pool.count_if_bad(report);
         }
     }
@@ -347,7 +358,7 @@ impl<P: PoolHandle> JobGuard<P> {
         if self.has_failed() {
             self.leave_counts();
         }
-        self.options.clear_key();
+        self.options.clear_keys();
         if mem::take(&mut self.is_accepted) {
             self.handle.pool().count_out(reason);
         }

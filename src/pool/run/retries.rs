@@ -92,10 +92,18 @@ impl<C: PoolClock> Pool<C> {
 impl<P: PoolHandle> JobGuard<P> {
     /// The longest delay that holds this job back, once its attempt's `report` has taken effect.
     pub(super) fn delay_left(&self, report: Option<&Report>, now: Duration) -> Duration {
-        let conditions = self.handle.pool().conditions();
-        let of_pool = conditions.map(|conditions| conditions.delay_left(report, now));
-        let of_key = self.key_delay_left();
-        of_pool.max(of_key).unwrap_or_default()
+        let pool = self.handle.pool();
+        let mut reported = report.and_then(|report| pool.figures_of(report)?.delay());
+        let of_keys = self
+            .holds_keys()
+            .then(|| self.keys_delay_left(&mut reported));
+        let of_pool = pool
+            .conditions()
+            .map(|conditions| conditions.delay_left(now));
+        of_pool
+            .max(reported)
+            .max(of_keys.flatten())
+            .unwrap_or_default()
     }
 }
 

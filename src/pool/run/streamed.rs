@@ -35,7 +35,7 @@ impl<P: PoolHandle, F: Future> Streamed<P, F> {
     #[inline]
     fn advance(mut attempt: Pin<&mut Attempt<P, F>>, cx: &mut Context<'_>) -> Poll<Ended<P, F>> {
         match attempt.as_mut().stage() {
-            Stage::Entered => attempt.as_mut().start(|| None),
+            Stage::Entered => attempt.as_mut().start(|_| None),
             stage => assert!(
                 stage == Stage::Running,
                 "a job was polled after it had ended"

@@ -49,7 +49,7 @@ impl Job {
 #[derive(Clone, Debug)]
 pub struct KeyModel {
     pub settings: KeySettings,
-    has_own_settings: bool,
+    last_start: Option<u64>,
     pub bucket: Option<Bucket>,
     pub delay: u64,
 }
@@ -117,7 +117,7 @@ impl Model {
     pub fn new(setup: Setup) -> Self {
         let key = |settings: KeySettings| KeyModel {
             settings,
-            has_own_settings: false,
+            last_start: None,
             bucket: settings.rate.map(Bucket::full),
             delay: 0,
         };
@@ -185,13 +185,10 @@ impl Model {
             Action::SetMeter(at, rate) => self.meters[at] = self.meters[at].with_rate(rate),
             Action::SetKey(key, own) => {
                 let key = &mut self.keys[key];
-                // A key with nothing to remember may have left, so it is the same as a new one.
-                let kept = key
-                    .bucket
-                    .filter(|old| key.has_own_settings || !old.is_full());
+                let since = key.last_start.map(|at| self.now - at);
                 key.settings = own.or(self.setup.per_key).unwrap();
-                key.bucket = key.settings.rate.map(|rate| changed(kept, rate));
-                key.has_own_settings = own.is_some();
+                key.bucket =
+                    (key.settings.rate).map(|rate| Bucket::for_key(rate, key.bucket, since));
             }
             Action::PauseFor(delay) => self.hold_back(None, delay),
             Action::PauseKeyFor(key, delay) => self.hold_back(Some(key), delay),
@@ -325,7 +322,10 @@ impl Model {
         job.attempts += 1;
         let (work, is_retry) = (job.work, job.attempts > 1);
         self.counts.retries += u64::from(is_retry);
-        let of_key = work.key.and_then(|key| self.keys[key].bucket.as_mut());
+        let of_key = work.key.and_then(|key| {
+            self.keys[key].last_start = Some(now);
+            self.keys[key].bucket.as_mut()
+        });
         for bucket in self.rate.iter_mut().chain(of_key) {
             bucket.add(-1);
         }

@@ -64,12 +64,13 @@ impl Pair {
     pub(super) fn new(pool: FakePool, shares: Shares, keys: &[KeySettings]) -> Self {
         let (mut real, cell) = (Scheduler::new(shares, Duration::ZERO), Cell::new(pool));
         let (set, mut ids) = (
-            real.open_set(PerKey::new(1), usize::MAX),
+            real.open_set(&PerKey::new(1), real::Stage::Keys, usize::MAX)
+                .id(),
             Vec::from([KeyId::UNKEYED]),
         );
         for &settings in keys {
             let id = real.add_key(set, 0);
-            real.set_key(id, Some(per_key(settings)), &cell);
+            real.set_key(id, &per_key(settings), None, &cell);
             ids.push(id);
         }
         let unkeyed = KeySettings {
@@ -284,7 +285,7 @@ impl Pair {
         });
         let expected = self.model.poll(id);
         assert_eq!(
-            decision.map(|(key, result)| (key.index(), result)),
+            decision.map(|(request, result)| (request.key.index(), result)),
             expected.map(|(job, result)| (self.model.jobs[job].request.key.index(), result))
         );
         self.task(id)
@@ -326,10 +327,10 @@ impl Pair {
 
     /// `at` is the job's place in the model's `running`.
     pub(super) fn release(&mut self, at: usize) {
-        let Request { key, weight, .. } = self.model.running[at];
+        let request @ Request { weight, .. } = self.model.running[at];
         self.pool.release(weight);
         self.model.pool.in_use -= weight;
-        self.real.release(key, weight, None, &self.pool);
+        self.real.release(&request, None, &self.pool);
         self.model.release(at);
     }
 
@@ -342,7 +343,7 @@ impl Pair {
 
     pub(super) fn set_key(&mut self, key: usize, settings: KeySettings) {
         self.real
-            .set_key(self.keys[key], Some(per_key(settings)), &self.pool);
+            .set_key(self.keys[key], &per_key(settings), None, &self.pool);
         self.model.set_key(key, settings);
     }
 

@@ -4,6 +4,7 @@ use core::{cell::Cell, time::Duration};
 
 use super::super::{PoolLimit, Request, Reserved, Setback};
 use crate::{
+    policy::Meter,
     pool::{Denial, Moment, PoolError},
     rate::Quota,
 };
@@ -51,6 +52,15 @@ impl Bucket {
     pub(super) fn refill(&mut self, time: Duration) {
         let capacity = self.period * i64::from(self.burst);
         self.level = capacity.min(self.level + time.as_nanos() as i64);
+    }
+
+    /// Lacks as many tokens as `old`, down to none, and at least what a start `since` ago took.
+    pub(super) fn for_key(mut self, old: Option<Self>, since: Option<Duration>) -> Self {
+        let missing = |old: Self| (old.period * i64::from(old.burst) - old.level) * self.period;
+        let carried = old.map_or(0, |old| (missing(old) + old.period - 1) / old.period);
+        let counted = since.map_or(0, |since| self.period - since.as_nanos() as i64);
+        self.level = (self.level - carried.max(counted)).max(0);
+        self
     }
 
     /// Has as many tokens as `old`, up to its own burst.
@@ -190,5 +200,13 @@ impl PoolLimit for Cell<FakePool> {
 
     fn are_meters_full(&self, _: Duration) -> bool {
         self.get().is_meter_full()
+    }
+
+    fn index_of(&self, _: Meter) -> Option<usize> {
+        None
+    }
+
+    fn is_adaptive(&self) -> bool {
+        false
     }
 }

@@ -226,6 +226,7 @@ impl Scenario {
         costs[0] = work.cost;
         Request {
             key: self.pair.keys[work.key],
+            way: None,
             priority: work.priority,
             weight: work.weight,
             costs,

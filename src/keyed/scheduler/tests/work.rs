@@ -79,6 +79,35 @@ fn a_streams_item_costs_the_same_with_any_number_of_keys_and_beside_a_waiting_jo
     }
 }
 
+/// The mean, for a stream whose keys all wait for one second key.
+fn visits_behind_a_second_key(keys: usize) -> usize {
+    let pool: KeyedPool<usize, _> = Pool::builder(4)
+        .clock(ManualClock::new())
+        .build()
+        .keyed(PerKey::new(1));
+    let addresses = pool.second_keys::<u8>(PerKey::new(1));
+    let slot = pool.job().also(&addresses, &0).try_reserve().unwrap();
+    let map = pool.map(0..keys, future::ready).key_by(|&key| key);
+    let mut stream = pin!(map.also_by(&addresses, |_| 0).unordered());
+    while addresses.key_stats(&0).queued < keys {
+        assert!(stream.poll_next_unpin(&mut cx()).is_pending());
+    }
+    drop(slot);
+    visits_of(|| assert_eq!(smol::block_on(stream.count()), keys)) / keys
+}
+
+#[test]
+fn a_streams_item_costs_the_same_with_any_number_of_keys_at_a_junction() {
+    let (few, many) = (
+        visits_behind_a_second_key(100),
+        visits_behind_a_second_key(CROWD),
+    );
+    assert!(
+        many <= few + few / 10,
+        "{many} visits with many keys, and {few} with few"
+    );
+}
+
 /// The visits for 20 jobs, each followed by steering that refuses nobody.
 fn steered_jobs(waiters: usize) -> usize {
     const COST: Meter = Meter::new("cost");

@@ -9,19 +9,19 @@ use std::{
 
 use super::{
     Input, Next, Situation,
-    lane::{Lane, Queued},
+    lane::{Lane, LaneId, Queued},
 };
 use crate::{
-    keyed::{KeyId, PoolLimit, Scheduler, TaskId, WaiterId},
-    pool::{PoolError, PoolHandle},
+    keyed::{Decision, PoolLimit, Scheduler, TaskId, WaiterId},
+    pool::PoolHandle,
 };
 
 pub(super) struct Heads<P: PoolHandle, T, L> {
     /// While the map has a lane or a claim.
     pub(super) task: Option<TaskId>,
-    pub(super) lanes: BTreeMap<KeyId, Box<Lane<P, T, L>>>,
+    pub(super) lanes: BTreeMap<LaneId, Box<Lane<P, T, L>>>,
     /// Each lane's `since`, if the map has a queue timeout.
-    pub(super) by_age: BTreeSet<(Duration, KeyId)>,
+    pub(super) by_age: BTreeSet<(Duration, LaneId)>,
     pub(super) queue_timeout: Duration,
     pub(super) situation: Situation,
 }
@@ -59,26 +59,27 @@ impl<P: PoolHandle, T, L> Heads<P, T, L> {
             history.begin_at(since);
         }
         if self.queue_timeout != Duration::MAX {
-            self.by_age.insert((since, request.key));
+            self.by_age.insert((since, (request.key, request.priority)));
         }
         let task = *self.task.get_or_insert_with(|| scheduler.open_task(true));
+        let request = scheduler.open_way(request, head.options.way());
         (scheduler.enqueue(task, request, pool), since)
     }
 
     pub(super) fn push(
         &mut self,
-        key: KeyId,
+        id: LaneId,
         mut head: Queued<P, T, L>,
         scheduler: &mut Scheduler,
         pool: &dyn PoolLimit,
     ) {
-        if let Some(lane) = self.lanes.get_mut(&key) {
+        if let Some(lane) = self.lanes.get_mut(&id) {
             return lane.push(head);
         }
         let (waiter, since) = self.enqueue(&mut head, scheduler, pool);
         let (retries, inputs) = (VecDeque::new(), VecDeque::new());
         self.lanes.insert(
-            key,
+            id,
             Box::new(Lane {
                 head,
                 waiter,
@@ -92,31 +93,31 @@ impl<P: PoolHandle, T, L> Heads<P, T, L> {
     /// Takes out a head that the scheduler has done with, with its `since`, and has the next one wait.
     pub(super) fn advance(
         &mut self,
-        key: KeyId,
+        id: LaneId,
         scheduler: &mut Scheduler,
         pool: &dyn PoolLimit,
     ) -> (Queued<P, T, L>, Duration) {
-        let mut lane = self.lanes.remove(&key).expect("the key has a lane");
+        let mut lane = self.lanes.remove(&id).expect("the key has a lane");
         let since = lane.since;
-        self.by_age.remove(&(since, key));
+        self.by_age.remove(&(since, id));
         let Some(mut head) = lane.pop() else {
             return (lane.head, since);
         };
         (lane.waiter, lane.since) = self.enqueue(&mut head, scheduler, pool);
         let old = mem::replace(&mut lane.head, head);
-        self.lanes.insert(key, lane);
+        self.lanes.insert(id, lane);
         (old, since)
     }
 
     /// Takes out a head that is still waiting. It leaves last, so that the next one can have its turn.
     pub(super) fn remove(
         &mut self,
-        key: KeyId,
+        id: LaneId,
         scheduler: &mut Scheduler,
         pool: &dyn PoolLimit,
     ) -> Next<T, L> {
-        let waiter = self.lanes[&key].waiter;
-        let (head, _) = self.advance(key, scheduler, pool);
+        let waiter = self.lanes[&id].waiter;
+        let (head, _) = self.advance(id, scheduler, pool);
         scheduler.leave(waiter, pool);
         head.next
     }
@@ -126,14 +127,14 @@ impl<P: PoolHandle, T, L> Heads<P, T, L> {
         &mut self,
         scheduler: &mut Scheduler,
         pool: &dyn PoolLimit,
-    ) -> Option<(KeyId, Result<(), PoolError>)> {
+    ) -> Option<Decision> {
         let task = self.task?;
         scheduler.poll(task, pool).or_else(|| {
-            let &(_, key) = self
+            let &(_, id) = self
                 .by_age
                 .first()
                 .filter(|oldest| self.deadline(oldest.0) <= scheduler.now())?;
-            scheduler.time_out(self.lanes[&key].waiter, pool);
+            scheduler.time_out(self.lanes[&id].waiter, pool);
             scheduler.poll(task, pool)
         })
     }

@@ -1,13 +1,16 @@
-//! What a map holds for one key.
+//! What a map holds for one key and priority.
 
 use core::time::Duration;
 use std::collections::VecDeque;
 
 use crate::{
-    keyed::WaiterId,
+    keyed::{KeyId, WaiterId},
     map::{frontier::Unstarted, source::Next},
     pool::{JobOptions, PoolHandle},
+    queue::Priority,
 };
+
+pub(super) type LaneId = (KeyId, Priority);
 
 pub(super) struct Queued<P: PoolHandle, T, L> {
     pub(super) next: Next<T, L>,

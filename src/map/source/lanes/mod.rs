@@ -1,4 +1,5 @@
-//! A map's inputs and retries that wait in the scheduler of a pool with keys, in a *lane* for each key.
+//! A map's inputs and retries that wait in the scheduler of a pool with keys, in a *lane* for each key
+//! and priority.
 //!
 //! The map is one task there. The head of each lane waits as a lone job of that key would, so the
 //! scheduler decides the order among maps and lone jobs alike.
@@ -23,12 +24,12 @@ use std::{
 
 use super::{Input, Next, Progress, Situation};
 use crate::{
-    keyed::{KeyId, PoolLimit, Scheduler, Sleep},
+    keyed::{PoolLimit, Scheduler, Sleep},
     map::frontier::Unstarted,
     pool::{JobAlarm, JobGuard, JobOptions, PoolError, PoolHandle},
 };
 use heads::Heads;
-use lane::Queued;
+use lane::{LaneId, Queued};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Phase {
@@ -120,48 +121,47 @@ impl<P: PoolHandle, T, L> Lanes<P, T, L> {
         situation: Situation,
     ) -> Progress {
         self.heads.situation = situation;
-        let key = match self.key_of(next, guard) {
+        let key = match self.lane_of(next, guard) {
             Ok(key) => key,
             Err(error) => return Progress::Decided(Err(error)),
         };
         let (heads, has_newcomer, wanted_input) =
             (&mut self.heads, key.is_some(), self.wants_input);
-        let (decided, started, _wakers) =
-            self.handle
-                .pool()
-                .schedule_start(self.is_timed, |scheduler, pool| {
-                    // Not sooner, or a clock that panics would lose it.
-                    if let Some((key, next)) = key.zip(next.take()) {
-                        self.inputs += usize::from(next.is_input());
-                        let _unstarted = next.is_input().then(Unstarted::of_last_pull).flatten();
-                        heads.push(
-                            key,
-                            Queued {
-                                next,
-                                options: guard.options.clone(),
-                                _unstarted,
-                            },
-                            scheduler,
-                            pool,
-                        );
-                        heads.settle_claim(scheduler);
-                    }
-                    let mut decision = heads.poll(scheduler, pool);
-                    if decision.is_none() && !has_newcomer && wanted_input {
-                        // The map has had its chance to use its claim.
-                        heads.drop_claim(scheduler);
-                        decision = heads.poll(scheduler, pool);
-                    }
-                    let decided = decision.map(|(key, result)| {
-                        let (head, since) = heads.advance(key, scheduler, pool);
-                        if heads.lanes.contains_key(&key) {
-                            heads.settle_claim(scheduler);
-                        }
-                        (head, since.saturating_add(situation.absence), result)
-                    });
-                    self.wants_input = heads.wants_input(scheduler, pool);
-                    decided
-                });
+        let (decided, started, _wakers) = self.handle.pool().schedule_start(|scheduler, pool| {
+            // Not sooner, or a clock that panics would lose it.
+            if let Some((key, next)) = key.zip(next.take()) {
+                self.inputs += usize::from(next.is_input());
+                let _unstarted = next.is_input().then(Unstarted::of_last_pull).flatten();
+                heads.push(
+                    key,
+                    Queued {
+                        next,
+                        options: guard.options.clone(),
+                        _unstarted,
+                    },
+                    scheduler,
+                    pool,
+                );
+                heads.settle_claim(scheduler);
+            }
+            let mut decision = heads.poll(scheduler, pool);
+            if decision.is_none() && !has_newcomer && wanted_input {
+                // The map has had its chance to use its claim.
+                heads.drop_claim(scheduler);
+                decision = heads.poll(scheduler, pool);
+            }
+            let decided = decision.map(|(request, result)| {
+                let key = (request.key, request.priority);
+                let result = result.map(|()| scheduler.route_of(&request));
+                let (head, since) = heads.advance(key, scheduler, pool);
+                if heads.lanes.contains_key(&key) {
+                    heads.settle_claim(scheduler);
+                }
+                (head, since.saturating_add(situation.absence), result)
+            });
+            self.wants_input = heads.wants_input(scheduler, pool);
+            decided
+        });
         let Some((head, since, result)) = decided else {
             let may_do_more = has_newcomer || self.wants_input && !wanted_input;
             return if may_do_more {
@@ -173,26 +173,28 @@ impl<P: PoolHandle, T, L> Lanes<P, T, L> {
         self.inputs -= usize::from(head.next.is_input());
         (*next, guard.options) = (Some(head.next), head.options);
         match result {
-            Ok(()) => {
-                guard.note_start(started);
+            Ok(route) => {
+                guard.note_start(started, route);
                 guard.record_wait(|| Some(since));
             }
             Err(_) => self.handle.pool().record_refused_wait(Some(since)),
         }
-        Progress::Decided(result)
+        Progress::Decided(result.map(drop))
     }
 
-    /// The key of `next`, if there is a `next` and it is not moved to `keyless`.
-    fn key_of(
+    /// The lane of `next`, if there is a `next` and it is not moved to `keyless`.
+    fn lane_of(
         &mut self,
         next: &mut Option<Next<T, L>>,
         guard: &JobGuard<P>,
-    ) -> Result<Option<KeyId>, PoolError> {
+    ) -> Result<Option<LaneId>, PoolError> {
         let Some(role) = next.as_ref().map(Next::role) else {
             return Ok(None);
         };
         match (guard.options.request(role, 0), &*next) {
-            (Ok(request), _) => guard.check_fleet().map(|()| Some(request.key)),
+            (Ok(request), _) => guard
+                .check_fleet()
+                .map(|()| Some((request.key, request.priority))),
             (Err(PoolError::TooManyKeys { .. }), Some(Next::Input(input)))
                 if self.waits_for_a_key(input.position) =>
             {
@@ -209,7 +211,7 @@ impl<P: PoolHandle, T, L> Lanes<P, T, L> {
     #[cold]
     fn waits_for_a_key(&mut self, position: u64) -> bool {
         let heads = &self.heads;
-        self.handle.pool().read_scheduler(|scheduler| {
+        self.handle.pool().read_scheduler(|scheduler, _| {
             if self.keyless_since.0 != position {
                 self.keyless_since = (position, heads.now(scheduler));
             }
@@ -270,7 +272,7 @@ impl<P: PoolHandle, T, L> Lanes<P, T, L> {
         entry: usize,
         options: &JobOptions<P>,
     ) -> Option<Next<T, L>> {
-        let (key, heads) = (options.key_id().ok()?, &mut self.heads);
+        let (key, heads) = ((options.key_id().ok()?, options.priority), &mut self.heads);
         let lane = heads.lanes.get_mut(&key)?;
         if !lane.head.next.is_retry_of(entry) {
             let at = lane

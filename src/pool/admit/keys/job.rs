@@ -1,4 +1,4 @@
-//! A job's way through the scheduler: its start or its wait, and its end.
+//! A job's way through the scheduler: its start or its wait.
 
 use core::{
     ops::ControlFlow::{self, Break, Continue},
@@ -7,13 +7,12 @@ use core::{
     time::Duration,
 };
 
-use super::{KeyRef, Started, WholePool};
+use super::Started;
 use crate::{
     clock::Alarm,
-    keyed::{KeyId, PoolLimit, Request, Scheduler, Sleep, TaskId, WaiterId},
-    policy::Report,
+    keyed::{PoolLimit, Request, Route, Scheduler, Sleep, TaskId, WaiterId},
     pool::{
-        Denial, JobGuard, JobOptions, PoolError, PoolHandle, Role,
+        Denial, JobGuard, PoolError, PoolHandle, Role,
         admit::{Admission, Stance, conditions::Held, wait::ALARMS_PER_POLL},
         handle::SleepOf,
     },
@@ -27,32 +26,13 @@ pub(crate) struct Place {
 }
 
 /// A decision, or what to wait for. That is `None` if the call had no waker to leave.
-type Progress = ControlFlow<Result<(), PoolError>, Option<Sleep>>;
-
-impl<P: PoolHandle> JobOptions<P> {
-    #[inline]
-    pub(crate) fn key_id(&self) -> Result<KeyId, PoolError> {
-        self.key().map_or(Ok(KeyId::UNKEYED), KeyRef::id)
-    }
-
-    #[inline]
-    pub(crate) fn request(&self, role: Role, epoch: u32) -> Result<Request, PoolError> {
-        let (costs, key) = (self.costs()?, self.key_id()?);
-        Ok(Request {
-            key,
-            priority: self.priority,
-            weight: self.weight,
-            costs,
-            epoch,
-            role,
-        })
-    }
-}
+type Progress = ControlFlow<Result<Route, PoolError>, Option<Sleep>>;
 
 impl<P: PoolHandle> JobGuard<P> {
     /// Takes charge of all that the scheduler has given to a job with this guard's options.
     #[inline]
-    pub(crate) fn note_start(&mut self, started: Started) {
+    pub(crate) fn note_start(&mut self, started: Started, route: Route) {
+        self.options.set_route(route);
         self.occupy();
         self.note_key();
         self.note_time(started.at);
@@ -69,19 +49,11 @@ impl<P: PoolHandle> JobGuard<P> {
         let Ok(request) = self.options.request(Role::Job, 0) else {
             return false;
         };
-        let try_start =
-            |scheduler: &mut Scheduler, pool: &dyn PoolLimit| scheduler.try_start(&request, pool);
-        let pool = self.handle.pool();
-        let brings_time = pool.scheduler_needs_time();
-        let (has_started, started, wakers) = pool.schedule_start(brings_time, try_start);
-        if has_started {
-            self.note_start(started);
-            return true;
-        }
-        drop(wakers);
-        // A rate that came in this instant was judged at the time of an earlier call. A job that
-        // waits would find its alarm past and ask again, but this one cannot wait.
-        !brings_time && pool.scheduler_needs_time() && self.try_start_in_scheduler()
+        let (route, started, _wakers) = self.handle.pool().schedule_start(|scheduler, pool| {
+            let request = scheduler.open_way(request, self.options.way());
+            (scheduler.try_start(&request, pool)).then(|| scheduler.route_of(&request))
+        });
+        route.map(|route| self.note_start(started, route)).is_some()
     }
 
     /// Joins the scheduler or polls it. With a `waker`, a job that must wait is parked.
@@ -97,27 +69,28 @@ impl<P: PoolHandle> JobGuard<P> {
                 }
                 None => {
                     let request = options.request(Role::Job, epoch)?;
+                    let request = scheduler.open_way(request, options.way());
                     if scheduler.start_newcomer(&request, pool)? {
-                        return Ok(Break(Ok(())));
+                        return Ok(Break(Ok(scheduler.route_of(&request))));
                     }
                     let (task, waiter) = scheduler.join(request, pool)?;
                     *place.insert(Place { task, waiter })
                 }
             };
-            let Some((_, decision)) = scheduler.poll(task, pool) else {
+            let Some((request, decision)) = scheduler.poll(task, pool) else {
                 return Ok(Continue(
                     waker.take().map(|waker| scheduler.park(task, waker)),
                 ));
             };
             *place = None;
             scheduler.close_task(task);
-            Ok(Break(decision))
+            Ok(Break(decision.map(|()| scheduler.route_of(&request))))
         };
-        let (progress, started, _wakers) = pool.schedule_start(false, |scheduler, pool| {
+        let (progress, started, _wakers) = pool.schedule_start(|scheduler, pool| {
             ask(scheduler, pool).unwrap_or_else(|error| Break(Err(error)))
         });
-        if let Break(Ok(())) = progress {
-            self.note_start(started);
+        if let Break(Ok(route)) = progress {
+            self.note_start(started, route);
         }
         progress
     }
@@ -144,78 +117,33 @@ impl<P: PoolHandle> JobGuard<P> {
             });
     }
 
-    /// For a job that started through the scheduler. `unused_since` is when, if it never began.
-    #[inline(never)]
-    pub(in crate::pool) fn release_key(&self, unused_since: Option<Duration>) {
-        let key = self
-            .options
-            .key_id()
-            .expect("a job that has started has its key");
-        self.handle
-            .pool()
-            .give_back_to_scheduler(|scheduler, pool| {
-                scheduler.release(key, self.options.weight, unused_since, pool);
-            });
+    /// Asks the scheduler about a job that is not in it.
+    fn inquire<T>(
+        &self,
+        ask: impl FnOnce(&Scheduler, &Request, &dyn PoolLimit) -> T,
+    ) -> Result<T, PoolError> {
+        let request = self.options.request(Role::Job, 0)?;
+        Ok(self.handle.pool().read_scheduler(|scheduler, pool| {
+            let request = scheduler.open_way(request, self.options.way());
+            let answer = ask(scheduler, &request, pool);
+            scheduler.close_way(&request);
+            answer
+        }))
     }
 
-    /// For a job that started through the scheduler.
-    pub(in crate::pool) fn tell_key_of(&self, report: &Report) {
-        let pool = self.handle.pool();
-        let (Some(conditions), Ok(estimate)) =
-            (pool.conditions(), self.options.request(Role::Job, 0))
-        else {
-            return;
-        };
-        let mut spent = estimate;
-        for reading in report.readings() {
-            if let (Ok(index), Some(cost)) = (conditions.index_of(reading.meter), reading.cost) {
-                spent.costs[index] = cost;
-            }
-        }
-        if spent.costs != estimate.costs {
-            // It grants nothing: a refund may be for a more urgent job that waits for this one's key.
-            let limit = WholePool::of(pool);
-            pool.scheduler().with(None, |scheduler| {
-                scheduler.note_true_cost(&estimate, &spent, &limit)
-            });
-        }
-    }
-
-    /// Hands `delay` back if the job has no key.
-    pub(in crate::pool) fn pause_key_for(&self, delay: Duration) -> Option<Duration> {
-        let Some(Ok(key)) = self.options.key().map(KeyRef::id) else {
-            return Some(delay);
-        };
-        self.handle.pool().pause_key_for(key, delay);
-        None
-    }
-
-    pub(in crate::pool) fn key_delay_left(&self) -> Option<Duration> {
-        let key = self.options.key()?.id().ok()?;
-        self.handle
-            .pool()
-            .read_scheduler(|scheduler| scheduler.delay_left(key))
-    }
-
-    /// Refuses a job that its key could never start.
+    /// Refuses a job that its keys or its upstreams could never start.
     #[inline]
-    pub(in crate::pool) fn check_key(&self) -> Result<(), PoolError> {
-        if self.options.key().is_none() {
+    pub(in crate::pool) fn check_keys(&self) -> Result<(), PoolError> {
+        if self.options.key().is_none() && self.options.way().is_none() {
             return Ok(());
         }
-        let request = self.options.request(Role::Job, 0)?;
-        self.handle
-            .pool()
-            .scheduler()
-            .with(None, |scheduler| scheduler.judge_at_key(&request))
+        self.inquire(Scheduler::judge_by_keys)?
     }
 
-    /// Why its key would not start the job now. If it would, how many jobs the pool would serve first.
-    pub(in crate::pool) fn check_newcomer_at_key(&self) -> Result<u32, Denial> {
-        let key = self.options.key_id().map_err(Denial::Refused)?;
-        self.handle
-            .pool()
-            .read_scheduler(|scheduler| scheduler.check_newcomer(key, self.options.weight))
+    /// See `Scheduler::check_newcomer`.
+    pub(in crate::pool) fn check_newcomer_at_keys(&self) -> Result<u32, Denial> {
+        self.inquire(Scheduler::check_newcomer)
+            .map_err(Denial::Refused)?
     }
 
     /// Refuses a job that the pool's fleet could never start, before it waits for anything else.
@@ -252,7 +180,7 @@ impl<P: PoolHandle> Admission<P> {
             let sleep = match guard.ask_scheduler(epoch, &mut waker) {
                 Break(decision) => {
                     *self.project().stance = Stance::Applying;
-                    return Poll::Ready(decision);
+                    return Poll::Ready(decision.map(drop));
                 }
                 Continue(sleep) => sleep,
             };

@@ -4,6 +4,7 @@ use core::{cell::Cell, time::Duration};
 
 use crate::{
     keyed::{PoolLimit, Request, Reserved, Setback},
+    policy::Meter,
     pool::{
         Denial, Pool, PoolClock, PoolError,
         admit::{
@@ -139,7 +140,7 @@ impl<C: PoolClock> PoolLimit for WholePool<'_, C> {
             .filter(|all| !all.meters.all().is_empty())?;
         conditions
             .buckets(&request.costs)
-            .map(|(tokens, cost)| tokens.refill_time(cost))
+            .map(|(tokens, cost)| tokens.quota().refill_time(cost))
             .max()
     }
 
@@ -150,5 +151,13 @@ impl<C: PoolClock> PoolLimit for WholePool<'_, C> {
             .into_iter()
             .flat_map(|all| all.meters.all());
         meters.all(|own| own.tokens.available(now) == own.tokens.quota().burst_size())
+    }
+
+    fn index_of(&self, meter: Meter) -> Option<usize> {
+        self.pool.index_of(meter)
+    }
+
+    fn is_adaptive(&self) -> bool {
+        self.pool.is_adaptive()
     }
 }

@@ -1,29 +1,30 @@
 //! The seam between a pool and its scheduler, which it has from its first `keyed` on.
 //!
 //! The slots stay in the queue's balance, and the quotas in the conditions. The scheduler takes from
-//! them through `limit`, and a lone job waits in it through `job`.
+//! them through `limit`, and a lone job waits in it through `job`, and `ending` takes it a job's report.
 //!
 //! A pool that is in use can be given keys. Its waiters are then refused as `Status::Moved`, and come to
 //! the scheduler. Its running jobs know nothing of that, so whoever gives slots back looks for a
 //! scheduler afterwards, and `start_scheduler` looks for slots after it has made one.
 
+mod ending;
 mod job;
 mod limit;
+mod options;
 
 use core::{
     pin::Pin,
     task::{Context, Poll},
-    time::Duration,
 };
 use std::{boxed::Box, sync::OnceLock};
 
 pub(crate) use job::Place;
 pub(crate) use limit::Started;
+pub(crate) use options::JobKeys;
 
-pub(crate) use crate::keyed::KeyRef;
 use crate::{
     clock::Alarm,
-    keyed::{KeyId, PoolLimit, Scheduler, SharedScheduler, Sleep, Wakers},
+    keyed::{PoolLimit, Scheduler, SharedScheduler, Sleep, Wakers},
     pool::{Pool, PoolClock},
     sync::{Ordering, fence},
 };
@@ -86,32 +87,32 @@ impl<C: PoolClock> Pool<C> {
         self.scheduler().needs_time() || self.rules().active_conditions().is_some()
     }
 
-    /// Makes a call that may start a job. It is handed the time if it `needs_time`, or the pool does.
-    /// The caller notes the start in the job's guard, and only then drops the wakers.
+    /// Makes a call that may start a job. It always brings the time, since a key may gain a rate that counts
+    /// its last start. The caller notes the start in the job's guard, and only then drops the wakers.
     #[inline]
     pub(crate) fn schedule_start<T>(
         &self,
-        needs_time: bool,
         call: impl FnOnce(&mut Scheduler, &dyn PoolLimit) -> T,
     ) -> (T, Started, Wakers) {
-        let needs_time = needs_time || self.scheduler_needs_time() || self.measures_time();
         let limit = WholePool::of(self);
-        let (output, wakers) =
-            self.scheduler()
-                .run(needs_time.then(|| self.now()), &limit, |scheduler| {
-                    call(scheduler, &limit)
-                });
+        let (output, wakers) = (self.scheduler()).run(Some(self.now()), &limit, |scheduler| {
+            call(scheduler, &limit)
+        });
         (output, limit.started(), wakers)
     }
 
-    /// Makes any other call.
+    /// Makes any other call. It is handed the time if it `needs_time`, or the pool does.
     #[inline]
     pub(crate) fn schedule<T>(
         &self,
         needs_time: bool,
         call: impl FnOnce(&mut Scheduler, &dyn PoolLimit) -> T,
     ) -> T {
-        self.schedule_start(needs_time, call).0
+        let now = (needs_time || self.scheduler_needs_time()).then(|| self.now());
+        let limit = WholePool::of(self);
+        (self.scheduler())
+            .run(now, &limit, |scheduler| call(scheduler, &limit))
+            .0
     }
 
     /// Makes a call that gives something back, even if the clock panics. Only waiters need the time.
@@ -128,8 +129,16 @@ impl<C: PoolClock> Pool<C> {
         }
     }
 
-    pub(crate) fn read_scheduler<T>(&self, read: impl FnOnce(&mut Scheduler) -> T) -> T {
-        self.scheduler().with(Some(self.now()), read)
+    /// Makes a call that grants nothing. Any wake-up that it causes waits for the next call that does.
+    pub(crate) fn read_scheduler<T>(
+        &self,
+        read: impl FnOnce(&mut Scheduler, &dyn PoolLimit) -> T,
+    ) -> T {
+        let limit = WholePool::of(self);
+        self.scheduler().with(Some(self.now()), |scheduler| {
+            scheduler.expire(&limit);
+            read(scheduler, &limit)
+        })
     }
 
     /// Follows any steering.
@@ -151,12 +160,6 @@ impl<C: PoolClock> Pool<C> {
     #[cold]
     fn dispatch(&self) {
         self.give_back_to_scheduler(|_, _| {});
-    }
-
-    pub(crate) fn pause_key_for(&self, key: KeyId, delay: Duration) {
-        self.schedule(true, |scheduler, pool| {
-            scheduler.pause_key_for(key, delay, pool)
-        });
     }
 
     /// Ready when a task that the scheduler has parked is to ask again, though it has not been woken.

@@ -61,6 +61,7 @@ pub(super) struct Key {
     pub(super) settings: KeySettings,
     /// What is left of it.
     pub(super) delay: Duration,
+    since_start: Option<Duration>,
     debts: Debts,
 }
 
@@ -94,6 +95,7 @@ impl Model {
         let key = |&settings| Key {
             settings,
             delay: Duration::ZERO,
+            since_start: None,
             debts: Debts::NONE,
         };
         Self {
@@ -140,6 +142,7 @@ impl Model {
         self.pool.pass(time);
         for key in &mut self.keys {
             key.delay = key.delay.saturating_sub(time);
+            key.since_start = key.since_start.map(|since| since + time);
             key.settings
                 .rate
                 .iter_mut()
@@ -182,6 +185,7 @@ impl Model {
         let has_started = key.delay.is_zero() && has_token && self.pool.take(request);
         if has_started {
             key.settings.rate.iter_mut().for_each(|rate| rate.take(1));
+            key.since_start = Some(Duration::ZERO);
             self.running.push(*request);
         }
         has_started
@@ -386,7 +390,9 @@ impl Model {
 
     pub(super) fn set_key(&mut self, key: usize, new: KeySettings) {
         let old = self.keys[key].settings;
-        let rate = new.rate.map(|rate| rate.after(old.rate));
+        let rate = new
+            .rate
+            .map(|rate| rate.for_key(old.rate, self.keys[key].since_start));
         self.keys[key].settings = KeySettings { rate, ..new };
         if old.share != new.share {
             self.measure_turns_again(key);

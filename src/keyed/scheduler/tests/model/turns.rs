@@ -64,7 +64,11 @@ impl Model {
         let unstarted = self.granted().filter(is_own).chain(ahead).chain([request]);
         let all = self.running.iter().filter(is_own).chain(unstarted.clone());
         if !key.delay.is_zero() {
-            return Some(Lack::Time(key.delay));
+            let tokens = key
+                .settings
+                .rate
+                .map(|rate| rate.wait_for(unstarted.count() as u64));
+            return Some(Lack::Time(key.delay.max(tokens.unwrap_or_default())));
         }
         if all.map(|job| job.weight).sum::<u32>() > key.settings.limit {
             return Some(Lack::Slots);

@@ -1,0 +1,199 @@
+//! Changing a key's settings and its delay, and reading them.
+
+use core::time::Duration;
+use std::vec::Vec;
+
+use super::{
+    super::{KeyStats, PerKey},
+    KeyId, PoolLimit, Scheduler, SetId,
+    keys::{Source, Stage},
+    limit::Limit,
+    plans::Plan,
+    waiter::State,
+    way::Demand,
+};
+use crate::sync::Arc;
+
+impl Scheduler {
+    pub(super) fn plan(&mut self, per_key: &PerKey) -> Arc<Plan> {
+        self.has_key_timers |= per_key.quotas().next().is_some();
+        self.has_adaptive_keys |= per_key.adaptive.is_some();
+        self.plans.get(per_key)
+    }
+
+    pub(crate) fn default_of(&self, set: SetId) -> PerKey {
+        self.sets[set].default.per_key
+    }
+
+    pub(crate) fn set_default(&mut self, set: SetId, per_key: &PerKey, pool: &dyn PoolLimit) {
+        let plan = self.plan(per_key);
+        if Arc::ptr_eq(
+            &plan,
+            &core::mem::replace(&mut self.sets[set].default, plan.clone()),
+        ) {
+            return;
+        }
+        for id in self
+            .keys
+            .ids_where(|key| key.is_in(set) && key.source == Source::Default)
+        {
+            self.apply(id, plan.clone(), Source::Default, self.now, pool);
+        }
+    }
+
+    /// Gives the key settings of its own, for good or for `time_to_live`.
+    pub(crate) fn set_key(
+        &mut self,
+        id: KeyId,
+        own: &PerKey,
+        time_to_live: Option<Duration>,
+        pool: &dyn PoolLimit,
+    ) {
+        let (plan, source) = (
+            self.plan(own),
+            time_to_live.map_or(Source::Pinned, |_| Source::Timed),
+        );
+        self.apply(id, plan, source, self.now, pool);
+        if let Some(at) = time_to_live.map(|time| self.now.saturating_add(time)) {
+            self.has_key_timers = true;
+            self.expiries.insert((at, id));
+            self.expiry_of.insert(id, at);
+            // Again, so that a head which these settings hold back sets its alarm for their end.
+            self.touch(id);
+        }
+    }
+
+    /// Takes the settings that a job has brought, unless the key has been given its own.
+    pub(crate) fn offer_settings(&mut self, id: KeyId, per_key: &PerKey, pool: &dyn PoolLimit) {
+        let key = &mut self.keys[id];
+        match key.source {
+            Source::Timed | Source::Pinned => {}
+            _ if key.limit.per_key() == per_key => key.source = Source::Job,
+            _ => {
+                let plan = self.plan(per_key);
+                self.apply(id, plan, Source::Job, self.now, pool);
+            }
+        }
+    }
+
+    pub(crate) fn reset_key(&mut self, id: KeyId, pool: &dyn PoolLimit) {
+        self.reset_key_at(id, self.now, pool);
+    }
+
+    fn reset_key_at(&mut self, id: KeyId, at: Duration, pool: &dyn PoolLimit) {
+        self.cancel_expiry(id);
+        if let Some(plan) = self.set_of(id).map(|set| set.default.clone()) {
+            self.apply(id, plan, Source::Default, at, pool);
+        }
+    }
+
+    /// Begins every call that looks at a key's limit.
+    #[inline]
+    pub(crate) fn expire(&mut self, pool: &dyn PoolLimit) {
+        while let Some(&(at, id)) = self.expiries.first().filter(|first| first.0 <= self.now) {
+            self.reset_key_at(id, at, pool);
+        }
+    }
+
+    pub(super) fn cancel_expiry(&mut self, id: KeyId) {
+        if let Some(at) = self.expiry_of.remove(&id) {
+            self.expiries.remove(&(at, id));
+        }
+    }
+
+    /// `at` is when the change takes effect. The key has not been used since.
+    fn apply(
+        &mut self,
+        id: KeyId,
+        plan: Arc<Plan>,
+        source: Source,
+        at: Duration,
+        pool: &dyn PoolLimit,
+    ) {
+        self.cancel_expiry(id);
+        let was_pinned = self.set_source(id, source) == Source::Pinned;
+        let limit = &mut self.keys[id].limit;
+        if !Arc::ptr_eq(&limit.plan, &plan) {
+            let has_new_share = limit.per_key().share != plan.per_key.share;
+            limit.set(plan, !was_pinned, at);
+            self.reserve_tokens_again(id, pool);
+            if has_new_share {
+                self.apply_share(id, pool);
+            }
+            self.refuse_too_heavy(id, pool);
+        }
+        self.after_steering(id, pool);
+    }
+
+    fn reserve_tokens_again(&mut self, id: KeyId, pool: &dyn PoolLimit) {
+        if !self.keys[id].limit.has_reservations() {
+            return;
+        }
+        let tasks = core::iter::successors(self.awaited.first, |&task| self.tasks[task].links.next);
+        let decided = tasks.flat_map(|task| {
+            core::iter::successors(self.tasks[task].decided.first, |&id| {
+                self.waiters[id].links.next
+            })
+        });
+        let grants = decided
+            .map(|waiter| &self.waiters[waiter])
+            .filter(|waiter| {
+                waiter.state == State::Granted
+                    && self.limits_of(&waiter.request).any(|held| held == id)
+            });
+        for request in Vec::from_iter(grants.map(|waiter| waiter.request)) {
+            let job = Demand::of(&request, &self.ways, pool);
+            self.keys[id].limit.reserve_tokens(&job);
+        }
+    }
+
+    pub(super) fn after_steering(&mut self, id: KeyId, pool: &dyn PoolLimit) {
+        self.list_sooner(id);
+        self.touch(id);
+        self.settle(pool);
+    }
+
+    pub(crate) fn pause_key_for(&mut self, id: KeyId, delay: Duration, pool: &dyn PoolLimit) {
+        self.has_key_timers = true;
+        self.keys[id]
+            .limit
+            .pause_until(self.now.saturating_add(delay));
+        self.touch(id);
+        self.settle(pool);
+    }
+
+    pub(crate) fn end_delay(&mut self, id: KeyId, pool: &dyn PoolLimit) {
+        self.keys[id].limit.end_delay();
+        self.after_steering(id, pool);
+    }
+
+    /// `None` stands for a key of the set that is not stored.
+    pub(crate) fn key_stats(&self, set: SetId, id: Option<KeyId>) -> KeyStats {
+        let Some(id) = id else {
+            return Limit::new(self.sets[set].default.clone(), self.now).stats(0, self.now);
+        };
+        let queued = match self.sets[set].stage {
+            Stage::Keys => self.keys[id].queued,
+            _ => self.waiting_for(self.members(&id)[0]),
+        };
+        self.keys[id].limit.stats(queued, self.now)
+    }
+
+    /// Every upstream that a handle or a job still holds, through all the sets in turn.
+    #[cfg(feature = "prometheus")]
+    pub(crate) fn upstream_stats(&self) -> Vec<KeyStats> {
+        let sets = self.sets.ids_where(|set| set.is_held()).into_iter();
+        let each = sets.flat_map(|set| self.upstreams_of(set).iter().map(move |&id| (set, id)));
+        each.map(|(set, id)| self.key_stats(set, Some(id)))
+            .collect()
+    }
+
+    /// How many jobs with this junction on their way hold nothing yet.
+    pub(super) fn waiting_for(&self, junction: KeyId) -> u32 {
+        let members = self.members(&junction).iter();
+        self.keys[junction].jobs
+            - members
+                .map(|&id| self.keys[id].limit.running())
+                .sum::<u32>()
+    }
+}
