@@ -3,13 +3,13 @@
 use std::{
     panic::AssertUnwindSafe,
     rc::Rc,
-    task::{Poll, Waker},
+    task::{Context, Poll, Waker},
     time::Duration,
 };
 
 use permit_pool::{
     Meter, Pool, PoolError, Priority,
-    allowance::{self, Allowance, Answer, Backlog},
+    allowance::{self, Allowance, Answer, Backlog, Reading, WatchId},
     clock::ManualClock,
 };
 
@@ -25,7 +25,7 @@ impl Allowance for Open {
         Answer::Now
     }
 
-    fn release(&self, weight: u32) {
+    fn release(&self, weight: u32, _: Option<WatchId>) {
         let held = self
             .0
             .fetch_sub(weight, std::sync::atomic::Ordering::Relaxed);
@@ -46,9 +46,21 @@ impl Allowance for Open {
         Poll::Pending
     }
 
-    fn report(&self, _: Meter, _: i64, _: Duration, _: Option<u32>) {}
+    fn report(&self, _: Meter, _: Reading) {}
 
-    fn pause_for(&self, _: Duration) {}
+    fn pause_for(&self, _: Duration) -> bool {
+        false
+    }
+
+    fn end_delay(&self) {}
+
+    fn token_wait(&self, _: &[u32; 4]) -> Duration {
+        Duration::ZERO
+    }
+
+    fn poll_revoked(&self, _: &mut Option<WatchId>, _: &mut Context<'_>) -> Poll<()> {
+        Poll::Pending
+    }
 
     fn delay_left(&self) -> Duration {
         Duration::ZERO

@@ -1,7 +1,12 @@
 //! Pools as Prometheus metrics, read at scrape time.
 
 use core::{fmt, time::Duration};
-use std::{boxed::Box, collections::BTreeMap, string::String, vec::Vec};
+use std::{
+    boxed::Box,
+    collections::BTreeMap,
+    string::{String, ToString},
+    vec::Vec,
+};
 
 use prometheus_client::{
     collector::Collector,
@@ -11,7 +16,7 @@ use prometheus_client::{
 };
 
 use crate::{
-    HistogramSnapshot, Refusals, Stats,
+    HistogramSnapshot, KeyStats, Meter, Refusals, Stats,
     pool::PoolHandle,
     sync::{Arc, Mutex},
 };
@@ -129,7 +134,9 @@ struct Snapshot {
     is_paused: bool,
     is_closed: bool,
     rate_tokens: Option<u32>,
+    meters: Vec<(Meter, u32)>,
     stored_keys: Option<usize>,
+    upstreams: Vec<KeyStats>,
     /// In the order of `HISTOGRAMS`.
     histograms: Option<[HistogramSnapshot; 3]>,
 }
@@ -138,13 +145,23 @@ impl Snapshot {
     fn of<P: PoolHandle>(handle: &P) -> Self {
         let pool = handle.pool();
         let (conditions, now) = (pool.conditions(), pool.now());
-        let is_delayed = conditions.is_some_and(|all| !all.delay_left(None, now).is_zero());
+        let is_delayed = conditions.is_some_and(|all| !all.delay_left(now).is_zero());
         Self {
             stats: pool.stats(),
             is_paused: pool.is_paused() || is_delayed,
             is_closed: pool.is_closed(),
             rate_tokens: conditions.and_then(|all| Some(all.rate.get()?.available(now))),
+            meters: conditions.map_or_else(Vec::new, |all| {
+                all.meters
+                    .by_name()
+                    .map(|(name, own)| (Meter::new(name), own.available(now)))
+                    .collect()
+            }),
             stored_keys: P::stored_keys_of(handle),
+            upstreams: match pool.rules().has_keys() {
+                true => pool.read_scheduler(|scheduler, _| scheduler.upstream_stats()),
+                false => Vec::new(),
+            },
             histograms: pool
                 .histograms()
                 .map(|all| [all.queued(), all.running(), all.refused()]),
@@ -153,7 +170,7 @@ impl Snapshot {
 }
 
 /// A name, its help, and how to read it.
-type Metric<T> = (&'static str, &'static str, fn(&Snapshot) -> T);
+type Metric<T, Of = Snapshot> = (&'static str, &'static str, fn(&Of) -> T);
 
 #[rustfmt::skip]
 const GAUGES: [Metric<Option<usize>>; 9] = [
@@ -167,6 +184,38 @@ const GAUGES: [Metric<Option<usize>>; 9] = [
     ("permit_pool_rate_tokens", "Whole tokens that the rate holds.", |pool| Some(pool.rate_tokens? as usize)),
     ("permit_pool_stored_keys", "Keys in the table, idle ones included.", |pool| pool.stored_keys),
 ];
+
+#[rustfmt::skip]
+const UPSTREAM_GAUGES: [Metric<Option<usize>, KeyStats>; 4] = [
+    ("permit_pool_upstream_limit", "The most weight that an upstream may run at once.", |upstream| Some(upstream.limit)),
+    ("permit_pool_upstream_slots_in_use", "The weight of an upstream's running jobs.", |upstream| Some(upstream.in_use)),
+    ("permit_pool_upstream_paused", "1 while a delay holds an upstream back.", |upstream| Some(upstream.paused_for.is_some().into())),
+    ("permit_pool_upstream_rate_tokens", "Whole tokens that an upstream's rate holds.", |upstream| Some(upstream.tokens? as usize)),
+];
+
+/// A gauge's labels after `pool`, and its value.
+type Series = (Vec<(&'static str, String)>, usize);
+
+fn by_meter(meters: impl Iterator<Item = (Meter, u32)>) -> impl Iterator<Item = Series> {
+    meters.map(|(meter, tokens)| ([("meter", meter.to_string())].into(), tokens as usize))
+}
+
+fn by_upstream<I: IntoIterator<Item = Series>>(
+    pool: &Snapshot,
+    read: impl Fn(&KeyStats) -> I,
+) -> Vec<Series> {
+    let each = pool
+        .upstreams
+        .iter()
+        .enumerate()
+        .flat_map(|(index, upstream)| {
+            read(upstream).into_iter().map(move |(mut labels, value)| {
+                labels.insert(0, ("upstream", index.to_string()));
+                (labels, value)
+            })
+        });
+    each.collect()
+}
 
 #[rustfmt::skip]
 const COUNTERS: [Metric<u64>; 4] = [
@@ -223,17 +272,29 @@ impl Collector for PoolCollector {
             .collect();
         let mut scrape = Scrape { encoder, pools };
 
+        let bare = |value: Option<usize>| value.map(|value| (Vec::new(), value));
         for (name, help, read) in GAUGES {
-            scrape.family(
-                (name, help),
-                MetricType::Gauge,
-                read,
-                |metric, pool, value| {
-                    let value = i64::try_from(value).unwrap_or(i64::MAX);
-                    metric.encode_family(&[pool])?.encode_gauge(&value)
-                },
-            )?;
+            scrape.gauges((name, help), |pool| Vec::from_iter(bare(read(pool))))?;
         }
+        let tokens = (
+            "permit_pool_meter_tokens",
+            "Whole tokens that a meter holds.",
+        );
+        scrape.gauges(tokens, |pool| {
+            by_meter(pool.meters.iter().copied()).collect()
+        })?;
+        for (name, help, read) in UPSTREAM_GAUGES {
+            scrape.gauges((name, help), |pool| {
+                by_upstream(pool, |upstream| bare(read(upstream)))
+            })?;
+        }
+        let tokens = (
+            "permit_pool_upstream_meter_tokens",
+            "Whole tokens that an upstream's meter holds.",
+        );
+        scrape.gauges(tokens, |pool| {
+            by_upstream(pool, |upstream| by_meter(upstream.meters()))
+        })?;
         for (name, help, read) in COUNTERS {
             let read = |pool: &Snapshot| Some(read(pool));
             scrape.family(
@@ -283,6 +344,22 @@ impl Scrape<'_> {
         let unit = (kind == MetricType::Histogram).then_some(&Unit::Seconds);
         let mut metric = self.encoder.encode_descriptor(name, help, unit, kind)?;
         values.try_for_each(|(pool, value)| encode(&mut metric, ("pool", pool), value))
+    }
+
+    fn gauges(
+        &mut self,
+        about: (&str, &str),
+        read: impl Fn(&Snapshot) -> Vec<Series>,
+    ) -> fmt::Result {
+        let read = |pool: &Snapshot| Some(read(pool)).filter(|series| !series.is_empty());
+        self.family(about, MetricType::Gauge, read, |metric, pool, series| {
+            series.iter().try_for_each(|(labels, value)| {
+                let labels = labels.iter().map(|(name, value)| (*name, value.as_str()));
+                let labels = Vec::from_iter([pool].into_iter().chain(labels));
+                (metric.encode_family(&labels)?)
+                    .encode_gauge(&i64::try_from(*value).unwrap_or(i64::MAX))
+            })
+        })
     }
 
     fn counters_by<const N: usize>(

@@ -27,6 +27,9 @@ struct Recipes;
 #[doc = include_str!("../docs/service.md")]
 struct Service;
 
+#[doc = include_str!("../docs/tenants.md")]
+struct Tenants;
+
 #[doc = include_str!("../docs/time.md")]
 struct Time;
 

@@ -174,6 +174,51 @@ fn a_wait_for_a_key_or_a_token_that_times_out_is_a_refused_wait() {
     assert_eq!((waits.count(), waits.sum()), (2, ms(430)));
 }
 
+#[test]
+fn meters_and_upstreams_have_gauges_and_keys_have_none() {
+    const TOKENS: Meter = Meter::new("tokens");
+    let metered = |burst| PerKey::new(4).meter(TOKENS, Quota::per_hour(1).burst(burst));
+    let pool = Pool::builder(9)
+        .clock(ManualClock::new())
+        .meter(TOKENS, Quota::per_hour(1).burst(90));
+    let (tenants, pools) = (
+        pool.build().keyed::<String>(metered(70)),
+        PoolCollector::new(),
+    );
+    pools.insert("p", tenants.clone());
+    let upstreams = tenants.upstreams([metered(50), PerKey::new(2).rate(Quota::per_hour(1))]);
+    upstreams.pause_for(1, ms(1));
+    let slot = tenants
+        .job()
+        .key("secret")
+        .cost(TOKENS, 8)
+        .via(&upstreams)
+        .try_reserve()
+        .unwrap();
+
+    let page = scrape(&pools);
+    assert_eq!(
+        samples(&page, "meter_"),
+        [r#"meter_tokens{pool="p",meter="tokens"} 82"#]
+    );
+    assert_eq!(
+        samples(&page, "upstream_"),
+        [
+            r#"upstream_limit{pool="p",upstream="0"} 4"#,
+            r#"upstream_limit{pool="p",upstream="1"} 2"#,
+            r#"upstream_slots_in_use{pool="p",upstream="0"} 1"#,
+            r#"upstream_slots_in_use{pool="p",upstream="1"} 0"#,
+            r#"upstream_paused{pool="p",upstream="0"} 0"#,
+            r#"upstream_paused{pool="p",upstream="1"} 1"#,
+            r#"upstream_rate_tokens{pool="p",upstream="1"} 1"#,
+            r#"upstream_meter_tokens{pool="p",upstream="0",meter="tokens"} 42"#,
+        ]
+    );
+    assert!(!page.contains("secret"));
+    drop((slot, upstreams));
+    assert!(!scrape(&pools).contains("upstream"));
+}
+
 fn every_kind_of_pool() -> PoolCollector {
     static FIXED: Pool = Pool::new(1);
     let timed = |limit| Pool::builder(limit).clock(ManualClock::new()).latency();

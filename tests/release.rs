@@ -203,6 +203,7 @@ types_are! { [Send, Sync, Unpin, UnwindSafe]:
 }
 types_are! { [Send, Sync, Unpin]:
     SharedPool<Stopped>, PoolLayer<Stopped>, PoolService<Echo, Stopped>, Keyed,
+    SecondKeys<String, Stopped>, Upstreams<Stopped>, Via<Keyed>,
     BackpressureLayer<Keyed>, BackpressureService<Echo, Keyed>,
     HttpLayer<Keyed>, HttpService<App, Keyed>, SlotBody<String, Keyed>, Rejection,
     RateLayer<Clients, OfRequest<u8>, OfRequest<u32>>, RateService<App, Clients, OfRequest<u8>, OfRequest<u32>>,
@@ -210,7 +211,8 @@ types_are! { [Send, Sync, Unpin]:
 }
 types_are! { [Send, Sync]:
     AcquireTokens<'static, Stopped>, Frontier<Cell<u8>>, Feed<Cell<u8>>,
-    BackpressureFuture<Attempt, Keyed>,
+    BackpressureFuture<Attempt, Keyed>, ReserveVia<Keyed>,
+    RunVia<Keyed, fn(usize) -> Attempt, Attempt>, RetryVia<Keyed, fn(usize) -> Attempt, Attempt>,
     HttpFuture<App, (), SharedPool, Unwatched, EmptyBody>, HttpFuture<App, (), Keyed, Watched, EmptyBody>,
     KeyedRateLimiter<Cell<u8>, Stopped>,
     ResponseFuture<Echo, u8, Attempt, Stopped, NoSignal, Unwatched>,

@@ -6,6 +6,7 @@
 
 mod handle;
 mod per_key;
+mod saving;
 mod scheduler;
 mod second;
 mod set;

@@ -30,7 +30,7 @@ use crate::{
 /// assert_eq!((addresses.key_stats(&shared).in_use, hosts.key_stats("b.example").in_use), (1, 0));
 /// # Ok::<(), permit_pool::PoolError>(())
 /// ```
-pub struct SecondKeys<K, C: Timer>(KeyedPool<K, C>);
+pub struct SecondKeys<K, C: Timer>(pub(super) KeyedPool<K, C>);
 
 impl<K, C: Timer, S> KeyedPool<K, C, S> {
     /// Makes a set of keys for [`Job::also`] and [`Map::also_by`](crate::Map::also_by), each with `per_key`.

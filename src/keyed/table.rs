@@ -1,7 +1,7 @@
 //! The names of one `KeyedPool`'s keys.
 //!
 //! They are apart from the scheduler, because a pool has one of those whatever the types of its keys.
-//! The table's lock is taken first. Only a key's `Borrow` and `Eq` run under it, and never under the
+//! The table's lock is taken first. Only a key's `Borrow`, `Eq` and `Clone` run under it, and never under the
 //! scheduler's. Hashing, making and dropping a key run under neither.
 
 use core::{
@@ -74,6 +74,17 @@ impl<K, C: Timer, S> Table<K, C, S> {
 
     pub(super) fn len(&self) -> usize {
         self.names.lock().entries.len()
+    }
+
+    /// None of them can leave while the result is held.
+    pub(super) fn all(&self) -> Vec<(K, Arc<KeyId>)>
+    where
+        K: Clone,
+    {
+        let names = self.names.lock();
+        (names.entries.iter())
+            .map(|entry| (entry.name.clone(), entry.id.clone()))
+            .collect()
     }
 
     pub(super) fn default(&self) -> PerKey {

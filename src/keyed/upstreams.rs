@@ -82,6 +82,10 @@ impl<C: Timer> Upstreams<C> {
         &self.0.set
     }
 
+    pub(super) fn ids(&self) -> &[KeyId] {
+        &self.0.ids
+    }
+
     /// How many there are.
     pub fn count(&self) -> usize {
         self.0.ids.len()
@@ -134,7 +138,11 @@ impl<C: Timer> Upstreams<C> {
     }
 
     #[track_caller]
-    fn steer(&self, index: usize, call: impl FnOnce(&mut Scheduler, KeyId, &dyn PoolLimit)) {
+    pub(super) fn steer(
+        &self,
+        index: usize,
+        call: impl FnOnce(&mut Scheduler, KeyId, &dyn PoolLimit),
+    ) {
         let id = self.id(index);
         (self.0.set.pool).schedule(true, |scheduler, pool| call(scheduler, id, pool));
     }

@@ -39,7 +39,7 @@ impl<C: Timer> Pool<C> {
     /// What is left of a [`pause_for`](Self::pause_for) or a reported delay, if anything. In a
     /// fleet it may be another member's.
     pub fn paused_for(&self) -> Option<Duration> {
-        Some(self.timed_conditions().delay_left(None, self.now())).filter(|left| !left.is_zero())
+        Some(self.timed_conditions().delay_left(self.now())).filter(|left| !left.is_zero())
     }
 
     /// Lifts a [`pause_for`](Self::pause_for) or a reported delay, as after a change of credentials.

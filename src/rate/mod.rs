@@ -42,6 +42,8 @@ pub use quota::Quota;
 pub use refusal::Refusal;
 #[cfg(feature = "std")]
 pub use saved::SavedKeys;
+#[cfg(feature = "std")]
+pub(crate) use saved::Span;
 pub use saved::{SavedLimiter, SavedPool, SavedStateError};
 #[cfg(feature = "serde")]
 pub use text::ParseQuotaError;

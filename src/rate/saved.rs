@@ -101,6 +101,16 @@ impl SavedPool {
         }
     }
 
+    #[cfg(feature = "std")]
+    pub(crate) fn empty() -> Self {
+        Self::new(None, Duration::ZERO, [])
+    }
+
+    #[cfg(feature = "std")]
+    pub(crate) fn is_empty(&self) -> bool {
+        *self == Self::empty()
+    }
+
     pub(crate) fn meter(&self, name: &str) -> Option<Spent> {
         let hash = NAME_HASH.checksum(name.as_bytes());
         let mut meters = self.meters.iter().flatten();
@@ -168,6 +178,29 @@ pub struct SavedKeys<K> {
     /// The pool, or the overall quota as its rate. It comes first, so that its version is read first.
     pub(crate) overall: SavedPool,
     pub(crate) keys: std::vec::Vec<(K, SavedPool)>,
+    /// One for each of `keys`, or from a rate limiter none.
+    #[cfg_attr(feature = "serde", serde(default))]
+    pub(crate) spans: std::vec::Vec<Span>,
+}
+
+/// How old a key's saved state is, and how much longer it would have mattered under its own quotas.
+#[cfg(feature = "std")]
+#[derive(Clone, Copy, Debug, Default)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(from = "[u32; 2]", into = "[u32; 2]"))]
+pub(crate) struct Span {
+    pub(crate) age: Duration,
+    pub(crate) matters_for: Duration,
+}
+
+#[cfg(feature = "std")]
+impl Span {
+    pub(crate) fn after(self, time: Duration) -> Self {
+        Self {
+            age: self.age.saturating_add(time),
+            matters_for: self.matters_for.saturating_sub(time),
+        }
+    }
 }
 
 #[cfg(feature = "std")]
@@ -175,6 +208,19 @@ impl<K> SavedKeys<K> {
     /// The keys that it holds, in no order.
     pub fn keys(&self) -> impl ExactSizeIterator<Item = &K> {
         self.keys.iter().map(|(key, _)| key)
+    }
+
+    /// Each key's state, with its span as of `elapsed` after the saving.
+    pub(crate) fn into_parts(
+        self,
+        elapsed: Duration,
+    ) -> impl Iterator<Item = (K, SavedPool, Span)> {
+        let spans = self
+            .spans
+            .into_iter()
+            .chain(core::iter::repeat(Span::default()));
+        let parts = self.keys.into_iter().zip(spans);
+        parts.map(move |((key, saved), span)| (key, saved, span.after(elapsed)))
     }
 }
 
@@ -273,7 +319,22 @@ mod with_serde {
 
     use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 
-    use super::{SavedLimiter, SavedPool, seal};
+    use super::{Duration, SavedLimiter, SavedPool, Span, seal};
+
+    /// In whole seconds, which every format can hold, rounded so that nothing is forgotten early.
+    impl From<Span> for [u32; 2] {
+        fn from(Span { age, matters_for }: Span) -> Self {
+            let matters_for = matters_for.saturating_add(Duration::new(0, 999_999_999));
+            [age, matters_for].map(|time| u32::try_from(time.as_secs()).unwrap_or(u32::MAX))
+        }
+    }
+
+    impl From<[u32; 2]> for Span {
+        fn from(seconds: [u32; 2]) -> Self {
+            let [age, matters_for] = seconds.map(|seconds| Duration::from_secs(seconds.into()));
+            Self { age, matters_for }
+        }
+    }
 
     impl Serialize for SavedLimiter {
         fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {

@@ -3,13 +3,13 @@
 use std::{
     future::ready,
     sync::{Arc, Mutex},
-    task::{Poll, Waker},
+    task::{Context, Poll, Waker},
     time::Duration,
 };
 
 use permit_pool::{
     KeyedPool, Meter, PerKey, Pool, PoolError, Priority, Quota,
-    allowance::{self, Allowance, Answer, Backlog},
+    allowance::{self, Allowance, Answer, Backlog, Reading, WatchId},
     clock::ManualClock,
 };
 
@@ -74,13 +74,25 @@ impl Allowance for Fleet {
         self.0.lock().unwrap().delay
     }
 
-    fn release(&self, weight: u32) {
+    fn release(&self, weight: u32, _: Option<WatchId>) {
         self.0.lock().unwrap().running -= weight;
     }
 
-    fn report(&self, _: Meter, _: i64, _: Duration, _: Option<u32>) {}
+    fn report(&self, _: Meter, _: Reading) {}
 
-    fn pause_for(&self, _: Duration) {}
+    fn pause_for(&self, _: Duration) -> bool {
+        false
+    }
+
+    fn end_delay(&self) {}
+
+    fn token_wait(&self, _: &[u32; 4]) -> Duration {
+        Duration::ZERO
+    }
+
+    fn poll_revoked(&self, _: &mut Option<WatchId>, _: &mut Context<'_>) -> Poll<()> {
+        Poll::Pending
+    }
 }
 
 #[test]

@@ -59,3 +59,32 @@ fn none_lifts_the_rate_and_the_bound_on_the_queue() {
     assert_eq!(read::<PerKey>(nothing), PerKey::new(2));
     assert_eq!(read::<PoolConfig>(nothing), read("limit = 2"));
 }
+
+#[test]
+fn an_entry_takes_each_meter_apart_and_the_rule_up_to_its_own_limit() {
+    let file = |entry| {
+        let meters = "meters = { tokens = '90/min', daily = '5/day' }";
+        let adaptive = "adaptive = { rule = 'aimd', floor = 2, ceiling = 9 }";
+        read::<KeyedPoolConfig>(&format!(
+            "limit = 9\nkeys.a = {{ {entry} }}\n[per_key]\nlimit = 4\n{meters}\n{adaptive}"
+        ))
+    };
+    let whole = "limit = 1, meters = { tokens = '9/min', daily = '5/day' }, adaptive = { rule = 'aimd', floor = 1, ceiling = 1 }";
+    assert_eq!(file("limit = 1, meters.tokens = '9/min'"), file(whole));
+    let pool = file("meters.daily = 'none'").build(ManualClock::new());
+    let meters = |key| Vec::from_iter(pool.key_stats(key).meters().map(|(meter, _)| meter.name()));
+    assert_eq!(
+        [meters("a"), meters("b")],
+        [vec!["tokens"], vec!["daily", "tokens"]]
+    );
+
+    let in_code = PerKey::new(4)
+        .meter(Meter::new("tokens"), Quota::per_minute(9))
+        .adaptive(Adaptive::gradient(1..=8));
+    assert_eq!(
+        read::<PerKey>(
+            "limit = 4\nmeters.tokens = '9/min'\nadaptive = { rule = 'gradient', floor = 1, ceiling = 8 }"
+        ),
+        in_code
+    );
+}

@@ -203,7 +203,7 @@ fn keys_come_change_and_go() {
     let error = config.reload(&pool, read("limit = 8\nlatency = true\nper_key.limit = 2"));
     assert_eq!(
         error.unwrap_err().to_string(),
-        "`latency`, `per_key` cannot change in this way without a new pool, so nothing was changed"
+        "`latency` cannot change in this way without a new pool, so nothing was changed"
     );
     assert_eq!((limits(), pool.pool().limit()), ([2, 3, 1, 7], 9));
 
@@ -216,4 +216,24 @@ fn keys_come_change_and_go() {
     assert!(matches!(over, PoolError::TooManyKeys { max_keys: 1, .. }));
     assert_eq!(config, file(next));
     assert_ne!(config, file("limit = 8\nmax_keys = 1"));
+}
+
+#[test]
+fn a_new_per_key_reaches_waiting_jobs_and_what_keys_take_from_it() {
+    let file = |limit| {
+        read(&format!(
+            "limit = 9\nper_key.limit = {limit}\nkeys.gold.share = 2"
+        ))
+    };
+    let mut config: KeyedPoolConfig = file(1);
+    let pool = config.build(ManualClock::new());
+    let _running = pool.job().key("a").try_reserve().unwrap();
+    let mut waiting = Task::waiting(pool.job().key("a").reserve());
+    config.reload(&pool, file(3)).unwrap();
+    assert!(waiting.finish().is_ok());
+    assert_eq!(
+        ["a", "gold", "new"].map(|key| pool.key_stats(key).limit),
+        [3; 3]
+    );
+    assert_eq!(config, file(3));
 }

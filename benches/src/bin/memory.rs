@@ -4,11 +4,17 @@
 use std::{cell::Cell, time::Duration};
 
 use futures_util::{Stream, StreamExt};
-use permit_pool::{KeyedPool, KeyedRateLimiter, PerKey, Pool, Quota, clock::ManualClock};
+use permit_pool::{KeyedPool, KeyedRateLimiter, Meter, PerKey, Pool, Quota, clock::ManualClock};
 use smol::{
     LocalExecutor,
     future::{block_on, yield_now},
 };
+
+const QUOTA: Quota = Quota::per_second(1);
+const RATED: PerKey = PerKey::new(1).rate(QUOTA);
+const METERED: PerKey = PerKey::new(1)
+    .meter(Meter::new("calls"), QUOTA)
+    .meter(Meter::new("bytes"), QUOTA);
 
 fn main() {
     println!(
@@ -38,10 +44,11 @@ fn main() {
         }
     });
     report("the same in a keyed pool", |keys| {
-        drop(use_keys(keys, Duration::from_millis(1)))
+        drop(use_keys(RATED, keys, Duration::from_millis(1)))
     });
 
-    println!("\nan idle key of a pool: {} bytes", idle_key());
+    println!("\nan idle key of a pool: {} bytes", idle_key(RATED));
+    println!("with two meters for its rate: {} bytes", idle_key(METERED));
     println!("a waiting key of a map: {} bytes", waiting_key());
 
     macro_rules! sizes {
@@ -67,10 +74,11 @@ fn main() {
     }
 }
 
-fn idle_key() -> i64 {
+fn idle_key(per_key: PerKey) -> i64 {
     // Time stands still, so no bucket refills and no key can leave.
     let mut kept = None;
-    let heap = allocation_counter::measure(|| kept = Some(use_keys(1_000_000, Duration::ZERO)));
+    let heap =
+        allocation_counter::measure(|| kept = Some(use_keys(per_key, 1_000_000, Duration::ZERO)));
     heap.bytes_current / kept.map_or(0, |pool| pool.stored_keys()) as i64
 }
 
@@ -95,12 +103,9 @@ fn waiting_key() -> i64 {
 }
 
 /// Runs one job for each key.
-fn use_keys(keys: usize, gap: Duration) -> KeyedPool<usize, ManualClock> {
+fn use_keys(per_key: PerKey, keys: usize, gap: Duration) -> KeyedPool<usize, ManualClock> {
     let clock = ManualClock::new();
-    let pool = Pool::builder(1)
-        .clock(clock.clone())
-        .build()
-        .keyed(PerKey::new(1).rate(Quota::per_second(1)));
+    let pool = Pool::builder(1).clock(clock.clone()).build().keyed(per_key);
     for key in 0..keys {
         drop(pool.job().key(&key).try_reserve().unwrap());
         clock.advance(gap);

@@ -231,6 +231,7 @@ impl Scheduler {
             self.sets.remove(set);
             for id in self.keys.ids_where(|key| key.is_in(set)) {
                 self.cancel_expiry(id);
+                self.restored.remove(&id);
                 // Only a job that was leaked can still have a key of the set, and that key is leaked too.
                 match &mut self.keys[id] {
                     Key { jobs: 0, .. } => drop(self.keys.remove(id)),
@@ -390,13 +391,16 @@ impl Scheduler {
                 .forgettable_at(self.now)
                 .max(key.idle_since.get())
                 .max(expiry);
+            let hash = key.hash;
+            let at = at.max(self.restored_until(id));
             if !is_over(at) {
                 self.list_idle(id, at);
                 continue;
             }
             tries += 1;
-            if forget(key.hash, id) {
+            if forget(hash, id) {
                 self.cancel_expiry(id);
+                self.restored.remove(&id);
                 self.keys.remove(id);
                 self.sets[set].counted -= 1;
             } else {

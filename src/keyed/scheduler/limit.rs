@@ -16,7 +16,7 @@ use super::{
 use crate::{
     policy::{MAX_METERS, Meter},
     pool::{Denial, Moment, PoolError},
-    rate::{Correction, Ticks, TokenRequest},
+    rate::{Correction, SavedPool, Ticks, TokenRequest},
     sync::Arc,
 };
 
@@ -268,7 +268,7 @@ impl Limit {
     ///
     /// If it `may_have_left`, a bucket with nothing to remember begins as a new key's would.
     pub(super) fn set(&mut self, plan: Arc<Plan>, may_have_left: bool, now: Duration) {
-        let last_start = (self.last_start != Nanos::NEVER).then(|| self.last_start.get());
+        let last_start = self.has_started().then(|| self.last_start.get());
         let carry = |new: &Metered| {
             let old = self.quotas().find(|(old, _)| old.meter() == new.meter());
             let carried = old
@@ -294,6 +294,44 @@ impl Limit {
             self.adapted.iter_mut().for_each(restart);
         }
         self.plan = plan;
+    }
+
+    pub(super) fn has_started(&self) -> bool {
+        self.last_start != Nanos::NEVER
+    }
+
+    pub(super) fn save(&self, with_buckets: bool, now: Duration) -> SavedPool {
+        let spent = || {
+            let quotas = self.quotas().filter(|_| with_buckets);
+            quotas
+                .map(move |(quota, bucket)| (quota.meter(), quota.gcra.spent(bucket.full_at, now)))
+        };
+        SavedPool::new(
+            spent().find_map(|(meter, spent)| meter.is_none().then_some(spent)),
+            self.delay_left(now).unwrap_or_default(),
+            spent().filter_map(|(meter, spent)| Some((meter?.name(), spent))),
+        )
+    }
+
+    /// Adds to what each bucket has spent. One that started empty did so for want of a history, which
+    /// the `first` restoring brings.
+    pub(super) fn restore(
+        &mut self,
+        saved: &SavedPool,
+        elapsed: Duration,
+        is_first: bool,
+        now: Duration,
+    ) {
+        let is_fresh = is_first && !self.has_started();
+        for (quota, bucket) in self.quotas_mut() {
+            if let Some(spent) = quota
+                .meter()
+                .map_or(saved.rate, |meter| saved.meter(meter.name()))
+            {
+                let own = (!is_fresh).then_some(bucket.full_at);
+                bucket.full_at = quota.gcra.restore(own, now, spent, elapsed);
+            }
+        }
     }
 
     /// From when on a limit with no job has nothing to remember.

@@ -26,7 +26,7 @@
 //! | `timers` | when to look again |
 //! | `tasks` | waking, and futures that are not polled |
 //! | `feedback`, `adapted` | what a report or an outcome teaches each limit |
-//! | `steering`, `plans` | keys' settings |
+//! | `steering`, `plans`, `saving` | keys' settings, and what they have spent |
 //! | `keys` | when an idle key leaves |
 
 mod adapted;
@@ -41,6 +41,7 @@ mod nanos;
 mod order;
 mod plans;
 mod pool_limit;
+mod saving;
 mod steering;
 mod tasks;
 #[cfg(all(test, not(loom)))]
@@ -75,6 +76,7 @@ use junctions::Junction;
 use keys::{Key, KeySet};
 use order::Order;
 use plans::Plans;
+use saving::Restored;
 use tasks::Task;
 use timers::Timers;
 use waiter::{State, Waiter};
@@ -96,6 +98,7 @@ pub(crate) struct Scheduler {
     /// When each key's settings from `set_key_for` end, in two orders.
     expiries: BTreeSet<(Duration, KeyId)>,
     expiry_of: BTreeMap<KeyId, Duration>,
+    restored: BTreeMap<KeyId, Vec<Restored>>,
     /// Whether any key has ever had a quota, a delay or an expiry, and an adaptive limit.
     has_key_timers: bool,
     has_adaptive_keys: bool,
@@ -169,6 +172,7 @@ impl Scheduler {
             plans: Plans::default(),
             expiries: BTreeSet::new(),
             expiry_of: BTreeMap::new(),
+            restored: BTreeMap::new(),
             has_key_timers: false,
             has_adaptive_keys: false,
             calm_keys: 0,

@@ -116,6 +116,7 @@ impl Scheduler {
         if !Arc::ptr_eq(&limit.plan, &plan) {
             let has_new_share = limit.per_key().share != plan.per_key.share;
             limit.set(plan, !was_pinned, at);
+            self.restore_again(id, at);
             self.reserve_tokens_again(id, pool);
             if has_new_share {
                 self.apply_share(id, pool);

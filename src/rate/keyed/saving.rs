@@ -42,7 +42,12 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
         });
         let overall = self.overall.as_ref();
         let overall = of_rate(overall.map(|overall| overall.throttle.save(now)));
-        SavedKeys { overall, keys }
+        let spans = Vec::new();
+        SavedKeys {
+            overall,
+            keys,
+            spans,
+        }
     }
 
     /// [`RateLimiter::restore`](crate::RateLimiter::restore), for each key and the overall quota.

@@ -1,0 +1,139 @@
+//! Saving and restoring what keys, second keys and upstreams have spent.
+
+use core::{
+    hash::{BuildHasher, Hash},
+    time::Duration,
+};
+
+use super::{KeyId, KeyedPool, SecondKeys, Upstreams};
+use crate::{
+    clock::Timer,
+    pool::Pool,
+    rate::{SavedKeys, SavedPool},
+};
+
+impl<K: Hash + Eq, C: Timer, S: BuildHasher> KeyedPool<K, C, S> {
+    /// [`Pool::save`], and the same for each key. It walks the stored keys, and the pool waits meanwhile.
+    /// Second keys and upstreams have a `save` of their own.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// use permit_pool::{KeyedPool, PerKey, Pool, Quota, clock::ManualClock};
+    ///
+    /// let per_key = PerKey::new(2).rate(Quota::per_minute(1));
+    /// let new = || -> KeyedPool<String, _> { Pool::builder(8).clock(ManualClock::new()).build().keyed(per_key) };
+    /// let (before, after) = (new(), new());
+    /// drop(before.job().key("acme").try_reserve()?);
+    /// after.restore(before.save(), Duration::from_secs(45));
+    /// let denial = after.job().key("acme").try_admit().unwrap_err();
+    /// assert_eq!(denial.retry_after(), Some(Duration::from_secs(15)));
+    /// # Ok::<(), permit_pool::PoolError>(())
+    /// ```
+    pub fn save(&self) -> SavedKeys<K>
+    where
+        K: Clone,
+    {
+        self.save_beside(self.pool().save())
+    }
+
+    /// [`Pool::restore`], and the same for each key. Keys' settings are not saved, and may come later, as
+    /// with a job's [`key_settings`](crate::Job::key_settings). No key is left out at the
+    /// [cap](Self::set_max_keys): new ones then wait for room.
+    pub fn restore(&self, saved: SavedKeys<K>, elapsed: Duration) {
+        self.pool().restore(saved.overall, elapsed);
+        self.restore_keys(saved, elapsed);
+    }
+
+    fn save_beside(&self, overall: SavedPool) -> SavedKeys<K>
+    where
+        K: Clone,
+    {
+        let keys = self.0.all();
+        save(
+            self.pool(),
+            overall,
+            &keys,
+            |(_, id)| **id,
+            |(name, _)| name.clone(),
+        )
+    }
+
+    fn restore_keys(&self, saved: SavedKeys<K>, elapsed: Duration) {
+        for (name, saved, span) in saved.into_parts(elapsed) {
+            let id = self.0.insert_beyond_cap(name);
+            (self.pool()).schedule(true, |scheduler, pool| {
+                scheduler.restore_key(*id, saved, span, pool)
+            });
+        }
+    }
+}
+
+impl<K: Hash + Eq, C: Timer> SecondKeys<K, C> {
+    /// [`KeyedPool::save`], without the pool's own quotas.
+    pub fn save(&self) -> SavedKeys<K>
+    where
+        K: Clone,
+    {
+        self.0.save_beside(SavedPool::empty())
+    }
+
+    /// [`KeyedPool::restore`], without the pool's own quotas.
+    pub fn restore(&self, saved: SavedKeys<K>, elapsed: Duration) {
+        self.0.restore_keys(saved, elapsed);
+    }
+}
+
+impl<C: Timer> Upstreams<C> {
+    /// What each has spent and what is left of its delay, by index.
+    pub fn save(&self) -> SavedKeys<usize> {
+        let each = std::vec::Vec::from_iter(self.ids().iter().copied().enumerate());
+        save(
+            &self.open_set().pool,
+            SavedPool::empty(),
+            &each,
+            |own| own.1,
+            |own| own.0,
+        )
+    }
+
+    /// [`Pool::restore`] for each index that there still is. So keep the upstreams in the same order.
+    pub fn restore(&self, saved: SavedKeys<usize>, elapsed: Duration) {
+        for (index, saved, span) in saved
+            .into_parts(elapsed)
+            .filter(|part| part.0 < self.count())
+        {
+            self.steer(index, |scheduler, id, pool| {
+                scheduler.restore_key(id, saved, span, pool)
+            });
+        }
+    }
+}
+
+/// `name` is foreign code, and runs under no lock.
+fn save<T, K, C: Timer>(
+    pool: &Pool<C>,
+    overall: SavedPool,
+    keys: &[T],
+    id: impl Fn(&T) -> KeyId,
+    name: impl Fn(&T) -> K,
+) -> SavedKeys<K> {
+    let parts = pool.read_scheduler(|scheduler, _| {
+        let parts = keys.iter().flat_map(|key| {
+            scheduler
+                .save_key(id(key))
+                .into_iter()
+                .map(move |part| (key, part))
+        });
+        std::vec::Vec::from_iter(parts)
+    });
+    let parts = parts
+        .into_iter()
+        .map(|(key, (saved, span))| ((name(key), saved), span));
+    let (keys, spans) = parts.unzip();
+    SavedKeys {
+        overall,
+        keys,
+        spans,
+    }
+}
