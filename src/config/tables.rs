@@ -173,7 +173,7 @@ impl KeyEntry {
             key = key.rate(quota);
         }
         let meters = self.meters.iter().flat_map(|named| &named.0);
-        for (name, quota) in BTreeMap::from_iter(meters.map(|(name, quota)| (name, quota))) {
+        for (name, quota) in BTreeMap::from_iter(meters) {
             let field = format!("meters.{name}");
             if let Some(quota) = quota.read(&field, or_none(Quota::from_str))? {
                 key = at(&field, key.try_meter(meter_named(name), quota))?;

@@ -179,7 +179,6 @@ pub struct SavedKeys<K> {
     pub(crate) overall: SavedPool,
     pub(crate) keys: std::vec::Vec<(K, SavedPool)>,
     /// One for each of `keys`, or from a rate limiter none.
-    #[cfg_attr(feature = "serde", serde(default))]
     pub(crate) spans: std::vec::Vec<Span>,
 }
 

@@ -117,14 +117,3 @@ fn second_keys_and_upstreams_are_saved_without_the_pool() {
     );
     assert_eq!(after.1.stats(0).paused_for, Some(HOUR * 3 / 4));
 }
-
-#[test]
-fn tmp_print() {
-    let (_, first) = start();
-    spend(&first);
-    std::fs::write(
-        "/tmp/saved.json",
-        serde_json::to_string(&first.save()).unwrap(),
-    )
-    .unwrap();
-}

@@ -318,7 +318,7 @@ impl Scheduler {
     fn list_if_idle(&mut self, id: KeyId) {
         let key = &self.keys[id];
         if key.jobs == 0 && key.listing == Listing::None && key.source != Source::Pinned {
-            self.list_idle(id, self.now);
+            self.list_idle(id, key.idle_since.get());
         }
     }
 
