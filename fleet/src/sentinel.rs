@@ -18,6 +18,7 @@ use crate::{client, runtime};
 const UNSUBSCRIBED_POLL: Duration = Duration::from_secs(1);
 const SUBSCRIBED_POLL: Duration = Duration::from_secs(10);
 
+const RETRY: Duration = Duration::from_millis(100);
 const TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
@@ -40,13 +41,12 @@ impl Sentinels {
             let heard = news.listen();
             let subscribing = runtime::timeout(TIMEOUT, self.subscribe(news.clone()));
             let subscription = subscribing.await.and_then(Result::ok);
-            let primary = self.primary().await;
-            if primary.is_ok_and(|primary| primary.get_connection_info().addr() != address) {
-                return;
-            }
-            match subscription {
-                Some(_) => drop(runtime::timeout(SUBSCRIBED_POLL, heard).await),
-                None => runtime::sleep(UNSUBSCRIBED_POLL).await,
+            match (self.primary().await, &subscription) {
+                (Ok(primary), _) if primary.get_connection_info().addr() != address => return,
+                (Ok(_), Some(_)) => drop(runtime::timeout(SUBSCRIBED_POLL, heard).await),
+                // The switch may have been announced already, so no more news need come.
+                (Err(_), Some(_)) => runtime::sleep(RETRY).await,
+                (_, None) => runtime::sleep(UNSUBSCRIBED_POLL).await,
             }
         }
     }

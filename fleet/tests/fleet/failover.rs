@@ -1,6 +1,6 @@
 //! Real failovers, with members in processes of their own and their jobs counted from outside.
 
-use std::{thread::sleep, time::Duration};
+use std::{collections::HashMap, thread::sleep, time::Duration};
 
 use test_servers::{Server, cluster, cluster_node, wait_until};
 
@@ -64,14 +64,15 @@ fn watched() -> [Server; 3] {
         let replicas: redis::Value = sentinel.run(&["SENTINEL", "REPLICAS", "main"]);
         format!("{replicas:?}").contains(r#""ok""#)
     });
+    wait_for_primary(&sentinel, &primary);
     [primary, replica, sentinel]
 }
 
-fn wait_for_switch(sentinel: &Server, to: &Server) {
-    wait_until("Sentinel has switched", || {
-        let primary: redis::InfoDict = sentinel.run(&["INFO", "sentinel"]);
-        let primary: String = primary.get("master0").unwrap();
-        primary.contains(&format!(":{},", to.port()))
+/// Until Sentinel names `primary`, and has reached it.
+fn wait_for_primary(sentinel: &Server, primary: &Server) {
+    wait_until("Sentinel names the primary", || {
+        let named: HashMap<String, String> = sentinel.run(&["SENTINEL", "MASTER", "main"]);
+        named["port"] == primary.port().to_string() && named["flags"] == "master"
     });
 }
 
@@ -80,7 +81,7 @@ fn members_follow_a_planned_failover_while_the_old_primary_still_takes_writes() 
     let [_primary, replica, sentinel] = watched();
     members_stay_one_fleet(sentinel.url(), Via::Sentinel, || {
         sentinel.run::<()>(&["SENTINEL", "FAILOVER", "main"]);
-        wait_for_switch(&sentinel, &replica);
+        wait_for_primary(&sentinel, &replica);
     });
 }
 
@@ -89,9 +90,14 @@ fn members_follow_sentinel_when_the_primary_dies() {
     let [mut primary, replica, sentinel] = watched();
     members_stay_one_fleet(sentinel.url(), Via::Sentinel, || {
         primary.stop();
-        // Only now, so that a busy machine cannot cause a failover.
-        sentinel.run::<()>(&["SENTINEL", "SET", "main", "down-after-milliseconds", "1000"]);
-        wait_for_switch(&sentinel, &replica);
+        // Only meanwhile, so that a busy machine cannot cause a failover.
+        let set = |millis| {
+            sentinel.run::<()>(&["SENTINEL", "SET", "main", "down-after-milliseconds", millis])
+        };
+        set("1000");
+        wait_for_primary(&sentinel, &replica);
+        set("30000");
+        wait_for_primary(&sentinel, &replica);
     });
 }
 
@@ -112,12 +118,16 @@ fn members_follow_a_clusters_failover() {
 
     members_stay_one_fleet(nodes[1].url(), Via::Cluster, || {
         nodes[0].stop();
-        for node in [&nodes[1], &nodes[2], &replica] {
-            node.run::<()>(&["CONFIG", "SET", "cluster-node-timeout", "1000"]);
-        }
+        let set = |millis| {
+            for node in [&nodes[1], &nodes[2], &replica] {
+                node.run::<()>(&["CONFIG", "SET", "cluster-node-timeout", millis]);
+            }
+        };
+        set("1000");
         let role = || replica.info::<String>("role");
         wait_until("the replica is promoted", || {
             role().as_deref() == Some("master")
         });
+        set("15000");
     });
 }

@@ -1,18 +1,21 @@
-//! What is in the server is stored data. `format-1.json` was written by version 0.1.0, and must stay
-//! as it is. Its times are in 2096, so to the scripts the clock has stepped back and none has passed.
+//! What is in the server is stored data. `format-1.json` was written by version 0.1.0 and `format-2.json`
+//! by 0.2.0, and they must stay as they are. Their times are in 2096, so to the scripts the clock has stepped back and none has passed.
 
 use std::time::Instant;
 
 use permit_pool::Quota;
-use permit_pool_fleet::{CheckError, Fleet, FleetBuilder, FleetRateLimiter};
+use permit_pool_fleet::{Admin, CheckError, Fleet, FleetBuilder, FleetRateLimiter};
 use test_servers::Server;
 
-use crate::support::{TOKENS, join, millis, pool, soon};
+use crate::support::{HOUR, TOKENS, join, millis, pool, soon};
+
+const FORMAT_1: &str = include_str!("format-1.json");
+const FORMAT_2: &str = include_str!("format-2.json");
 
 /// Each entry is a command, in which a word that starts with `0x` is binary.
-fn server_with_fixture() -> Server {
+fn server_with(fixture: &str) -> Server {
     let server = Server::start();
-    let commands: Vec<Vec<String>> = serde_json::from_str(include_str!("format-1.json")).unwrap();
+    let commands: Vec<Vec<String>> = serde_json::from_str(fixture).unwrap();
     for words in commands {
         let mut command = redis::Cmd::new();
         for word in words {
@@ -41,7 +44,7 @@ async fn limiter(server: &Server) -> FleetRateLimiter {
 /// Two members, with leases of 1 s, run three jobs that cost 2 each. One waits for more slots.
 #[tokio::test]
 async fn a_stored_fleet_is_opened_with_its_members_and_tokens() {
-    let server = server_with_fixture();
+    let server = server_with(FORMAT_1);
     let opened = Instant::now();
     let (pool, fleet) = join(builder(&server)).await;
     let status = fleet.status();
@@ -61,7 +64,7 @@ async fn a_stored_fleet_is_opened_with_its_members_and_tokens() {
 
 #[tokio::test]
 async fn a_stored_bucket_is_opened_with_its_tokens() {
-    let server = server_with_fixture();
+    let server = server_with(FORMAT_1);
     let limiter = limiter(&server).await;
     limiter.try_acquire("10.0.0.7", 2).await.unwrap();
     assert!(matches!(
@@ -72,7 +75,7 @@ async fn a_stored_bucket_is_opened_with_its_tokens() {
 
 #[tokio::test]
 async fn a_newer_format_is_refused_by_name_and_left_alone() {
-    let server = server_with_fixture();
+    let server = server_with(FORMAT_1);
     let (hash, bucket) = ("permit-pool:{fleet:stored}", "permit-pool:{rate:stored:a}");
     server.run::<()>(&["HSET", hash, "format", "3", "state", "anything"]);
     server.run::<()>(&["SET", bucket, "3 anything"]);
@@ -97,4 +100,61 @@ async fn a_newer_format_is_refused_by_name_and_left_alone() {
     );
     assert_eq!(server.run::<String>(&["HGET", hash, "state"]), "anything");
     assert_eq!(server.run::<String>(&["GET", bucket]), "3 anything");
+}
+
+#[tokio::test]
+async fn the_first_format_can_be_read_and_given_a_fixed_window_with_what_was_spent() {
+    let server = server_with(FORMAT_1);
+    let admin = Admin::new("stored", server.url()).unwrap();
+    let held = admin
+        .read()
+        .await
+        .unwrap()
+        .members
+        .into_iter()
+        .map(|it| it.held);
+    assert_eq!(Vec::from_iter(held), [1, 2]);
+    admin
+        .set_meter(TOKENS, Quota::fixed_window(10, HOUR))
+        .await
+        .unwrap();
+    assert_eq!(admin.read().await.unwrap().buckets[0].available, 4);
+
+    let limiter = FleetRateLimiter::new("stored", server.url(), Quota::fixed_window(5, HOUR));
+    let limiter = limiter.await.unwrap().timeout(millis(5000));
+    limiter.try_acquire("10.0.0.7", 2).await.unwrap();
+    limiter.try_acquire("10.0.0.7", 1).await.unwrap_err();
+}
+
+/// A fleet with a limit of 3 and a rate spent one of 5, and had its limit changed to 2. Then a visitor
+/// came, who has spent 6 of a window of 10 that resets in half an hour, and has a lease of 1 s.
+#[tokio::test]
+async fn the_second_format_is_opened_with_its_windows_and_what_it_had_put_aside() {
+    let server = server_with(FORMAT_2);
+    let admin = Admin::new("stored", server.url()).unwrap();
+    let fleet = admin.read().await.unwrap();
+    let (bucket, member) = (&fleet.buckets[0], &fleet.members[0]);
+    let minutes = bucket.resets_in.unwrap().as_secs().div_ceil(60);
+    assert_eq!(
+        (bucket.available, minutes, &*member.label),
+        (4, 30, "visitor")
+    );
+
+    // The first write sets the fleet's time going.
+    admin.end_delay().await.unwrap();
+    tokio::time::sleep(millis(1100)).await;
+    let builder = Fleet::builder("stored", server.url()).limit(3);
+    let (_pool, fleet) = join(builder.rate(Quota::per_hour(1).burst(5))).await;
+    assert_eq!(
+        (fleet.status().limit, fleet.available(None)),
+        (Some(2), Some(4))
+    );
+
+    let limiter = FleetRateLimiter::new("stored", server.url(), Quota::fixed_window(5, HOUR));
+    let limiter = limiter.await.unwrap().timeout(millis(5000));
+    limiter.try_acquire("10.0.0.7", 2).await.unwrap();
+    let refusal = limiter.try_acquire("10.0.0.7", 1).await;
+    assert!(
+        matches!(refusal, Err(CheckError::TooSoon { retry_after, .. }) if retry_after > HOUR - millis(60_000))
+    );
 }

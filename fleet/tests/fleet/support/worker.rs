@@ -145,7 +145,8 @@ impl<'a> Worker<'a> {
 
     pub fn join(journal: &'a Journal, setup: &Setup) -> Self {
         let worker = Self::spawn(journal, setup);
-        worker.wait_for(&Event::Joined);
+        wait_until("it has tried to join", || worker.entries().next().is_some());
+        assert_eq!(worker.entries().next().unwrap().event, Event::Joined);
         worker
     }
 
