@@ -11,7 +11,7 @@ use permit_pool::{Outcome, Pool, Quota, Report, SharedPool, clock::AsyncIoClock}
 use permit_pool_fleet::{Admin, Driver, Fleet, FleetBuilder, Snapshot};
 use test_servers::{Proxy, Server};
 
-use crate::support::{DAY, HOUR, LEEWAY, TOKENS, join, millis, pool, soon};
+use crate::support::{DAY, HOUR, LEEWAY, TOKENS, join, millis, pool, soon, until};
 
 const STYLES: [&str; 3] = ["tokio", "tokio, with a job left running", "smol"];
 
@@ -128,21 +128,24 @@ async fn a_daily_quota_is_not_drawn_ahead_and_leaving_loses_none_of_it() {
     let proxy = Proxy::new(&server);
     proxy.delay_replies(millis(10));
     let (pool, fleet) = join(builder(&proxy.url())).await;
-    // What a kill at that moment would waste. The next job may be waiting.
-    let results = pool.map(1..=3, async |started| {
-        assert!(fleet.available(TOKENS) >= Some(999 - started));
-        tokio::time::sleep(millis(5)).await;
-    });
+    let results = pool.map(1..=3, |_| tokio::time::sleep(millis(5)));
     assert_eq!(soon(results).await, [Ok(()); 3]);
     soon(fleet.leave()).await;
     assert_eq!(read(&server).await.buckets[0].available, 997);
+
+    // A kill at any of these moments would waste nothing.
+    let (pool, fleet) = join(builder(&server.url())).await;
+    for left in (990..997).rev() {
+        soon(pool.spawn_limited(async {})).await.unwrap();
+        assert_eq!(fleet.available(TOKENS), Some(left));
+    }
 
     // This one leaves while the reply with its tokens is on the way.
     let (pool, fleet) = join(builder(&proxy.url())).await;
     proxy.delay_replies(millis(200));
     let calls = server.script_calls();
     tokio::spawn(pool.job().cost(TOKENS, 100).spawn_limited(async {}));
-    crate::support::until("it has drawn", || server.script_calls() > calls).await;
+    until("it has drawn", || server.script_calls() > calls).await;
     soon(fleet.leave()).await;
-    assert_eq!(read(&server).await.buckets[0].available, 997);
+    assert_eq!(read(&server).await.buckets[0].available, 990);
 }

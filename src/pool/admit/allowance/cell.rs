@@ -10,6 +10,9 @@ use crate::{
     sync::const_fn,
 };
 
+/// Names what an allowance keeps in order to wake one running job.
+pub type WatchId = core::num::NonZeroU32;
+
 /// `PoolError::TooHeavy`, which another crate cannot build.
 pub fn too_heavy(weight: u32, limit: usize) -> PoolError {
     PoolError::TooHeavy { weight, limit }

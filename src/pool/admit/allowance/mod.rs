@@ -15,11 +15,12 @@
 pub mod cell;
 
 use core::{
-    num::NonZeroU32,
     panic::RefUnwindSafe,
     task::{Context, Poll, Waker},
     time::Duration,
 };
+
+pub use cell::WatchId;
 
 use crate::{
     policy::{MAX_METERS, Meter},
@@ -65,9 +66,6 @@ pub trait Allowance: Send + Sync + RefUnwindSafe {
     /// What is left of the fleet's delay, whoever reported it.
     fn delay_left(&self) -> Duration;
 }
-
-/// Names what an allowance keeps in order to wake one running job.
-pub type WatchId = NonZeroU32;
 
 /// What a job has learned of one meter.
 #[derive(Clone, Copy, Debug)]

@@ -2,6 +2,9 @@
 
 use super::Allowance;
 
+/// There is none, so a job keeps no room for one.
+pub type WatchId = core::convert::Infallible;
+
 pub(crate) struct AllowanceCell;
 
 impl AllowanceCell {
