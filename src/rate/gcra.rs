@@ -304,29 +304,32 @@ impl Gcra {
 
     /// When the bucket will be full if it gives the tokens. A cost above the burst needs only a full
     /// bucket, so this does not tell whether the bucket holds that many.
-    #[cfg_attr(not(target_os = "none"), inline)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     #[cfg_attr(target_os = "none", inline(never))]
     pub(crate) fn take(self, full_at: Ticks, request: TokenRequest) -> Result<Ticks, Refusal> {
         let TokenRequest { cost, reserved, .. } = request;
-        if self.is_fixed_window() {
+        let now = self.ticks(request.now);
+        let (after, missing) = if self.is_fixed_window() {
             // The server counts a take when it comes, so none is backdated. A forecast may be postdated.
-            let at = request.now.max(request.backdate_to);
-            let window = Window::at(self.burst, self.per_token, full_at, self.ticks(at));
-            return window.take(cost, reserved, at.saturating_sub(request.now));
-        }
-        let on_credit = cost.saturating_sub(self.burst);
-        // A backdated take may pass those who wait, and they would then have its debt to wait out.
-        let must_be_now = self.is_windowed || (on_credit != 0 && reserved != 0);
-        let taken_at = if must_be_now && request.backdate_to < request.now {
-            request.now
+            let at = now.max(self.ticks(request.backdate_to));
+            let (after, ready_at) =
+                Window::at(self.burst, self.per_token, full_at, at).take(cost, reserved);
+            (after, ready_at.map_or(0, |ticks| ticks - now))
         } else {
-            request.backdate_to
+            let on_credit = cost.saturating_sub(self.burst);
+            // A backdated take may pass those who wait, and they would then have its debt to wait out.
+            let must_be_now = self.is_windowed || (on_credit != 0 && reserved != 0);
+            let taken_at = match must_be_now && request.backdate_to < request.now {
+                true => now,
+                false => self.ticks(request.backdate_to),
+            };
+            let after = full_at.max(taken_at) + self.worth(cost);
+            let mut missing = after - (now + self.worth(self.burst + on_credit));
+            if reserved != 0 {
+                missing += self.saturating_worth(reserved);
+            }
+            (after, missing)
         };
-        let after = full_at.max(self.ticks(taken_at)) + self.worth(cost);
-        let mut missing = after - (self.ticks(request.now) + self.worth(self.burst + on_credit));
-        if reserved != 0 {
-            missing += self.saturating_worth(reserved);
-        }
         if cost > self.max_cost() {
             Err(Refusal::TooCostly {
                 cost,
@@ -433,10 +436,12 @@ impl Gcra {
     /// The tokens that are owed, rounded up. `u32::MAX` is that many or more.
     #[cfg_attr(not(target_os = "none"), inline)]
     pub(crate) fn debt(self, full_at: Ticks, now: Duration) -> u32 {
-        match -self.level(full_at, now) {
-            ..=0 => 0,
-            owed => u32::try_from(quotient_up(owed as u128, self.per_token)).unwrap_or(u32::MAX),
+        // A fixed window, too, owes nothing if it is full within a period.
+        if full_at <= self.ticks(now) + self.capacity() {
+            return 0;
         }
+        let owed = -self.level(full_at, now) as u128;
+        u32::try_from(quotient_up(owed, self.per_token)).unwrap_or(u32::MAX)
     }
 
     /// What the bucket holds. It is negative in debt, or if `now` is before the last take.

@@ -113,3 +113,19 @@ impl Bucket {
         });
     }
 }
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::*;
+    use crate::Quota;
+
+    #[test]
+    fn a_key_that_gains_a_rate_counts_its_last_start() {
+        let (period, now) = (Duration::from_secs(10), Duration::from_millis(300));
+        for quota in [Quota::new(1, period), Quota::fixed_window(1, period)] {
+            let gcra = Gcra::of(quota);
+            let full_at = gcra.after_start(Duration::ZERO, now);
+            assert_eq!(gcra.ready_in(full_at, now, 1, 0), Some(period - now));
+        }
+    }
+}

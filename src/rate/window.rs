@@ -13,9 +13,8 @@
 use core::time::Duration;
 
 use super::{
-    Refusal,
     divide::{quotient, quotient_up},
-    gcra::{Correction, Ticks, TrueCost},
+    gcra::{Correction, MAX_DEBT, Ticks, TrueCost},
 };
 
 pub(super) const MAX_SPENT: u64 = 1 << 56;
@@ -92,25 +91,18 @@ impl Window {
         self.now + nanos * Ticks::from(self.limit) - Ticks::from(in_use * self.limit - spent)
     }
 
-    /// The wait supposes that those who `reserved` tokens use up each window. `early` is how long
-    /// before this window's moment the caller asks.
+    /// The number after a take, and if the tokens are not there, the reset at which they will be, in
+    /// ticks. That supposes that those who have `reserved` tokens use up each window.
     #[inline(never)]
-    pub(super) fn take(&self, cost: u32, reserved: u64, early: Duration) -> Result<Ticks, Refusal> {
-        if u64::from(cost) > self.limit {
-            let burst = self.limit as u32;
-            return Err(Refusal::TooCostly { cost, burst });
-        }
+    pub(super) fn take(&self, cost: u32, reserved: u64) -> (Ticks, Option<Ticks>) {
         let spent = self.spent + u64::from(cost);
-        let needed = spent.saturating_add(reserved);
-        if needed <= self.limit || cost == 0 {
-            return Ok(self.with_spent(spent));
-        }
-        let later_resets = (needed - 1) / self.limit - 1;
-        let nanos = (later_resets.checked_mul(self.period))
-            .and_then(|nanos| nanos.checked_add(self.resets_in))
-            .ok_or(Refusal::Exhausted)?;
-        let retry_after = Duration::from_nanos(nanos).saturating_add(early);
-        Err(Refusal::TooSoon { retry_after })
+        let resets = spent.saturating_add(reserved).saturating_sub(1) / self.limit;
+        let ready_at = resets.checked_sub(1).map(|later| {
+            let nanos = u128::from(later) * u128::from(self.period) + u128::from(self.resets_in);
+            let ticks = nanos.saturating_mul(self.limit.into());
+            self.now + ticks.min(MAX_DEBT as u128) as Ticks
+        });
+        (self.with_spent(spent), ready_at)
     }
 
     /// The first moment at which `cost` tokens are there, in ticks.
