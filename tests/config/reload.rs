@@ -28,6 +28,19 @@ fn queued_jobs_follow_a_new_rate() {
 }
 
 #[test]
+fn a_fixed_window_keeps_its_tokens_and_its_reset() {
+    let file = |tokens| format!("limit = 1\nmeters.tokens = '{tokens}/min, fixed window'");
+    let (mut config, clock): (PoolConfig, _) = (read(&file(9)), ManualClock::new());
+    let pool = config.build(clock.clone());
+    drop(pool.job().cost(TOKENS, 9).try_reserve().unwrap());
+    clock.advance(ms(45_000));
+    config.reload(&pool, read(&file(20))).unwrap();
+    assert_eq!(pool.ready_in(), Some(ms(15_000)));
+    clock.advance(ms(15_000));
+    assert_eq!(pool.meter_available(TOKENS), Ok(20));
+}
+
+#[test]
 fn a_queued_job_is_judged_by_a_new_meter() {
     let mut config: PoolConfig = read("limit = 1\nmeters.tokens = '9/s, burst 9'");
     let pool = config.build(ManualClock::new());
