@@ -171,7 +171,7 @@ async fn the_rate_layer_tells_a_refusal_from_an_outage() {
 
     assert_eq!(
         get("/a").await.headers()["ratelimit"],
-        r#""1/60s";r=1;t=60"#
+        r#""1/60s";r=1;t=60;a=1;w=60"#
     );
     assert_eq!(get("/a").await.status(), 200);
     let refused = get("/a").await;
@@ -272,7 +272,7 @@ async fn the_rate_layer_tells_when_a_fixed_window_resets() {
     };
     let level = get().await.headers()["ratelimit"].clone();
     assert!(
-        level.to_str().unwrap().ends_with(";r=1;t=3600"),
+        level.to_str().unwrap().contains(";r=1;t=3600;"),
         "{level:?}"
     );
     assert_eq!(get().await.status(), 200);
