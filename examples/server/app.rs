@@ -42,12 +42,20 @@ pub struct Settings {
 #[serde(deny_unknown_fields)]
 struct Clients {
     free: Quota,
+    #[serde(default = "no_cap")]
+    free_daily: Quota,
     gold: Quota,
+    #[serde(default = "no_cap")]
+    gold_daily: Quota,
     gold_keys: Vec<String>,
     #[serde(default)]
     trusted_proxies: Vec<IpNet>,
     #[serde(default)]
     dry_run: bool,
+}
+
+fn no_cap() -> Quota {
+    Quota::fixed_window(u32::MAX, Duration::from_secs(24 * 60 * 60))
 }
 
 /// A clock that axum's tasks can share. Tests pass a manual one.

@@ -1,6 +1,6 @@
 //! All of the limiting. The rate is outermost, so a client over it takes no place in the queue.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use axum::{Router, extract::Request};
 use permit_pool::{KeyedRateLimiter, Priority, tower::*};
@@ -9,9 +9,15 @@ use super::{App, Client, ServerClock};
 
 pub fn guard<C: ServerClock>(routes: Router, app: &App<C>) -> Router {
     let (clients, pool, clock) = (&app.settings.clients, app.pool.clone(), app.clock.clone());
-    let rates = Arc::new(KeyedRateLimiter::new(clients.free, clock));
+    let rates = Arc::new(KeyedRateLimiter::new(clients.free, clock).and_quota(clients.free_daily));
     for key in &clients.gold_keys {
-        rates.set_key_quota(Client::Gold(key.clone()), clients.gold);
+        let (client, quotas) = (
+            Client::Gold(key.clone()),
+            [clients.gold, clients.gold_daily],
+        );
+        rates
+            .set_key_quotas(client, &quotas)
+            .expect("the limiter has two");
     }
     let by_client = RateLayer::new(rates.clone(), |it: &Request| Client::of(it.extensions()))
         .skip(is_monitoring)
@@ -27,7 +33,7 @@ pub fn guard<C: ServerClock>(routes: Router, app: &App<C>) -> Router {
         .on_rejection(move |rejection| {
             if let Some(request) = rejection.request() {
                 // A full pool is not the client's doing.
-                rates.refund(&Client::of(&request.extensions), 1);
+                rates.refund_after(&Client::of(&request.extensions), 1, Duration::ZERO);
             }
             rejection.response(axum::body::Body::from(format!("{rejection}\n")))
         });

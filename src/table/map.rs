@@ -55,6 +55,10 @@ impl<K, V> KeyMap<K, V> {
         self.table.iter()
     }
 
+    pub(super) fn values_mut(&mut self) -> impl Iterator<Item = &mut V> {
+        self.table.iter_mut().map(|(_, value)| value)
+    }
+
     #[inline(always)]
     pub(super) fn find<Q: Eq + ?Sized>(&mut self, hash: u64, key: &Q) -> Option<&mut V>
     where

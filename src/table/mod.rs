@@ -97,6 +97,12 @@ impl<K, V, S> KeyTable<K, V, S> {
         }
     }
 
+    /// Gives `change` every value, under all the locks at once. Nothing else holds two of them.
+    pub(crate) fn change_all(&self, change: impl FnOnce(&mut dyn Iterator<Item = &mut V>)) {
+        let mut shards: [_; KEY_SHARDS] = array::from_fn(|index| self.lock_shard(index));
+        change(&mut shards.iter_mut().flat_map(|shard| shard.values_mut()));
+    }
+
     #[inline]
     fn lock_shard(&self, index: usize) -> MutexGuard<'_, Shard<K, V>> {
         self.shards[index].0.lock()

@@ -50,6 +50,10 @@ impl<K, V> Shard<K, V> {
         self.counted.iter().chain(self.pinned.iter())
     }
 
+    pub(super) fn values_mut(&mut self) -> impl Iterator<Item = &mut V> {
+        self.counted.values_mut().chain(self.pinned.values_mut())
+    }
+
     #[cold]
     fn sweep_routinely<S: BuildHasher>(
         &mut self,

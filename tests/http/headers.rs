@@ -112,3 +112,53 @@ fn our_own_client_reads_either_kind_back() {
         }
     }
 }
+
+#[test]
+fn several_quotas_each_have_a_policy_and_a_refusal_tells_of_the_longest_wait() {
+    let clock = ManualClock::new();
+    let limiter = KeyedRateLimiter::new(Quota::per_second(2), clock.clone());
+    let limiter = limiter.and_quota(Quota::fixed_window(4, MINUTE));
+    let service = RateLayer::new(limiter, path).x_headers(true).layer(hello());
+    for (wait, retry_after, levels, reset) in [
+        (
+            0,
+            "",
+            r#""2/1s";r=1;t=1;a=2;w=1, "4/60s";r=3;t=60;a=3;w=60"#,
+            "1",
+        ),
+        (
+            0,
+            "",
+            r#""2/1s";r=0;t=1;a=2;w=1, "4/60s";r=2;t=60;a=2;w=60"#,
+            "1",
+        ),
+        (0, "1", r#""2/1s";r=0;t=1;a=0;w=1"#, "1"),
+        (
+            1,
+            "",
+            r#""2/1s";r=1;t=1;a=2;w=1, "4/60s";r=1;t=59;a=1;w=59"#,
+            "59",
+        ),
+        (
+            0,
+            "",
+            r#""2/1s";r=0;t=1;a=2;w=1, "4/60s";r=0;t=59;a=0;w=59"#,
+            "59",
+        ),
+        (0, "59", r#""4/60s";r=0;t=59;a=0;w=59"#, "59"),
+    ] {
+        clock.advance(Duration::from_secs(wait));
+        let response = get(&service, "/");
+        let found =
+            ["retry-after", "ratelimit", "x-ratelimit-reset"].map(|it| header(&response, it));
+        assert_eq!(found, [retry_after, levels, reset]);
+        assert_eq!(
+            response
+                .headers()
+                .get_all("ratelimit-policy")
+                .iter()
+                .count(),
+            2
+        );
+    }
+}

@@ -150,6 +150,18 @@ fn a_new_key_at_the_cap_gets_503() {
 }
 
 #[test]
+fn a_probe_that_costs_nothing_is_served_at_the_cap_and_stores_no_key() {
+    for has_headers in [true, false] {
+        let limiter = Arc::new(limiter(Quota::per_minute(1)).max_keys(1));
+        let layer = RateLayer::new(limiter.clone(), path).headers(has_headers);
+        let layer = layer.cost(|it: &Request<()>| (it.uri() != "/probe").into());
+        let service = layer.layer(hello());
+        let statuses = ["/a", "/b", "/probe"].map(|path| get(&service, path).status().as_u16());
+        assert_eq!((statuses, limiter.stored_keys()), ([200, 503, 200], 1));
+    }
+}
+
+#[test]
 fn stacked_layers_each_add_their_policy() {
     let service = ServiceBuilder::new()
         .layer(RateLayer::new(limiter(Quota::per_hour(9).burst(9)), path))

@@ -17,6 +17,7 @@ mod keyed_waiting;
 mod pace;
 mod panics;
 mod saving;
+mod several;
 #[path = "../support/mod.rs"]
 mod support;
 mod text;

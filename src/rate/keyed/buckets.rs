@@ -7,13 +7,13 @@ use core::{
     hash::{BuildHasher, Hash},
     time::Duration,
 };
-use std::{borrow::ToOwned, sync::Once};
+use std::{borrow::ToOwned, sync::Once, vec::Vec};
 
-use super::state::KeyState;
+use super::{common::CommonGcra, state::KeyState, waiting::KeyLine};
 use crate::{
     bounds::DEFAULT_MAX_KEYS,
     rate::{Gcra, Quota, Refusal, Ticks},
-    sync::{AtomicU64, Mutex, Ordering::Relaxed},
+    sync::{Arc, AtomicU64, Mutex, Ordering::Relaxed},
     table::{AtCap, KeyGuard, KeyTable},
 };
 
@@ -36,8 +36,9 @@ struct CapSweeps {
 
 pub(super) struct Buckets<K, S> {
     pub(super) table: KeyTable<K, KeyState, S>,
-    /// The quota of keys that have none of their own.
-    common: Gcra,
+    /// The first quota of keys that have none of their own, and their further ones.
+    common: CommonGcra,
+    further: Vec<CommonGcra>,
     /// Complete once a rate layer has used the limiter. Every quota is then [`Gcra::unpaced`].
     pub(super) unpaced: Once,
     /// When a key last left, in nanoseconds. A caller that read the clock before then, and makes that key
@@ -51,31 +52,112 @@ impl<K: Hash + Eq, S: BuildHasher> Buckets<K, S> {
     pub(super) fn new(quota: Quota, hasher: S) -> Self {
         Self {
             table: KeyTable::new(DEFAULT_MAX_KEYS, hasher),
-            common: Gcra::of(quota),
+            common: CommonGcra::new(Gcra::of(quota)),
+            further: Vec::new(),
             unpaced: Once::new(),
             swept_at: AtomicU64::new(0),
             cap_sweeps: Mutex::new(CapSweeps::default()),
         }
     }
 
+    /// How many quotas each key has.
+    pub(super) fn count(&self) -> usize {
+        1 + self.further.len()
+    }
+
+    /// The key's first quota. Like all that reads a quota, call it under the key's lock.
     #[inline]
     pub(super) fn gcra(&self, state: &KeyState) -> Gcra {
-        self.in_force(state.own_gcra())
+        self.in_force(0, state.own_gcra())
     }
 
     #[inline]
-    pub(super) fn common(&self) -> Gcra {
-        self.in_force(None)
+    fn stated(&self, index: usize) -> &CommonGcra {
+        index
+            .checked_sub(1)
+            .map_or(&self.common, |index| &self.further[index])
     }
 
-    /// The quota of a key that has `own`.
+    /// The quota at `index`, of a key that has `own` there.
     #[inline]
-    pub(super) fn in_force(&self, own: Option<Gcra>) -> Gcra {
-        let gcra = own.unwrap_or(self.common);
+    pub(super) fn in_force(&self, index: usize, own: Option<Gcra>) -> Gcra {
+        let gcra = own.unwrap_or_else(|| self.stated(index).get());
         match self.unpaced.is_completed() {
             true => gcra.unpaced(),
             false => gcra,
         }
+    }
+
+    /// Each of the key's quotas, with when its bucket is full.
+    #[inline]
+    pub(super) fn each(&self, state: &KeyState) -> impl Iterator<Item = (Gcra, Ticks)> {
+        let buckets = state.buckets().enumerate();
+        buckets.map(|(index, it)| (self.in_force(index, it.own_gcra()), it.full_at))
+    }
+
+    /// Gives `change` each of the key's buckets, with its quota.
+    #[inline]
+    pub(super) fn change(&self, state: &mut KeyState, mut change: impl FnMut(Gcra, &mut KeyState)) {
+        state.change_buckets(|index, it| change(self.in_force(index, it.own_gcra()), it));
+    }
+
+    /// A key at its first use.
+    pub(super) fn new_state(&self, now: Duration) -> KeyState {
+        let mut state = KeyState::new(self.in_force(0, None), now);
+        (1..self.count()).for_each(|index| state.add_bucket(self.in_force(index, None), now));
+        state
+    }
+
+    pub(super) fn reset(&self, state: &mut KeyState, now: Duration) {
+        self.change(state, |gcra, bucket| {
+            bucket.full_at = gcra.first_full_at(now)
+        });
+    }
+
+    pub(super) fn is_idle(&self, state: &KeyState, now: Duration) -> bool {
+        self.each(state)
+            .all(|(gcra, full_at)| gcra.idle_at(full_at) <= gcra.ticks(now))
+    }
+
+    /// Gives the key these quotas of its own, and the common ones beyond them.
+    pub(super) fn set_own(&self, state: &mut KeyState, quotas: &[Quota], now: Duration) {
+        state.change_buckets(|index, bucket| {
+            let own = quotas.get(index).copied().map(Gcra::of);
+            let [old, new] = [bucket.own_gcra(), own].map(|own| self.in_force(index, own));
+            bucket.carry(old, new, now);
+            bucket.set_own_gcra(own);
+        });
+    }
+
+    pub(super) fn add_common(&mut self, gcra: Gcra, now: Duration) {
+        self.further.push(CommonGcra::new(gcra));
+        let gcra = self.in_force(self.further.len(), None);
+        self.table
+            .change_all(|states| states.for_each(|state| state.add_bucket(gcra, now)));
+    }
+
+    /// Replaces the first common quotas, and returns the lines whose heads must be woken. A key's state
+    /// means nothing without its quota, so all keys change in one step.
+    pub(super) fn set_common(&self, gcras: &[Gcra], now: Duration) -> Vec<Arc<KeyLine>> {
+        let (mut sweeps, mut lines) = (self.cap_sweeps.lock(), Vec::new());
+        sweeps.due = Duration::ZERO;
+        self.table.change_all(|states| {
+            // Read once, since a rate layer's first request changes what is in force.
+            let is_unpaced = self.unpaced.is_completed();
+            let in_force = |gcra: Gcra| if is_unpaced { gcra.unpaced() } else { gcra };
+            for state in states {
+                state.change_buckets(|index, bucket| {
+                    if let (Some(&new), None) = (gcras.get(index), bucket.own_gcra()) {
+                        bucket.carry(in_force(self.stated(index).get()), in_force(new), now);
+                    }
+                });
+                lines.extend(state.line().cloned());
+            }
+            (0..)
+                .zip(gcras)
+                .for_each(|(index, &gcra)| self.stated(index).set(gcra));
+        });
+        lines
     }
 
     /// Runs `visit` on the key's state and the time. A new key is stored only if that leaves it
@@ -113,7 +195,7 @@ impl<K: Hash + Eq, S: BuildHasher> Buckets<K, S> {
             Some(state) => look(state, now),
             None => {
                 let now = self.time_for_new_key(now);
-                look(&KeyState::new(self.common(), now), now)
+                look(&self.new_state(now), now)
             }
         }
     }
@@ -148,10 +230,9 @@ impl<K: Hash + Eq, S: BuildHasher> Buckets<K, S> {
             let now = self.time_for_new_key(now);
             let mut result = None;
             let first_use = || {
-                let mut state = KeyState::new(self.common(), now);
+                let mut state = self.new_state(now);
                 result = Some(visit(&mut state, now));
-                let is_idle = self.common.idle_at(state.full_at) <= self.common.ticks(now);
-                (!state.is_plain() || !is_idle).then_some(state)
+                (state.line().is_some() || !self.is_idle(&state, now)).then_some(state)
             };
             let Err(AtCap { max_keys }) = guard.insert(|| key.to_owned().into(), first_use) else {
                 return result.expect("there was room, so it was visited");
@@ -176,19 +257,11 @@ impl<K: Hash + Eq, S: BuildHasher> Buckets<K, S> {
         now.max(Duration::from_nanos(self.swept_at.load(Relaxed)))
     }
 
-    /// How long a key stays once it is full. One that starts empty would lose its
-    /// tokens by leaving, so it gets as long again to use them. A fixed window would lose its reset.
-    fn time_to_spend(&self) -> Ticks {
-        if self.common.starts_empty || self.common.is_fixed_window() {
-            self.common().capacity()
-        } else {
-            0
-        }
-    }
-
     fn may_leave(&self, state: &mut KeyState, now: Duration, linger: Duration) -> bool {
-        let is_idle =
-            state.tidy(self.common.ticks(now) - self.common.ticks(linger) - self.time_to_spend());
+        let is_full = self.each(state).all(|(gcra, full_at)| {
+            full_at <= gcra.ticks(now) - gcra.ticks(linger) - time_to_spend(gcra)
+        });
+        let is_idle = state.tidy(is_full);
         if is_idle {
             let nanos = u64::try_from(now.as_nanos()).unwrap_or(u64::MAX);
             if self.swept_at.load(Relaxed) < nanos {
@@ -210,13 +283,23 @@ impl<K: Hash + Eq, S: BuildHasher> Buckets<K, S> {
             });
             // While sweeps find idle keys and leave others unseen, the next one stays due.
             if swept.is_complete || swept.removed == 0 {
-                let refill = self.common().capacity() + self.time_to_spend();
-                sweeps.due = now.saturating_add(self.common.duration(refill));
+                let common = (0..self.count()).map(|index| self.in_force(index, None));
+                let refills = common.map(|it| it.duration(it.capacity() + time_to_spend(it)));
+                sweeps.due = now.saturating_add(refills.max().unwrap_or_default());
             }
         }
         match sweeps.due {
             Duration::MAX => Duration::MAX,
             due => due.saturating_sub(now),
         }
+    }
+}
+
+/// How long a key stays once it is full. One that starts empty would lose its tokens by leaving, so it
+/// gets as long again to use them. A fixed window would lose its reset.
+fn time_to_spend(gcra: Gcra) -> Ticks {
+    match gcra.starts_empty || gcra.is_fixed_window() {
+        true => gcra.capacity(),
+        false => 0,
     }
 }

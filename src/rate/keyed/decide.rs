@@ -1,4 +1,4 @@
-//! Whether a request passes both its key's bucket and the overall one, and if not, when it will.
+//! Whether a request passes both its key's buckets and the overall one, and if not, when it will.
 //! All of it runs under the key's lock, and none of it runs foreign code.
 
 use core::{
@@ -20,8 +20,8 @@ impl<K: Hash + Eq, C, S: BuildHasher> KeyedRateLimiter<K, C, S> {
     ) -> Result<(), Refusal> {
         // The commonest case. Its result stays in registers, and most of its arithmetic can start
         // before the key's entry is loaded.
-        if state.is_plain() && self.is_one_bucket {
-            let gcra = self.buckets.common();
+        let gcra = self.buckets.in_force(0, None);
+        if state.is_plain() && self.overall.is_none() && !gcra.is_fixed {
             let (now, worth) = (
                 gcra.ticks(now),
                 Ticks::from(gcra.per_token) * Ticks::from(cost),
@@ -37,8 +37,8 @@ impl<K: Hash + Eq, C, S: BuildHasher> KeyedRateLimiter<K, C, S> {
 
     #[inline(never)]
     fn check_fully(&self, state: &mut KeyState, cost: u32, now: Duration) -> Result<(), Refusal> {
-        let gcra = self.buckets.gcra(state);
-        let mut answer = gcra.take(state.full_at, newcomer(state, cost, now));
+        let request = newcomer(state, cost, now);
+        let mut answer = self.ask_key(state, request);
         if let Some(overall) = &self.overall {
             let both = answer.and_then(|full_at| {
                 overall.throttle.check(cost, now, unasked(state))?;
@@ -46,14 +46,44 @@ impl<K: Hash + Eq, C, S: BuildHasher> KeyedRateLimiter<K, C, S> {
             });
             answer = both.map_err(|refusal| self.forecast(state, overall, cost, now, refusal));
         }
-        state.spend(gcra, now, answer?);
+        self.spend(state, request, answer?);
         Ok(())
+    }
+
+    /// When the key's first bucket will be full if all of them give the tokens, or the refusal that
+    /// holds longest. It takes nothing.
+    #[inline]
+    pub(super) fn ask_key(
+        &self,
+        state: &KeyState,
+        request: TokenRequest,
+    ) -> Result<Ticks, Refusal> {
+        let first = self.buckets.gcra(state).take(state.full_at, request);
+        let others = self.buckets.each(state).skip(1);
+        let refusals = others.filter_map(|(gcra, full_at)| gcra.take(full_at, request).err());
+        refusals
+            .chain(first.err())
+            .max_by_key(lasts)
+            .map_or(first, Err)
+    }
+
+    /// Takes what [`ask_key`](Self::ask_key) has allowed. `first` was its answer.
+    #[inline]
+    fn spend(&self, state: &mut KeyState, request: TokenRequest, first: Ticks) {
+        let mut first = Some(Ok(first));
+        self.buckets.change(state, |gcra, bucket| {
+            if let Ok(full_at) = first
+                .take()
+                .unwrap_or_else(|| gcra.take(bucket.full_at, request))
+            {
+                bucket.spend(gcra, request.now, full_at);
+            }
+        });
     }
 
     /// What `check` would refuse with. It takes nothing.
     pub(super) fn refusal(&self, state: &KeyState, cost: u32, now: Duration) -> Option<Refusal> {
-        let gcra = self.buckets.gcra(state);
-        let own = gcra.take(state.full_at, newcomer(state, cost, now)).err();
+        let own = self.ask_key(state, newcomer(state, cost, now)).err();
         let Some(overall) = &self.overall else {
             return own;
         };
@@ -108,18 +138,26 @@ impl<K: Hash + Eq, C, S: BuildHasher> KeyedRateLimiter<K, C, S> {
         if let Some(key) = state.line() {
             own = key.line.follow_on(own, gcra, before);
         }
-        let after = gcra.take(before, own)?;
+        let after = self.ask_key(state, own)?;
         if let Some(overall) = &self.overall {
             overall.throttle.take(TokenRequest {
                 reserved: overall_reserved,
-                ..not_before(gcra.ready_at(before, cost))
+                ..not_before(self.key_ready_at(state, cost))
             })?;
         }
-        state.spend(gcra, now, after);
+        self.spend(state, own, after);
         if let Some(key) = state.line() {
             key.line.note_pass(now, gcra, after);
         }
         Ok(())
+    }
+
+    fn key_ready_at(&self, state: &KeyState, cost: u32) -> Duration {
+        let moments = self
+            .buckets
+            .each(state)
+            .map(|(gcra, full_at)| gcra.ready_at(full_at, cost));
+        moments.max().unwrap_or_default()
     }
 
     /// What to tell a newcomer whom one of the buckets gave `refusal`: when both will have served
@@ -133,14 +171,13 @@ impl<K: Hash + Eq, C, S: BuildHasher> KeyedRateLimiter<K, C, S> {
         now: Duration,
         refusal: Refusal,
     ) -> Refusal {
-        let (own, own_full_at) = (self.buckets.gcra(state), state.full_at);
         let (shared, shared_full_at) = overall.throttle.read(now);
         let mut request = newcomer(state, cost, now);
         if request.reserved != 0 {
             // Nobody takes anything until the key's first waiter can pass both buckets. One that is full
             // before then overflows, so the takes count from that moment.
-            let first = own
-                .ready_at(own_full_at, 1)
+            let first = self
+                .key_ready_at(state, 1)
                 .max(shared.ready_at(shared_full_at, 1));
             request.backdate_to = first.max(now);
         }
@@ -159,7 +196,7 @@ impl<K: Hash + Eq, C, S: BuildHasher> KeyedRateLimiter<K, C, S> {
                     ..request
                 },
             ),
-            own.take(own_full_at, request),
+            self.ask_key(state, request),
         ];
         // Of equals the last is chosen, which is the key's.
         answers
@@ -188,7 +225,7 @@ pub(super) fn unasked(state: &KeyState) -> u64 {
 }
 
 /// Orders refusals by how long they hold.
-fn lasts(refusal: &Refusal) -> (bool, Option<Duration>) {
+pub(super) fn lasts(refusal: &Refusal) -> (bool, Option<Duration>) {
     let wait = refusal.into_wait();
     (wait.is_err(), wait.ok())
 }

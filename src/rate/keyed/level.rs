@@ -1,14 +1,20 @@
 //! What a rate layer needs: bursts, and a check that reads the key's bucket for the headers.
 
 use core::{
+    cmp::Reverse,
     hash::{BuildHasher, Hash},
     time::Duration,
 };
+use std::vec::Vec;
 
-use super::{KeyedRateLimiter, decide::newcomer, state::KeyState};
+use super::{
+    KeyedRateLimiter,
+    decide::{lasts, newcomer},
+    state::KeyState,
+};
 use crate::{
     clock::Clock,
-    rate::{Quota, Refusal, Ticks},
+    rate::{Gcra, Quota, Refusal, Ticks},
 };
 
 impl<K: Hash + Eq + Clone, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
@@ -28,36 +34,67 @@ impl<K: Hash + Eq + Clone, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
         });
     }
 
-    /// [`try_acquire`](Self::try_acquire), with the key's quota, the tokens that it has left, and the
-    /// time until it has one more. The outer error is for a key that has no bucket.
+    /// [`try_acquire`](Self::try_acquire), with a reading of each of the key's buckets. After a refusal,
+    /// the first is of the one that refuses longest. The outer error is for a key that has no bucket.
     #[inline]
     pub(crate) fn try_acquire_and_read(
         &self,
         key: &K,
         cost: u32,
-    ) -> Result<(Result<(), Refusal>, BucketReading), Refusal> {
-        self.watch_then(key, move |state, now| {
-            Ok((self.check(state, cost, now), self.level(state, now)))
-        })
+    ) -> Result<(Result<(), Refusal>, Readings), Refusal> {
+        let result = self.watch_then(key, move |state, now| {
+            let answer = self.check(state, cost, now);
+            Ok((
+                answer,
+                self.read(state, now, answer.is_err().then_some(cost)),
+            ))
+        });
+        match result {
+            Err(_) if cost == 0 => {
+                let read = |state: &KeyState, now| self.read(state, now, None);
+                Ok((Ok(()), self.buckets.peek(key, self.clock.now(), read)))
+            }
+            result => result,
+        }
     }
 
     #[inline]
-    fn level(&self, state: &KeyState, now: Duration) -> BucketReading {
-        let (gcra, reserved) = (self.buckets.gcra(state), newcomer(state, 0, now).reserved);
-        let remaining = gcra.available(state.full_at, now, reserved);
-        let next = Ticks::from(remaining) + 1 + Ticks::from(reserved.min(u32::MAX.into()));
-        let missing =
-            state.full_at - gcra.ticks(now) - gcra.capacity() + next * Ticks::from(gcra.per_token);
-        let next_token = match remaining == gcra.burst {
-            true => Duration::ZERO,
-            false if gcra.is_fixed_window() => gcra
-                .ready_in(state.full_at, now, 1, reserved + u64::from(remaining))
-                .unwrap_or(Duration::MAX),
-            false => gcra.duration(missing.max(0)),
-        };
-        (gcra.quota(), remaining, next_token)
+    fn read(&self, state: &KeyState, now: Duration, refused_cost: Option<u32>) -> Readings {
+        let reserved = newcomer(state, 0, now).reserved;
+        let read = |(gcra, full_at)| level(gcra, full_at, now, reserved);
+        if state.others().is_empty() {
+            return (read((self.buckets.gcra(state), state.full_at)), Vec::new());
+        }
+        let mut buckets = Vec::from_iter(self.buckets.each(state));
+        if let Some(request) = refused_cost.map(|cost| newcomer(state, cost, now)) {
+            buckets.sort_by_key(|&(gcra, full_at)| {
+                Reverse(gcra.take(full_at, request).err().map(|it| lasts(&it)))
+            });
+        }
+        (
+            read(buckets.remove(0)),
+            buckets.into_iter().map(read).collect(),
+        )
     }
 }
+
+#[inline]
+fn level(gcra: Gcra, full_at: Ticks, now: Duration, reserved: u64) -> BucketReading {
+    let remaining = gcra.available(full_at, now, reserved);
+    let next = Ticks::from(remaining) + 1 + Ticks::from(reserved.min(u32::MAX.into()));
+    let missing = full_at - gcra.ticks(now) - gcra.capacity() + next * Ticks::from(gcra.per_token);
+    let next_token = match remaining == gcra.burst {
+        true => Duration::ZERO,
+        false if gcra.is_fixed_window() => gcra
+            .ready_in(full_at, now, 1, reserved + u64::from(remaining))
+            .unwrap_or(Duration::MAX),
+        false => gcra.duration(missing.max(0)),
+    };
+    (gcra.quota(), remaining, next_token)
+}
+
+/// The first apart, so that a key with one quota allocates nothing.
+type Readings = (BucketReading, Vec<BucketReading>);
 
 /// A quota, the tokens that are left, and the time until there is one more.
 type BucketReading = (Quota, u32, Duration);

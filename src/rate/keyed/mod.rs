@@ -1,9 +1,11 @@
 //! A bucket for each key.
 
 mod buckets;
+mod common;
 mod decide;
 #[cfg(feature = "http")]
 mod level;
+mod quotas;
 mod saving;
 mod state;
 mod waiting;
@@ -19,7 +21,7 @@ use core::{
 };
 use std::{borrow::ToOwned, hash::RandomState};
 
-use super::{Correction, Gcra, Quota, Refusal, Throttle, TrueCost, line::leave_or_refund};
+use super::{Correction, Quota, Refusal, Throttle, TrueCost, line::leave_or_refund};
 use crate::{
     bounds::InvalidSetting,
     clock::{Clock, Timer},
@@ -50,8 +52,6 @@ use waiting::{CostSum, KeyLine, KeyWaiter, Overall};
 pub struct KeyedRateLimiter<K, C, S = RandomState> {
     buckets: Buckets<K, S>,
     overall: Option<Overall>,
-    /// Whether a plain key's check involves one token bucket alone: no overall quota, and no windows.
-    is_one_bucket: bool,
     clock: C,
 }
 
@@ -68,7 +68,6 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
         Self {
             buckets: Buckets::new(quota, hasher),
             overall: None,
-            is_one_bucket: !quota.is_fixed_window(),
             clock,
         }
     }
@@ -76,7 +75,6 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
     /// Adds a quota for all keys together. A call is charged to it and to its key, or to neither.
     #[must_use = "this returns the limiter"]
     pub fn overall(mut self, quota: Quota) -> Self {
-        self.is_one_bucket = false;
         self.overall = Some(Overall {
             throttle: Throttle::new(quota),
             backlog: CostSum::new(),
@@ -86,6 +84,7 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
 
     /// Caps the keys that are kept, apart from those with [their own quota](Self::set_key_quota).
     /// At the cap a new key gets [`Refusal::TooManyKeys`]: no bucket that is in use is ever reset.
+    /// A cost of 0 passes, and stores nothing.
     ///
     /// # Panics
     ///
@@ -119,7 +118,9 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
-        self.watch_then(key, move |state, now| self.check(state, cost, now))
+        let answer = self.watch_then(key, move |state, now| self.check(state, cost, now));
+        // Only the cap refuses a cost of 0, which needs no key.
+        answer.or_else(|refusal| if cost == 0 { Ok(()) } else { Err(refusal) })
     }
 
     /// Waits for `cost` of the key's tokens, first in, first out within the key, and then in line
@@ -142,14 +143,13 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
                 return Ok(None);
             };
             refusal.into_wait()?;
-            let own = self
-                .buckets
-                .gcra(state)
-                .take(state.full_at, newcomer(state, cost, now));
+            let own = self.ask_key(state, newcomer(state, cost, now));
             Ok(Some((state.open_line(), own.is_ok())))
-        })?;
-        let Some((line, has_own_tokens)) = refused else {
-            return Ok(());
+        });
+        let (line, has_own_tokens) = match refused {
+            Ok(Some(refused)) => refused,
+            Err(refusal) if cost != 0 => return Err(refusal),
+            _ => return Ok(()),
         };
         let backlog = self.overall.as_ref().filter(|_| has_own_tokens);
         let mut waiter = pin!(Some(KeyWaiter::new(&line, backlog, cost, since)));
@@ -179,10 +179,10 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
         self.watch(key, now);
         let available = |state: &KeyState, now| {
             let reserved = newcomer(state, 0, now).reserved;
-            let own = self
-                .buckets
-                .gcra(state)
-                .available(state.full_at, now, reserved);
+            let each = self.buckets.each(state);
+            let own = each.fold(u32::MAX, |least, (gcra, full_at)| {
+                least.min(gcra.available(full_at, now, reserved))
+            });
             match &self.overall {
                 Some(overall) => own.min(overall.throttle.available(now, unasked(state))),
                 None => own,
@@ -216,8 +216,8 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
         refusal.map_or(Some(Duration::ZERO), |refusal| refusal.retry_after())
     }
 
-    /// [`RateLimiter::move_reset`](super::RateLimiter::move_reset), for one key. It fails only for a
-    /// new key at the [cap](Self::max_keys).
+    /// [`RateLimiter::move_reset`](super::RateLimiter::move_reset), for one key's first quota. It fails
+    /// only for a new key at the [cap](Self::max_keys).
     ///
     /// ```
     /// use std::time::Duration;
@@ -257,29 +257,6 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
         Some(throttle.available(now, 0))
     }
 
-    /// The quota that `key` is on: its own, or the one that every key has.
-    ///
-    /// ```
-    /// use permit_pool::{KeyedRateLimiter, Quota, clock::StdClock};
-    ///
-    /// let clients = KeyedRateLimiter::<String, _>::new(Quota::per_second(5), StdClock::new());
-    /// clients.set_key_quota("gold".to_owned(), Quota::per_second(50));
-    /// assert_eq!(["gold", "other"].map(|key| clients.quota(key).tokens()), [50, 5]);
-    /// ```
-    pub fn quota<Q>(&self, key: &Q) -> Quota
-    where
-        K: Borrow<Q>,
-        Q: Hash + Eq + ?Sized,
-    {
-        let own = self
-            .buckets
-            .table
-            .lock(key)
-            .find(key)
-            .and_then(|state| state.own_gcra());
-        self.buckets.in_force(own).quota()
-    }
-
     /// The [overall](Self::overall) quota, if there is one.
     ///
     /// ```
@@ -312,8 +289,9 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
         let line = self.buckets.with(key, self.clock.now(), |state, now| {
-            let gcra = self.buckets.gcra(state);
-            state.spend(gcra, now, gcra.charge(state.full_at, now, tokens));
+            self.buckets.change(state, |gcra, bucket| {
+                bucket.spend(gcra, now, gcra.charge(bucket.full_at, now, tokens));
+            });
             if let Some(overall) = &self.overall {
                 overall.throttle.charge(tokens, now);
             }
@@ -359,7 +337,9 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
     {
         let (now, unused) = (self.clock.now(), TrueCost::unused(tokens, elapsed));
         let line = self.buckets.table.lock(key).find(key).and_then(|state| {
-            state.full_at = self.buckets.gcra(state).settle(state.full_at, now, unused);
+            self.buckets.change(state, |gcra, bucket| {
+                bucket.full_at = gcra.settle(bucket.full_at, now, unused);
+            });
             state.line().cloned()
         });
         let Some(Overall { throttle, .. }) = &self.overall else {
@@ -370,47 +350,6 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
         wake_head(line);
         scopeguard::ScopeGuard::into_inner(on_panic);
         throttle.line().wake_head();
-    }
-
-    /// Gives `key` a quota of its own, such as a paid tier's, until it is
-    /// [removed](Self::remove_key_quota). What the key has spent carries over, down to an empty
-    /// bucket, and so does a debt. So an upgrade takes effect at once.
-    ///
-    /// ```
-    /// use permit_pool::{KeyedRateLimiter, Quota, clock::ManualClock};
-    ///
-    /// let clients = KeyedRateLimiter::<String, _>::new(Quota::per_hour(60).burst(60), ManualClock::new());
-    /// clients.try_acquire("a", 10)?;
-    /// clients.set_key_quota("a".to_owned(), Quota::per_hour(600).burst(600));
-    /// assert_eq!(clients.available("a"), 590);
-    /// # Ok::<(), permit_pool::Refusal>(())
-    /// ```
-    pub fn set_key_quota(&self, key: K, quota: Quota) {
-        let (now, own) = (self.clock.now(), Gcra::of(quota));
-        let mut guard = self.buckets.table.lock(&key);
-        let Some(state) = guard.pin(&key) else {
-            let state = KeyState::with_own_gcra(own, self.buckets.in_force(Some(own)), now);
-            guard.insert_pinned(key, state);
-            return;
-        };
-        state.set_quota(Some(own), |own| self.buckets.in_force(own), now);
-        let line = state.line().cloned();
-        drop(guard);
-        wake_head(line);
-    }
-
-    /// Puts `key` back on the quota that every key has. What it has spent carries over.
-    pub fn remove_key_quota<Q>(&self, key: &Q)
-    where
-        K: Borrow<Q>,
-        Q: Hash + Eq + ?Sized,
-    {
-        let now = self.clock.now();
-        let line = self.buckets.table.lock(key).unpin(key).and_then(|state| {
-            state.set_quota(None, |own| self.buckets.in_force(own), now);
-            state.line().cloned()
-        });
-        wake_head(line);
     }
 
     /// How many keys are stored, with the idle ones that have yet to leave.

@@ -6,11 +6,14 @@ use core::{
 };
 use std::vec::Vec;
 
-use super::{KeyedRateLimiter, state::KeyState, wake_head};
+use super::{KeyedRateLimiter, quotas::MAX_QUOTAS, state::KeyState, wake_head};
 use crate::{
     clock::Clock,
     rate::{SavedKeys, SavedPool},
 };
+
+/// A key's first bucket is saved as a rate, and the others as meters of these names.
+const FURTHER: [&str; MAX_QUOTAS - 1] = ["quota 2", "quota 3", "quota 4", "quota 5"];
 
 impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
     /// What each key and the overall quota have spent. It locks a sixteenth of the keys at a time.
@@ -32,16 +35,19 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
         K: Clone,
     {
         let (now, mut keys) = (self.clock.now(), Vec::new());
-        let of_rate = |spent| SavedPool::new(spent, Duration::ZERO, []);
         self.buckets.table.for_each(|key, state| {
-            let gcra = self.buckets.gcra(state);
-            // A key that starts empty has its tokens to remember.
-            if gcra.idle_at(state.full_at) > gcra.ticks(now) || gcra.starts_empty {
-                keys.push((key.clone(), of_rate(Some(gcra.spent(state.full_at, now)))));
+            if self.has_memory(state, now) {
+                let mut spent = self
+                    .buckets
+                    .each(state)
+                    .map(|(gcra, full_at)| gcra.spent(full_at, now));
+                let saved =
+                    SavedPool::new(spent.next(), Duration::ZERO, FURTHER.into_iter().zip(spent));
+                keys.push((key.clone(), saved));
             }
         });
-        let overall = self.overall.as_ref();
-        let overall = of_rate(overall.map(|overall| overall.throttle.save(now)));
+        let overall = self.overall.as_ref().map(|it| it.throttle.save(now));
+        let overall = SavedPool::new(overall, Duration::ZERO, []);
         let spans = Vec::new();
         SavedKeys {
             overall,
@@ -51,6 +57,7 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
     }
 
     /// [`RateLimiter::restore`](crate::RateLimiter::restore), for each key and the overall quota.
+    /// A key's [several quotas](Self::and_quota) are matched by their order.
     ///
     /// Give keys [their own quotas](Self::set_key_quota) first, or they carry over no more than the
     /// common burst. No key is left out at the [cap](Self::max_keys): new ones then wait for room.
@@ -60,25 +67,36 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
             overall.throttle.restore(spent, elapsed, now);
         }
         for (key, saved) in saved.keys {
-            let Some(spent) = saved.rate else { continue };
+            let restore = |state: &mut KeyState, is_new: bool| {
+                let mut each = [saved.rate]
+                    .into_iter()
+                    .chain(FURTHER.map(|name| saved.meter(name)));
+                self.buckets.change(state, |gcra, bucket| {
+                    if let Some(spent) = each.next().flatten() {
+                        let own = (!is_new).then_some(bucket.full_at);
+                        bucket.spend(gcra, now, gcra.restore(own, now, spent, elapsed));
+                    }
+                });
+            };
             let mut guard = self.buckets.table.lock(&key);
             let Some(state) = guard.find(&key) else {
-                let gcra = self.buckets.common();
-                let full_at = gcra.restore(None, now, spent, elapsed);
-                if gcra.idle_at(full_at) > gcra.ticks(now) || gcra.starts_empty {
-                    let mut state = KeyState::new(gcra, now);
-                    state.spend(gcra, now, full_at);
+                let mut state = self.buckets.new_state(now);
+                restore(&mut state, true);
+                if self.has_memory(&state, now) {
                     guard.insert_beyond_cap(key, state);
                 }
                 continue;
             };
-            let gcra = self.buckets.gcra(state);
-            let full_at = gcra.restore(Some(state.full_at), now, spent, elapsed);
-            state.spend(gcra, now, full_at);
+            restore(state, false);
             // A head whose key no longer has its tokens must leave the overall line.
             let line = state.line().cloned();
             drop(guard);
             wake_head(line);
         }
+    }
+
+    /// A key that starts empty has its tokens to remember.
+    fn has_memory(&self, state: &KeyState, now: Duration) -> bool {
+        !self.buckets.is_idle(state, now) || self.buckets.each(state).any(|it| it.0.starts_empty)
     }
 }

@@ -1,7 +1,7 @@
 //! What is stored for one key. A check's cost is mostly the cache miss on this, so it is kept small.
 
-use core::time::Duration;
-use std::boxed::Box;
+use core::{iter, time::Duration};
+use std::{boxed::Box, vec::Vec};
 
 use super::waiting::KeyLine;
 use crate::{
@@ -19,11 +19,13 @@ pub(super) struct KeyState {
 /// What few keys have.
 #[derive(Default)]
 struct RareState {
-    /// A key has a quota of its own exactly if it is pinned.
+    /// A key has a first quota of its own exactly if it is pinned.
     own_gcra: Option<Gcra>,
     line: Option<Arc<KeyLine>>,
     /// The most tokens that it has owed. See [`Gcra::convert_owing`].
     max_debt: u32,
+    /// Its buckets of the limiter's further quotas, in their order. They have no lines or others.
+    others: Vec<KeyState>,
 }
 
 impl KeyState {
@@ -35,14 +37,35 @@ impl KeyState {
         }
     }
 
-    /// `in_force` is what `own` stands for now.
-    pub(super) fn with_own_gcra(own: Gcra, in_force: Gcra, now: Duration) -> Self {
-        let mut state = Self::new(in_force, now);
-        state.rare.get_or_insert_default().own_gcra = Some(own);
-        state
+    pub(super) fn add_bucket(&mut self, gcra: Gcra, now: Duration) {
+        let others = &mut self.rare.get_or_insert_default().others;
+        others.reserve_exact(1);
+        others.push(Self::new(gcra, now));
     }
 
-    /// If so, it has neither a quota of its own nor a line.
+    /// Its bucket of each quota. It is the first itself.
+    #[inline]
+    pub(super) fn buckets(&self) -> impl Iterator<Item = &Self> {
+        iter::once(self).chain(self.others())
+    }
+
+    #[inline]
+    pub(super) fn others(&self) -> &[Self] {
+        self.rare.as_ref().map_or(&[], |rare| &rare.others)
+    }
+
+    /// Gives `change` each of [`buckets`](Self::buckets), with its index.
+    #[inline]
+    pub(super) fn change_buckets(&mut self, mut change: impl FnMut(usize, &mut Self)) {
+        change(0, self);
+        if let Some(rare) = &mut self.rare {
+            (1..)
+                .zip(&mut rare.others)
+                .for_each(|(index, other)| change(index, other));
+        }
+    }
+
+    /// If so, it has one bucket, and neither a quota of its own nor a line.
     #[inline]
     pub(super) fn is_plain(&self) -> bool {
         self.rare.is_none()
@@ -74,36 +97,33 @@ impl KeyState {
         }
     }
 
-    /// Gives the key a quota of its own, or with `None` the common one again. `in_force` says what
-    /// either stands for.
-    pub(super) fn set_quota(
-        &mut self,
-        own: Option<Gcra>,
-        in_force: impl Fn(Option<Gcra>) -> Gcra,
-        now: Duration,
-    ) {
-        let (full_at, rare) = (self.full_at, self.rare.get_or_insert_default());
-        let old_own = core::mem::replace(&mut rare.own_gcra, own);
-        let (old, new) = (in_force(old_own), in_force(own));
+    pub(super) fn set_own_gcra(&mut self, own: Option<Gcra>) {
+        if own.is_some() || self.rare.is_some() {
+            self.rare.get_or_insert_default().own_gcra = own;
+        }
+    }
+
+    /// Moves what this bucket has spent from one quota to another.
+    pub(super) fn carry(&mut self, old: Gcra, new: Gcra, now: Duration) {
+        let max_debt = self.rare.as_ref().map_or(0, |rare| rare.max_debt);
+        let is_idle = old.idle_at(self.full_at) <= old.ticks(now);
         // An idle bucket is the same as none, so the result must not depend on the last sweep.
-        self.full_at = if old_own.is_none() && old.idle_at(full_at) <= old.ticks(now) {
-            Self::new(new, now).full_at
-        } else {
-            old.carry_spent(full_at, now, new, rare.max_debt)
+        self.full_at = match self.own_gcra().is_none() && is_idle {
+            true => new.first_full_at(now),
+            false => old.carry_spent(self.full_at, now, new, max_debt),
         };
     }
 
-    /// For a key on the common quota: drops what it no longer needs, and says whether that is all.
-    /// It is idle if it has no waiter and was full by `idle_by`.
-    pub(super) fn tidy(&mut self, idle_by: Ticks) -> bool {
-        let is_full = self.full_at <= idle_by;
+    /// For a key on the common quotas: drops what it no longer needs, and says whether that is all.
+    /// It is idle if it has no waiter and `is_full`.
+    pub(super) fn tidy(&mut self, is_full: bool) -> bool {
         self.rare.take_if(|rare| {
             let is_over = |line: &mut Arc<KeyLine>| {
                 Arc::strong_count(line) == 1 && (is_full || !line.line.is_behind())
             };
             rare.line.take_if(is_over);
-            rare.line.is_none() && (is_full || rare.max_debt == 0)
+            rare.line.is_none() && rare.others.is_empty() && (is_full || rare.max_debt == 0)
         });
-        is_full && self.is_plain()
+        is_full && self.line().is_none()
     }
 }

@@ -125,7 +125,7 @@ impl<'a, S: Future<Output = ()>> KeyWaiter<'a, S> {
         let has_own_tokens = this.own.as_mut().poll(clock, cx, |request| {
             *this.backlog = None;
             buckets.with(key, request.now, |state, _| {
-                buckets.gcra(state).take(state.full_at, request).map(drop)
+                limiter.ask_key(state, request).map(drop)
             })
         });
         if has_own_tokens != Poll::Ready(Ok(())) {

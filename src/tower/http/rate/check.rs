@@ -189,17 +189,23 @@ impl<K: Hash + Eq + Clone, C: Clock, S: BuildHasher> RateCheck<K> for KeyedRateL
     #[inline]
     fn check_rate(&self, key: K, cost: u32) -> Checked<Self::Future> {
         self.stop_pacing();
-        Checked::Now(match self.try_acquire_and_read(&key, cost) {
-            Ok((Ok(()), (quota, remaining, next_token))) => {
-                RateDecision::allowed().bucket(quota, remaining, next_token)
-            }
-            Ok((Err(refusal), (quota, remaining, next_token))) => {
+        let (answer, ((quota, remaining, next_token), others)) =
+            match self.try_acquire_and_read(&key, cost) {
+                Ok(read) => read,
+                Err(refusal) => return Checked::Now(RateDecision::of_refusal(refusal)),
+            };
+        let mut decision = match answer {
+            Ok(()) => RateDecision::allowed().bucket(quota, remaining, next_token),
+            Err(refusal) => {
                 // If the overall quota refused, the key's own tokens cannot be had either.
                 let remaining = remaining.min(cost.saturating_sub(1));
                 RateDecision::of_refusal(refusal).bucket(quota, remaining, next_token)
             }
-            Err(refusal) => RateDecision::of_refusal(refusal),
-        })
+        };
+        for (quota, remaining, next_token) in others {
+            decision = decision.bucket(quota, remaining, next_token);
+        }
+        Checked::Now(decision)
     }
 
     #[inline]
