@@ -311,3 +311,17 @@ fn the_consumer_of_a_stream_may_use_the_same_second_key() {
         [10, 21, 32].map(Ok)
     );
 }
+
+#[test]
+fn a_kept_stream_holds_up_no_map_that_waits_behind_it_for_a_key() {
+    let sim = &Sim::default();
+    let hosts: Tenants = sim.pool(9).keyed(PerKey::new(2));
+    let addresses = hosts.second_keys(PerKey::new(1));
+    let map = |all: Vec<usize>, address| {
+        let map = hosts.map(all, |_| sim.work(10)).key_by(|&host| host);
+        map.also_by(&addresses, move |_| address)
+    };
+    let mut kept = map(vec![0, 1, 2, 3], 7).unordered();
+    let (first, rival) = sim.run(join(kept.next(), sim.at(5, || map(vec![3], 8))));
+    assert_eq!((first, rival), (Some(Ok(0)), vec![Ok(10)]));
+}

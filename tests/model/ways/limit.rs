@@ -116,14 +116,15 @@ impl Limit {
                 .all(|(bucket, cost)| i64::from(cost) <= bucket.burst)
     }
 
-    /// `slots` is the limit as it has adapted.
-    pub fn surely_has_room(&self, need: &Need, slots: u32, in_use: u32) -> bool {
+    /// `slots` is the limit as it has adapted. Unless it `is_sure`, this counts on waiters having been late.
+    pub fn has_room(&self, need: &Need, (slots, in_use): (u32, u32), is_sure: bool) -> bool {
+        let lack = |bucket: Bucket| if is_sure { bucket.most } else { bucket.least };
         self.could_ever_pass(need)
             && self.delay.is_zero()
             && (in_use == 0 || in_use + need.weight <= slots)
             && self
                 .buckets(need)
-                .all(|(bucket, cost)| cost <= bucket.tokens(bucket.most))
+                .all(|(bucket, cost)| cost <= bucket.tokens(lack(bucket)))
     }
 
     pub fn start(&mut self, need: &Need, slots: u32) {

@@ -190,13 +190,12 @@ impl World {
     /// or is in a later line that is held up.
     pub fn assert_none_could_start(&self, waiting: &[Work]) {
         let limits = self.limits.borrow();
-        let has_room = |work: &Work, stage: usize| {
+        let has_room = |work: &Work, stage: usize, is_sure| {
             let own = work.way()[stage];
             own.is_empty()
-                || own.iter().any(|&at| {
-                    let (slots, in_use) = self.slots(at);
-                    limits[at].surely_has_room(&work.need, slots, in_use)
-                })
+                || own
+                    .iter()
+                    .any(|&at| limits[at].has_room(&work.need, self.slots(at), is_sure))
         };
         let mut is_held_up = [false; POOL + 1];
         let waits_from = |is_held_up: &[bool], work: &Work, stage: usize| {
@@ -207,10 +206,10 @@ impl World {
         };
         for stage in (0..4).rev() {
             for work in waiting {
-                let could_be_there = (0..stage).all(|earlier| has_room(work, earlier));
+                let could_be_there = (0..stage).all(|earlier| has_room(work, earlier, false));
                 if let Some(&at) = work.way()[stage].first().filter(|_| could_be_there) {
                     is_held_up[at] |=
-                        !has_room(work, stage) || waits_from(&is_held_up, work, stage + 1);
+                        !has_room(work, stage, true) || waits_from(&is_held_up, work, stage + 1);
                 }
             }
         }
