@@ -132,7 +132,9 @@ impl Scheduler {
 
     #[inline]
     fn reserve(&mut self, request: &Request, pool: &dyn PoolLimit) {
-        self.choose_upstream(request, pool);
+        if let Some(way) = request.way {
+            self.choose_upstream(request, way, pool);
+        }
         self.change_limits(request, pool, |limit, job| limit.reserve(job));
         self.reserved.add(request);
     }

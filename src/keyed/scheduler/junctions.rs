@@ -66,13 +66,14 @@ impl Scheduler {
         }
     }
 
+    #[inline(always)]
     pub(super) fn touch_junctions(&mut self, request: &Request) {
         for junction in self.junctions_of(request) {
             self.touch(junction);
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn settle(&mut self, pool: &dyn PoolLimit) {
         if !self.stale.is_empty() {
             self.settle_stale(pool);
@@ -150,9 +151,15 @@ impl Scheduler {
     }
 
     /// Undoes the hiding of a task that was away. The caller settles.
-    #[inline]
+    #[inline(always)]
     pub(super) fn unhide(&mut self, task: TaskId) {
-        while !self.hidden.is_empty() {
+        if !self.hidden.is_empty() {
+            self.show_again(task);
+        }
+    }
+
+    fn show_again(&mut self, task: TaskId) {
+        loop {
             let first = self.hidden.range((task, KeyId::FIRST)..).next();
             let Some(&(_, id)) = first.filter(|first| first.0 == task) else {
                 return;
@@ -302,6 +309,7 @@ impl Scheduler {
     }
 
     /// Calls `change` with the order of each junction on the job's way, and the job's turn there.
+    #[inline(always)]
     pub(super) fn change_orders(&mut self, request: &Request, change: impl Fn(&mut Order, Turn)) {
         let Some(way) = request.way else { return };
         for stop in self.ways[way].stops.iter().flatten() {

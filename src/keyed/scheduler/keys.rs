@@ -292,7 +292,7 @@ impl Scheduler {
     }
 
     /// A job of this key starts or begins to wait.
-    #[inline]
+    #[inline(always)]
     pub(super) fn enter_key(&mut self, id: KeyId) {
         let key = &mut self.keys[id];
         self.calm_keys += u32::from(key.jobs == 0 && !key.limit.is_troubled());

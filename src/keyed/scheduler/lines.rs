@@ -12,7 +12,7 @@ use crate::pool::{Denial, PoolError};
 
 impl Scheduler {
     /// Follows every change to a key's limit or to the heads of its lines.
-    #[inline]
+    #[inline(always)]
     pub(super) fn refresh(&mut self, key: KeyId, pool: &dyn PoolLimit) {
         if self.keys[key].queued > 0 {
             self.refresh_heads(key, pool);

@@ -237,14 +237,18 @@ impl Scheduler {
     }
 
     /// Does all that the time and the calls so far have made possible.
-    #[inline]
+    #[inline(always)]
     fn advance(&mut self, pool: &dyn PoolLimit) {
         self.settle(pool);
         if self.has_tasks() {
-            self.serve_timers(pool);
-            self.pass_overdue(pool);
-            self.dispatch(pool);
+            self.serve_tasks(pool);
         }
+    }
+
+    fn serve_tasks(&mut self, pool: &dyn PoolLimit) {
+        self.serve_timers(pool);
+        self.pass_overdue(pool);
+        self.dispatch(pool);
     }
 
     /// Ends a call, and returns whom to wake.

@@ -12,7 +12,8 @@ impl Nanos {
 
     #[inline]
     pub(super) fn of(time: Duration) -> Self {
-        u64::try_from(time.as_nanos()).map_or(Self::NEVER, Self)
+        let whole = time.as_secs().saturating_mul(1_000_000_000);
+        Self(whole.saturating_add(time.subsec_nanos().into()))
     }
 
     #[inline]

@@ -88,8 +88,14 @@ impl Scheduler {
     }
 
     /// Begins every call that looks at a key's limit.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn expire(&mut self, pool: &dyn PoolLimit) {
+        if !self.expiries.is_empty() {
+            self.expire_due(pool);
+        }
+    }
+
+    fn expire_due(&mut self, pool: &dyn PoolLimit) {
         while let Some(&(at, id)) = self.expiries.first().filter(|first| first.0 <= self.now) {
             self.reset_key_at(id, at, pool);
         }

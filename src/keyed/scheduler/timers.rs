@@ -117,6 +117,9 @@ impl Scheduler {
     /// Puts every head that is due in the pool's line, before any of them is granted.
     #[inline]
     pub(super) fn serve_timers(&mut self, pool: &dyn PoolLimit) {
+        if self.timers.is_empty() {
+            return;
+        }
         let now = self.now;
         let is_due = |&(due, _): &(Duration, _)| due <= now && due != Duration::MAX;
         while let Some((_, id)) = self.timers.first().filter(is_due) {

@@ -126,7 +126,12 @@ impl Scheduler {
 
     #[inline]
     pub(crate) fn close_way(&mut self, request: &Request) {
-        let Some(way) = request.way else { return };
+        if let Some(way) = request.way {
+            self.remove_way(way);
+        }
+    }
+
+    fn remove_way(&mut self, way: WayId) {
         for Stop { junction, .. } in self.ways.remove(way).stops.into_iter().flatten() {
             self.keys[junction].jobs -= 1;
             self.note_if_idle(junction);
@@ -136,12 +141,11 @@ impl Scheduler {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn junctions_of(&self, request: &Request) -> impl Iterator<Item = KeyId> + use<> {
-        let stops = request.way.map_or([None; 2], |way| {
-            (self.ways[way].stops.each_ref()).map(|stop| Some(stop.as_ref()?.junction))
-        });
-        stops.into_iter().flatten()
+        let stops = request.way.map(|way| &self.ways[way].stops);
+        let at = |at: usize| Some(stops?[at].as_ref()?.junction);
+        present([at(0), at(1), None])
     }
 
     /// The limits that a junction chooses from. A second key is the only one of its own.
@@ -153,12 +157,12 @@ impl Scheduler {
     }
 
     /// The limits that a job which has been granted holds, in the order in which a report goes to them.
-    #[inline]
+    #[inline(always)]
     pub(super) fn limits_of(&self, request: &Request) -> impl Iterator<Item = KeyId> + use<> {
         let way = request.way.map(|way| &self.ways[way]);
         let upstream = way.and_then(|way| Some(way.upstream?.0));
         let second = way.and_then(|way| way.second);
-        upstream.into_iter().chain([request.key]).chain(second)
+        present([upstream, Some(request.key), second])
     }
 
     /// Changes each of those. The caller refreshes the job's key.
@@ -170,13 +174,10 @@ impl Scheduler {
         mut change: impl FnMut(&mut Limit, &Demand<'_>),
     ) {
         let job = Demand::of(request, &self.ways, pool);
-        change(&mut self.keys[request.key].limit, &job);
-        if request.way.is_some() {
-            for id in self.limits_of(request).filter(|&id| id != request.key) {
-                change(&mut self.keys[id].limit, &job);
-            }
-            self.touch_junctions(request);
+        for id in self.limits_of(request) {
+            change(&mut self.keys[id].limit, &job);
         }
+        self.touch_junctions(request);
     }
 
     /// Why none of a junction's limits could ever pass the job, if that is so.
@@ -212,8 +213,7 @@ impl Scheduler {
 
     /// For a job whose upstreams have room, if it has any. Of those it has not tried, or else of all,
     /// it takes the one with the most, and among equals the next in turn.
-    pub(super) fn choose_upstream(&mut self, request: &Request, pool: &dyn PoolLimit) {
-        let Some(way) = request.way else { return };
+    pub(super) fn choose_upstream(&mut self, request: &Request, way: WayId, pool: &dyn PoolLimit) {
         let options = &self.ways[way].options;
         let Some(set) = options.upstreams.as_ref().map(SetRef::id) else {
             return;
@@ -266,4 +266,15 @@ impl Scheduler {
             None => Ok(()),
         }
     }
+}
+
+/// `flatten`, in a form that compiles to a few tests.
+#[inline(always)]
+fn present([mut first, mut second, mut third]: [Option<KeyId>; 3]) -> impl Iterator<Item = KeyId> {
+    core::iter::from_fn(move || {
+        first
+            .take()
+            .or_else(|| second.take())
+            .or_else(|| third.take())
+    })
 }
