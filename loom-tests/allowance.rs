@@ -9,7 +9,7 @@ use std::{
 
 use permit_pool::{
     Meter, Pool, PoolError, Priority,
-    allowance::{self, Allowance, Answer, Backlog, Reading, WatchId},
+    allowance::{self, Allowance, Answer, Backlog, JobCosts, Reading, WatchId},
     clock::ManualClock,
 };
 
@@ -19,7 +19,7 @@ use crate::support::{model, spawn};
 struct Open(AssertUnwindSafe<loom::sync::atomic::AtomicU32>);
 
 impl Allowance for Open {
-    fn take(&self, weight: u32, _: &[u32; 4], _: Backlog) -> Answer {
+    fn take(&self, weight: u32, _: &JobCosts, _: Backlog) -> Answer {
         self.0
             .fetch_add(weight, std::sync::atomic::Ordering::Relaxed);
         Answer::Now
@@ -32,13 +32,13 @@ impl Allowance for Open {
         assert_eq!(held, weight, "a job gave back what it never took");
     }
 
-    fn refund(&self, _: &[u32; 4]) {}
+    fn refund(&self, _: &JobCosts) {}
 
     fn index_of(&self, _: Meter) -> Option<usize> {
         None
     }
 
-    fn check(&self, _: u32, _: &[u32; 4]) -> Result<(), PoolError> {
+    fn check(&self, _: u32, _: &JobCosts) -> Result<(), PoolError> {
         Ok(())
     }
 
@@ -54,7 +54,7 @@ impl Allowance for Open {
 
     fn end_delay(&self) {}
 
-    fn token_wait(&self, _: &[u32; 4]) -> Duration {
+    fn token_wait(&self, _: &JobCosts) -> Duration {
         Duration::ZERO
     }
 

@@ -14,5 +14,6 @@ mod keys;
 mod map;
 mod pool;
 mod rate;
+mod resources;
 mod semaphore;
 mod support;

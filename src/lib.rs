@@ -27,6 +27,7 @@
 //! | try again after a failure | [`Pool::retry`], [`Retry`] |
 //! | accept any pool in a library | [`SendClock`], [`ext::PoolHandleExt`] |
 //! | hold permits yourself | [`Semaphore`], which says what "lock-free" covers |
+//! | lend one of a few channels or buffers | [`ResourcePool`] |
 //! | keep a budget across a restart | [`RateLimiter::save`], [`Pool::save`] |
 //! | limit a rate alone | [`RateLimiter`], or `KeyedRateLimiter` for each client |
 //!
@@ -35,7 +36,7 @@
 //! | feature | adds |
 //! |---|---|
 //! | `std` (default) | blocking acquires, `KeyedRateLimiter`, `StdClock` and `ManualClock`; implies `alloc` |
-//! | `alloc` | owned permits, meters, `SharedPool`, `drain`, and the maps other than `inline` |
+//! | `alloc` | owned permits, meters, `SharedPool`, `drain`, and the maps other than the inline ones |
 //! | `tokio`, `async-io`, `embassy-time` | that runtime's [`clock`], for rates, timeouts and retries |
 //! | `embedded-hal-async` | `RateLimiter::acquire_with_delay`, which waits on a `DelayNs` |
 //! | `quanta` | `QuantaClock`, on the processor's counter, for faster checks; implies `std` |
@@ -133,14 +134,16 @@ pub use rate::{SavedLimiter, SavedPool, SavedStateError};
 pub use semaphore::{Acquire, AcquireError, Semaphore, SemaphorePermit, TryAcquireError};
 #[cfg(all(feature = "alloc", target_has_atomic = "ptr"))]
 pub use semaphore::{AcquireOwned, OwnedSemaphorePermit};
+pub use semaphore::{AcquireResource, ResourceGuard, ResourcePool};
 
 /// For `permit-pool-fleet` alone. It may change in any release.
 #[cfg(feature = "std")]
 #[doc(hidden)]
 pub mod allowance {
+    pub use crate::policy::{JobCosts, RATE};
     pub use crate::pool::allowance::{
         Allowance, Answer, Backlog, Reading, WatchId,
-        cell::{is_set, meters_of, set, too_costly, too_heavy},
+        cell::{is_set, meters_of, set, too_costly, too_costly_for_rate, too_heavy},
     };
 }
 
@@ -154,7 +157,7 @@ pub mod job {
     #[cfg(feature = "alloc")]
     pub use crate::pool::Drain;
     pub use crate::{
-        map::{Extras, Iter, MapExtras, MapRetry, NoRetry, Unweighted, Weigh},
+        map::{Extras, Iter, MapExtras, MapRetry, NoRetry, RateCost, Unweighted, Weigh},
         policy::{AnyError, RetryWhen},
         pool::{
             AnyOutput, Limited, NoSignal, PoolHandle, Reporter, Reserve, Retrying, Run, Unwatched,

@@ -153,6 +153,18 @@ mod jobs {
     }
 
     #[test]
+    fn retry_mut() {
+        let (sim, mut tries) = (Sim::default(), 0);
+        let attempt = async || {
+            let tries = &mut tries;
+            *tries += job(&sim, 5).await;
+            Err::<(), _>(*tries)
+        };
+        let result = sim.run(sim.pool(1).retry_mut(after_10_ms(), attempt));
+        assert_eq!(result, Ok(Err(10)));
+    }
+
+    #[test]
     fn with_a_key() {
         let sim = Sim::default();
         let pool: KeyedPool<u8, _> = sim.pool(2).keyed(PerKey::new(1));
@@ -213,6 +225,9 @@ mod maps {
         let body = |millis: Result<u64, _>| job(&sim, 10 * millis.unwrap()).map(drop);
         sim.run(map.for_each(body));
         assert_eq!(sim.millis(), 2 + 80);
+        let map = pool.map([5, 2, 1], |millis| job(&sim, millis));
+        sim.run(map.for_each_inline::<3>(body));
+        assert_eq!(sim.millis(), 2 * 82);
     }
 
     #[test]

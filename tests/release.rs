@@ -86,6 +86,8 @@ fn statics_are_built_at_compile_time() {
         .attempts(2)
         .time_limit(SECOND)
         .when(|_| Verdict::Stop);
+    static _THINGS: [ResourcePool<String, 1>; 2] =
+        [ResourcePool::new([String::new()]), ResourcePool::empty()];
     const _: LatencyCheckpoint = LatencyCheckpoint::new();
     const _: (StdClock, AsyncIoClock) = (StdClock::new(), AsyncIoClock::new());
     const _: CounterClock = CounterClock::new(|| 0, 32, 1_000);
@@ -179,7 +181,7 @@ types_are! { [Send, Sync, Unpin, UnwindSafe, RefUnwindSafe]:
     Priority, Quota, Refusal, Adaptive, Backoff, Outcome, Retry, Retry<fn(&u8) -> Verdict>, Verdict,
     Latency, LatencyCheckpoint, LatencyHistograms, Percentiles, PoolError, Stats,
     NoClock, StdClock, ManualClock, ManualSleep, TokioClock, AsyncIoClock, AsyncIoSleep,
-    Iter<Range<u8>>, NoRetry, Unweighted, AnyError, AnyOutput, NoSignal, Unwatched, Watched,
+    Iter<Range<u8>>, NoRetry, RateCost, Unweighted, AnyError, AnyOutput, NoSignal, Unwatched, Watched,
     Pool, PoolBuilder, SharedPool, PoolLayer, PoolService<Echo>, PlainJob,
     InvalidSetting, RetryBudget, Meter, MeterName, Report, Reporter<fn(&u8) -> Report>, Denial, Refusals,
     PerKey, KeyStats, HistogramSnapshot, Extras, Frontier<u8>, Feed<u8>, PushError<u8>,
@@ -210,6 +212,7 @@ types_are! { [Send, Sync, Unpin]:
     RateDecision, Checked<Ready<RateDecision>>, RateFuture<App, (), Ready<RateDecision>, EmptyBody>,
 }
 types_are! { [Send, Sync]:
+    ResourcePool<Cell<u8>, 2>, ResourceGuard<'static, u8>, AcquireResource<'static, Cell<u8>>,
     AcquireTokens<'static, Stopped>, Frontier<Cell<u8>>, Feed<Cell<u8>>,
     BackpressureFuture<Attempt, Keyed>, ReserveVia<Keyed>,
     RunVia<Keyed, fn(usize) -> Attempt, Attempt>, RetryVia<Keyed, fn(usize) -> Attempt, Attempt>,

@@ -23,6 +23,7 @@ fn use_timer(timer: impl Timer + Copy) {
     let pool = Pool::builder(1).clock(timer).rate(quota).build();
     let retry = Retry::new(Backoff::exponential(Duration::from_secs(1)));
     poll(pool.retry(retry, || ready(Err::<(), ()>(()))));
+    poll(pool.retry_mut(retry, async || Err::<(), ()>(())));
 }
 
 #[derive(Clone, Copy)]
@@ -52,6 +53,7 @@ impl embedded_hal_async::delay::DelayNs for OwnTimer {
 fn main() {
     let pool = Pool::new(1);
     poll(Semaphore::new(1).acquire());
+    poll(ResourcePool::new([0]).acquire());
     poll(pool.spawn_limited(ready(())));
     pool.set_limit(2);
     use_timer(OwnTimer);

@@ -56,7 +56,8 @@ impl PerKey {
         })
     }
 
-    /// Limits how often a key's jobs start. Each job, and each attempt, takes one token.
+    /// Limits how often a key's jobs start. Each job, and each attempt, takes one token, or its
+    /// [`rate_cost`](crate::Job::rate_cost).
     pub const fn rate(mut self, quota: Quota) -> Self {
         self.rate = Some(quota);
         self

@@ -2,12 +2,12 @@ use core::fmt;
 
 use futures_core::Stream;
 
-use super::{Extras, Iter, NoRetry, Unweighted};
+use super::{Extras, Iter, NoRetry, RateCost, Unweighted};
 use crate::{
     bounds::{self, InvalidSetting},
     clock::Timer,
     policy::{Retry, RetryWhen},
-    pool::{Job, NoSignal, Pool, PoolClock, PoolHandle, Unwatched},
+    pool::{Job, NoSignal, Pool, PoolClock, PoolHandle, Unwatched, Watch},
     queue::Priority,
 };
 
@@ -23,6 +23,7 @@ use crate::{
 /// | `for_each_mut(..)`, `try_for_each_mut(..)` | the same, to an `async` closure that may borrow mutably | as they finish |
 /// | `for_each_ordered(..)`, `try_for_each_ordered(..)`, `try_fold_ordered(..)` | the same | input |
 /// | [`inline::<N>()`](Self::inline) | a stream, with no allocator | as they finish |
+/// | [`for_each_inline::<N>(..)`](Self::for_each_inline), `try_for_each_inline` | each result to a body, with no allocator | as they finish |
 ///
 /// ```
 /// use permit_pool::Pool;
@@ -84,13 +85,25 @@ pub(super) struct Bounds {
     pub(super) look_ahead: Option<usize>,
 }
 
+/// `W: Watch<Self::Output>`, so that a wrong `report` is an error where the map is made. Put that way round,
+/// rustc would infer the output from the closure, and then blame the job.
+pub trait WatchedBy<W> {}
+
+impl<Fut: Future, W: Watch<Fut::Output>> WatchedBy<W> for Fut {}
+
+impl Bounds {
+    pub(super) fn narrow_window(&mut self, most: usize) {
+        self.window = Some(self.window.map_or(most, |window| window.min(most)));
+    }
+}
+
 impl<P: PoolHandle, X: Future, W> Job<P, X, W> {
     /// [`Pool::map`], with these options for each job.
     pub fn map<I, F, Fut>(self, inputs: I, f: F) -> Map<P, Iter<I::IntoIter>, F, X, W>
     where
         I: IntoIterator,
         F: FnMut(I::Item) -> Fut,
-        Fut: Future,
+        Fut: Future + WatchedBy<W>,
     {
         self.map_stream(Iter(inputs.into_iter()), f)
     }
@@ -100,7 +113,7 @@ impl<P: PoolHandle, X: Future, W> Job<P, X, W> {
     where
         I: Stream,
         F: FnMut(I::Item) -> Fut,
-        Fut: Future,
+        Fut: Future + WatchedBy<W>,
     {
         Map {
             job: self,
@@ -256,6 +269,28 @@ impl<P: PoolHandle, I: Stream, F, X, W, G, R, C, K, L, U>
         H: FnMut(&I::Item) -> u32,
     {
         self.with_extras(|extras| extras.and_set(meter, cost))
+    }
+
+    /// Gives each job its own [cost on a rate](Job::rate_cost). A job that costs too much gets
+    /// `TooCostlyForRate` as its result, and the rest go on.
+    ///
+    /// ```
+    /// use permit_pool::{Pool, Quota, clock::ManualClock};
+    ///
+    /// let pool = Pool::builder(8).clock(ManualClock::new()).rate(Quota::per_second(9).burst(9)).build();
+    /// let sent = pool.map(["abc", "de"], |text| async move { text }).rate_cost_by(|text| text.len() as u32);
+    /// assert_eq!(smol::block_on(sent.into_future()), [Ok("abc"), Ok("de")]);
+    /// assert_eq!(pool.rate_available(), Some(4));
+    /// ```
+    pub fn rate_cost_by<H>(
+        self,
+        cost: H,
+    ) -> Map<P, I, F, X, W, G, R, Extras<(C, RateCost, H), K, L, U>>
+    where
+        P::Clock: Timer,
+        H: FnMut(&I::Item) -> u32,
+    {
+        self.with_extras(|extras| extras.and_set(RateCost, cost))
     }
 
     /// Gives each job its own [priority](Job::priority), against the pool's other jobs. A map pulls its

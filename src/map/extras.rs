@@ -8,7 +8,7 @@ use crate::{
     queue::Priority,
 };
 
-/// Holds a map's closures: first those of `cost_by`, `priority_by` and `also_by`, and then `key_by`,
+/// Holds a map's closures: first those of `cost_by`, `rate_cost_by`, `priority_by` and `also_by`, and then `key_by`,
 /// `label_by` and `on_unstarted`. `()` stands for each that it does not have.
 #[derive(Clone, Copy)]
 pub struct Extras<C = (), K = (), L = (), U = ()> {
@@ -159,6 +159,21 @@ impl<P: PoolHandle, T, C: SetOption<P, T>, H: FnMut(&T) -> u32> SetOption<P, T>
         let (others, meter, cost) = self;
         others.set(input, handle, options);
         options.set_cost(handle, *meter, cost(input));
+    }
+}
+
+/// Marks the closure of [`rate_cost_by`](super::Map::rate_cost_by) among a map's [`Extras`].
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct RateCost;
+
+impl<P: PoolHandle, T, C: SetOption<P, T>, H: FnMut(&T) -> u32> SetOption<P, T>
+    for (C, RateCost, H)
+{
+    #[inline]
+    fn set(&mut self, input: &T, handle: &P, options: &mut JobOptions<P>) {
+        self.0.set(input, handle, options);
+        options.set_rate_cost(handle, (self.2)(input));
     }
 }
 

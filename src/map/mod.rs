@@ -23,7 +23,7 @@ mod runner;
 mod source;
 
 pub use builder::Map;
-pub use extras::{Extras, MapExtras};
+pub use extras::{Extras, MapExtras, RateCost};
 #[cfg(feature = "std")]
 pub use frontier::{Feed, Frontier, PushError};
 #[cfg(all(feature = "alloc", target_has_atomic = "ptr"))]

@@ -1,6 +1,6 @@
 //! Meters, and their names in errors.
 
-use core::fmt;
+use core::{fmt, num::NonZeroU32};
 
 use crate::sync::Interner;
 
@@ -9,6 +9,12 @@ static NAMED: Interner<Meter> = Interner::new();
 
 /// Meters live on the heap. Without one, a job has no room for costs either.
 pub(crate) const MAX_METERS: usize = if cfg!(feature = "alloc") { 4 } else { 0 };
+
+/// What a job costs on each of its pool's meters, in their order, and last on a rate.
+pub type JobCosts = [u32; MAX_METERS + 1];
+
+/// The index of the cost on a rate.
+pub const RATE: usize = MAX_METERS;
 
 /// Names a quota that jobs draw on by different amounts, such as tokens or bytes. Meters with the
 /// same name are the same meter. `PoolBuilder::meter` gives one to a pool.
@@ -62,20 +68,20 @@ impl fmt::Display for Meter {
 /// let pool = Pool::builder(1).clock(ManualClock::new()).build();
 /// assert!(matches!(pool.meter(TOKENS), Err(PoolError::UnknownMeter { meter, .. }) if meter == TOKENS));
 /// ```
-// An index into `NAMED`. The name itself would double the size of every job's result.
+// One more than an index into `NAMED`. The name itself would double the size of every job's result.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct MeterName(u32);
+pub struct MeterName(NonZeroU32);
 
 impl MeterName {
     /// The meter itself.
     pub fn meter(self) -> Meter {
-        NAMED.get(self.0)
+        NAMED.get(self.0.get() - 1)
     }
 
     /// It takes a lock, so jobs call it only for a meter that their pool does not have.
     #[cold]
     pub(crate) fn of(meter: Meter) -> Self {
-        Self(NAMED.index_of(meter))
+        Self(NonZeroU32::MIN.saturating_add(NAMED.index_of(meter)))
     }
 }
 

@@ -16,6 +16,7 @@ pub(crate) use adaptive::{Controller, Sample};
 pub use backoff::Backoff;
 pub use budget::RetryBudget;
 pub(crate) use meter::MAX_METERS;
+pub use meter::{JobCosts, RATE};
 pub use meter::{Meter, MeterName};
 pub use outcome::Outcome;
 pub use report::Report;

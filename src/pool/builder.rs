@@ -91,8 +91,8 @@ impl PoolBuilder {
 impl<C: PoolClock> PoolBuilder<C> {
     const_fn! {
         /// Limits how often jobs start. Each job, and each attempt, takes one token as it starts,
-        /// whatever its weight. A job that waits for a token is queued like any other, and holds no
-        /// slot.
+        /// whatever its weight, or else its [`rate_cost`](crate::Job::rate_cost). A job that waits for
+        /// tokens is queued like any other, and holds no slot.
         ///
         /// It comes after [`clock`](PoolBuilder::clock), and a second call replaces the first.
         /// [`Pool::set_rate`] changes it later.

@@ -200,9 +200,12 @@ impl<C: PoolClock> Pool<C> {
             (PoolError::TooHeavy { .. } | PoolError::TooHeavyForKey { .. }, _) => &all.too_heavy,
             (PoolError::Cleared, _) => &all.cleared,
             (PoolError::QueueTimeout, Some(timed)) => &timed.queue_timeout,
-            (PoolError::TooCostly { .. } | PoolError::UnknownMeter { .. }, Some(timed)) => {
-                &timed.too_costly
-            }
+            (
+                PoolError::TooCostly { .. }
+                | PoolError::TooCostlyForRate { .. }
+                | PoolError::UnknownMeter { .. },
+                Some(timed),
+            ) => &timed.too_costly,
             (PoolError::TooManyKeys { .. }, Some(timed)) => &timed.too_many_keys,
             _ => &all.closed,
         };

@@ -50,6 +50,15 @@ pub enum PoolError {
         /// Its quota's burst when the job was refused, or the period's tokens if it stated none.
         burst: u32,
     },
+    /// The job could never start, because its [`rate_cost`](super::Job::rate_cost) is above the
+    /// [`max_cost`](crate::Quota::max_cost) of a rate on its way.
+    #[non_exhaustive]
+    TooCostlyForRate {
+        /// The job's cost.
+        cost: u32,
+        /// As in [`TooCostly`](Self::TooCostly).
+        burst: u32,
+    },
     /// A cost or a call named a meter that the pool does not have, nor the job's keys or upstreams.
     #[non_exhaustive]
     UnknownMeter {
@@ -92,6 +101,9 @@ impl fmt::Display for PoolError {
             }
             Self::TooCostly { meter, cost, burst } => {
                 return write!(f, "the job's cost of {cost} on the meter `{meter}` exceeds the most that one job can cost, {burst}: give the quota a larger burst");
+            }
+            Self::TooCostlyForRate { cost, burst } => {
+                return write!(f, "the job's cost of {cost} on a rate exceeds the most that one job can cost, {burst}: give the quota a larger burst");
             }
             Self::UnknownMeter { meter } => {
                 return write!(f, "the pool has no meter `{meter}`: give it one with `PoolBuilder::meter`");

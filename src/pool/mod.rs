@@ -259,6 +259,44 @@ impl<C: PoolClock> Pool<C> {
         self.job().retry(retry, make)
     }
 
+    /// Like [`retry`](Self::retry), for an `async` closure, which lends what it captures to each
+    /// attempt in turn. So an attempt may call a method that takes `&mut self`.
+    ///
+    /// The compiler cannot always prove a task `Send` if such a closure borrows. In a spawned task,
+    /// `move` what it needs into it.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// use permit_pool::{Backoff, Pool, Retry, clock::AsyncIoClock};
+    ///
+    /// struct Radio { tries: u32 }
+    ///
+    /// impl Radio {
+    ///     async fn send(&mut self, _frame: &[u8]) -> Result<(), &'static str> {
+    ///         self.tries += 1;
+    ///         if self.tries < 3 { Err("no answer") } else { Ok(()) }
+    ///     }
+    /// }
+    ///
+    /// let pool = Pool::builder(1).clock(AsyncIoClock::new()).build();
+    /// let retry = Retry::new(Backoff::exponential(Duration::from_millis(1))).attempts(5);
+    /// let mut radio = Radio { tries: 0 };
+    /// let sent = smol::block_on(pool.retry_mut(retry, async || radio.send(b"hello").await));
+    /// assert_eq!((sent, radio.tries), (Ok(Ok(())), 3));
+    /// ```
+    #[must_use = "`retry_mut` starts nothing by itself: `.await` this"]
+    pub fn retry_mut<V: RetryWhen<E>, T, E>(
+        &self,
+        retry: Retry<V>,
+        attempt: impl AsyncFnMut() -> Result<T, E>,
+    ) -> impl Future<Output = Result<Result<T, E>, PoolError>>
+    where
+        C: Timer,
+    {
+        self.job().retry_mut(retry, attempt)
+    }
+
     pub(crate) fn now(&self) -> Duration {
         self.clock.time()
     }

@@ -118,7 +118,7 @@ impl<C: Timer> Pool<C> {
     }
 
     /// Changes the pool's rate, or gives it one, for the jobs that are queued too. The bucket keeps
-    /// its tokens, up to the new burst.
+    /// its tokens, up to the new burst. A queued job that now [costs too much](crate::Job::rate_cost) is refused.
     ///
     /// ```
     /// use permit_pool::{Pool, Quota, clock::ManualClock};

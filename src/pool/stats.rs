@@ -73,7 +73,7 @@ pub struct Refusals {
     pub cleared: u64,
     /// `QueueTimeout`.
     pub queue_timeout: u64,
-    /// `TooCostly` and `UnknownMeter`.
+    /// `TooCostly`, `TooCostlyForRate` and `UnknownMeter`.
     pub too_costly: u64,
     /// `TooManyKeys`.
     pub too_many_keys: u64,

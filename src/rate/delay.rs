@@ -14,7 +14,8 @@ const LONGEST_DELAY: Duration = Duration::from_secs(60);
 
 impl<C: Clock> RateLimiter<C> {
     /// Like [`acquire`](Self::acquire), for a clock that is no [`Timer`]: it sleeps on `delay`. Each
-    /// task lends its own, and all wait in the one line. It allocates nothing, and is not `Send`.
+    /// task lends its own, and all wait in the one line, at the normal priority. It allocates nothing, and
+    /// is not `Send`.
     ///
     /// The clock decides when the tokens are there, so a delay that ends early does no harm. Up to
     /// 4 ms of lateness is made good, or two [ticks](Clock::counter_tick) of a coarse counter. If delays

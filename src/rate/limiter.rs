@@ -14,12 +14,14 @@ use super::{
 };
 use crate::{
     clock::{Clock, Timer},
+    queue::Priority,
     sync::const_fn,
 };
 
 /// A token bucket, for any executor or none. It allocates nothing.
 ///
-/// A check is one compare-and-swap, and its arithmetic is exact. Waiters pass first in, first out.
+/// A check is one compare-and-swap, and its arithmetic is exact. Waiters of one
+/// [priority](AcquireTokens::priority) pass first in, first out.
 /// To limit a pool's jobs, give the pool a [rate](crate::PoolBuilder::rate).
 ///
 /// ```
@@ -84,6 +86,7 @@ impl<C: Clock> RateLimiter<C> {
         AcquireTokens {
             limiter: Some(self),
             cost,
+            priority: Priority::Normal,
             waiter: None,
         }
     }
@@ -269,8 +272,31 @@ pin_project! {
     pub struct AcquireTokens<'a, C: Timer> {
         limiter: Option<&'a RateLimiter<C>>,
         cost: u32,
+        priority: Priority,
         #[pin]
         waiter: Option<TokenWaiter<'a, C::Sleep>>,
+    }
+}
+
+impl<C: Timer> AcquireTokens<'_, C> {
+    /// Goes ahead of all waiters of a lower priority, and takes the tokens that they were waiting for.
+    /// Priorities are strict, so urgent callers who use the whole rate starve the rest.
+    ///
+    /// ```
+    /// use futures_util::FutureExt;
+    /// use permit_pool::{Priority, Quota, RateLimiter, clock::ManualClock};
+    ///
+    /// let airtime = RateLimiter::new(Quota::per_second(10).burst(1_500), ManualClock::new());
+    /// airtime.try_acquire(1_400)?;
+    /// let mut telemetry = Box::pin(airtime.acquire(1_500));
+    /// assert_eq!(telemetry.as_mut().now_or_never(), None);
+    /// assert_eq!(airtime.acquire(50).priority(Priority::High).now_or_never(), Some(Ok(())));
+    /// # Ok::<(), permit_pool::Refusal>(())
+    /// ```
+    #[inline]
+    pub fn priority(mut self, priority: Priority) -> Self {
+        self.priority = priority;
+        self
     }
 }
 
@@ -288,8 +314,8 @@ impl<C: Timer> Future for AcquireTokens<'_, C> {
             let now = clock.now();
             match throttle.arrive(*this.cost, now) {
                 Err(refusal) if refusal.into_wait().is_ok() => {
-                    this.waiter
-                        .set(Some(TokenWaiter::new(throttle.line(), *this.cost, now)));
+                    let waiter = TokenWaiter::new(throttle.line(), *this.cost, now);
+                    this.waiter.set(Some(waiter.priority(*this.priority)));
                 }
                 decided => break decided,
             }
@@ -314,6 +340,7 @@ impl<C: Timer> fmt::Debug for AcquireTokens<'_, C> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("AcquireTokens")
             .field("cost", &self.cost)
+            .field("priority", &self.priority)
             .field("waiting", &self.waiter.is_some())
             .finish()
     }

@@ -7,6 +7,7 @@ mod error;
 #[cfg(all(feature = "alloc", target_has_atomic = "ptr"))]
 mod owned;
 mod permit;
+mod resources;
 
 use core::{fmt, ops::Deref};
 
@@ -15,6 +16,7 @@ pub use error::{AcquireError, TryAcquireError};
 #[cfg(all(feature = "alloc", target_has_atomic = "ptr"))]
 pub use owned::{AcquireOwned, OwnedSemaphorePermit};
 pub use permit::SemaphorePermit;
+pub use resources::{AcquireResource, ResourceGuard, ResourcePool};
 
 use crate::{
     bounds::{self, InvalidSetting, const_try},

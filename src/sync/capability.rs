@@ -24,8 +24,10 @@ pub(crate) enum Capability {
     Conditions,
     Adaptive,
     Latency,
-    /// `pause_for`, and reported delays. No builder turns on this one or the next.
+    /// `pause_for`, and reported delays. No builder turns on this one or those below.
     Delays,
+    /// A job's own cost on a rate.
+    RateCosts,
     /// Fixed windows. A bucket notes their use before it does any arithmetic on one.
     Windows,
 }
@@ -42,6 +44,7 @@ mod form {
     static ADAPTIVE: AtomicBool = AtomicBool::new(false);
     static LATENCY: AtomicBool = AtomicBool::new(false);
     static DELAYS: AtomicBool = AtomicBool::new(false);
+    static RATE_COSTS: AtomicBool = AtomicBool::new(false);
     static WINDOWS: AtomicBool = AtomicBool::new(false);
 
     impl Capability {
@@ -54,6 +57,7 @@ mod form {
                 Self::Adaptive => &ADAPTIVE,
                 Self::Latency => &LATENCY,
                 Self::Delays => &DELAYS,
+                Self::RateCosts => &RATE_COSTS,
                 Self::Windows => &WINDOWS,
             }
         }
@@ -84,7 +88,7 @@ mod form {
                 Capability::Adaptive => || Capability::Adaptive.note_use(),
                 Capability::Latency => || Capability::Latency.note_use(),
                 Capability::QueueBound => || Capability::QueueBound.note_use(),
-                Capability::Delays | Capability::Windows => unreachable!(),
+                Capability::Delays | Capability::RateCosts | Capability::Windows => unreachable!(),
             });
         }
 

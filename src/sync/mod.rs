@@ -10,6 +10,7 @@ mod hook;
 #[cfg_attr(not(feature = "alloc"), path = "no_interner.rs")]
 mod interner;
 mod interrupts;
+mod loan;
 mod maybe;
 #[cfg(feature = "std")]
 mod mutex;
@@ -41,6 +42,7 @@ pub(crate) use capability::{Capabilities, Capability, WindowsNote};
 pub(crate) use hook::{Hook, Table};
 pub(crate) use interner::Interner;
 pub(crate) use interrupts::{Uninterrupted, uninterrupted};
+pub(crate) use loan::{Loan, LoanCell};
 pub(crate) use maybe::{Absent, Maybe, Presence, Present};
 #[cfg(feature = "std")]
 pub(crate) use mutex::{KEY_SHARDS, Mutex, MutexGuard};

@@ -9,7 +9,7 @@ use std::{
 
 use permit_pool::{
     KeyedPool, Meter, PerKey, Pool, PoolError, Priority, Quota,
-    allowance::{self, Allowance, Answer, Backlog, Reading, WatchId},
+    allowance::{self, Allowance, Answer, Backlog, JobCosts, Reading, WatchId},
     clock::ManualClock,
 };
 
@@ -46,11 +46,11 @@ impl Allowance for Fleet {
         None
     }
 
-    fn check(&self, _: u32, _: &[u32; 4]) -> Result<(), PoolError> {
+    fn check(&self, _: u32, _: &JobCosts) -> Result<(), PoolError> {
         Ok(())
     }
 
-    fn take(&self, weight: u32, _: &[u32; 4], _: Backlog) -> Answer {
+    fn take(&self, weight: u32, _: &JobCosts, _: Backlog) -> Answer {
         let mut ledger = self.0.lock().unwrap();
         ledger.taken += 1;
         ledger.running += weight;
@@ -66,7 +66,7 @@ impl Allowance for Fleet {
         Poll::Pending
     }
 
-    fn refund(&self, _: &[u32; 4]) {
+    fn refund(&self, _: &JobCosts) {
         self.0.lock().unwrap().refunded += 1;
     }
 
@@ -86,7 +86,7 @@ impl Allowance for Fleet {
 
     fn end_delay(&self) {}
 
-    fn token_wait(&self, _: &[u32; 4]) -> Duration {
+    fn token_wait(&self, _: &JobCosts) -> Duration {
         Duration::ZERO
     }
 

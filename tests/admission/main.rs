@@ -14,6 +14,7 @@ mod keys;
 mod look_ahead;
 mod polling;
 mod quotas;
+mod rate_costs;
 mod saving;
 mod sharing;
 mod steering;

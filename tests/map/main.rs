@@ -3,6 +3,7 @@
 #![cfg(not(loom))]
 
 mod forms;
+mod inline_body;
 mod polling;
 mod scheduling;
 mod slow_consumer;

@@ -145,3 +145,37 @@ fn retries_are_one_job_to_close_and_drain_and_any_other_pool_error_ends_them() {
     assert_eq!(sim.run(join(drained, accepted)), (400, Ok(Err(400))));
     assert_eq!((pool.stats().completed, pool.stats().refused), (2, 1));
 }
+
+#[test]
+fn each_attempt_borrows_the_radio_even_after_one_has_timed_out() {
+    struct Radio(Sim, Vec<u64>);
+    impl Radio {
+        async fn send(&mut self, frame: &str) -> Result<usize, ()> {
+            self.1.push(self.0.millis());
+            self.0.work(if self.1.len() == 1 { 999 } else { 10 }).await;
+            (self.1.len() == 3).then_some(frame.len()).ok_or(())
+        }
+    }
+    let sim = Sim::default();
+    let (pool, mut radio) = (sim.pool(1), Radio(sim.clone(), Vec::new()));
+    let job = pool.job().timeout(ms(50));
+    let sent = sim.run(job.retry_mut(FROM_100, async || radio.send("ping").await));
+    assert_eq!((sent, radio.1), (Ok(Ok(4)), vec![0, 150, 360]));
+    assert_idle(&pool);
+}
+
+#[test]
+fn a_retry_that_borrows_is_accepted_when_it_is_made() {
+    let pool = Sim::default().pool(1);
+    let send = || pool.retry_mut(FROM_100, async || Ok::<_, ()>(7));
+    let (accepted, dropped) = (send(), send());
+    pool.close();
+    let mut drain = Task::waiting(pool.drain());
+    assert_eq!(
+        (now(send()), now(accepted)),
+        (Err(PoolError::Closed), Ok(Ok(7)))
+    );
+    drain.assert_waiting();
+    drop(dropped);
+    drain.finish();
+}

@@ -16,6 +16,7 @@ mod keyed_model;
 mod keyed_waiting;
 mod pace;
 mod panics;
+mod priorities;
 mod saving;
 mod several;
 #[path = "../support/mod.rs"]

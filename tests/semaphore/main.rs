@@ -6,6 +6,7 @@ mod api;
 mod cancel;
 mod fairness;
 mod model;
+mod resources;
 #[path = "../support/mod.rs"]
 mod support;
 mod wakers;

@@ -1,4 +1,4 @@
-//! What a chip's HAL would provide, for the two emulated boards: a time driver and an interrupt.
+//! What a chip's HAL would provide, for the two emulated boards: a time driver, an interrupt and backup registers.
 
 #![no_std]
 
@@ -64,6 +64,22 @@ pub fn tick_every(systick: &mut SYST, cycles: u32) {
 pub fn tick() {
     let now = DRIVER.ticks.fetch_add(1, Relaxed) + 1;
     critical_section::with(|cs| DRIVER.timers.borrow_ref_mut(cs).next_expiration(now.into()));
+}
+
+unsafe extern "C" {
+    /// From `memory.x`.
+    static mut _backup: [u8; 24];
+}
+
+/// Reads the memory that outlasts a reset. At power-on it holds anything.
+pub fn backup() -> [u8; 24] {
+    // SAFETY: only these two functions touch it, each in a critical section.
+    critical_section::with(|_| unsafe { (&raw const _backup).read_volatile() })
+}
+
+pub fn set_backup(bytes: [u8; 24]) {
+    // SAFETY: as in `backup`.
+    critical_section::with(|_| unsafe { (&raw mut _backup).write_volatile(bytes) });
 }
 
 /// Ends QEMU with status 0. A panic ends it with status 1.

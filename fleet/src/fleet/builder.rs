@@ -98,7 +98,8 @@ impl FleetBuilder {
         self.with(|settings| settings.set_limit(limit))
     }
 
-    /// How often jobs may start in the whole fleet. Each job, and each attempt, takes one token.
+    /// How often jobs may start in the whole fleet. Each job, and each attempt, takes one token, or its
+    /// [`rate_cost`](permit_pool::Job::rate_cost).
     pub fn rate(self, quota: Quota) -> Self {
         self.with(|settings| settings.set_quota(None, quota))
     }

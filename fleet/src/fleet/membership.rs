@@ -9,7 +9,7 @@ use std::{
 
 use permit_pool::{
     Meter, PoolError, Priority,
-    allowance::{self, Allowance, Reading, WatchId},
+    allowance::{self, Allowance, JobCosts, RATE, Reading, WatchId},
 };
 
 use super::{lease_lost::Watches, shared::Shared};
@@ -20,8 +20,6 @@ use crate::{
     runtime,
     settings::{MAX_BUCKETS, MAX_METERS, Settings},
 };
-
-type JobCosts = [u32; MAX_METERS];
 
 /// Which meter each of a job's costs is for. It only grows, since jobs keep their costs by position.
 #[derive(Default)]
@@ -64,16 +62,17 @@ pub(super) struct Membership {
 impl RefUnwindSafe for Membership {}
 
 impl Membership {
-    /// A job costs 1 of the rate, and of a meter that no job here has named.
+    /// A job costs 1 of a meter that no job here has named.
     fn job(&self, settings: &Settings, weight: u32, costs: &JobCosts) -> Job {
         let mut job = Job {
             weight,
             costs: [1; MAX_BUCKETS],
         };
         for (bucket, cost) in settings.buckets.iter().zip(&mut job.costs) {
-            if let Some((index, _)) = bucket.meter().and_then(|name| self.meters.find(name)) {
-                *cost = costs[index];
-            }
+            *cost = match bucket.meter() {
+                None => costs[RATE],
+                Some(name) => self.meters.find(name).map_or(1, |(index, _)| costs[index]),
+            };
         }
         job
     }
@@ -85,9 +84,12 @@ impl Membership {
             Answer::TooHeavy => allowance::too_heavy(job.weight, settings.limit as usize),
             Answer::TooCostly(index) => {
                 let bucket = &settings.buckets[index];
-                let named = bucket.meter().and_then(|name| self.meters.find(name));
-                let (_, meter) = named.expect("a cost of 1 fits any burst");
-                allowance::too_costly(meter, job.costs[index], bucket.gcra.max_cost())
+                let (cost, burst) = (job.costs[index], bucket.gcra.max_cost());
+                // A meter that no job here has named costs 1, which fits any burst.
+                match bucket.meter().and_then(|name| self.meters.find(name)) {
+                    Some((_, meter)) => allowance::too_costly(meter, cost, burst),
+                    None => allowance::too_costly_for_rate(cost, burst),
+                }
             }
             Answer::Left => PoolError::Closed,
         })

@@ -112,8 +112,11 @@ impl Limit {
         }
         for quota in &self.plan.quotas {
             let (cost, burst) = (job.cost(quota.meter()), quota.gcra.max_cost());
-            if let Some((_, meter)) = quota.meter.filter(|_| cost > burst) {
-                return Err(PoolError::TooCostly { meter, cost, burst });
+            if cost > burst {
+                return Err(match quota.meter {
+                    Some((_, meter)) => PoolError::TooCostly { meter, cost, burst },
+                    None => PoolError::TooCostlyForRate { cost, burst },
+                });
             }
         }
         Ok(())

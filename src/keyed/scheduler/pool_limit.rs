@@ -4,7 +4,7 @@ use core::time::Duration;
 
 use super::{KeyId, WayId};
 use crate::{
-    policy::{MAX_METERS, Meter},
+    policy::{JobCosts, MAX_METERS, Meter},
     pool::{Denial, Moment, PoolError, Role},
     queue::Priority,
 };
@@ -17,8 +17,7 @@ pub(crate) struct Request {
     pub(crate) way: Option<WayId>,
     pub(crate) priority: Priority,
     pub(crate) weight: u32,
-    /// On the pool's meters.
-    pub(crate) costs: [u32; MAX_METERS],
+    pub(crate) costs: JobCosts,
     /// These two decide whether `clear` and `close` refuse it.
     pub(crate) epoch: u32,
     pub(crate) role: Role,
@@ -45,9 +44,8 @@ impl Request {
 /// The pool's tokens that are set aside for jobs which have been granted and have not started.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Reserved {
-    /// Each takes one token of the rate.
     pub(crate) jobs: u64,
-    pub(crate) costs: [u64; MAX_METERS],
+    pub(crate) costs: [u64; MAX_METERS + 1],
 }
 
 impl Reserved {
@@ -101,9 +99,10 @@ pub(crate) trait PoolLimit {
     fn places(&self) -> u64;
 
     /// How long the slowest of the pool's buckets takes to regain what the job costs. `None` if the
-    /// pool has no meter.
+    /// pool has no meter, and its jobs no costs of their own on its rate.
     fn refill_time(&self, request: &Request) -> Option<Duration>;
 
+    /// A rate on which jobs have costs of their own counts as a meter.
     fn are_meters_full(&self, now: Duration) -> bool;
 
     /// The meter's place among a request's costs, if the pool or its fleet has it.

@@ -12,7 +12,7 @@ use super::{
     order::Turn,
 };
 use crate::{
-    policy::{Meter, MeterName, Report},
+    policy::{Meter, MeterName, RATE, Report},
     pool::{Denial, PoolError},
     sync::Arc,
 };
@@ -79,7 +79,9 @@ impl<'a> Demand<'a> {
     /// `None` is a rate.
     #[inline]
     pub(super) fn cost(&self, meter: Option<Meter>) -> u32 {
-        meter.and_then(|meter| self.named_cost(meter)).unwrap_or(1)
+        meter.map_or(self.request.costs[RATE], |meter| {
+            self.named_cost(meter).unwrap_or(1)
+        })
     }
 
     fn named_cost(&self, meter: Meter) -> Option<u32> {

@@ -1,15 +1,21 @@
-//! The form that needs no allocator.
+//! The forms that need no allocator.
 
 #![allow(unsafe_code)]
 
-use core::{pin::Pin, task::Waker};
+use core::{
+    pin::{Pin, pin},
+    task::Waker,
+};
 
 use futures_core::{FusedStream, Stream};
 
 use crate::map::{
     Map, MapExtras, MapRetry, Weigh,
     entries::Entries,
-    forms::unordered::Unordered,
+    forms::{
+        for_each::{Ring, Undelivered},
+        unordered::Unordered,
+    },
     runner::{Form, Runner},
 };
 use crate::pool::{PoolHandle, Watch};
@@ -47,15 +53,60 @@ where
     /// ```
     #[must_use = "a stream does nothing until it is polled"]
     pub fn inline<const N: usize>(self) -> impl FusedStream<Item = V> {
-        const { assert!(N > 0, "an inline map's N must be at least 1, but is 0") };
-        let entries = InlineEntries {
-            entries: [const { None }; N],
-            len: 0,
-            next: N - 1,
-            unvisited: 0,
-            lead: 0,
-        };
-        Unordered::new(Runner::new(self, entries, Form::Stream))
+        Unordered::new(Runner::new(
+            self,
+            InlineEntries::<_, N>::new(),
+            Form::Stream,
+        ))
+    }
+
+    /// Passes each result to `body`, one at a time and as they finish, with no allocator. Jobs keep
+    /// running while the body awaits. At most `N` are running or waiting for the body, and they get the
+    /// task's own waker, as in [`inline`](Self::inline).
+    ///
+    /// ```
+    /// # smol::block_on(async {
+    /// let (pool, mut sum) = (permit_pool::Pool::new(2), 0);
+    /// let squares = pool.map(1..=3, |n| async move { n * n });
+    /// squares.for_each_inline::<4>(async |square| sum += square.unwrap()).await;
+    /// assert_eq!(sum, 14);
+    /// # });
+    /// ```
+    pub async fn for_each_inline<const N: usize>(mut self, body: impl AsyncFnMut(V)) {
+        self.bounds.narrow_window(N);
+        let runner = pin!(Runner::new(
+            self,
+            InlineEntries::<_, N>::new(),
+            Form::ForEach
+        ));
+        Undelivered::new(runner, Ring::<V, N>::new())
+            .for_each(body)
+            .await;
+    }
+
+    /// Like [`for_each_inline`](Self::for_each_inline), but the body's first error drops the jobs and is
+    /// returned.
+    ///
+    /// ```
+    /// # smol::block_on(async {
+    /// let pool = permit_pool::Pool::new(2);
+    /// let numbers = pool.map(["1", "two"], |text| async move { text.parse::<u8>() });
+    /// assert!(numbers.try_for_each_inline::<4, _>(async |number| number.unwrap().map(drop)).await.is_err());
+    /// # });
+    /// ```
+    pub async fn try_for_each_inline<const N: usize, E>(
+        mut self,
+        body: impl AsyncFnMut(V) -> Result<(), E>,
+    ) -> Result<(), E> {
+        self.bounds.narrow_window(N);
+        let runner = pin!(Runner::new(
+            self,
+            InlineEntries::<_, N>::new(),
+            Form::ForEach
+        ));
+        Undelivered::new(runner, Ring::<V, N>::new())
+            .try_for_each(body)
+            .await
     }
 }
 
@@ -72,6 +123,17 @@ struct InlineEntries<E, const N: usize> {
 }
 
 impl<E, const N: usize> InlineEntries<E, N> {
+    fn new() -> Self {
+        const { assert!(N > 0, "an inline map's N must be at least 1, but is 0") };
+        Self {
+            entries: [const { None }; N],
+            len: 0,
+            next: N - 1,
+            unvisited: 0,
+            lead: 0,
+        }
+    }
+
     fn entry(self: Pin<&mut Self>, index: usize) -> Pin<&mut Option<E>> {
         // SAFETY: pinning is structural for the entries.
         unsafe { self.map_unchecked_mut(|this| &mut this.entries[index]) }

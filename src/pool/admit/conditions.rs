@@ -33,7 +33,7 @@ use super::{
     watchdog::Watchdog,
 };
 use crate::{
-    policy::{MAX_METERS, Meter, MeterName, Report},
+    policy::{JobCosts, MAX_METERS, Meter, MeterName, Report},
     pool::{Pool, PoolClock, PoolError},
     rate::{Correction, Surplus, TrueCost},
     sync::{AtomicU32, const_fn},
@@ -64,7 +64,7 @@ pub(crate) struct Conditions {
 /// What a job asks of the conditions.
 #[derive(Clone, Copy)]
 pub(super) struct Charge<'a> {
-    pub(super) costs: &'a [u32; MAX_METERS],
+    pub(super) costs: &'a JobCosts,
     pub(super) moment: &'a Moment,
 }
 
@@ -129,7 +129,7 @@ impl Conditions {
     }
 
     #[inline]
-    pub(super) fn check_costs(&self, costs: &[u32; MAX_METERS]) -> Result<(), Status> {
+    pub(super) fn check_costs(&self, costs: &[u32]) -> Result<(), Status> {
         self.meters.check_costs(costs)
     }
 
@@ -176,7 +176,7 @@ impl Conditions {
 
     /// The longest wait, for a job that costs 1 on each meter. `None` is never.
     pub(crate) fn ready_in(&self, now: Duration) -> Option<Duration> {
-        let answers = self.buckets(&[1; MAX_METERS]);
+        let answers = self.buckets(&[1; MAX_METERS + 1]);
         let answers = answers.map(|(tokens, cost)| tokens.check(cost, 0, now));
         let longest = answers.fold(self.delay.check(now), Denial::longer);
         longest.map_or_else(|denial| denial.retry_after(), |()| Some(Duration::ZERO))
@@ -189,7 +189,7 @@ impl Conditions {
         let mut longest = self.delay.check(now);
         for (tokens, cost) in self.buckets(charge.costs) {
             let answer = tokens.check(cost, u64::from(cost) * u64::from(ahead), now);
-            longest = Denial::longer(longest, answer);
+            Denial::lengthen(&mut longest, answer);
         }
         longest
     }
@@ -199,11 +199,11 @@ impl Conditions {
     #[inline]
     pub(super) fn check_beside(
         &self,
-        costs: &[u32; MAX_METERS],
+        costs: &JobCosts,
         reserved: &crate::keyed::Reserved,
         now: Duration,
     ) -> Result<(), Denial> {
-        let of_rate = self.rate.get().map(|_| reserved.jobs);
+        let of_rate = self.rate.get().map(|_| reserved.costs[crate::policy::RATE]);
         let buckets = self
             .buckets(costs)
             .zip(of_rate.into_iter().chain(reserved.costs));
@@ -223,7 +223,7 @@ impl Conditions {
         self.delay.check(moment.now).map_err(|_| NOTHING)?;
         let rate = self.rate.get();
         let surplus = match rate {
-            Some(rate) => rate.take(1, moment).ok_or(NOTHING)?,
+            Some(rate) => rate.take(Rate::cost(costs), moment).ok_or(NOTHING)?,
             None => Surplus::UNKNOWN,
         };
         if !self.meters.all().is_empty() {
@@ -234,7 +234,7 @@ impl Conditions {
 
     fn take_meters(
         &self,
-        costs: &[u32; MAX_METERS],
+        costs: &JobCosts,
         moment: &Moment,
         took_rate: bool,
     ) -> Result<(), NotTaken> {
@@ -257,19 +257,20 @@ impl Conditions {
     }
 
     /// Undoes a `take`, for a job that did not start after all.
-    pub(super) fn give_back(&self, costs: &[u32; MAX_METERS], now: Duration) {
+    pub(super) fn give_back(&self, costs: &JobCosts, now: Duration) {
         self.refund_first(usize::MAX, costs, now);
     }
 
-    /// Meters and a fleet promise nothing, since the next jobs' costs and weights are not known.
+    /// With meters, a fleet or costs on the rate it promises nothing, since the next jobs' costs and weights
+    /// are not known.
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn room(&self, surplus: Surplus, now: Duration) -> u32 {
         match self.meters.all() {
-            [] if self.allowance.get().is_none() => self
-                .rate
-                .get()
-                .filter(|_| !surplus.covers(MAX_OPEN))
-                .map_or(MAX_OPEN, |rate| rate.available_up_to(MAX_OPEN, now)),
+            [] if self.allowance.get().is_none() => match self.rate.get() {
+                Some(_) if self.offers.has_rate_costs() => 0,
+                Some(rate) if !surplus.covers(MAX_OPEN) => rate.available_up_to(MAX_OPEN, now),
+                _ => MAX_OPEN,
+            },
             _ => 0,
         }
     }
@@ -278,7 +279,7 @@ impl Conditions {
     /// `others` is how many more jobs are running.
     fn attempt_ended(
         &self,
-        costs: &[u32; MAX_METERS],
+        costs: &JobCosts,
         report: &Report,
         others: impl Fn() -> usize,
         started_at: Duration,
@@ -327,16 +328,16 @@ impl Conditions {
     #[inline]
     pub(super) fn buckets<'a>(
         &'a self,
-        costs: &'a [u32; MAX_METERS],
+        costs: &'a JobCosts,
     ) -> impl Iterator<Item = (&'a Tokens, u32)> {
         let meters = self.meters.all().iter().zip(costs);
-        let rate = self.rate.get().map(|rate| (rate, 1));
+        let rate = self.rate.get().map(|rate| (rate, Rate::cost(costs)));
         rate.into_iter()
             .chain(meters.map(|(own, &cost)| (&own.tokens, cost)))
     }
 
     #[cold]
-    fn refund_first(&self, buckets: usize, costs: &[u32; MAX_METERS], now: Duration) {
+    fn refund_first(&self, buckets: usize, costs: &JobCosts, now: Duration) {
         for (tokens, cost) in self.buckets(costs).take(buckets) {
             tokens.refund(cost, now);
         }

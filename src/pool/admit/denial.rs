@@ -65,11 +65,20 @@ impl Denial {
 
     /// The answer that keeps a job waiting for longer, and in a tie the second.
     #[inline]
-    pub(crate) fn longer(first: Result<(), Self>, second: Result<(), Self>) -> Result<(), Self> {
+    pub(crate) fn longer(
+        mut first: Result<(), Self>,
+        second: Result<(), Self>,
+    ) -> Result<(), Self> {
+        Self::lengthen(&mut first, second);
+        first
+    }
+
+    /// The same in place. To assign `longer` to its own argument has firmware link `memmove`.
+    #[inline]
+    pub(crate) fn lengthen(longest: &mut Result<(), Self>, answer: Result<(), Self>) {
         let wait = |denial: Self| denial.retry_after().unwrap_or(Duration::MAX);
-        match (first, second) {
-            (Err(one), Err(other)) if wait(one) > wait(other) => first,
-            _ => second.and(first),
+        if answer.is_err_and(|new| !longest.is_err_and(|old| wait(old) > wait(new))) {
+            *longest = answer;
         }
     }
 }

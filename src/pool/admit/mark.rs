@@ -80,6 +80,7 @@ impl Position {
 pub(crate) struct Mark<T: Presence> {
     pub(super) status: Status,
     pub(super) position: Position,
+    /// On the meters. A cost that the rate cannot hold is found when the job is offered a slot.
     pub(super) costs: T::Copied<[u32; MAX_METERS]>,
 }
 

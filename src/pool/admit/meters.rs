@@ -2,7 +2,7 @@
 
 use super::{mark::Status, tokens::Tokens};
 use crate::{
-    policy::{MAX_METERS, Meter, MeterName},
+    policy::{JobCosts, MAX_METERS, Meter, MeterName},
     pool::PoolError,
     sync::{AtomicU32, Ordering::Relaxed},
 };
@@ -10,8 +10,7 @@ use crate::{
 /// What a job costs.
 #[derive(Clone, Copy)]
 pub(crate) struct Costs {
-    /// In the order of the pool's meters.
-    by_meter: [u32; MAX_METERS],
+    known: JobCosts,
     /// A meter that the job named, and the pool does not have.
     unknown: Option<UnknownName>,
 }
@@ -26,7 +25,7 @@ enum UnknownName {}
 
 impl Costs {
     pub(crate) const DEFAULT: Self = Self {
-        by_meter: [1; MAX_METERS],
+        known: [1; MAX_METERS + 1],
         unknown: None,
     };
 
@@ -34,7 +33,7 @@ impl Costs {
     #[inline(always)]
     pub(crate) fn by_fields(&self) -> Self {
         Self {
-            by_meter: core::array::from_fn(|at| self.by_meter[at]),
+            known: core::array::from_fn(|at| self.known[at]),
             unknown: self.unknown,
         }
     }
@@ -43,20 +42,22 @@ impl Costs {
     #[inline]
     pub(crate) fn set(&mut self, meter: Meter, index: Option<usize>, cost: u32) {
         match index {
-            // Every cost is written, so that a copy of them all does not span several stores.
-            Some(index) => {
-                self.by_meter =
-                    core::array::from_fn(|at| if at == index { cost } else { self.by_meter[at] })
-            }
+            Some(index) => self.set_at(index, cost),
             None => _ = self.unknown.get_or_insert_with(|| MeterName::of(meter)),
         }
     }
 
+    /// Every cost is written, so that a copy of them all does not span several stores.
     #[inline]
-    pub(super) fn known(&self) -> Result<&[u32; MAX_METERS], PoolError> {
+    pub(crate) fn set_at(&mut self, index: usize, cost: u32) {
+        self.known = core::array::from_fn(|at| if at == index { cost } else { self.known[at] });
+    }
+
+    #[inline]
+    pub(super) fn known(&self) -> Result<&JobCosts, PoolError> {
         let unknown = self.unknown;
         match unknown {
-            None => Ok(&self.by_meter),
+            None => Ok(&self.known),
             #[cfg(feature = "alloc")]
             Some(meter) => Err(PoolError::UnknownMeter { meter }),
         }
@@ -138,7 +139,7 @@ impl Meters {
 
     /// Refuses a cost that is above its meter's `max_cost`.
     #[inline]
-    pub(super) fn check_costs(&self, costs: &[u32; MAX_METERS]) -> Result<(), Status> {
+    pub(super) fn check_costs(&self, costs: &[u32]) -> Result<(), Status> {
         for ((meter, own), &cost) in (0..).zip(&self.0).zip(costs) {
             let burst = own.tokens.quota().max_cost();
             if cost > burst {

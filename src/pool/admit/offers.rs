@@ -11,7 +11,7 @@
 use crate::{
     queue::Priority,
     sync::{
-        AtomicU8, AtomicU32, AtomicUsize,
+        AtomicBool, AtomicU8, AtomicU32, AtomicUsize, Capability,
         Ordering::{self, Relaxed},
         const_fn,
     },
@@ -36,6 +36,9 @@ pub(crate) struct Offers {
     /// How many more jobs the conditions had room for, at the last start. With none, offers go
     /// out one at a time, which keeps the order exact when tokens are scarce.
     room: AtomicU32,
+    /// Whether any job has had a cost of its own on the rate, so that `room` cannot be told. Relaxed: a
+    /// stale value only lets jobs that are offered slots together start out of order.
+    has_rate_costs: AtomicBool,
     /// By priority, the weight that was offered and did not start, until the owner refunds it.
     declined: [AtomicU32; 3],
     /// Only the owner of the lists touches it.
@@ -54,6 +57,7 @@ impl Offers {
                 open: AtomicU32::new(0),
                 extra_weight: AtomicUsize::new(0),
                 room: AtomicU32::new(0),
+                has_rate_costs: AtomicBool::new(false),
                 declined: [AtomicU32::new(0), AtomicU32::new(0), AtomicU32::new(0)],
                 last_turn: AtomicU8::new(0),
             }
@@ -134,6 +138,20 @@ impl Offers {
         if self.room.load(Relaxed) != jobs {
             self.room.store(jobs, Relaxed);
         }
+    }
+
+    #[inline]
+    pub(crate) fn note_rate_cost(&self) {
+        Capability::RateCosts.note_use();
+        if !self.has_rate_costs() {
+            self.has_rate_costs.store(true, Relaxed);
+            self.set_room(0);
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn has_rate_costs(&self) -> bool {
+        Capability::RateCosts.is_used() && self.has_rate_costs.load(Relaxed)
     }
 
     #[inline]

@@ -9,7 +9,7 @@ use super::{
     mark::{Mark, Position, Role, Status},
 };
 use crate::{
-    policy::{Debts, MAX_METERS, Shares},
+    policy::{Debts, Shares},
     queue::{Capacity, Priority, Request, Rules},
     sync::{
         AtomicU32, AtomicUsize, Capability, Maybe,
@@ -254,11 +254,7 @@ impl<T: Presence> PoolRules<T> {
 
     /// Why a job could never start, if that is so.
     #[inline]
-    pub(super) fn check(
-        &self,
-        weight: u32,
-        costs: Option<&[u32; MAX_METERS]>,
-    ) -> Result<(), Status> {
+    pub(super) fn check(&self, weight: u32, costs: Option<&[u32]>) -> Result<(), Status> {
         let limit = self.max_weight();
         if weight > limit {
             return Err(Status::TooHeavy { limit });
@@ -313,7 +309,10 @@ impl<T: Presence> Rules for PoolRules<T> {
             mark.status = Status::Moved;
         }
         if !Self::is_refusal(mark) {
-            match self.check(need, T::get_copy(mark.costs).as_ref()) {
+            match self.check(
+                need,
+                T::get_copy(mark.costs).as_ref().map(|costs| &costs[..]),
+            ) {
                 Ok(()) => state.heaviest = state.heaviest.max(need),
                 Err(refusal) => mark.status = refusal,
             }

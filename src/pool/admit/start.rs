@@ -12,7 +12,7 @@ use super::{
     tokens::Moment,
 };
 use crate::{
-    policy::MAX_METERS,
+    policy::JobCosts,
     pool::{JobGuard, JobOptions, Pool, PoolClock, PoolError, PoolHandle, clocked::PresenceOf},
     queue::Priority,
     sync::{Capability, Ordering::Relaxed, Presence},
@@ -22,7 +22,7 @@ use crate::{
 pub(super) enum Obstacle {
     /// The conditions, which are to be asked again at this time.
     Conditions { due: Duration },
-    /// The fleet will never let it.
+    /// The rate or the fleet will never let it.
     Refused(PoolError),
 }
 
@@ -92,7 +92,8 @@ impl<P: PoolHandle> JobGuard<P> {
             self.note_time(moment.now);
             return Ok(());
         }
-        let costs = self.options.costs().unwrap_or([0; MAX_METERS]);
+        let costs = self.options.costs().unwrap_or_default();
+        pool.check_rate_cost(&costs).map_err(Obstacle::Refused)?;
         let charge = Charge {
             costs: &costs,
             moment,
@@ -215,6 +216,7 @@ impl<P: PoolHandle> JobGuard<P> {
         let costs = options.costs()?;
         let verdict = pool.rules().check(options.weight, Some(&costs));
         verdict.map_err(|status| self.error(status))?;
+        pool.check_rate_cost(&costs)?;
         if let Some(allowance) = pool.allowance() {
             allowance.check(options.weight, &costs)?;
         }
@@ -224,7 +226,7 @@ impl<P: PoolHandle> JobGuard<P> {
     /// The error for a waiter that was refused. One that is still `Waiting` met a shutdown.
     #[cold]
     pub(super) fn error(&self, status: Status) -> PoolError {
-        let costs = self.options.costs().unwrap_or([0; MAX_METERS]);
+        let costs = self.options.costs().unwrap_or_default();
         self.handle
             .pool()
             .error(status, self.options.weight, &costs)
@@ -241,7 +243,10 @@ pub(super) enum SlotOrigin {
 impl<P: PoolHandle> JobOptions<P> {
     #[inline]
     pub(super) fn mark(&self, status: Status, position: Position) -> Mark<PresenceOf<P::Clock>> {
-        let costs = PresenceOf::<P::Clock>::store_copy(|| self.costs().unwrap_or([0; MAX_METERS]));
+        let costs = PresenceOf::<P::Clock>::store_copy(|| {
+            let costs = self.costs().unwrap_or_default();
+            core::array::from_fn(|meter| costs[meter])
+        });
         Mark {
             status,
             position,
@@ -250,21 +255,21 @@ impl<P: PoolHandle> JobOptions<P> {
     }
 
     #[inline]
-    pub(super) fn costs(&self) -> Result<[u32; MAX_METERS], PoolError> {
+    pub(super) fn costs(&self) -> Result<JobCosts, PoolError> {
         self.costs
             .get()
-            .map_or(Ok([0; MAX_METERS]), |costs| costs.known().copied())
+            .map_or(Ok(JobCosts::default()), |costs| costs.known().copied())
     }
 }
 
 impl<C: PoolClock> Pool<C> {
+    #[inline(always)]
+    pub(super) fn check_rate_cost(&self, costs: &JobCosts) -> Result<(), PoolError> {
+        (self.conditions()).map_or(Ok(()), |all| all.rate.check_cost(costs))
+    }
+
     #[inline]
-    pub(super) fn error(
-        &self,
-        status: Status,
-        weight: u32,
-        costs: &[u32; MAX_METERS],
-    ) -> PoolError {
+    pub(super) fn error(&self, status: Status, weight: u32, costs: &JobCosts) -> PoolError {
         match (status, self.conditions()) {
             (Status::Cleared, _) => PoolError::Cleared,
             (Status::TooHeavy { limit }, _) => PoolError::TooHeavy {

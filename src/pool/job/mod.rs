@@ -233,6 +233,34 @@ impl<P: PoolHandle, X, W> Job<P, X, W> {
         self
     }
 
+    /// How many tokens the job, and each attempt of it, takes from a [rate](crate::PoolBuilder::rate) as it
+    /// starts. The default is 1, and with 0 it needs none. It needs no allocator.
+    ///
+    /// Every rate on the job's way takes this many: the pool's, its key's, its second key's, its
+    /// upstream's and its fleet's. So give them all the same unit. To count both requests and bytes, or to
+    /// correct a cost afterwards, use a [`Meter`](crate::Meter).
+    ///
+    /// The job gets [`TooCostlyForRate`](super::PoolError::TooCostlyForRate) if `cost` is above the
+    /// [`max_cost`](crate::Quota::max_cost) of one of them. If a new quota makes it so while the job is
+    /// queued, that happens by its turn at the latest.
+    ///
+    /// ```
+    /// use permit_pool::{Pool, Quota, clock::ManualClock};
+    ///
+    /// let airtime_ms = Quota::per_hour(36_000).burst(2_000);
+    /// let radio = Pool::builder(1).clock(ManualClock::new()).rate(airtime_ms).build();
+    /// assert_eq!(smol::block_on(radio.job().rate_cost(1_500).spawn_limited(async { "sent" })), Ok("sent"));
+    /// assert_eq!(radio.rate_available(), Some(500));
+    /// ```
+    #[inline]
+    pub fn rate_cost(mut self, cost: u32) -> Self
+    where
+        P::Clock: Timer,
+    {
+        self.options.set_rate_cost(&self.handle, cost);
+        self
+    }
+
     #[inline]
     fn map_watch<V>(self, change: impl FnOnce(W) -> V) -> Job<P, X, V> {
         Job {

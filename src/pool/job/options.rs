@@ -1,6 +1,7 @@
 use core::{fmt, time::Duration};
 
 use crate::{
+    policy::RATE,
     pool::{
         PoolHandle,
         admit::{keys::JobKeys, meters::Costs},
@@ -20,7 +21,9 @@ pub struct JobOptions<P: PoolHandle> {
     pub(crate) priority: Priority,
 }
 
+/// Packed, or a small chip would pad each job's options to a multiple of 8 bytes.
 #[derive(Clone, Copy)]
+#[repr(Rust, packed(4))]
 pub(super) struct Timeouts {
     pub(super) queue: Timeout,
     pub(super) run: Timeout,
@@ -94,6 +97,15 @@ impl<P: PoolHandle> JobOptions<P> {
             (_, Some(keys)) if index.is_none() => keys.set_cost(meter, cost),
             (Some(costs), _) => costs.set(meter, index, cost),
             (None, _) => {}
+        }
+    }
+
+    #[inline]
+    pub(crate) fn set_rate_cost(&mut self, handle: &P, cost: u32) {
+        if let (Some(costs), Some(conditions)) = (self.costs.get_mut(), handle.pool().conditions())
+        {
+            costs.set_at(RATE, cost);
+            conditions.offers.note_rate_cost();
         }
     }
 

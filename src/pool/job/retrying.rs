@@ -1,6 +1,7 @@
 use core::{
     fmt,
-    pin::Pin,
+    future::poll_fn,
+    pin::{Pin, pin},
     task::{Context, Poll},
 };
 
@@ -12,8 +13,13 @@ use crate::{
     policy::{AnyError, Retry, RetryWhen},
     pool::{
         Job, NoSignal, PoolError, PoolHandle, Unwatched, Watch,
-        run::{lifecycle::JobFuture, retries::Retried},
+        run::{
+            attempt::Attempt,
+            lifecycle::{JobFuture, accept},
+            retries::Retried,
+        },
     },
+    sync::LoanCell,
 };
 
 impl<P: PoolHandle, X: Future, W> Job<P, X, W> {
@@ -30,6 +36,36 @@ impl<P: PoolHandle, X: Future, W> Job<P, X, W> {
             plan: Retried::new(retry, self.handle.pool()),
             job: JobFuture::accept(self, None),
             make,
+        }
+    }
+
+    /// [`Pool::retry_mut`](crate::Pool::retry_mut), with these options for each attempt.
+    #[must_use = "`retry_mut` starts nothing by itself: `.await` this"]
+    pub fn retry_mut<V, T, E>(
+        self,
+        retry: Retry<V>,
+        attempt: impl AsyncFnMut() -> Result<T, E>,
+    ) -> impl Future<Output = Result<Result<T, E>, PoolError>>
+    where
+        P::Clock: Timer,
+        V: RetryWhen<E>,
+        W: Watch<Result<T, E>>,
+    {
+        let mut plan = Retried::new(retry, self.handle.pool());
+        // Not in the block, so that `close` and `drain` count it from this call, as they do any job.
+        let (guard, stage) = accept(self.handle, self.options);
+        let (signal, watch, attempt) = (self.signal, self.watch, LoanCell::new(Some(attempt)));
+        async move {
+            let make = |_: &_| {
+                let mut attempt = attempt.lend().expect("the last attempt has been dropped");
+                Some(async move { (*attempt)().await })
+            };
+            let mut job = pin!(JobFuture::new(
+                Attempt::new(guard, None, stage),
+                signal,
+                watch
+            ));
+            poll_fn(|cx| job.as_mut().poll(&mut plan, make, cx)).await
         }
     }
 }

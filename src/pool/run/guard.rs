@@ -27,8 +27,9 @@ pub(crate) struct JobGuard<P: PoolHandle> {
     pub(in crate::pool) place: IfTimed<P::Clock, Option<Place>>,
 }
 
-/// What has been taken along with the slot.
+/// What has been taken along with the slot. Packed, like `Timeouts`, to spare a small chip its padding.
 #[derive(Default)]
+#[repr(Rust, packed(4))]
 struct Taken {
     /// When, if the pool needs to know.
     at: Duration,

@@ -1,6 +1,6 @@
 //! Those who wait for a bucket's tokens.
 //!
-//! They stand first in, first out, in a [`Roll`] under one lock. Only the first, the *head*, asks the
+//! They stand by priority, and then first in, first out, in a [`Roll`] under one lock. Only the first, the *head*, asks the
 //! bucket. Tokens are taken at the moment of passing, so a waiter that is dropped has used up nothing.
 //! What a check needs to know of the roll is copied to atomics, so that it need not lock.
 
@@ -10,6 +10,7 @@ mod waiter;
 use core::{panic::UnwindSafe, pin::pin, task::Waker, time::Duration};
 
 use super::gcra::{Gcra, Ticks, TokenRequest};
+use crate::queue::Priority;
 use crate::sync::{
     AtomicBool, AtomicU32, AtomicU64,
     Ordering::{self, Relaxed},
@@ -144,11 +145,13 @@ impl Line {
         }
         // The roll call unlocks to wake each waiter, so it keeps its position by a bookmark.
         let end = self.with_roll(|roll| roll.next_ticket());
-        let mut bookmark = pin!(LineNode::new(self));
-        while bookmark
-            .as_mut()
-            .with_roll(|roll, node| roll.call_next(node, end))
-        {}
+        for priority in Priority::URGENT_FIRST {
+            let mut bookmark = pin!(LineNode::new(self));
+            while bookmark
+                .as_mut()
+                .with_roll(|roll, node| roll.call_next(node, priority, end))
+            {}
+        }
     }
 
     /// Runs `change` under the lock, and then wakes whom it has chosen.

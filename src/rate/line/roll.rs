@@ -1,4 +1,4 @@
-//! The list of a line's waiters. It is sequential, is handed the time, and only moves wakers.
+//! A line's waiters, in a list for each priority. It is sequential, is handed the time, and only moves wakers.
 //!
 //! The head is *overdue* if it has not been polled for `GRACE` after it was woken or its alarm was due.
 //! Whoever notices that gives it `GRACE` more, so that a stalled executor or a clock that has jumped
@@ -13,7 +13,7 @@ use core::{mem, pin::Pin, task::Waker, time::Duration};
 
 use pin_list::{NodeData, PinList, id::Unchecked};
 
-use crate::clock::GRACE;
+use crate::{clock::GRACE, queue::Priority};
 
 /// Bare metal passes nobody, to save flash.
 pub(super) const PASSES_OVERDUE: bool = cfg!(not(target_os = "none"));
@@ -22,7 +22,7 @@ pub(super) const PASSES_OVERDUE: bool = cfg!(not(target_os = "none"));
 const MOST_STEPS_TO_RETURN: usize = 128;
 
 type ListTypes =
-    dyn pin_list::Types<Id = Unchecked, Protected = Name, Removed = Name, Unprotected = ()>;
+    dyn pin_list::Types<Id = Unchecked, Protected = Name, Removed = Name, Unprotected = Priority>;
 
 /// Where a waiter's `Name` is stored, inside its future.
 pub(super) type RollNode = pin_list::Node<ListTypes>;
@@ -52,8 +52,8 @@ impl Name {
 }
 
 pub(super) struct Roll {
-    /// The first is the head.
-    list: PinList<ListTypes>,
+    /// By priority. The head is the first of the most urgent list that has anybody.
+    lists: [PinList<ListTypes>; 3],
     /// The sum of the listed costs. Overflowing it would take 2^32 waiters.
     pub(super) demand: u64,
     /// For the caller to wake once it has unlocked. No method sets it twice.
@@ -71,12 +71,8 @@ pub(super) struct Roll {
 
 impl Roll {
     pub(super) const fn new() -> Self {
-        // SAFETY: a node must never meet another list than the one that it joined. Each is a private
-        // field of a `LineNode`, which gives it only to the roll of the one line that it borrows.
-        #[allow(unsafe_code)]
-        let id = unsafe { Unchecked::new() };
         Self {
-            list: PinList::new(id),
+            lists: [Self::new_list(), Self::new_list(), Self::new_list()],
             demand: 0,
             woken: None,
             next_ticket: 0,
@@ -87,12 +83,30 @@ impl Roll {
         }
     }
 
+    const fn new_list() -> PinList<ListTypes> {
+        // SAFETY: a node must never meet another list than the one that it joined. Each is a private
+        // field of a `LineNode`, which gives it only to the roll of the one line that it borrows. There it
+        // joins the list of a priority that it then carries, and is shown to no other.
+        #[allow(unsafe_code)]
+        PinList::new(unsafe { Unchecked::new() })
+    }
+
+    /// The index of the head's list. With no head, that is an empty one.
+    fn leading(&self) -> usize {
+        let has_waiters = |list: &PinList<ListTypes>| !list.is_empty();
+        self.lists.iter().rposition(has_waiters).unwrap_or(0)
+    }
+
     fn head(&self) -> Option<&Name> {
-        self.list.cursor_front().protected()
+        self.lists[self.leading()].cursor_front().protected()
     }
 
     fn is_head(&self, node: &RollNode) -> bool {
-        let cursor = node.initialized().and_then(|node| node.cursor(&self.list));
+        let cursor = node.initialized().and_then(|node| {
+            let list = *node.unprotected() as usize;
+            node.cursor(&self.lists[list])
+                .filter(|_| list == self.leading())
+        });
         cursor.is_some_and(|mut cursor| {
             cursor.move_previous();
             cursor.protected().is_none()
@@ -101,7 +115,8 @@ impl Roll {
 
     /// `None` unless it is listed.
     fn name(&mut self, node: &RollNode) -> Option<&mut Name> {
-        node.initialized()?.protected_mut(&mut self.list)
+        let node = node.initialized()?;
+        node.protected_mut(&mut self.lists[*node.unprotected() as usize])
     }
 
     /// A waiter is being polled. Lists it if it is new or was passed, and swaps its waker with `waker`.
@@ -110,19 +125,25 @@ impl Roll {
         &mut self,
         mut node: Pin<&mut RollNode>,
         cost: u32,
+        priority: Priority,
         now: Duration,
         waker: &mut Option<Waker>,
     ) -> bool {
         match node.as_mut().initialized_mut() {
             None => {
                 let name = self.new_name(cost, self.next_ticket);
-                self.list.push_back(node.as_mut(), name, ());
+                if PASSES_OVERDUE && priority as usize > self.leading() {
+                    // The head is one no longer. It must set a backstop.
+                    self.wake_head();
+                }
+                self.lists[priority as usize].push_back(node.as_mut(), name, priority);
                 self.demand += u64::from(cost);
                 self.next_ticket += 1;
             }
             Some(known) if PASSES_OVERDUE => {
-                if let Ok((name, ())) = known.take_removed(&self.list) {
-                    self.put_back(node.as_mut(), name);
+                let list = &self.lists[*known.unprotected() as usize];
+                if let Ok((name, priority)) = known.take_removed(list) {
+                    self.put_back(node.as_mut(), name, priority);
                 }
             }
             Some(_) => {}
@@ -148,25 +169,27 @@ impl Roll {
         }
     }
 
-    fn put_back(&mut self, node: Pin<&mut RollNode>, name: Name) {
+    fn put_back(&mut self, node: Pin<&mut RollNode>, name: Name, priority: Priority) {
         self.demand += u64::from(name.cost);
         let is_older = |other: &Name| other.ticket < name.ticket;
-        if !self.head().is_some_and(is_older) {
+        let (own, leading) = (priority as usize, self.leading());
+        if own > leading || own == leading && !self.head().is_some_and(is_older) {
             // The head is one no longer. It must set a backstop, and leave the overall line.
             self.wake_head();
         }
-        if self.list.cursor_back().protected().is_some_and(is_older) {
-            self.list.push_back(node, name, ());
+        let list = &mut self.lists[own];
+        if list.cursor_back().protected().is_some_and(is_older) {
+            list.push_back(node, name, priority);
             return;
         }
-        let mut cursor = self.list.cursor_front_mut();
+        let mut cursor = list.cursor_front_mut();
         for _ in 0..MOST_STEPS_TO_RETURN {
             if !cursor.protected().is_some_and(is_older) {
                 break;
             }
             cursor.move_next();
         }
-        cursor.insert_before(node, name, ());
+        cursor.insert_before(node, name, priority);
     }
 
     /// A waiter ends its poll, and sets its alarm for `until`. Returns false if it has been woken or
@@ -198,7 +221,9 @@ impl Roll {
     /// Returns the waiter's waker, to be dropped once the caller has unlocked.
     pub(super) fn leave(&mut self, node: Pin<&mut RollNode>) -> Option<Waker> {
         let was_head = self.is_head(&node);
-        match node.initialized_mut()?.reset(&mut self.list).0 {
+        let node = node.initialized_mut()?;
+        let list = &mut self.lists[*node.unprotected() as usize];
+        match node.reset(list).0 {
             NodeData::Removed(name) => name.waker,
             NodeData::Linked(name) => {
                 self.demand -= u64::from(name.cost);
@@ -213,10 +238,10 @@ impl Roll {
     fn start_next_turn(&mut self) {
         if PASSES_OVERDUE {
             self.noticed_at = None;
-            let mut cursor = self.list.cursor_front_mut();
-            let is_overdue = |name: &&Name| name.expected_at < self.passed_before;
-            while let Some(name) = cursor.protected().filter(is_overdue) {
-                self.demand -= u64::from(name.cost);
+            let passed_before = self.passed_before;
+            while let Some(head) = self.head().filter(|head| head.expected_at < passed_before) {
+                self.demand -= u64::from(head.cost);
+                let mut cursor = self.lists[self.leading()].cursor_front_mut();
                 cursor.remove_current_with(|name| name);
             }
         }
@@ -224,7 +249,8 @@ impl Roll {
     }
 
     pub(super) fn wake_head(&mut self) {
-        if let Some(head) = self.list.cursor_front_mut().protected_mut() {
+        let mut cursor = self.lists[self.leading()].cursor_front_mut();
+        if let Some(head) = cursor.protected_mut() {
             self.woken = head.wake(self.now);
         }
     }
@@ -278,19 +304,30 @@ impl Roll {
         self.next_ticket
     }
 
-    /// One step of a roll call, which wakes everybody whose ticket is below `end`. Wakes the waiter
-    /// behind `bookmark`, or at first the head, and moves the bookmark behind that one. Returns whether
-    /// to go on.
-    pub(super) fn call_next(&mut self, mut bookmark: Pin<&mut RollNode>, end: u64) -> bool {
+    /// One step of a roll call, which wakes everybody of `priority` whose ticket is below `end`. Wakes
+    /// the waiter behind `bookmark`, or to begin with the first, and moves the bookmark behind that one.
+    /// Returns whether to go on.
+    pub(super) fn call_next(
+        &mut self,
+        mut bookmark: Pin<&mut RollNode>,
+        priority: Priority,
+        end: u64,
+    ) -> bool {
         let mut name = self.new_name(0, 0);
         let mut cursor = match bookmark.as_mut().initialized_mut() {
-            None => self.list.cursor_front_mut(),
+            None => self.lists[priority as usize].cursor_front_mut(),
             Some(bookmark) => {
-                let Some(mut cursor) = bookmark.cursor_mut(&mut self.list) else {
+                let own = *bookmark.unprotected() as usize;
+                let Some(mut cursor) = bookmark.cursor_mut(&mut self.lists[own]) else {
                     return false;
                 };
                 cursor.remove_current_with(|name| name);
                 drop(bookmark.take_removed(cursor.list()));
+                if cursor.list().is_empty() {
+                    // The bookmark may have been the head, in front of a less urgent waiter.
+                    self.wake_head();
+                    return false;
+                }
                 cursor
             }
         };
@@ -304,7 +341,7 @@ impl Roll {
             return false;
         }
         name.ticket = next.ticket;
-        cursor.insert_after(bookmark, name, ());
+        cursor.insert_after(bookmark, name, priority);
         true
     }
 }

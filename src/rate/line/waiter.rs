@@ -15,6 +15,7 @@ use super::{
 };
 use crate::{
     clock::{Alarm, Backstop, GRACE, Timer},
+    queue::Priority,
     rate::{Refusal, TokenRequest, catch_up},
     sync::{Ordering::Relaxed, during_unwind},
 };
@@ -68,6 +69,7 @@ pin_project! {
         alarm: Alarm<S>,
         backstop: Backstop,
         cost: u32,
+        priority: Priority,
         since: Duration,
         // Whether the bucket refused it when it last asked.
         is_refused: bool,
@@ -91,9 +93,15 @@ impl<'a, S: Future<Output = ()>> TokenWaiter<'a, S> {
             alarm: Alarm::unset(),
             backstop: Backstop::default(),
             cost,
+            priority: Priority::Normal,
             since,
             is_refused: false,
         }
+    }
+
+    pub(crate) fn priority(mut self, priority: Priority) -> Self {
+        self.priority = priority;
+        self
     }
 
     /// Waits to be the head, and then until `take` passes or is refused for good.
@@ -112,8 +120,8 @@ impl<'a, S: Future<Output = ()>> TokenWaiter<'a, S> {
             let (now, mut waker) = (timer.now(), Some(cx.waker().clone()));
             // Before looking at the bucket: a refund that the look misses then finds this waker.
             let line_node = this.node.as_mut();
-            let is_head =
-                line_node.with_roll(|roll, node| roll.attend(node, cost, now, &mut waker));
+            let is_head = line_node
+                .with_roll(|roll, node| roll.attend(node, cost, *this.priority, now, &mut waker));
             drop(waker);
             let mut tokens_at = None;
             if is_head {

@@ -28,7 +28,7 @@ const WINDOW: Quota = Quota::fixed_window(2, SECOND);
 
 type Case = fn(&SteppedClock);
 
-const CASES: [(&str, Case); 16] = [
+const CASES: [(&str, Case); 17] = [
     ("shares", |clock| {
         shares(&builder(1, clock).shares(1, 1, 1).build())
     }),
@@ -46,6 +46,7 @@ const CASES: [(&str, Case); 16] = [
     ("latency", latency),
     ("adaptive", adaptive),
     ("rate", rate),
+    ("rate_cost", rate_cost),
     ("meter", meter),
     ("set_rate", set_rate),
     ("pause_for", pause_for),
@@ -145,6 +146,16 @@ fn next_job_waits_a_second(pool: &Pool<&SteppedClock>, clock: &SteppedClock) {
 fn rate(clock: &SteppedClock) {
     let pool = builder(1, clock).rate(Quota::per_second(1).starting_empty());
     next_job_waits_a_second(&pool.build(), clock);
+}
+
+fn rate_cost(clock: &SteppedClock) {
+    let pool = builder(1, clock)
+        .rate(Quota::per_second(1).burst(3))
+        .build();
+    assert!(finishes(pin!(
+        pool.job().rate_cost(3).spawn_limited(ready(()))
+    )));
+    next_job_waits_a_second(&pool, clock);
 }
 
 fn meter(clock: &SteppedClock) {

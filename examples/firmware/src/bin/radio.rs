@@ -1,4 +1,5 @@
-//! Shares a radio with no allocator: two transfers at once, five started a second.
+//! Shares a radio with no allocator: two transfers at once, five started a second. Then it keeps a duty
+//! cycle, with alarms first, across a deep sleep that ends in a reset.
 //!
 //! `cargo run --release` runs it in QEMU on a Cortex-M3, and with `--target thumbv6m-none-eabi` on
 //! a Cortex-M0.
@@ -6,17 +7,20 @@
 #![no_std]
 #![no_main]
 
-use core::{cell::Cell, pin::pin};
+use core::{cell::Cell, pin::pin, time::Duration};
 
-use cortex_m::peripheral::NVIC;
+use cortex_m::peripheral::{NVIC, SCB};
 use cortex_m_rt::exception;
 use cortex_m_semihosting::hprintln;
 use critical_section::Mutex;
 use embassy_executor::Spawner;
+use embassy_futures::join::{join, join_array};
 use embassy_time::{Instant, Timer};
 use firmware::SpareInterrupt as TransferDone;
 use futures_util::StreamExt;
-use permit_pool::{Pool, PoolError, Quota, Slot, clock::EmbassyClock};
+use permit_pool::{
+    Pool, PoolError, Priority, Quota, RateLimiter, SavedLimiter, Slot, clock::EmbassyClock,
+};
 
 static RADIO: Pool<EmbassyClock> = Pool::builder(2)
     .clock(EmbassyClock::new())
@@ -82,6 +86,42 @@ async fn hardware() {
     NVIC::pend(TransferDone);
 }
 
+/// Milliseconds on the air: a tenth of the time, and a frame at once.
+static AIRTIME: RateLimiter<EmbassyClock> =
+    RateLimiter::new(Quota::per_second(100).burst(FRAME_MS), EmbassyClock::new());
+const FRAME_MS: u32 = 50;
+const ALARM_MS: u32 = 5;
+
+/// A real chip would ask its real-time clock.
+const DEEP_SLEEP: Duration = Duration::from_millis(200);
+
+/// Returns how long after `start` it went on the air.
+async fn transmit(millis: u32, priority: Priority, start: Instant) -> u64 {
+    AIRTIME.acquire(millis).priority(priority).await.unwrap();
+    start.elapsed().as_millis()
+}
+
+async fn send_alarm_behind_frames() {
+    let start = Instant::now();
+    let frames = join_array([FRAME_MS; 6].map(|frame| transmit(frame, Priority::Normal, start)));
+    let (frames, alarm) = join(frames, transmit(ALARM_MS, Priority::High, start)).await;
+    hprintln!("the alarm went at {} ms, frames at {:?}", alarm, frames);
+    assert_eq!((alarm, frames), (50, [0, 550, 1050, 1550, 2050, 2550]));
+}
+
+fn deep_sleep() -> ! {
+    firmware::set_backup(AIRTIME.save().to_bytes());
+    SCB::sys_reset()
+}
+
+async fn wake_up(saved: SavedLimiter) {
+    AIRTIME.restore(saved, DEEP_SLEEP);
+    // The last frame is paid for after 500 ms, of which the sleep was 200.
+    let waited = transmit(FRAME_MS, Priority::Normal, Instant::now()).await;
+    hprintln!("after the reset, a frame waited {} ms", waited);
+    assert_eq!(waited, 300);
+}
+
 #[exception]
 fn SysTick() {
     firmware::tick();
@@ -94,6 +134,12 @@ async fn main(spawner: Spawner) {
     // SAFETY: nothing relies on this interrupt being masked.
     unsafe { NVIC::unmask(TransferDone) };
 
+    // At power-on the checksum fails.
+    if let Ok(saved) = SavedLimiter::from_bytes(&firmware::backup()) {
+        wake_up(saved).await;
+        return firmware::exit();
+    }
+
     send_readings().await.unwrap();
 
     start_bulk_transfer(spawner).await.unwrap();
@@ -103,5 +149,6 @@ async fn main(spawner: Spawner) {
     hprintln!("the interrupt freed the radio after {} ms", waited);
     assert_eq!(waited, 500);
 
-    firmware::exit();
+    send_alarm_behind_frames().await;
+    deep_sleep();
 }

@@ -122,6 +122,25 @@ async fn requests_that_a_full_key_refuses_cost_the_fleet_nothing() {
     expect_rate_tokens(&fleet, 99).await;
 }
 
+#[tokio::test]
+async fn a_jobs_cost_on_a_rate_is_taken_from_the_fleets() {
+    let server = Server::start();
+    let (pool, fleet) = daily(&server, 100, PerKey::new(1)).await;
+    let job = |cost| pool.job().key(&1).rate_cost(cost).spawn_limited(async {});
+    for cost in [30, 0, 7] {
+        soon(job(cost)).await.unwrap();
+    }
+    assert!(matches!(
+        soon(job(101)).await,
+        Err(PoolError::TooCostlyForRate {
+            cost: 101,
+            burst: 100,
+            ..
+        })
+    ));
+    expect_rate_tokens(&fleet, 63).await;
+}
+
 /// Waits until the tokens that were drawn ahead have gone back.
 async fn expect_rate_tokens(fleet: &Fleet, left: i64) {
     let deadline = Instant::now() + millis(10_000);

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     clock::GRACE,
-    policy::{MAX_METERS, Shares},
+    policy::{JobCosts, RATE, Shares},
     pool::Role,
     queue::Priority,
 };
@@ -222,8 +222,8 @@ pub(super) fn run(seed: u64) {
 
 impl Scenario {
     fn request(&self, work: Work, role: Role) -> Request {
-        let mut costs = [0; MAX_METERS];
-        costs[0] = work.cost;
+        let mut costs = JobCosts::default();
+        (costs[0], costs[RATE]) = (work.cost, 1);
         Request {
             key: self.pair.keys[work.key],
             way: None,

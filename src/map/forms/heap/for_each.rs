@@ -1,135 +1,77 @@
-//! The forms that pass each result to a body, and keep the jobs running while it awaits.
+//! The `for_each` forms that keep their results on the heap.
 
 use alloc::{boxed::Box, collections::VecDeque};
-use core::{
-    future::poll_fn,
-    pin::{Pin, pin},
-    task::{Context, Poll, ready},
-};
+use core::task::{Context, Poll};
 
 use scopeguard::ScopeGuard;
 
 use super::{Boxed, ordered::Reorder};
-use crate::map::runner::Drive;
+use crate::map::{
+    forms::for_each::{Results, Undelivered},
+    runner::Drive,
+};
 
-/// A runner, and the results that the body has yet to take.
-pub(super) struct Undelivered<D, V> {
-    runner: Boxed<D>,
+pub(super) struct HeapResults<V> {
     ready: VecDeque<V>,
     /// If the body takes them in input order, those that have come too early.
     early: Option<Reorder<V>>,
-    are_jobs_over: bool,
-    /// Whether the body may go first, in this poll of the task. `None` until that has begun.
-    may_body_lead: Option<bool>,
 }
 
-impl<D: Drive<V>, V> Undelivered<D, V> {
-    pub(super) fn new(runner: D, in_order: bool) -> Self {
-        Self {
-            runner: Box::pin(runner),
-            ready: VecDeque::new(),
-            early: in_order.then(Reorder::new),
-            are_jobs_over: false,
-            may_body_lead: None,
-        }
-    }
+impl<V> Results for HeapResults<V> {
+    type Item = V;
 
-    /// `Ready` if another job has ended, or the last one has. It may give a result that is next in
-    /// order after those that are `ready`.
     #[inline(always)]
-    fn poll_runner(&mut self, cx: &mut Context<'_>) -> Poll<Option<V>> {
-        self.begin_poll();
-        self.may_body_lead = Some(true);
-        let held = self.ready.len() + self.early.as_ref().map_or(0, Reorder::held);
-        let Some((position, result)) = ready!(self.runner.as_mut().poll_job(held, cx)) else {
-            self.are_jobs_over = true;
-            return Poll::Ready(self.runner.as_mut().take_stop());
-        };
+    fn sort(&mut self, position: u64, result: V) -> Option<V> {
         let Some(early) = &mut self.early else {
-            return Poll::Ready(Some(result));
+            return Some(result);
         };
         self.ready.extend(early.insert(position, result));
         self.ready.extend(core::iter::from_fn(|| early.pop()));
-        Poll::Ready(None)
+        None
     }
 
-    /// Like `poll_runner`, while the body is busy. Returns whether there may be more to do.
-    #[inline(never)]
-    fn fill(&mut self, cx: &mut Context<'_>) -> bool {
-        let polled = self.poll_runner(cx).map(|result| self.ready.extend(result));
-        polled.is_ready()
+    fn push(&mut self, result: V) {
+        self.ready.push_back(result);
     }
 
-    #[inline]
-    fn begin_poll(&mut self) -> bool {
-        *self
-            .may_body_lead
-            .get_or_insert_with(|| self.runner.as_mut().begin_poll())
+    fn pop(&mut self) -> Option<V> {
+        self.ready.pop_front()
     }
 
-    fn end_poll<Y>(&mut self) -> Poll<Y> {
-        self.may_body_lead = None;
-        Poll::Pending
+    fn has_next(&self) -> bool {
+        !self.ready.is_empty()
     }
 
-    #[inline]
-    fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Option<V>> {
-        while self.ready.is_empty() && !self.are_jobs_over {
-            match self.poll_runner(cx) {
-                Poll::Ready(None) => {}
-                Poll::Ready(result) => return Poll::Ready(result),
-                Poll::Pending => return self.end_poll(),
-            }
-        }
-        Poll::Ready(self.ready.pop_front())
+    fn held(&self) -> usize {
+        self.ready.len() + self.early.as_ref().map_or(0, Reorder::held)
     }
 
-    /// Polls `body`, and the jobs for as long as that is pending.
-    #[inline]
-    fn poll_beside<B: Future>(
-        &mut self,
-        body: Pin<&mut B>,
-        cx: &mut Context<'_>,
-    ) -> Poll<B::Output> {
-        let is_runner_pending = !self.are_jobs_over && !self.begin_poll() && !self.fill(cx);
-        if let Poll::Ready(output) = body.poll(cx) {
-            return Poll::Ready(output);
-        }
-        while !is_runner_pending && !self.are_jobs_over && self.fill(cx) {}
-        self.end_poll()
-    }
-
-    pub(super) async fn for_each(self, mut body: impl AsyncFnMut(V)) {
-        let body = async move |result| {
-            body(result).await;
-            Ok::<(), core::convert::Infallible>(())
-        };
-        let Ok(()) = self.try_for_each(body).await;
-    }
-
-    /// For a body that may borrow from its closure.
-    pub(super) async fn try_for_each<E>(
-        mut self,
-        mut body: impl AsyncFnMut(V) -> Result<(), E>,
-    ) -> Result<(), E> {
-        while let Some(result) = poll_fn(|cx| self.poll_next(cx)).await {
-            let mut running = pin!(body(result));
-            poll_fn(|cx| self.poll_beside(running.as_mut(), cx)).await?;
-        }
-        Ok(())
+    fn is_full(&self) -> bool {
+        false
     }
 }
 
-/// The same for a body that does not, as a future that is `Unpin`.
+pub(super) fn undelivered<D: Drive<V>, V>(
+    runner: D,
+    in_order: bool,
+) -> Undelivered<Box<D>, HeapResults<V>> {
+    let results = HeapResults {
+        ready: VecDeque::new(),
+        early: in_order.then(Reorder::new),
+    };
+    Undelivered::new(Box::pin(runner), results)
+}
+
+/// For a body that does not borrow from its closure, as a future that is `Unpin`.
 pub(super) struct ForEach<D, V, BodyFut> {
-    backlog: Undelivered<D, V>,
+    backlog: Undelivered<Box<D>, HeapResults<V>>,
     body: Boxed<Option<BodyFut>>,
 }
 
 impl<D: Drive<V>, V, BodyFut: Future> ForEach<D, V, BodyFut> {
     pub(super) fn new(runner: D, in_order: bool) -> Self {
         Self {
-            backlog: Undelivered::new(runner, in_order),
+            backlog: undelivered(runner, in_order),
             body: Box::pin(None),
         }
     }

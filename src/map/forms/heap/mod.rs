@@ -25,7 +25,7 @@ use crate::map::{
 };
 use crate::pool::{PoolClock, PoolError, PoolHandle, SharedPool, Watch};
 use collect::Collecting;
-use for_each::{ForEach, Undelivered};
+use for_each::{ForEach, undelivered};
 use ordered::Ordered;
 
 type HeapRunner<P, I, F, X, W, G, R, D, T, L, Fut> = Runner<(
@@ -162,7 +162,7 @@ where
     /// # });
     /// ```
     pub fn for_each_mut(self, body: impl AsyncFnMut(V)) -> impl Future<Output = ()> {
-        Undelivered::new(self.runner(Form::ForEach), false).for_each(body)
+        undelivered(self.runner(Form::ForEach), false).for_each(body)
     }
 
     /// Like [`try_for_each`](Self::try_for_each), for an `async` closure, which may borrow mutably.
@@ -170,13 +170,13 @@ where
         self,
         body: impl AsyncFnMut(V) -> Result<(), E>,
     ) -> impl Future<Output = Result<(), E>> {
-        Undelivered::new(self.runner(Form::ForEach), false).try_for_each(body)
+        undelivered(self.runner(Form::ForEach), false).try_for_each(body)
     }
 
     /// Like [`for_each_mut`](Self::for_each_mut), in input order. Jobs keep running while the body
     /// awaits and while a slow job holds results back, until the [window](Self::window) is full.
     pub fn for_each_ordered(self, body: impl AsyncFnMut(V)) -> impl Future<Output = ()> {
-        Undelivered::new(self.runner(Form::ForEach), true).for_each(body)
+        undelivered(self.runner(Form::ForEach), true).for_each(body)
     }
 
     /// Like [`for_each_ordered`](Self::for_each_ordered), but the body's first error drops the jobs
@@ -196,7 +196,7 @@ where
         self,
         body: impl AsyncFnMut(V) -> Result<(), E>,
     ) -> impl Future<Output = Result<(), E>> {
-        Undelivered::new(self.runner(Form::ForEach), true).try_for_each(body)
+        undelivered(self.runner(Form::ForEach), true).try_for_each(body)
     }
 
     /// Like [`try_for_each_ordered`](Self::try_for_each_ordered), but each call of `body` is given

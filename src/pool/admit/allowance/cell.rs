@@ -24,6 +24,11 @@ pub fn too_costly(meter: Meter, cost: u32, burst: u32) -> PoolError {
     PoolError::TooCostly { meter, cost, burst }
 }
 
+/// `PoolError::TooCostlyForRate`, likewise.
+pub fn too_costly_for_rate(cost: u32, burst: u32) -> PoolError {
+    PoolError::TooCostlyForRate { cost, burst }
+}
+
 /// The pool's own meters, in the order of a job's costs.
 pub fn meters_of<C: Timer>(pool: &Pool<C>) -> impl Iterator<Item = Meter> {
     pool.timed_conditions()

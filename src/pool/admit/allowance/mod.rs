@@ -23,7 +23,7 @@ use core::{
 pub use cell::WatchId;
 
 use crate::{
-    policy::{MAX_METERS, Meter},
+    policy::{JobCosts, Meter},
     pool::PoolError,
     queue::Priority,
 };
@@ -34,16 +34,16 @@ pub trait Allowance: Send + Sync + RefUnwindSafe {
     fn index_of(&self, meter: Meter) -> Option<usize>;
 
     /// Refuses a job that could never start.
-    fn check(&self, weight: u32, costs: &[u32; MAX_METERS]) -> Result<(), PoolError>;
+    fn check(&self, weight: u32, costs: &JobCosts) -> Result<(), PoolError>;
 
     /// Takes all that the job needs, or nothing.
-    fn take(&self, weight: u32, costs: &[u32; MAX_METERS], backlog: Backlog) -> Answer;
+    fn take(&self, weight: u32, costs: &JobCosts, backlog: Backlog) -> Answer;
 
     /// Ready if an answer to a job of `priority` may have changed since it last was.
     fn poll_change(&self, priority: Priority, waker: &Waker) -> Poll<()>;
 
     /// How long until the fleet's buckets could hold `costs`, as far as this member knows.
-    fn token_wait(&self, costs: &[u32; MAX_METERS]) -> Duration;
+    fn token_wait(&self, costs: &JobCosts) -> Duration;
 
     /// Ready if a running job must be cancelled. The job keeps `watch` until its `release`.
     fn poll_revoked(&self, watch: &mut Option<WatchId>, cx: &mut Context<'_>) -> Poll<()>;
@@ -52,7 +52,7 @@ pub trait Allowance: Send + Sync + RefUnwindSafe {
     fn release(&self, weight: u32, watch: Option<WatchId>);
 
     /// Gives back the tokens of a `take` whose job did not start after all.
-    fn refund(&self, costs: &[u32; MAX_METERS]);
+    fn refund(&self, costs: &JobCosts);
 
     /// A job has reported on `meter`.
     fn report(&self, meter: Meter, reading: Reading);

@@ -11,7 +11,7 @@ use crate::{
             allowance::{Answer, Backlog},
             conditions::Charge,
             mark::Status,
-            tokens::Moment,
+            tokens::{Moment, Tokens},
         },
     },
 };
@@ -60,7 +60,8 @@ impl<C: PoolClock> PoolLimit for WholePool<'_, C> {
             Status::Waiting { .. } => rules.check(weight, Some(costs)),
             refusal => Err(refusal),
         };
-        verdict.map_err(|status| self.pool.error(status, weight, costs))
+        verdict.map_err(|status| self.pool.error(status, weight, costs))?;
+        self.pool.check_rate_cost(costs)
     }
 
     fn free_slots(&self) -> usize {
@@ -137,7 +138,7 @@ impl<C: PoolClock> PoolLimit for WholePool<'_, C> {
         let conditions = self
             .pool
             .conditions()
-            .filter(|all| !all.meters.all().is_empty())?;
+            .filter(|all| !all.meters.all().is_empty() || all.offers.has_rate_costs())?;
         conditions
             .buckets(&request.costs)
             .map(|(tokens, cost)| tokens.quota().refill_time(cost))
@@ -145,12 +146,11 @@ impl<C: PoolClock> PoolLimit for WholePool<'_, C> {
     }
 
     fn are_meters_full(&self, now: Duration) -> bool {
-        let mut meters = self
-            .pool
-            .conditions()
-            .into_iter()
-            .flat_map(|all| all.meters.all());
-        meters.all(|own| own.tokens.available(now) == own.tokens.quota().burst_size())
+        let is_full = |tokens: &Tokens| tokens.available(now) == tokens.quota().burst_size();
+        self.pool.conditions().is_none_or(|all| {
+            let rate = all.rate.get().filter(|_| all.offers.has_rate_costs());
+            rate.is_none_or(is_full) && all.meters.all().iter().all(|own| is_full(&own.tokens))
+        })
     }
 
     fn index_of(&self, meter: Meter) -> Option<usize> {

@@ -41,9 +41,9 @@ impl Rejection {
                 }
                 _ => (Reason::PoolFull, BUSY, Some(SOON)),
             },
-            PoolError::TooCostly { .. } | PoolError::TooHeavyForKey { .. } => {
-                (Reason::TooCostly, TOO_MANY, None)
-            }
+            PoolError::TooCostly { .. }
+            | PoolError::TooCostlyForRate { .. }
+            | PoolError::TooHeavyForKey { .. } => (Reason::TooCostly, TOO_MANY, None),
             // Not 503, which clients take to mean that nothing was done.
             PoolError::Timeout => (Reason::Timeout, StatusCode::GATEWAY_TIMEOUT, None),
             PoolError::UnknownMeter { .. } => (

@@ -7,7 +7,7 @@ use core::future::ready;
 
 use cortex_m_semihosting::{debug, hprintln};
 use embassy_sync::semaphore::Semaphore as _;
-use permit_pool::{Pool, Semaphore, clock::EmbassyClock};
+use permit_pool::{Pool, Quota, RateLimiter, ResourcePool, Semaphore, clock::EmbassyClock};
 use sizes::Embassy;
 
 fn report<L>(name: &str, limiter: &L, waiter: impl Future) {
@@ -19,6 +19,8 @@ fn report<L>(name: &str, limiter: &L, waiter: impl Future) {
 fn main() -> ! {
     let semaphore = Semaphore::new(2);
     report("permit-pool Semaphore", &semaphore, semaphore.acquire());
+    let things = ResourcePool::new([0_u8; 2]);
+    report("permit-pool ResourcePool", &things, things.acquire());
     let pool = Pool::new(2);
     report("permit-pool Pool", &pool, pool.spawn_limited(ready(())));
     let pool = Pool::builder(2).clock(EmbassyClock::new()).build();
@@ -27,6 +29,8 @@ fn main() -> ! {
         &pool,
         pool.spawn_limited(ready(())),
     );
+    let limiter = RateLimiter::new(Quota::per_second(1), EmbassyClock::new());
+    report("permit-pool RateLimiter", &limiter, limiter.acquire(1));
     let embassy = Embassy::<8>::new(2);
     report("embassy-sync, 8 waiters", &embassy, embassy.acquire(1));
     let embassy = Embassy::<32>::new(2);
