@@ -220,7 +220,10 @@ fn retries_go_round_the_upstreams_though_the_first_has_most_room() {
     let (sim, calls) = (&Sim::default(), &RefCell::new(Vec::new()));
     let tenants: Tenants = sim.pool(50).keyed(PerKey::new(1));
     let upstreams = tenants.upstreams([9, 5, 1].map(PerKey::new));
-    let call = |index| ready(Err::<(), _>(calls.borrow_mut().push(index)));
+    let call = |index| {
+        calls.borrow_mut().push(index);
+        ready(Err::<(), _>(()))
+    };
     assert_eq!(
         sim.run(
             tenants
