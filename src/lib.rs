@@ -160,8 +160,8 @@ pub mod job {
         map::{Extras, Iter, MapExtras, MapRetry, NoRetry, RateCost, Unweighted, Weigh},
         policy::{AnyError, RetryWhen},
         pool::{
-            AnyOutput, Limited, NoSignal, PoolHandle, Reporter, Reserve, Retrying, Run, Unwatched,
-            Watch, Watchable, Watched,
+            AnyOutput, KeepSlot, KeptSlot, Limited, NoSignal, PoolHandle, Reporter, Reserve,
+            Retrying, Run, Unwatched, Watch, Watchable, Watched,
         },
     };
 }

@@ -236,12 +236,12 @@ macro_rules! jobs_are {
     (@one [$($trait:path),*] $handle:ty) => {
         types_are! { [Unpin, $($trait),*]:
             Job<$handle>, Job<$handle, Ready<()>, Watched>, Slot<$handle>, Slot<$handle, Watched>,
-            Drain<$handle>, Map<$handle, Iter<Range<u8>>, fn(u8) -> Attempt>,
+            KeptSlot<$handle>, Drain<$handle>, Map<$handle, Iter<Range<u8>>, fn(u8) -> Attempt>,
         }
         types_are! { [$($trait),*]:
             Reserve<$handle>, Reserve<$handle, Ready<()>, Watched>, Run<$handle, Attempt>,
             Limited<$handle, Attempt>, Limited<$handle, Attempt, Ready<()>, Watched>,
-            Retrying<$handle, fn() -> Attempt, Attempt>,
+            Retrying<$handle, fn() -> Attempt, Attempt>, KeepSlot<$handle, fn() -> Attempt, Attempt>,
         }
         const _: fn(Job<$handle>) = |job| {
             values_are!([$($trait),*]: job.clone().map(0..1, attempt).inline::<2>());

@@ -43,6 +43,7 @@ pub(crate) use handle::Sealed;
 pub(crate) use job::options::JobOptions;
 pub use job::{
     Job,
+    keep_slot::{KeepSlot, KeptSlot},
     limited::Limited,
     reserve::Reserve,
     retrying::Retrying,

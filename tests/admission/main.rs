@@ -7,6 +7,7 @@ mod by_ref;
 mod endings;
 mod fairness;
 mod inputs;
+mod kept_slots;
 mod key_cap;
 mod key_order;
 mod keyed_maps;

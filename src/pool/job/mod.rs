@@ -1,5 +1,6 @@
 //! A job's options.
 
+pub(super) mod keep_slot;
 pub(super) mod limited;
 pub(super) mod options;
 pub(super) mod reserve;

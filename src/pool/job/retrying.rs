@@ -75,9 +75,9 @@ pin_project! {
     #[must_use = "`retry` starts nothing by itself: `.await` this, or pass it to your runtime's `spawn`"]
     pub struct Retrying<P: PoolHandle, M, F, V = AnyError, X = NoSignal, W = Unwatched> {
         #[pin]
-        job: JobFuture<P, F, X, W>,
-        plan: Retried<V>,
-        make: M,
+        pub(super) job: JobFuture<P, F, X, W>,
+        pub(super) plan: Retried<V>,
+        pub(super) make: M,
     }
 }
 

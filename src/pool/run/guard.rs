@@ -330,6 +330,26 @@ impl<P: PoolHandle> JobGuard<P> {
         }
     }
 
+    /// Feeds back all of a report but its outcome, for an attempt that goes on holding its slot.
+    pub(crate) fn apply_figures(&self, report: Option<&Report>) {
+        let pool = self.handle.pool();
+        let mut report = report.and_then(|report| pool.figures_of(report));
+        let (Some(_), Some(taken), Some(costs)) =
+            (report, self.taken.get(), self.options.costs.get())
+        else {
+            return;
+        };
+        // No slot comes back that would have waiters look at a refund, or at a reset that has moved.
+        defer!(pool.recheck());
+        if self.holds_keys() {
+            (report, _) = self.teach_keys(report, None, taken.at);
+        }
+        if let Some(report) = &report {
+            pool.apply_report(costs, report, taken.at);
+            pool.count_if_bad(report);
+        }
+    }
+
     /// Gives the slot back and then counts the job out, so that `drain` finds the pool empty.
     #[cfg_attr(not(target_os = "none"), inline)]
     #[cfg_attr(target_os = "none", inline(never))]
