@@ -11,7 +11,7 @@ use axum::{
     Router,
     extract::{Path, State},
     http::{StatusCode, header::RETRY_AFTER},
-    response::{IntoResponse, Response},
+    response::{IntoResponse, Redirect, Response},
     routing::get,
 };
 use scopeguard::defer;
@@ -22,12 +22,17 @@ pub const PAGES: usize = 24;
 /// After this many requests, the busy host refuses all for `WAIT`.
 const WAIT_AFTER: usize = 8;
 const WAIT: Duration = Duration::from_secs(2);
+/// What the frail host asks for in its robots.txt.
+pub const CRAWL_DELAY: Duration = Duration::from_millis(350);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
     Fast,
     Slow,
     Busy,
+    Frail,
+    /// Its links to other hosts go through a redirect of its own.
+    Redirects,
     Down,
 }
 
@@ -61,6 +66,8 @@ pub fn start() -> io::Result<Vec<Arc<Host>>> {
             1 => Kind::Slow,
             2 => Kind::Busy,
             3 => Kind::Down,
+            4 => Kind::Frail,
+            5 => Kind::Redirects,
             _ => Kind::Fast,
         };
         let host = Arc::new(Host {
@@ -104,7 +111,10 @@ impl Host {
         let below = (4 * page + 1..=4 * page + 4).filter(|&page| page < PAGES);
         let mut links: Vec<_> = below.map(|page| self.url(page)).collect();
         let other = self.web[(self.index + page + 1) % HOSTS];
-        links.push(format!("http://{other}/0"));
+        links.push(match self.kind {
+            Kind::Redirects if page == 0 => format!("http://{}/away", self.address),
+            _ => format!("http://{other}/0"),
+        });
         links.join("\n")
     }
 
@@ -123,7 +133,7 @@ impl Host {
     }
 }
 
-async fn serve(State(host): State<Arc<Host>>, Path(page): Path<usize>) -> Response {
+async fn serve(State(host): State<Arc<Host>>, Path(path): Path<String>) -> Response {
     let wait = host.arrive();
     defer! { host.visits.lock().unwrap().running -= 1 }
     if let Some(wait) = wait {
@@ -131,9 +141,18 @@ async fn serve(State(host): State<Arc<Host>>, Path(page): Path<usize>) -> Respon
         let header = [(RETRY_AFTER, wait.as_secs_f64().ceil().to_string())];
         return (StatusCode::TOO_MANY_REQUESTS, header).into_response();
     }
-    if page >= PAGES {
-        return StatusCode::NOT_FOUND.into_response();
-    }
+    let page = match (&*path, path.parse()) {
+        ("robots.txt", _) if host.kind == Kind::Frail => {
+            let delay = CRAWL_DELAY.as_secs_f64();
+            return format!("User-agent: *\nCrawl-delay: {delay}\n").into_response();
+        }
+        ("away", _) => {
+            let next = host.web[host.index + 1];
+            return Redirect::temporary(&format!("http://{next}/0")).into_response();
+        }
+        (_, Ok(page @ ..PAGES)) => page,
+        _ => return StatusCode::NOT_FOUND.into_response(),
+    };
     let millis = match host.kind {
         Kind::Slow => 700,
         _ => fastrand::u64(10..=50),

@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Result, ensure};
 
-use crate::server::{Host, Kind, PAGES};
+use crate::server::{CRAWL_DELAY, Host, Kind, PAGES};
 
 /// What every host asks of a crawler.
 pub const AT_ONCE: usize = 2;
@@ -20,17 +20,20 @@ pub const PER_SECOND: u32 = 5;
 /// they arrive later. But each holds its slot meanwhile, so however loaded the machine is, at most
 /// `AT_ONCE` that started before a span can arrive within it.
 const ALLOWANCE: usize = 1 + AT_ONCE;
+/// The same under a crawl delay, where the crawler sends one request at a time.
+const FRAIL_ALLOWANCE: usize = 1 + 1;
 /// A waiter that is woken late may catch up on two of the timer's ticks, which are longest on Windows.
 const CATCH_UP: Duration = Duration::from_millis(32);
 
 /// Prints a row for each host, and fails if a limit was passed or a reachable page is missing.
 pub fn audit(web: &[Arc<Host>], fetched: &HashSet<String>, start: Instant) -> Result<()> {
     let mut faults = Vec::new();
-    println!("host                   pages  peak  a second  burst  429s  last request");
+    println!("host                    pages  peak  a second  burst  429s  last request");
     for host in web {
         let (address, visits) = (host.address.to_string(), host.visits());
         let note = match host.kind {
-            Kind::Fast => "",
+            Kind::Fast | Kind::Redirects => "",
+            Kind::Frail => "frail",
             Kind::Slow => "slow",
             Kind::Busy => "busy",
             Kind::Down => {
@@ -40,10 +43,14 @@ pub fn audit(web: &[Arc<Host>], fetched: &HashSet<String>, start: Instant) -> Re
         };
         let pages = (0..PAGES).filter(|&page| fetched.contains(&host.url(page)));
         let (pages, peak, refused) = (pages.count(), visits.peak, visits.refused);
-        let (rate, burst) = (mean_rate(&visits.arrivals), burst(&visits.arrivals));
+        let beyond_delay = burst(&visits.arrivals, 1.0 / CRAWL_DELAY.as_secs_f64());
+        let (rate, burst) = (
+            mean_rate(&visits.arrivals),
+            burst(&visits.arrivals, PER_SECOND.into()),
+        );
         let last = (visits.arrivals.last()).map_or(0.0, |&last| (last - start).as_secs_f64());
         println!(
-            "{address:<16} {note:<4} {pages:>6} {peak:>5} {rate:>9.1} {burst:>6.1} {refused:>5} {last:>11.1} s"
+            "{address:<16} {note:<5} {pages:>6} {peak:>5} {rate:>9.1} {burst:>6.1} {refused:>5} {last:>11.1} s"
         );
 
         if pages < PAGES {
@@ -57,6 +64,11 @@ pub fn audit(web: &[Arc<Host>], fetched: &HashSet<String>, start: Instant) -> Re
                 "{address}: a burst of {burst:.1} beyond {PER_SECOND} a second, above {ALLOWANCE}"
             ));
         }
+        if host.kind == Kind::Frail && beyond_delay > FRAIL_ALLOWANCE as f64 {
+            faults.push(format!(
+                "{address}: {beyond_delay:.1} requests beyond its crawl delay, above {FRAIL_ALLOWANCE}"
+            ));
+        }
         // A 429 holds the host back before its slot passes on, so each slot can meet only one.
         if refused > AT_ONCE {
             faults.push(format!(
@@ -66,7 +78,7 @@ pub fn audit(web: &[Arc<Host>], fetched: &HashSet<String>, start: Instant) -> Re
     }
     ensure!(faults.is_empty(), "the crawl failed\n{}", faults.join("\n"));
     println!(
-        "No host saw over {AT_ONCE} requests at once, or in any span over {ALLOWANCE} and {PER_SECOND} a second."
+        "No host saw over {AT_ONCE} requests at once, or in any span over {ALLOWANCE} and {PER_SECOND} a second, and the crawl delay was kept."
     );
     Ok(())
 }
@@ -78,12 +90,12 @@ fn mean_rate(arrivals: &[Instant]) -> f64 {
     }
 }
 
-/// The most by which the requests in any span passed `PER_SECOND`.
-fn burst(arrivals: &[Instant]) -> f64 {
+/// The most by which the requests in any span passed `per_second`.
+fn burst(arrivals: &[Instant], per_second: f64) -> f64 {
     let mut most = 0.0_f64;
     for (index, &first) in arrivals.iter().enumerate() {
         for (count, &last) in (1..).zip(&arrivals[index..]) {
-            let earned = f64::from(PER_SECOND) * (last - first + CATCH_UP).as_secs_f64();
+            let earned = per_second * (last - first + CATCH_UP).as_secs_f64();
             most = most.max(f64::from(count) - earned);
         }
     }
