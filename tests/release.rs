@@ -296,3 +296,15 @@ fn _a_paced_stream_can_be_a_requests_body(
 ) -> impl Send + Sync + 'static {
     limiter.pace_owned(stream::iter(0..1), |_| 1)
 }
+
+fn _a_task_can_lend_what_it_owns(pool: Timed, retry: Retry, mut log: Vec<u8>) -> impl Send {
+    let attempt = async move || {
+        log.push(0);
+        attempt(0).await
+    };
+    let body = async |_| {};
+    async move {
+        let _ = pool.retry_mut(retry, attempt).await;
+        pool.map(0..1, ready).for_each_inline::<2>(body).await;
+    }
+}

@@ -102,6 +102,8 @@ async fn transmit(millis: u32, priority: Priority, start: Instant) -> u64 {
 }
 
 async fn send_alarm_behind_frames() {
+    // At the start of a tick, so that the times below are exact.
+    Timer::after_ticks(1).await;
     let start = Instant::now();
     let frames = join_array([FRAME_MS; 6].map(|frame| transmit(frame, Priority::Normal, start)));
     let (frames, alarm) = join(frames, transmit(ALARM_MS, Priority::High, start)).await;
