@@ -42,8 +42,8 @@ impl<C: Timer> Pool<C> {
         Some(self.timed_conditions().delay_left(self.now())).filter(|left| !left.is_zero())
     }
 
-    /// Lifts a [`pause_for`](Self::pause_for) or a reported delay, as after a change of credentials.
-    /// In a fleet it does so for every member. A key's delay stays.
+    /// Lifts a [`pause_for`](Self::pause_for) or a reported delay. In a fleet it does so for every
+    /// member. A key's delay stays, and a meter that a report has emptied stays empty.
     ///
     /// ```
     /// use std::time::Duration;

@@ -112,6 +112,8 @@ impl Report {
     /// | a policy's name or unit | that item of `RateLimit` |
     /// | a bucket's name, such as `search` | the headers beside an `X-RateLimit-Resource`, `X-RateLimit-Bucket` or `RateLimit-Name` that names it |
     ///
+    /// `requests` reads whichever bucket the response is about, so name yours if there are several.
+    ///
     /// A reset may be seconds from now or from 1970, `6m0s`, `00:06:00`, an HTTP date, or RFC 3339 in
     /// UTC. Of several quotas, the one with the least left counts. The report stays as it is if the
     /// count is missing, malformed or negative, or if the response has an `Age` in a cache.
