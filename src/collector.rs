@@ -28,7 +28,7 @@ const DEFAULT_BUCKETS_MS: [u64; 16] = [
 /// A collector for prometheus-client, which reads its pools at each scrape. Their jobs pay nothing.
 ///
 /// Put all of a registry's pools in one collector, since a page may describe each metric only once.
-/// The label `pool` tells them apart, and keys are never labels. `docs/tuning.md` lists the metrics.
+/// The label `pool` tells them apart, and keys are never labels. `docs/metrics.md` lists the metrics.
 /// Clones are the same collector, so keep one to add or remove pools after it is registered.
 ///
 /// ```

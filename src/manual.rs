@@ -9,11 +9,17 @@ struct Configuration;
 #[doc = include_str!("../docs/embedded.md")]
 struct Embedded;
 
+#[doc = include_str!("../docs/jobs.md")]
+struct Jobs;
+
 #[doc = include_str!("../docs/keys.md")]
 struct Keys;
 
 #[doc = include_str!("../docs/quotas.md")]
 struct Quotas;
+
+#[doc = include_str!("../docs/metrics.md")]
+struct Metrics;
 
 #[doc = include_str!("../docs/migration.md")]
 struct Migration;

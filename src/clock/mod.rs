@@ -122,7 +122,8 @@ pub trait Timer: Clock {
     /// is 1 ms.
     ///
     /// A rate's waiters may make good two ticks of lateness, and at least 4 ms. So a coarser timer
-    /// must state its tick, or rates above its own cannot be reached.
+    /// must state its tick, or rates above its own cannot be reached. `EmbassyClock` gives the
+    /// firmware's tick, and on Windows `TokioClock` and `AsyncIoClock` give 15.625 ms.
     ///
     /// ```
     /// use std::time::Duration;

@@ -144,7 +144,8 @@ impl<V> Retry<V> {
     /// If an attempt fails, and the backoff or a delay of the pool, the key or the fleet would end
     /// too late, the job gives up at once with that attempt's error. If something else holds the next
     /// attempt back, the job waits until the limit, and then gets
-    /// [`QueueTimeout`](crate::PoolError::QueueTimeout).
+    /// [`QueueTimeout`](crate::PoolError::QueueTimeout). The last error is not kept meanwhile, or the
+    /// job would be `Send` only if its errors are.
     pub const fn time_limit(mut self, limit: Duration) -> Self {
         self.time_limit = limit;
         self

@@ -24,6 +24,9 @@ use crate::{
 /// [priority](AcquireTokens::priority) pass first in, first out.
 /// To limit a pool's jobs, give the pool a [rate](crate::PoolBuilder::rate).
 ///
+/// A panic in a clock, a timer or a waker loses no token or wake-up, and leaves nothing locked. An
+/// `acquire` that panics has taken nothing.
+///
 /// ```
 /// use permit_pool::{Quota, RateLimiter, clock::AsyncIoClock};
 ///
@@ -77,7 +80,7 @@ impl<C: Clock> RateLimiter<C> {
     ///
     /// Dropping the future loses its place in the line, and uses up no tokens. One that is kept and not
     /// polled is passed about 200 ms after it was due, and is first again when it is polled. On bare
-    /// metal it holds up the line.
+    /// metal it holds up the line. Until it is passed, a refusal's `retry_after` counts its cost.
     #[inline]
     pub fn acquire(&self, cost: u32) -> AcquireTokens<'_, C>
     where
@@ -246,6 +249,9 @@ impl<C: Clock> RateLimiter<C> {
     /// Changes the quota, for those who are waiting too. The bucket keeps its tokens, up to the new
     /// burst, or its debt. Racing calls take turns. A check waits for them only in the rare case that
     /// it has to move the bucket's time base, as the first use may.
+    ///
+    /// A fixed window keeps its reset. A waiter whose cost is above the new
+    /// [`max_cost`](Quota::max_cost) fails in its turn.
     ///
     /// ```
     /// use permit_pool::{Quota, RateLimiter, clock::ManualClock};

@@ -14,8 +14,9 @@ use crate::{
 ///
 /// In any span `T`, at most `burst + rate × T` tokens pass, where the dearest call's cost stands for
 /// a burst that is not stated. The one exception: waiters whom a timer wakes late may catch up on
-/// 4 ms' worth, or two [ticks'](crate::clock::Timer::tick) if that is more. Otherwise rates above the
-/// timer's could not be reached. For "at most so many in any hour", use
+/// 4 ms' worth, or two [ticks'](crate::clock::Timer::tick) if that is more. So may an `acquire` that
+/// comes beside them or follows straight on, and a longer stall earns no more. Otherwise rates above
+/// the timer's could not be reached. For "at most so many in any hour", use
 /// [`in_any_window`](Self::in_any_window). For a count that resets each hour, use
 /// [`fixed_window`](Self::fixed_window).
 ///
@@ -99,6 +100,10 @@ impl Quota {
     /// [`RateLimiter::move_reset`](crate::RateLimiter::move_reset) move the reset to the server's. A debt
     /// carries over, and a refund counts only in the window that was charged. A period above 584 years
     /// gives a bucket that never refills.
+    ///
+    /// With [`starting_empty`](Self::starting_empty), the first window has no tokens. Behind waiters, a
+    /// refusal's `retry_after` supposes that they use up each window, so it is too short if their costs
+    /// leave gaps.
     ///
     /// ```
     /// use std::time::Duration;

@@ -92,8 +92,9 @@ impl Adaptive {
     ///
     /// The limit settles where successful jobs take 1.3 times as long as on the unloaded server, on
     /// average. To learn that unloaded latency, the rule halves the load for a few rounds now and
-    /// then, and whenever latency shifts. It does so only while jobs fill the limit, or once most of
-    /// them have become slower. Overloads cut the limit as they do for [`aimd`](Self::aimd).
+    /// then, and whenever latency shifts. It does so only while jobs fill the limit, or once two
+    /// thirds of them have been slow for three measurements in a row.
+    /// Overloads cut the limit as they do for [`aimd`](Self::aimd).
     ///
     /// It suits jobs of one kind. The more their times vary, the longer it measures before each step.
     /// A rare job that takes over 16 times as long as is typical counts as only four times as long.

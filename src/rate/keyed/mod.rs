@@ -38,6 +38,19 @@ use waiting::{CostSum, KeyLine, KeyWaiter, Overall};
 /// each call. At most [a million](Self::max_keys) others are kept. They are in sixteen hash tables,
 /// each with its own lock.
 ///
+/// - Under a fixed window, a key leaves once its bucket has been full for a period. Under
+///   `starting_empty`, a key that has left comes back empty.
+/// - A key's first waiter queues for the overall quota only while the key's own tokens are there.
+/// - A refusal's `retry_after` allows for all the key's waiters, and for other keys' waiters that lack
+///   only overall tokens. While the overall quota has a line, that includes those that are not polled.
+/// - A panic in a clock, a timer, a waker, a hasher or a key loses no token, key or wake-up.
+///
+/// A call holds one table's lock. At the cap it also holds one for sweeping, and may take all sixteen
+/// in turn. There a sweep looks at 256 keys, and more while they prove idle, so if few are, a new key
+/// may need several tries. A sweep stops at 1,024 keys, or 16,384 at the cap. A table that grows or
+/// shrinks moves all its keys under its lock: 57,344 at the last growth below the default cap. A call
+/// that passes waiters which are not polled walks them, and may wake the rest of their line.
+///
 /// ```
 /// use permit_pool::{KeyedRateLimiter, Quota, clock::StdClock};
 ///
