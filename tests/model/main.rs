@@ -1,4 +1,9 @@
 //! Seeded scenarios on a manual clock, compared with plain sequential code that follows the docs.
+//!
+//! Pools run without keys, with keys that no job uses, and with keys. Under shares, nobody may get ahead of
+//! a waiting rival by more than one turn of each, by cost where a meter binds, unless a key has reported a
+//! true cost. A keyed map must pull when it has no input that could start. Otherwise it may pull only in
+//! place of one that has left, or, while tokens are scarce, to have one for each idle slot.
 
 #![cfg(not(loom))]
 

@@ -10,7 +10,7 @@ use test_servers::{Server, cluster};
 use crate::support::{TOKENS, join, millis, soon, until};
 
 fn rules() -> Vec<&'static str> {
-    let mut manual = include_str!("../../../docs/fleet.md").lines();
+    let mut manual = include_str!("../../../docs/fleet-operations.md").lines();
     let line = manual.find(|line| line.contains("~permit-pool:*"));
     line.unwrap().split(' ').collect()
 }
@@ -128,6 +128,6 @@ fn it_names_every_command_of_the_scripts() {
     assert!(!calls.is_empty());
     for call in calls {
         let rule = format!("+{}", call.split('\'').next().unwrap().to_lowercase());
-        assert!(rules().contains(&&*rule), "docs/fleet.md lacks {rule}");
+        assert!(rules().contains(&&*rule), "docs/fleet-operations.md lacks {rule}");
     }
 }

@@ -1,5 +1,10 @@
 //! Keys' meters, plans, adaptive limits, second keys and upstreams, with all else that a keyed pool has.
 //! No limit is passed, no job waits while it could start, and none starves.
+//!
+//! The steps have weights, priorities, retries, reports, maps, streams, steering, and tasks that stop being
+//! polled. Each start is checked against the model's own account of every limit on the job's way. After
+//! each step, a job may wait only in a line which some job's lack of room holds up. At the end every job
+//! must finish beside an endless supply of light ones.
 
 mod limit;
 mod world;

@@ -1,4 +1,20 @@
 //! The scheduler without an executor, against a model that says exactly who is granted after each call.
+//!
+//! The model has no list, index or timer. A seed has 50 steps: arrivals, releases, drops, timeouts, time,
+//! steering of the pool and its keys, and maps with their claims and yields. Woken tasks are polled late
+//! and in any order, and some never. After each call:
+//!
+//! - every job is in the model's state, and the same slots and tokens are taken, so a job takes all or none;
+//! - every list, index and count agrees with the waiters;
+//! - whoever has a decision has been woken, and whoever waits for time has an alarm that is early enough.
+//!
+//! Then the pool drains, and whoever is left may lack only slots that were granted to tasks which are never
+//! polled. The model is told which keys have a timer due, and which tasks are overdue. The test checks that
+//! those had their 100 ms.
+//!
+//! `work` counts the records that the scheduler visits. A stream's item costs the same, within a tenth, with
+//! 100 keys or 10,000, and beside a waiting job. Steering that refuses nobody costs the same with 100
+//! waiters or 10,000.
 
 mod model;
 mod pair;
