@@ -6,6 +6,10 @@
 //!
 //! To make a request takes a [`Parker`], and that type has no values unless `Parker::CAN_PARK`. So
 //! where the constant is false there are no requests, and the code that tests it drops out of firmware.
+//!
+//! A drop that has parked sets its thread's token again, in case that was meant for an outer `block_on`.
+//! A thread so near its end that std has no handle for it sleeps instead, from 50 µs to 1 ms at a time,
+//! or yields where sleeping is forbidden.
 
 use core::ptr::NonNull;
 

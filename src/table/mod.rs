@@ -9,6 +9,9 @@
 //!
 //! Hashing, comparing, cloning and dropping a key are foreign code, and run under the lock. If one
 //! panics, no entry is lost and the count stays right.
+//!
+//! A shard that is full, or has over eight buckets for each key, is rebuilt. A sweep may look at two more
+//! keys for each that it removes, so a crowd leaves quickly, while the work stays amortised constant.
 
 mod map;
 mod shard;

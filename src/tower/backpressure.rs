@@ -21,7 +21,7 @@ use crate::pool::{
 ///
 /// The price is that options cannot depend on the request, and that **a service which has been asked
 /// whether it is ready keeps its place, and then its slot, until it is called or dropped**. Meanwhile
-/// `drain` waits for it, and in a pool with quotas the jobs behind it wait until it is polled again.
+/// `drain` waits for it, and in a pool with quotas it delays the jobs behind it by about 200 ms.
 /// So give each service that may stand idle, as in a balancer, a pool of its own. A clone holds nothing.
 ///
 /// To tower, an error from `poll_ready` is the end of a service, so only a closed pool gives one. After

@@ -5,6 +5,9 @@
 //! moves on still stands at each junction behind it, and falls back if it is overtaken there or the room goes.
 //!
 //! A change only marks a junction as *stale*, and `settle` then looks at each, nearest the keys first.
+//!
+//! A job takes its turn in every line at once, so a wait in one costs it no place in the next. A junction
+//! shows one head of each task, so that a stream leaves it in one step.
 
 use std::{boxed::Box, collections::BTreeMap, vec::Vec};
 

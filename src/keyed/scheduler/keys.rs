@@ -2,6 +2,10 @@
 //!
 //! The scheduler knows a key by its id. Its name is in the table that made it, and each such table has a
 //! *set* here. Second keys and upstreams are keys too, in sets of their own.
+//!
+//! Idle keys wait in a heap, by the time from which they have nothing to remember. Each new key, and one
+//! lookup in 32, removes up to 128. A key lingers for a second, unless 16,384 are stored or the table is
+//! at its cap.
 
 use core::{cmp::Reverse, time::Duration};
 use std::{

@@ -10,6 +10,10 @@
 //!
 //! Somebody live has to notice. So once any job depends on time or on a map, each waiting task sets a
 //! *backstop* alarm, which doubles so that a million of them stay cheap.
+//!
+//! A stream's waiters return one by one, so a yield takes amortised constant time. When it is back, the
+//! grants that were made meanwhile and have not been used are decided again, and it may make up 32 of the
+//! turns that others did use.
 
 use core::{task::Waker, time::Duration};
 

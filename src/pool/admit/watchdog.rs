@@ -10,6 +10,9 @@
 //!
 //! Relaxed: these values guard no data, and a stale one only brings a pass one look sooner or later.
 //! Whoever passes anybody then submits.
+//!
+//! Each round of passing offers twice as many slots as the last. Waiters look at least as often as 400 ms,
+//! 10 ms for each waiter, or about a thirtieth of their wait, whichever is longest.
 
 use core::time::Duration;
 

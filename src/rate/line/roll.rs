@@ -8,6 +8,11 @@
 //!
 //! Whoever is passed has been woken, or has an alarm that is due, or is in a poll and will hear of it
 //! from `sleep`. So to pass a waiter loses no wake-up.
+//!
+//! After a long wait a waiter's backstop is far off, so each of a crowd would take 200 ms to pass. So when
+//! two heads in a row have been passed, a *roll call* wakes everybody. A waiter returns behind at most 128
+//! others, so that a crowd returns in linear time. A kept waiter may also head its key's line when it was
+//! the overall line that woke it. Whoever watches the key's line wakes such a head, at most once in 100 ms.
 
 use core::{mem, pin::Pin, task::Waker, time::Duration};
 
