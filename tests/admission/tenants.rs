@@ -402,3 +402,44 @@ fn each_input_of_a_map_without_keys_meets_other_jobs_at_its_own_priority() {
         ([0, 10, 30, 40].map(Ok).to_vec(), Ok(20))
     );
 }
+
+#[test]
+fn a_downgrade_and_an_upgrade_forgive_nothing() {
+    for quota in [daily, |tokens| Quota::fixed_window(tokens, DAY)] {
+        let plan = |tokens| PerKey::new(2).meter(TOKENS, quota(tokens));
+        for (small, restarts) in [
+            (plan(100), false),
+            (PerKey::new(2), false),
+            (plan(100), true),
+        ] {
+            let sim = &Sim::default();
+            let mut tenants: Tenants = sim.pool(9).keyed(plan(2_000));
+            drop(
+                tenants
+                    .job()
+                    .key(&1)
+                    .cost(TOKENS, 1_900)
+                    .try_reserve()
+                    .unwrap(),
+            );
+            drop(tenants.job().key(&1).key_settings(small));
+            sim.0.advance(ms(2_000));
+            drop(tenants.job().key(&2));
+            if restarts {
+                let saved = tenants.save();
+                tenants = sim.pool(9).keyed(small);
+                tenants.restore(saved, Duration::ZERO);
+            }
+            tenants.set_key(1, plan(500));
+            assert_eq!(tenants.key_stats(&1).meter(TOKENS), Some(0));
+            tenants.set_key(1, plan(2_000));
+            assert_eq!(
+                tenants.key_stats(&1).meter(TOKENS),
+                Some(100),
+                "{small:?} {restarts}"
+            );
+            sim.0.advance(DAY - ms(2_000));
+            assert_eq!(tenants.key_stats(&1).meter(TOKENS), Some(2_000));
+        }
+    }
+}

@@ -328,3 +328,40 @@ fn a_kept_stream_holds_up_no_map_that_waits_behind_it_for_a_key() {
     let (first, rival) = sim.run(join(kept.next(), sim.at(5, || map(vec![3], 8))));
     assert_eq!((first, rival), (Some(Ok(0)), vec![Ok(10)]));
 }
+
+#[test]
+fn an_upstream_that_keeps_failing_rests_and_comes_back() {
+    let (sim, calls) = (&Sim::default(), &RefCell::new(Vec::new()));
+    let tenants: Tenants = sim.pool(50).keyed(PerKey::new(50));
+    let upstreams = tenants.upstreams([PerKey::new(1); 2]);
+    let call = |index| async move {
+        if index == 0 && sim.millis() < 1_000 {
+            calls.borrow_mut().push(sim.millis());
+            return Err(());
+        }
+        sim.work(100).await;
+        Ok(index)
+    };
+    let job = |_| {
+        tenants
+            .job()
+            .via(&upstreams)
+            .retry(AT_ONCE.attempts(9), call)
+    };
+    let results = sim.run(join_all((0..25).map(job)));
+    assert_eq!(*calls.borrow(), [0, 0, 0, 100, 300, 700]);
+    let served = [0, 1].map(|index| results.iter().filter(|&&own| own == Ok(Ok(index))).count());
+    assert_eq!((served, sim.millis()), ([5, 20], 2_000));
+}
+
+#[test]
+fn jobs_that_fail_everywhere_leave_one_upstream_open() {
+    let sim = &Sim::default();
+    let tenants: Tenants = sim.pool(50).keyed(PerKey::new(50));
+    let upstreams = tenants.upstreams([PerKey::new(1); 2]);
+    let job = tenants
+        .job()
+        .via(&upstreams)
+        .retry(AT_ONCE.attempts(50), |_| ready(Err::<(), _>(())));
+    assert_eq!((sim.run(job), sim.millis()), (Ok(Err(())), 0));
+}

@@ -33,9 +33,26 @@ impl Scheduler {
             outcome: (lesson.outcome)
                 .filter(|&outcome| self.adapt(request, outcome, started_at, pool)),
         };
+        let upstream = request.way.and_then(|way| self.ways[way].upstream);
+        if let Some(((id, _), outcome)) = upstream.zip(lesson.outcome) {
+            self.rest_if_failing(id, outcome);
+        }
         self.touch_junctions(request);
         self.refresh(request.key, pool);
         rest
+    }
+
+    /// An upstream that fails at once always has room, so it would draw the jobs and use up their attempts.
+    /// It rests only while another is not failing, so that failures which are the jobs' own stop nothing.
+    fn rest_if_failing(&mut self, id: KeyId, outcome: Outcome) {
+        let rest = self.keys[id].limit.count_failures(outcome, self.now);
+        let is_sound = |&peer: &KeyId| !self.keys[peer].limit.is_failing();
+        if let Some(rest) = rest.filter(|_| self.members(&id).iter().any(is_sound)) {
+            self.has_key_timers = true;
+            self.keys[id]
+                .limit
+                .pause_until(self.now.saturating_add(rest));
+        }
     }
 
     /// The limit that a report's delay is for.

@@ -236,6 +236,7 @@ impl Scheduler {
             for id in self.keys.ids_where(|key| key.is_in(set)) {
                 self.cancel_expiry(id);
                 self.restored.remove(&id);
+                self.remainders.remove(&id);
                 // Only a job that was leaked can still have a key of the set, and that key is leaked too.
                 match &mut self.keys[id] {
                     Key { jobs: 0, .. } => drop(self.keys.remove(id)),
@@ -396,7 +397,9 @@ impl Scheduler {
                 .max(key.idle_since.get())
                 .max(expiry);
             let hash = key.hash;
-            let at = at.max(self.restored_until(id));
+            let at = at
+                .max(self.restored_until(id))
+                .max(self.remainders_until(id));
             if !is_over(at) {
                 self.list_idle(id, at);
                 continue;
@@ -405,6 +408,7 @@ impl Scheduler {
             if forget(hash, id) {
                 self.cancel_expiry(id);
                 self.restored.remove(&id);
+                self.remainders.remove(&id);
                 self.keys.remove(id);
                 self.sets[set].counted -= 1;
             } else {

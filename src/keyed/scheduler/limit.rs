@@ -4,13 +4,14 @@
 //! dates the tokens as the job starts, and `release` frees the slots as it ends.
 
 use core::time::Duration;
-use std::boxed::Box;
+use std::{boxed::Box, vec::Vec};
 
 use super::{
     super::{KeyStats, PerKey},
     adapted::Adapted,
     nanos::Nanos,
     plans::{Metered, Plan},
+    remainders::Spending,
     way::Demand,
 };
 use crate::{
@@ -303,17 +304,20 @@ impl Limit {
         self.last_start != Nanos::NEVER
     }
 
-    pub(super) fn save(&self, with_buckets: bool, now: Duration) -> SavedPool {
-        let spent = || {
-            let quotas = self.quotas().filter(|_| with_buckets);
-            quotas
-                .map(move |(quota, bucket)| (quota.meter(), quota.gcra.spent(bucket.full_at, now)))
+    pub(super) fn spending(&self) -> Vec<Spending> {
+        let spending = |(quota, bucket): (&Metered, Bucket)| Spending {
+            meter: quota.meter(),
+            gcra: quota.gcra,
+            full_at: bucket.full_at,
         };
-        SavedPool::new(
-            spent().find_map(|(meter, spent)| meter.is_none().then_some(spent)),
-            self.delay_left(now).unwrap_or_default(),
-            spent().filter_map(|(meter, spent)| Some((meter?.name(), spent))),
-        )
+        self.quotas().map(spending).collect()
+    }
+
+    /// For what `spending` returned.
+    pub(super) fn set_spending(&mut self, spending: &[Spending]) {
+        for (bucket, own) in self.buckets.iter_mut().zip(spending) {
+            bucket.full_at = own.full_at;
+        }
     }
 
     /// Adds to what each bucket has spent. One that started empty did so for want of a history, which

@@ -26,7 +26,7 @@
 //! | `timers` | when to look again |
 //! | `tasks` | waking, and futures that are not polled |
 //! | `feedback`, `adapted` | what a report or an outcome teaches each limit |
-//! | `steering`, `plans`, `saving` | keys' settings, and what they have spent |
+//! | `steering`, `plans`, `remainders`, `saving` | keys' settings, and what they have spent |
 //! | `keys` | when an idle key leaves |
 
 mod adapted;
@@ -41,6 +41,7 @@ mod nanos;
 mod order;
 mod plans;
 mod pool_limit;
+mod remainders;
 mod saving;
 mod steering;
 mod tasks;
@@ -76,6 +77,7 @@ use junctions::Junction;
 use keys::{Key, KeySet};
 use order::Order;
 use plans::Plans;
+use remainders::Spending;
 use saving::Restored;
 use tasks::Task;
 use timers::Timers;
@@ -99,6 +101,7 @@ pub(crate) struct Scheduler {
     expiries: BTreeSet<(Duration, KeyId)>,
     expiry_of: BTreeMap<KeyId, Duration>,
     restored: BTreeMap<KeyId, Vec<Restored>>,
+    remainders: BTreeMap<KeyId, Vec<Spending>>,
     /// Whether any key has ever had a quota, a delay or an expiry, and an adaptive limit.
     has_key_timers: bool,
     has_adaptive_keys: bool,
@@ -173,6 +176,7 @@ impl Scheduler {
             expiries: BTreeSet::new(),
             expiry_of: BTreeMap::new(),
             restored: BTreeMap::new(),
+            remainders: BTreeMap::new(),
             has_key_timers: false,
             has_adaptive_keys: false,
             calm_keys: 0,
@@ -359,7 +363,7 @@ impl Scheduler {
         Route {
             way: request.way,
             upstream: upstream.map_or(0, |(_, index)| index),
-            teaches: self.has_adaptive_keys,
+            teaches: self.has_adaptive_keys || upstream.is_some(),
         }
     }
 

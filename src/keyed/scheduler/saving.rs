@@ -43,11 +43,28 @@ impl Scheduler {
     /// The parts add up. There are none if the key has nothing to remember.
     pub(crate) fn save_key(&self, id: KeyId) -> Vec<(SavedPool, Span)> {
         let (limit, restored) = (&self.keys[id].limit, self.restored(id));
-        let own = Span {
+        let (now, mut spending) = (self.now, self.whole_spending(id));
+        let span = Span {
             age: Duration::ZERO,
-            matters_for: limit.forgettable_at(self.now).saturating_sub(self.now),
+            matters_for: spending
+                .iter()
+                .map(|own| own.idle_in(now))
+                .chain(limit.delay_left(now))
+                .max()
+                .unwrap_or_default(),
         };
-        let own = (limit.save(restored.is_empty(), self.now), own);
+        spending.retain(|_| restored.is_empty());
+        let spent = || {
+            spending
+                .iter()
+                .map(|own| (own.meter, own.gcra.spent(own.full_at, now)))
+        };
+        let saved = SavedPool::new(
+            spent().find_map(|(meter, spent)| meter.is_none().then_some(spent)),
+            limit.delay_left(now).unwrap_or_default(),
+            spent().filter_map(|(meter, spent)| Some((meter?.name(), spent))),
+        );
+        let own = (saved, span);
         let parts = restored
             .iter()
             .map(|part| (part.saved, part.span_at(self.now)));

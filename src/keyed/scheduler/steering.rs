@@ -121,7 +121,9 @@ impl Scheduler {
         let limit = &mut self.keys[id].limit;
         if !Arc::ptr_eq(&limit.plan, &plan) {
             let has_new_share = limit.per_key().share != plan.per_key.share;
+            let old = limit.spending();
             limit.set(plan, !was_pinned, at);
+            self.carry_remainders(id, old, at);
             self.restore_again(id, at);
             self.reserve_tokens_again(id, pool);
             if has_new_share {

@@ -83,6 +83,8 @@ pub struct Limit {
     pub in_use: u32,
     pub delay: Duration,
     since_start: Option<Duration>,
+    /// An upstream's, in a row.
+    pub failures: u32,
 }
 
 impl Limit {
@@ -93,6 +95,7 @@ impl Limit {
             in_use: 0,
             delay: Duration::ZERO,
             since_start: None,
+            failures: 0,
         }
     }
 

@@ -154,6 +154,20 @@ impl World {
     fn hear(&self, held: &[usize], need: &Need, mut reply: Reply) {
         let limits = &mut *self.limits.borrow_mut();
         limits[held[0]].delay = reply.delay.max(limits[held[0]].delay);
+        let first = held[0];
+        if reply.outcome == Outcome::Success {
+            limits[first].failures = 0;
+        } else if UPSTREAMS.contains(&first) && limits[first].delay.is_zero() {
+            limits[first].failures += 1;
+            let is_any_sound = UPSTREAMS.iter().any(|&at| limits[at].failures < 3);
+            if let Some(more) = limits[first]
+                .failures
+                .checked_sub(3)
+                .filter(|_| is_any_sound)
+            {
+                limits[first].delay = Duration::from_millis((100 << more).min(30_000));
+            }
+        }
         for &at in held {
             let estimate = i64::from(need.costs[1]);
             limits[at].charge(1, reply.cost.map_or(0, |cost| i64::from(cost) - estimate));

@@ -9,7 +9,7 @@ use crate::{
 };
 
 impl<P: PoolHandle> JobGuard<P> {
-    /// Whether any key has an adaptive limit.
+    /// Whether the job has an upstream, or any key has an adaptive limit.
     #[inline(always)]
     pub(in crate::pool) fn teaches_keys(&self) -> bool {
         self.options.route().teaches
