@@ -128,6 +128,9 @@ fn it_names_every_command_of_the_scripts() {
     assert!(!calls.is_empty());
     for call in calls {
         let rule = format!("+{}", call.split('\'').next().unwrap().to_lowercase());
-        assert!(rules().contains(&&*rule), "docs/fleet-operations.md lacks {rule}");
+        assert!(
+            rules().contains(&&*rule),
+            "docs/fleet-operations.md lacks {rule}"
+        );
     }
 }
