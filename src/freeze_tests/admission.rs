@@ -1,6 +1,10 @@
 //! A pool whose rate binds: offers, holds, delays and `shutdown`.
 
-use core::time::Duration;
+use core::{
+    sync::atomic::Ordering::SeqCst,
+    task::{Context, Waker},
+    time::Duration,
+};
 use std::{sync::Mutex, vec::Vec};
 
 use super::{Task, at_every_step, without_waiting};
@@ -118,6 +122,24 @@ fn a_job_that_turns_an_offer_down_is_counted_once_throughout() {
         let turn_down = || assert!(head.settle().is_none());
         let ((), queued) = without_waiting(step, turn_down, || pool.stats().queued)?;
         assert_eq!(queued, 1, "step {step}");
+        Some(())
+    });
+}
+
+#[test]
+fn a_reminded_job_that_is_decided_during_its_poll_is_polled_again() {
+    at_every_step(|step| {
+        let pool = &Pool::builder(1).clock(ManualClock::new()).build();
+        let running = pool.try_reserve();
+        let [_offered, mut job] = [(); 2].map(|()| Task::start(pool.reserve()).unwrap());
+        pool.pause_for(SECOND);
+        drop(running);
+        assert!(job.1.0.swap(false, SeqCst), "it was not reminded");
+        // The same waker as before, whose bits are still in the node.
+        let waker = Waker::from(job.1.clone());
+        let poll = || (job.0.as_mut().poll(&mut Context::from_waker(&waker))).is_ready();
+        let (has_ended, ()) = without_waiting(step, poll, || pool.clear())?;
+        assert!(has_ended || job.settle().is_some(), "step {step}");
         Some(())
     });
 }

@@ -127,8 +127,11 @@ impl<M> Node<M> {
     /// wakes is the same as `waker`, and on `false` `replace_waker` has the task polled again.
     #[inline]
     pub(super) fn will_wake(&self, waker: &Waker) -> bool {
+        // A decision may have replaced `LENT` since the waiter looked, and then nobody has a waker to wake.
+        // Relaxed: a waiter that has read `LENT` cannot read the 0 from before it.
+        let is_gone = cfg!(feature = "std") && self.decision.load(Ordering::Relaxed) != 0;
         // SAFETY: only the waiter writes this cell, and `will_wake` follows no pointer.
-        !self.is_lent() && self.waker.with(|own| unsafe { &*own }.will_wake(waker))
+        !is_gone && self.waker.with(|own| unsafe { &*own }.will_wake(waker))
     }
 
     /// # Safety
