@@ -111,6 +111,11 @@ impl SavedPool {
         *self == Self::empty()
     }
 
+    #[cfg(feature = "std")]
+    pub(crate) fn without_delay(self) -> Self {
+        Self { delay: 0, ..self }
+    }
+
     pub(crate) fn meter(&self, name: &str) -> Option<Spent> {
         let hash = NAME_HASH.checksum(name.as_bytes());
         let mut meters = self.meters.iter().flatten();

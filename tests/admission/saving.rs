@@ -117,3 +117,25 @@ fn second_keys_and_upstreams_are_saved_without_the_pool() {
     );
     assert_eq!(after.1.stats(0).paused_for, Some(HOUR * 3 / 4));
 }
+
+#[test]
+fn a_delay_is_saved_once_however_many_restarts_it_lasts_and_not_once_it_is_lifted() {
+    let restart = |old: Tenants, elapsed| {
+        let (_, new) = start();
+        new.restore(old.save(), elapsed);
+        new
+    };
+    let (_, mut tenants) = start();
+    drop(tenants.job().key("banned").try_reserve());
+    tenants.pause_key_for("banned", Duration::MAX).unwrap();
+    for _ in 0..9 {
+        tenants = restart(tenants, ms(1));
+    }
+    // What it has spent, and its delay.
+    assert_eq!(tenants.save().keys().len(), 2);
+    tenants.end_key_delay("banned");
+    let tenants = restart(tenants, ms(1));
+    let stats = tenants.key_stats("banned");
+    assert_eq!((stats.paused_for, stats.tokens), (None, Some(1)));
+    assert_eq!(restart(tenants, HOUR).save().keys().len(), 0);
+}

@@ -11,6 +11,7 @@ use super::{KeyId, PoolLimit, Scheduler};
 use crate::rate::{SavedPool, Span};
 
 pub(super) struct Restored {
+    /// Only the buckets. The limit has the delay, and may lift it.
     saved: SavedPool,
     /// As of `at`.
     span: Span,
@@ -49,7 +50,6 @@ impl Scheduler {
             matters_for: spending
                 .iter()
                 .map(|own| own.idle_in(now))
-                .chain(limit.delay_left(now))
                 .max()
                 .unwrap_or_default(),
         };
@@ -68,8 +68,10 @@ impl Scheduler {
         let parts = restored
             .iter()
             .map(|part| (part.saved, part.span_at(self.now)));
-        let matters =
-            |part: &(SavedPool, Span)| !part.1.matters_for.is_zero() && !part.0.is_empty();
+        let matters = |(saved, span): &(SavedPool, Span)| {
+            !saved.delay_after(Duration::ZERO).is_zero()
+                || !span.matters_for.is_zero() && !saved.is_empty()
+        };
         parts.chain([own]).filter(matters).collect()
     }
 
@@ -84,7 +86,8 @@ impl Scheduler {
         let limit = &mut self.keys[id].limit;
         limit.restore(&saved, span.age, is_first, now);
         limit.pause_until(now.saturating_add(saved.delay_after(span.age)));
-        if !limit.has_started() {
+        let saved = saved.without_delay();
+        if !limit.has_started() && !saved.is_empty() {
             let restored = self
                 .restored
                 .entry(id)
