@@ -32,6 +32,17 @@ impl Backstop {
         self.at.min(self.after_wait)
     }
 
+    #[cfg(feature = "std")]
+    pub(crate) fn has_rung(&self, now: Duration) -> bool {
+        self.at <= now
+    }
+
+    /// Whether there has been no `restart` since the alarm was set.
+    #[cfg(feature = "std")]
+    pub(crate) fn is_doubling(&self) -> bool {
+        self.doublings > 0
+    }
+
     /// Brings an alarm that is later than `by` forward to then, and starts the doubling again.
     pub(crate) fn restart(&mut self, by: Duration) {
         (self.at, self.doublings) = (self.at.min(by), 0);

@@ -199,7 +199,7 @@ impl<K: Hash + Eq, C: Timer, S: BuildHasher> KeyedPool<K, C, S> {
     }
 
     /// Like [`set_key`](Self::set_key), for settings that outsiders cause, such as a site's crawl delay. The
-    /// key counts against the cap. After `time_to_live` it is back on the default settings, and may leave.
+    /// key counts against the cap. After `time_to_live` it is back on its jobs' settings or the default, and may leave.
     ///
     /// ```
     /// use std::time::Duration;

@@ -443,3 +443,32 @@ fn a_downgrade_and_an_upgrade_forgive_nothing() {
         }
     }
 }
+
+#[test]
+fn learned_settings_with_no_time_to_live_end_at_once() {
+    let sim = Sim::default();
+    let hosts: KeyedPool<u8, _> = sim.pool(9).keyed(PerKey::new(1));
+    let running = hosts.job().key(&0).try_reserve().unwrap();
+    let mut waiting = Task::waiting(hosts.job().key(&0).reserve());
+    hosts.set_key_for(0, one_in(60), Duration::ZERO).unwrap();
+    drop(running);
+    assert!(waiting.finish().is_ok());
+}
+
+#[test]
+fn a_key_returns_to_its_jobs_settings_with_all_that_it_has_spent() {
+    let (sim, plan) = (&Sim::default(), |cap| {
+        PerKey::new(1).meter(DAILY, daily(cap))
+    });
+    let tenants: Tenants = sim.pool(9).keyed(plan(500));
+    let job = |cost| {
+        let job = tenants.job().key(&0).key_settings(plan(50_000));
+        job.cost(DAILY, cost).spawn_limited(sim.work(0))
+    };
+    assert_eq!(now(job(40_000)), Ok(0));
+    let waiting = job(6_000);
+    tenants.set_key_for(0, plan(41_000), MINUTE).unwrap();
+    assert_eq!(sim.run(waiting), Ok(60_000));
+    // That minute has brought 28 tokens.
+    assert_eq!(tenants.key_stats(&0).meter(DAILY), Some(4_028));
+}

@@ -365,3 +365,51 @@ fn jobs_that_fail_everywhere_leave_one_upstream_open() {
         .retry(AT_ONCE.attempts(50), |_| ready(Err::<(), _>(())));
     assert_eq!((sim.run(job), sim.millis()), (Ok(Err(())), 0));
 }
+
+#[test]
+fn a_map_passes_a_kept_streams_heavy_head_at_a_key_and_at_a_second_key() {
+    for (per_host, per_address, rivals_host) in [(3, 9, 0), (9, 3, 1)] {
+        let sim = &Sim::default();
+        let hosts: Tenants = sim.pool(9).keyed(PerKey::new(per_host));
+        // So that the heavy head's turn comes first at the second key.
+        hosts.set_key(0, PerKey::new(per_host).share(9));
+        let addresses = hosts.second_keys(PerKey::new(per_address));
+        let map = |all: Vec<(usize, u32, u64)>| {
+            let map = hosts.map(all, |(.., millis)| sim.work(millis));
+            let map = map.key_by(|input| input.0).weight_by(|input| input.1);
+            map.also_by(&addresses, |input| input.0 / 10)
+        };
+        let mut kept = map(vec![(0, 1, 1_000), (0, 3, 1), (10, 1, 10)]).unordered();
+        let rival = sim.at(5, || map(vec![(rivals_host, 1, 1)]));
+        let starts = sim.run(join(kept.next(), rival));
+        assert_eq!(starts, (Some(Ok(0)), vec![Ok(105)]));
+    }
+}
+
+#[test]
+fn wrong_estimates_while_nobody_waits_neither_win_nor_lose_later_turns() {
+    for estimate in [1, 100] {
+        let (sim, starts) = (&Sim::default(), &[0, 0].map(Cell::new));
+        let tenants: Tenants = sim.pool(9).keyed(PerKey::new(1));
+        let quota = Quota::per_second(1_000).burst(100);
+        let upstreams = &tenants.upstreams([PerKey::new(9).meter(TOKENS, quota)]);
+        let run = |key: usize| {
+            let job = tenants.job().key(&key).cost(TOKENS, [estimate, 10][key]);
+            let job = job.report(|(): &()| Report::new(Outcome::Success).cost(TOKENS, 10));
+            job.via(upstreams).run(|_| ready(()))
+        };
+        for _ in 0..500 {
+            now(run(0)).unwrap();
+            sim.0.advance(ms(100));
+        }
+        let worker = |key: usize| async move {
+            while run(key).await.is_ok() {
+                starts[key].set(starts[key].get() + 1);
+            }
+        };
+        let workers = join_all([1, 0].repeat(4).into_iter().map(worker));
+        sim.run_until(sim.millis() + 3_000, workers);
+        let hundreds = starts.each_ref().map(|starts| starts.get() / 100);
+        assert_eq!(hundreds, [1, 1], "{starts:?}");
+    }
+}

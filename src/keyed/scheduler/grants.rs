@@ -192,7 +192,11 @@ impl Scheduler {
         self.reserve(request, pool);
         let has_started = self.commit(request, Duration::ZERO, pool).is_ok();
         match has_started {
-            true => self.enter_key(request.key),
+            true => {
+                // Nobody is waiting, so what the key's estimates have missed was at nobody's expense.
+                self.keys[request.key].overrun = 0;
+                self.enter_key(request.key);
+            }
             false => self.cancel(request, pool),
         }
         has_started

@@ -235,6 +235,7 @@ impl Scheduler {
             self.sets.remove(set);
             for id in self.keys.ids_where(|key| key.is_in(set)) {
                 self.cancel_expiry(id);
+                self.overridden.remove(&id);
                 self.restored.remove(&id);
                 self.remainders.remove(&id);
                 // Only a job that was leaked can still have a key of the set, and that key is leaked too.
@@ -407,6 +408,7 @@ impl Scheduler {
             tries += 1;
             if forget(hash, id) {
                 self.cancel_expiry(id);
+                self.overridden.remove(&id);
                 self.restored.remove(&id);
                 self.remainders.remove(&id);
                 self.keys.remove(id);

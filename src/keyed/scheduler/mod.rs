@@ -70,13 +70,14 @@ pub(crate) use way::{WayId, WayOptions};
 use crate::{
     policy::Shares,
     pool::{Denial, PoolError},
+    sync::Arc,
 };
 use arena::{Arena, List};
 use grants::Hold;
 use junctions::Junction;
 use keys::{Key, KeySet};
 use order::Order;
-use plans::Plans;
+use plans::{Plan, Plans};
 use remainders::Spending;
 use saving::Restored;
 use tasks::Task;
@@ -100,6 +101,8 @@ pub(crate) struct Scheduler {
     /// When each key's settings from `set_key_for` end, in two orders.
     expiries: BTreeSet<(Duration, KeyId)>,
     expiry_of: BTreeMap<KeyId, Duration>,
+    /// The settings that jobs last brought to a key that has its own, for when those expire.
+    overridden: BTreeMap<KeyId, Arc<Plan>>,
     restored: BTreeMap<KeyId, Vec<Restored>>,
     remainders: BTreeMap<KeyId, Vec<Spending>>,
     /// Whether any key has ever had a quota, a delay or an expiry, and an adaptive limit.
@@ -175,6 +178,7 @@ impl Scheduler {
             plans: Plans::default(),
             expiries: BTreeSet::new(),
             expiry_of: BTreeMap::new(),
+            overridden: BTreeMap::new(),
             restored: BTreeMap::new(),
             remainders: BTreeMap::new(),
             has_key_timers: false,
@@ -407,7 +411,7 @@ impl Scheduler {
         self.tasks[task].decided.first
     }
 
-    /// Comes before each later `poll` of a lone job, because its key's head may have gone away.
+    /// Comes before each later `poll` of a lone job, because a head before it may have gone away.
     #[inline]
     pub(crate) fn look_at_key(&mut self, task: TaskId, id: WaiterId, pool: &dyn PoolLimit) {
         if matches!(self.waiters[id].state, State::InLine) {

@@ -53,6 +53,10 @@ impl Scheduler {
             self.plan(own),
             time_to_live.map_or(Source::Pinned, |_| Source::Timed),
         );
+        let key = &self.keys[id];
+        if key.source == Source::Job {
+            self.overridden.insert(id, key.limit.plan.clone());
+        }
         self.apply(id, plan, source, self.now, pool);
         if let Some(at) = time_to_live.map(|time| self.now.saturating_add(time)) {
             self.has_key_timers = true;
@@ -60,6 +64,8 @@ impl Scheduler {
             self.expiry_of.insert(id, at);
             // Again, so that a head which these settings hold back sets its alarm for their end.
             self.touch(id);
+            // If that is now, the head would be due again each time that its timer was served.
+            self.expire(pool);
         }
     }
 
@@ -67,7 +73,10 @@ impl Scheduler {
     pub(crate) fn offer_settings(&mut self, id: KeyId, per_key: &PerKey, pool: &dyn PoolLimit) {
         let key = &mut self.keys[id];
         match key.source {
-            Source::Timed | Source::Pinned => {}
+            Source::Timed | Source::Pinned => {
+                let plan = self.plan(per_key);
+                self.overridden.insert(id, plan);
+            }
             _ if key.limit.per_key() == per_key => key.source = Source::Job,
             _ => {
                 let plan = self.plan(per_key);
@@ -77,12 +86,16 @@ impl Scheduler {
     }
 
     pub(crate) fn reset_key(&mut self, id: KeyId, pool: &dyn PoolLimit) {
+        self.overridden.remove(&id);
         self.reset_key_at(id, self.now, pool);
     }
 
     fn reset_key_at(&mut self, id: KeyId, at: Duration, pool: &dyn PoolLimit) {
         self.cancel_expiry(id);
-        if let Some(plan) = self.set_of(id).map(|set| set.default.clone()) {
+        if let Some(plan) = self.overridden.remove(&id) {
+            // Not by way of the default, whose buckets may be too small to remember what was spent.
+            self.apply(id, plan, Source::Job, at, pool);
+        } else if let Some(plan) = self.set_of(id).map(|set| set.default.clone()) {
             self.apply(id, plan, Source::Default, at, pool);
         }
     }

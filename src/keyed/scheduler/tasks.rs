@@ -224,6 +224,15 @@ impl Scheduler {
         Sleep { alarm, held_at }
     }
 
+    /// Whether a map that is about to park should `look_at_key` for each of its heads. That takes long, so
+    /// it waits for the backstop, and then for a stream that is away or a period with no start.
+    pub(crate) fn may_be_held_up(&self, id: TaskId) -> bool {
+        let backstop = &self.tasks[id].backstop;
+        self.tasks.len() > 1
+            && backstop.has_rung(self.now)
+            && (self.lender.is_some() || backstop.is_doubling())
+    }
+
     /// A map that has just started a job has not been waiting long.
     #[inline]
     pub(super) fn note_progress(&mut self, id: TaskId) {

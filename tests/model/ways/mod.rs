@@ -119,7 +119,7 @@ struct Scenario {
     defaults: Settings,
     /// For each key with settings of its own, when they end.
     own_until: [Option<Duration>; 3],
-    has_plan: [bool; 3],
+    plans: [Option<Settings>; 3],
     history: Vec<String>,
 }
 
@@ -177,7 +177,7 @@ impl Scenario {
             frozen: Rc::default(),
             defaults: all[0],
             own_until: [None; 3],
-            has_plan: [false; 3],
+            plans: [None; 3],
         }
     }
 
@@ -353,7 +353,7 @@ impl Scenario {
             }
             2 => {
                 drop(world.keys.job().key(&limit).key_settings(per_key));
-                self.has_plan[limit] = true;
+                self.plans[limit] = Some(settings);
                 if self.own_until[limit].is_some() {
                     return;
                 }
@@ -362,7 +362,7 @@ impl Scenario {
                 world.keys.set_default(per_key);
                 self.defaults = settings;
                 for key in KEYS {
-                    if self.own_until[key].is_none() && !self.has_plan[key] {
+                    if self.own_until[key].is_none() && self.plans[key].is_none() {
                         self.set(key, settings);
                     }
                 }
@@ -370,8 +370,7 @@ impl Scenario {
             }
             _ => {
                 world.keys.reset_key(&limit);
-                (self.own_until[limit], self.has_plan[limit], settings) =
-                    (None, false, self.defaults);
+                (self.own_until[limit], self.plans[limit], settings) = (None, None, self.defaults);
             }
         }
         self.set(limit, settings);
@@ -437,8 +436,7 @@ impl Scenario {
                     .take_if(|until| *until <= self.clock.now())
                     .is_some()
                 {
-                    self.has_plan[key] = false;
-                    self.set(key, self.defaults);
+                    self.set(key, self.plans[key].unwrap_or(self.defaults));
                 }
             }
             self.catch_up();

@@ -139,6 +139,22 @@ impl<P: PoolHandle, T, L> Heads<P, T, L> {
         })
     }
 
+    /// For a map that is about to sleep. A head that lacks room, and whose task has since gone away, is set
+    /// aside only when somebody looks at its key or junction.
+    pub(super) fn has_decision(
+        &self,
+        task: TaskId,
+        scheduler: &mut Scheduler,
+        pool: &dyn PoolLimit,
+    ) -> bool {
+        if scheduler.may_be_held_up(task) && !scheduler.has_decision(task, pool) {
+            for lane in self.lanes.values() {
+                scheduler.look_at_key(task, lane.waiter, pool);
+            }
+        }
+        scheduler.has_decision(task, pool)
+    }
+
     /// The map has offered another input. Its claim has served if any head can use the turn.
     pub(super) fn settle_claim(&self, scheduler: &mut Scheduler) {
         if let Some(task) = self.task.filter(|&task| scheduler.has_ready(task)) {

@@ -343,7 +343,7 @@ impl<P: PoolHandle, T, L> Lanes<P, T, L> {
                 let mut sleep = Sleep::FOR_EVER;
                 if let Some(task) = heads.task {
                     // Another thread may have changed either since the map last asked.
-                    if scheduler.has_decision(task, pool)
+                    if heads.has_decision(task, scheduler, pool)
                         || heads.wants_input(scheduler, pool) && !self.wants_input
                     {
                         return None;
