@@ -145,8 +145,8 @@ impl<C: Timer> Pool<C> {
     }
 
     /// Changes a meter's quota, for the jobs that are queued too. The meter keeps its tokens, up to
-    /// the new burst, or its debt. Queued jobs that cost more than the new
-    /// [`max_cost`](Quota::max_cost) get [`TooCostly`](PoolError::TooCostly).
+    /// the new burst, or its debt, and a fixed window what it has spent. Queued jobs that cost more
+    /// than the new [`max_cost`](Quota::max_cost) get [`TooCostly`](PoolError::TooCostly).
     ///
     /// ```
     /// use permit_pool::{Meter, Pool, Quota, clock::ManualClock};

@@ -476,7 +476,8 @@ impl Gcra {
     }
 
     /// The same tokens in a bucket of the `new` quota, as far as they fit, or the same debt. A fixed
-    /// window keeps its reset.
+    /// window keeps its reset. From one to another it is what was spent that carries over, since no
+    /// refill would bring a new limit into effect before the reset.
     ///
     /// A `now` from before the last take never gains tokens, but looks like a debt, which a slower
     /// quota takes longer to pay. A caller that knows its deepest debt avoids that with
@@ -495,6 +496,9 @@ impl Gcra {
         new: Self,
         max_debt: u32,
     ) -> Ticks {
+        if self.is_fixed_window() && new.is_fixed_window() {
+            return self.carry_spent(full_at, now, new, max_debt);
+        }
         if self.is_fixed_window() || new.is_fixed_window() {
             let now = self.not_stale(full_at, now, max_debt);
             let missing = new.capacity() - self.rescale(self.level(full_at, now), new);

@@ -250,6 +250,8 @@ impl<C: Clock> RateLimiter<C> {
     /// burst, or its debt. Racing calls take turns. A check waits for them only in the rare case that
     /// it has to move the bucket's time base, as the first use may.
     ///
+    /// A [fixed window's](Quota::fixed_window) new limit holds at once, less what the window has spent.
+    ///
     /// A fixed window keeps its reset. A waiter whose cost is above the new
     /// [`max_cost`](Quota::max_cost) fails in its turn.
     ///

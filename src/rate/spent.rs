@@ -70,10 +70,9 @@ impl Gcra {
         self.lacking(missing, self.ticks(now), resets_in)
     }
 
-    /// The rule for a key whose quota changes: what it has spent carries over, down to an empty
-    /// bucket, and so do a debt and a window's reset. For `max_debt`, see
+    /// The rule for a key or a fixed window whose quota changes: what it has spent carries over,
+    /// down to an empty bucket, and so do a debt and a window's reset. For `max_debt`, see
     /// [`convert_owing`](Self::convert_owing).
-    #[cfg(feature = "std")]
     pub(crate) fn carry_spent(
         self,
         full_at: Ticks,

@@ -28,13 +28,14 @@ fn queued_jobs_follow_a_new_rate() {
 }
 
 #[test]
-fn a_fixed_window_keeps_its_tokens_and_its_reset() {
+fn a_fixed_window_keeps_what_it_spent_and_its_reset() {
     let file = |tokens| format!("limit = 1\nmeters.tokens = '{tokens}/min, fixed window'");
     let (mut config, clock): (PoolConfig, _) = (read(&file(9)), ManualClock::new());
     let pool = config.build(clock.clone());
     drop(pool.job().cost(TOKENS, 9).try_reserve().unwrap());
     clock.advance(ms(45_000));
     config.reload(&pool, read(&file(20))).unwrap();
+    drop(pool.job().cost(TOKENS, 11).try_reserve().unwrap());
     assert_eq!(pool.ready_in(), Some(ms(15_000)));
     clock.advance(ms(15_000));
     assert_eq!(pool.meter_available(TOKENS), Ok(20));

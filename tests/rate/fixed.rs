@@ -75,9 +75,31 @@ fn a_stale_time_neither_gains_nor_loses_a_window() {
     limiter.set_quota(Quota::fixed_window(20, MINUTE));
     dial.0.set(MINUTE);
     assert_eq!(
-        (limiter.available(), limiter.ready_in(8)),
-        (7, Some(MINUTE))
+        (limiter.available(), limiter.ready_in(18)),
+        (17, Some(MINUTE))
     );
+}
+
+#[test]
+fn a_new_limit_holds_in_the_window_that_is_open() {
+    for (spent, limit, left, wait) in [
+        (10, 25, 15, 0),
+        (13, 25, 12, 0),
+        (4, 6, 2, 0),
+        (4, 1, 0, 40),
+        (11, 1, 0, 100),
+    ] {
+        let clock = ManualClock::new();
+        let limiter = RateLimiter::new(TEN, clock.clone());
+        limiter.charge(spent);
+        clock.advance(20 * SECOND);
+        limiter.set_quota(Quota::fixed_window(limit, MINUTE));
+        assert_eq!(
+            (limiter.available(), limiter.ready_in(1)),
+            (left, Some(wait * SECOND)),
+            "{spent} spent, then {limit}"
+        );
+    }
 }
 
 #[test]

@@ -174,7 +174,7 @@ impl Fleet {
     }
 
     /// Changes or adds the rate, as [`set_limit`](Self::set_limit) does the limit. The bucket keeps
-    /// its tokens or its debt.
+    /// its tokens or its debt. A fixed window's new limit holds at once, less what the window has spent.
     pub async fn set_rate(&self, quota: Quota) -> Result<(), FleetError> {
         self.change(|settings| settings.set_quota(None, quota))
             .await

@@ -19,6 +19,17 @@ local function recall(bucket)
     end
 end
 
+-- From one fixed window to another, what was `spent` carries over, though a lower limit makes no new
+-- debt. What is then left out is the `excess`, which counts again if the limit is raised in that window.
+local function carry_spent(old, bucket, spent, debt)
+    if old.excess and old.excess_in == old.opened then spent = spent + old.excess * bucket.per_token end
+    local deficit = min(spent, capacity(bucket) + debt)
+    if spent > deficit then
+        bucket.excess, bucket.excess_in = ceil((spent - deficit) / bucket.per_token), old.opened
+    end
+    return deficit
+end
+
 -- A new bucket goes on from the one that had its name, and from what was spent under its very quota.
 local function inherit(bucket)
     local own = recall(bucket)
@@ -31,6 +42,9 @@ local function inherit(bucket)
     -- It keeps the old one's tokens, or its debt, as far as they fit.
     local spent = convert(old.deficit, old.per_token, bucket.per_token)
     local deficit = spent + (bucket.burst - old.burst) * bucket.per_token
+    if bucket.window and old.window then
+        deficit = carry_spent(old, bucket, spent, max(deficit - capacity(bucket), 0))
+    end
     set_deficit(bucket, own and max(own.deficit, min(spent, deficit)) or deficit)
 end
 

@@ -141,3 +141,18 @@ async fn a_window_is_another_setting_than_a_bucket_and_is_stored_in_the_second_f
     run(&pool, 100, success()).await;
     assert_eq!((expect(&server, 0).await, format()), (60, 2));
 }
+
+#[tokio::test]
+async fn a_new_limit_holds_in_the_window_that_is_open_and_forgets_no_spending() {
+    let server = Server::start();
+    let (pool, fleet) = join(hourly(&server)).await;
+    let set = |limit| fleet.set_meter(TOKENS, Quota::fixed_window(limit, HOUR));
+    run(&pool, 1000, success()).await;
+    let waiting = tokio::spawn(pool.job().cost(TOKENS, 200).spawn_limited(async {}));
+    set(2000).await.unwrap();
+    soon(waiting).await.unwrap().unwrap();
+    for (limit, left) in [(1500, 300), (100, 0), (200, 0), (3000, 1800)] {
+        set(limit).await.unwrap();
+        assert_eq!(expect(&server, left).await, 60);
+    }
+}
