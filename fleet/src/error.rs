@@ -220,7 +220,10 @@ impl fmt::Display for FleetError {
             ),
             Self::InvalidSetting { reason } => f.write_str(reason),
             Self::AlreadyJoined => f.write_str("the pool has already joined a fleet"),
-            Self::NoSuchFleet { key } => write!(f, "the server has no fleet at {key}"),
+            Self::NoSuchFleet { key } => write!(
+                f,
+                "the server has no fleet at {key}; one with no member and nothing spent is not stored"
+            ),
             Self::NoCryptoProvider => f.write_str(
                 "rustls has no CryptoProvider; call `install_default` on one before connecting",
             ),

@@ -166,7 +166,23 @@ web\\u{1b}3  ";
             "must be from 1 to 4294967295, but is 0",
         ),
         (&["a", "set-rate", "fast"], "invalid value 'fast'"),
+        (
+            &["a", "set-meter", "token", "5/day"],
+            r#"meters are ["tokens"]; to add "token", pass --force"#,
+        ),
+        (
+            &["a", "set-rate", "5/day, fixed window"],
+            "only one is a fixed window",
+        ),
     ] {
         assert!(run(arguments).unwrap_err().contains(error), "{error}");
     }
+
+    assert!(!run(&["a"]).unwrap().contains("5/day"));
+    run(&["a", "set-meter", "calls", "5/day, fixed window", "--force"]).unwrap();
+    let error = run(&["a", "set-meter", "calls", "9/day"]).unwrap_err();
+    assert!(
+        error.contains(r#"old quota "5/day, fixed window""#),
+        "{error}"
+    );
 }

@@ -3,6 +3,7 @@ use std::{
     time::Duration,
 };
 
+use permit_pool::Quota;
 use permit_pool_fleet::{BucketSnapshot, Snapshot};
 use serde_json::json;
 use tabwriter::TabWriter;
@@ -68,13 +69,9 @@ pub fn tables(fleet: &Snapshot, out: &mut dyn Write) -> io::Result<()> {
 }
 
 /// The server keeps a rate in lowest terms, so this takes the shortest unit that makes it whole.
-fn quota(bucket: &BucketSnapshot) -> String {
+pub fn quota(bucket: &BucketSnapshot) -> String {
     if let Some(window) = bucket.window {
-        return format!(
-            "{}/{}, fixed window",
-            bucket.burst,
-            humantime::format_duration(window)
-        );
+        return Quota::fixed_window(bucket.burst, window).to_string();
     }
     let units = [
         ("s", 1.0),
