@@ -1,6 +1,6 @@
 //! Skipping, dry runs, and what the layers count.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use http::Request;
 use permit_pool::{
@@ -11,7 +11,7 @@ use permit_pool::{
 use prometheus_client::{encoding::prometheus_text, registry::Registry};
 use tower::Layer;
 
-use crate::support::{Strict, get, path};
+use crate::support::{Strict, get, hello, path};
 
 /// The series that are not 0.
 fn counts(layers: &LayerCollector) -> Vec<String> {
@@ -106,4 +106,24 @@ fn a_full_key_differs_from_a_full_pool_and_a_skipped_request_is_no_job() {
             r#"refused_total{layer="p",reason="closed"} 1"#,
         ]
     );
+}
+
+#[test]
+fn what_clients_spent_through_a_layer_outlasts_a_restart_though_no_burst_is_stated() {
+    // The tightest is the first quota, the second, or the overall one.
+    for [first, second, overall] in [[60, 99, 99], [99, 60, 99], [99, 99, 60]] {
+        let [before, after] = [(); 2].map(|()| {
+            let limiter = KeyedRateLimiter::new(Quota::per_hour(first), ManualClock::new());
+            let limiter = limiter.and_quota(Quota::per_hour(second));
+            Arc::new(limiter.overall(Quota::per_hour(overall)))
+        });
+        let served = |limiter: &Arc<KeyedRateLimiter<String, _>>, requests| {
+            let service = RateLayer::new(limiter.clone(), path).layer(hello());
+            let statuses = (0..requests).map(|_| get(&service, "/").status());
+            statuses.filter(|&status| status == 200).count()
+        };
+        assert_eq!(served(&before, 50), 50);
+        after.restore(before.save(), Duration::ZERO);
+        assert_eq!(served(&after, 50), 10);
+    }
 }

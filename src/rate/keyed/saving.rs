@@ -9,7 +9,7 @@ use std::vec::Vec;
 use super::{KeyedRateLimiter, quotas::MAX_QUOTAS, state::KeyState, wake_head};
 use crate::{
     clock::Clock,
-    rate::{SavedKeys, SavedPool},
+    rate::{Gcra, SavedKeys, SavedPool, Spent},
 };
 
 /// A key's first bucket is saved as a rate, and the others as meters of these names.
@@ -64,6 +64,7 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
     pub fn restore(&self, saved: SavedKeys<K>, elapsed: Duration) {
         let now = self.clock.now();
         if let Some((overall, spent)) = self.overall.as_ref().zip(saved.overall.rate) {
+            let spent = up_to_a_period(overall.throttle.read(now).0, spent);
             overall.throttle.restore(spent, elapsed, now);
         }
         for (key, saved) in saved.keys {
@@ -73,6 +74,7 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
                     .chain(FURTHER.map(|name| saved.meter(name)));
                 self.buckets.change(state, |gcra, bucket| {
                     if let Some(spent) = each.next().flatten() {
+                        let spent = up_to_a_period(gcra, spent);
                         let own = (!is_new).then_some(bucket.full_at);
                         bucket.spend(gcra, now, gcra.restore(own, now, spent, elapsed));
                     }
@@ -98,5 +100,20 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
     /// A key that starts empty has its tokens to remember.
     fn has_memory(&self, state: &KeyState, now: Duration) -> bool {
         !self.buckets.is_idle(state, now) || self.buckets.each(state).any(|it| it.0.starts_empty)
+    }
+}
+
+/// A rate layer's first request raises a burst that was not stated to the period's tokens, and that comes
+/// after a restore. So what such a bucket had spent is kept as a debt, and not cut to the paced burst.
+fn up_to_a_period(gcra: Gcra, spent: Spent) -> Spent {
+    if gcra.max_cost() == gcra.burst {
+        return spent;
+    }
+    let debt = spent.tokens.saturating_sub(spent.burst.into());
+    let most = debt.saturating_add(gcra.max_cost().into());
+    Spent {
+        tokens: spent.tokens.min(most),
+        burst: spent.burst.min(gcra.burst),
+        ..spent
     }
 }
