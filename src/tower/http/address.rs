@@ -162,13 +162,11 @@ fn split_from_right(text: &[u8], separator: u8) -> impl Iterator<Item = &[u8]> {
     parts.filter(|part| !part.is_empty())
 }
 
-/// `192.0.2.7`, `2001:db8::1` or `[2001:db8::1]`, perhaps in quotes, and perhaps with a port.
+/// `192.0.2.7`, `2001:db8::1` or `[2001:db8::1]`, perhaps in quotes, and perhaps with a zone or a port.
 fn address_of(node: &[u8]) -> Option<IpAddr> {
     let node = core::str::from_utf8(node).ok()?.trim_matches('"');
-    let without_port = || match node.strip_prefix('[') {
-        Some(bracketed) => bracketed.split_once(']')?.0.parse().ok(),
-        None => node.split_once(':')?.0.parse().ok(),
-    };
-    let address: IpAddr = node.parse().ok().or_else(without_port)?;
+    let host = node.trim_start_matches('[').split([']', '%']).next()?;
+    let without_port = || host.rsplit_once(':')?.0.parse().ok();
+    let address: IpAddr = host.parse().ok().or_else(without_port)?;
     Some(address.to_canonical())
 }
