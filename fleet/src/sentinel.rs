@@ -29,8 +29,15 @@ impl Sentinels {
         Self(Arc::new(Mutex::new(client)))
     }
 
+    /// It has no timeout. redis-rs's own are half a second, which a busy server or client can miss.
     pub(crate) async fn primary(&self) -> RedisResult<redis::Client> {
-        self.0.lock().await.async_get_client().await
+        loop {
+            let answer = self.0.lock().await.async_get_client().await;
+            match answer {
+                Err(error) if error.is_timeout() => runtime::sleep(RETRY).await,
+                answer => return answer,
+            }
+        }
     }
 
     /// Ends once Sentinel names another primary than the one at `address`.

@@ -102,6 +102,18 @@ fn members_follow_sentinel_when_the_primary_dies() {
 }
 
 #[test]
+fn a_primary_that_is_slow_to_state_its_role_fails_no_join() {
+    let ([primary, _replica, sentinel], journal) = (watched(), Journal::new());
+    let setup = Setup {
+        via: Via::Sentinel,
+        ..Setup::new(sentinel.url(), 6)
+    };
+    // Longer than redis-rs waits for it.
+    primary.run::<()>(&["CLIENT", "PAUSE", "1500"]);
+    Worker::join(&journal, &setup);
+}
+
+#[test]
 fn members_follow_a_clusters_failover() {
     let (mut nodes, replica) = (cluster(), cluster_node());
     let slot: usize = nodes[0].run(&["CLUSTER", "KEYSLOT", "fleet:workers"]);
