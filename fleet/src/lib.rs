@@ -33,7 +33,7 @@
 //! | `prometheus` | `FleetCollector`, for prometheus-client |
 //! | `cli` | the program `permit-pool-fleet`, which shows and steers a fleet through [`Admin`] |
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 #[cfg(not(any(feature = "tokio", feature = "smol")))]
 compile_error!("permit-pool-fleet needs the feature `tokio` or `smol`");

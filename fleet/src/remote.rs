@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// The longest that a process which is ending waits for the server.
-const HAND_IN_TIMEOUT: Duration = Duration::from_secs(1);
+pub(crate) const HAND_IN_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(crate) struct Remote {
     pub(crate) link: Link,

@@ -236,6 +236,7 @@ impl FleetBuilder {
         if !allowance::set(pool, membership) {
             return Err(FleetError::AlreadyJoined);
         }
+        super::exit::hand_in_at_exit(&shared, &remote);
         let driver = Driver::new(shared.clone(), remote.clone(), timing);
         Ok((Fleet { shared, remote }, driver))
     }

@@ -11,7 +11,7 @@ use futures_util::{FutureExt, future::BoxFuture};
 use super::shared::Shared;
 use crate::{
     FleetError,
-    member::Timing,
+    member::{Member, Timing},
     remote::Remote,
     runtime,
     wire::{Reply, Request},
@@ -92,6 +92,9 @@ async fn drive(shared: Arc<Shared>, remote: Arc<Remote>, timing: Timing) {
     loop {
         let woken = shared.wake_driver.listen();
         let step = shared.update(|state, now| {
+            if !state.has_driver {
+                return Step::End;
+            }
             if let Some(request) = state.member.poll(now) {
                 state.alarm = Duration::ZERO;
                 return Step::Send(Box::new(request));
@@ -132,16 +135,25 @@ impl Future for Driver {
 
 impl Drop for Driver {
     fn drop(&mut self) {
-        let last = self.shared.update_and_prompt(|state, now| {
-            let last = state.member.hand_in(now);
-            state.has_driver = false;
-            state.error = Some(FleetError::unavailable("the fleet's driver was dropped"));
-            state.member.failed(now);
-            last
-        });
-        if let Some(request) = last {
-            self.remote.hand_in(request);
-        }
+        stop(&self.shared, &self.remote, Member::hand_in);
+    }
+}
+
+/// Ends the driver's work, and blocks to send the member's `last` request.
+pub(super) fn stop(
+    shared: &Shared,
+    remote: &Remote,
+    last: fn(&mut Member, Duration) -> Option<Request>,
+) {
+    let last = shared.update_and_prompt(|state, now| {
+        let last = last(&mut state.member, now);
+        state.has_driver = false;
+        state.error = Some(FleetError::unavailable("the fleet's driver was dropped"));
+        state.member.failed(now);
+        last
+    });
+    if let Some(request) = last {
+        remote.hand_in(request);
     }
 }
 

@@ -4,6 +4,7 @@ mod builder;
 #[cfg(feature = "prometheus")]
 mod collector;
 mod driver;
+mod exit;
 mod lease_lost;
 mod membership;
 mod shared;

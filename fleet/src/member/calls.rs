@@ -1,6 +1,6 @@
 //! When a member calls the server, what it says, and what it makes of the reply.
 
-use std::time::Duration;
+use std::{mem, time::Duration};
 
 use super::{Costs, Member, Phase, Sent};
 use crate::{
@@ -234,6 +234,14 @@ impl Member {
             (self.valid_until, request.kind) = (Duration::ZERO, Kind::Leave);
         }
         Some(request)
+    }
+
+    /// As [`hand_in`](Self::hand_in), for a process that is ending, and its running jobs with it.
+    pub(crate) fn hand_in_everything(&mut self, now: Duration) -> Option<Request> {
+        let running = mem::take(&mut self.running);
+        let request = self.hand_in(now);
+        self.running = running;
+        request
     }
 
     /// A request for new settings. It is no part of the member's sequence.

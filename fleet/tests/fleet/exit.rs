@@ -3,17 +3,26 @@
 use std::{
     env,
     future::pending,
-    process::{Command, Stdio},
+    process::{self, Command, Stdio},
+    sync::OnceLock,
     time::Instant,
 };
 
+use futures_util::{FutureExt, future::BoxFuture};
 use permit_pool::{Outcome, Pool, Quota, Report, SharedPool, clock::AsyncIoClock};
 use permit_pool_fleet::{Admin, Driver, Fleet, FleetBuilder, Snapshot};
 use test_servers::{Proxy, Server};
 
 use crate::support::{DAY, HOUR, LEEWAY, TOKENS, join, millis, pool, soon, until};
 
-const STYLES: [&str; 3] = ["tokio", "tokio, with a job left running", "smol"];
+const STYLES: [&str; 6] = [
+    "tokio",
+    "tokio, with a job left running",
+    "tokio, by process::exit",
+    "smol",
+    "smol, with a static pool",
+    "smol, with a job left running",
+];
 
 fn builder(url: &str) -> FleetBuilder {
     let daily = Quota::new(1000, DAY).burst(1000);
@@ -46,25 +55,30 @@ fn process() {
     let (Ok(url), Ok(style)) = (env::var("CRON_URL"), env::var("CRON_STYLE")) else {
         return;
     };
-    if style == "smol" {
-        return smol::block_on(async {
-            if let (pool, true) = start(&url, |driver| smol::spawn(driver).detach()).await {
-                report(&pool, &url).await;
-            }
-        });
+    let main = async |spawn: fn(BoxFuture<'static, ()>)| {
+        static KEPT: OnceLock<SharedPool<AsyncIoClock>> = OnceLock::new();
+        let (pool, true) = start(&url, |driver| spawn(driver.boxed())).await else {
+            return;
+        };
+        if style.ends_with("static pool") {
+            KEPT.get_or_init(|| pool.clone());
+        } else if style.ends_with("left running") {
+            let slot = pool.job().cost(TOKENS, 0).reserve().await.unwrap();
+            // tokio drops this task after the driver's, and never the pool.
+            spawn(slot.run(pending::<()>()).map(drop).boxed());
+            std::mem::forget(pool.clone());
+        }
+        report(&pool, &url).await;
+        if style.ends_with("process::exit") {
+            process::exit(0);
+        }
+    };
+    if style.starts_with("smol") {
+        return smol::block_on(main(|task| smol::spawn(task).detach()));
     }
     let mut runtime = tokio::runtime::Builder::new_current_thread();
-    runtime.enable_all().build().unwrap().block_on(async {
-        if let (pool, true) = start(&url, |driver| drop(tokio::spawn(driver))).await {
-            if style != "tokio" {
-                let slot = pool.job().cost(TOKENS, 0).reserve().await.unwrap();
-                // The runtime drops this task after the driver's, and never the pool.
-                tokio::spawn(slot.run(pending::<()>()));
-                std::mem::forget(pool.clone());
-            }
-            report(&pool, &url).await;
-        }
-    });
+    let runtime = runtime.enable_all().build().unwrap();
+    runtime.block_on(main(|task| drop(tokio::spawn(task))));
 }
 
 /// Says whether its job ran.
