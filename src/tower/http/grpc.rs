@@ -45,7 +45,7 @@ pub(super) fn refuse(reason: Reason, retry_after: Option<Duration>, headers: &mu
     const UNAVAILABLE: u16 = 14;
     let code = match reason {
         Reason::Timeout => DEADLINE_EXCEEDED,
-        Reason::NoPeer | Reason::UnknownMeter => INTERNAL,
+        Reason::NoPeer | Reason::Cancelled | Reason::UnknownMeter => INTERNAL,
         Reason::Unavailable | Reason::Paused | Reason::Closed => UNAVAILABLE,
         _ => RESOURCE_EXHAUSTED,
     };

@@ -13,6 +13,7 @@ pub(super) enum Reason {
     Paused,
     Closed,
     Timeout,
+    Cancelled,
     UnknownMeter,
 }
 
@@ -29,6 +30,7 @@ pub(super) const REASONS: [(&str, &str); Reason::UnknownMeter as usize + 1] = [
     ("paused", "the server is paused"),
     ("closed", "the server is not taking requests"),
     ("timeout", "the request timed out"),
+    ("cancelled", "the server gave up on the request"),
     ("unknown_meter", "the server is misconfigured"),
 ];
 

@@ -40,7 +40,7 @@ impl Rejection {
     /// |---|---|
     /// | both | `over_rate`, `too_costly`, `too_many_keys` |
     /// | `RateLayer` | `unavailable`, `no_peer` |
-    /// | `HttpLayer` | `key_full`, `pool_full`, `paused`, `closed`, `timeout`, `unknown_meter` |
+    /// | `HttpLayer` | `key_full`, `pool_full`, `paused`, `closed`, `timeout`, `cancelled`, `unknown_meter` |
     pub fn reason(&self) -> &'static str {
         self.reason.label()
     }

@@ -10,6 +10,7 @@ local function remove(gone)
     set_want(m, 0)
     set_pinned(m, 0)
     state.members = state.members - 1
+    remember_totals(gone, m)
     members[gone] = false
     redis.call('HDEL', HASH, 'member:' .. gone)
 end

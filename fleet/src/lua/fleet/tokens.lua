@@ -10,6 +10,7 @@ local AHEAD = 25000 -- How far a bucket may be overdrawn. gcra.rs leaves room fo
 local QUANTUM = 10000 -- The worth of one draw while others wait, unless one job costs more.
 local LIFE = 60000 -- How long a member keeps a token, as in stock.rs.
 local WALK = 8
+local MAX_FORMER = 1000
 
 local function lower_to(bucket, tokens)
     set_deficit(bucket, max(bucket.deficit, (bucket.burst - tokens) * bucket.per_token))
@@ -62,18 +63,39 @@ end
 
 local function leave_token_line(id, m)
     if m.claim then redis.call('ZREM', TOKEN_LINE, id) end
-    m.claim, m.tag, m.due, m.overdue = nil, nil, nil, nil
+    m.claim, m.least, m.tag, m.due, m.overdue = nil, nil, nil, nil, nil
+end
+
+-- A member whose last reply was lost cannot know that its costs were booked. So its totals outlast
+-- its record, until MAX_FORMER others have gone.
+local function remember_totals(id, m)
+    local has_costs = false
+    for _, totals in pairs(m.totals) do has_costs = has_costs or totals[1] ~= 0 or (totals[4] or 0) ~= 0 end
+    if not has_costs then return end
+    state.former = (state.former or 0) % MAX_FORMER + 1
+    local place = 'former-at:' .. state.former
+    local oldest = redis.call('HGET', HASH, place)
+    if oldest then redis.call('HDEL', HASH, 'former:' .. oldest) end
+    redis.call('HSET', HASH, place, id, 'former:' .. id, cmsgpack.pack({ sequence = m.sequence, totals = m.totals }))
+end
+
+-- The caller's totals as of a request that was booked and never acknowledged, if there was one.
+local function unacknowledged_totals()
+    local packed = redis.call('HGET', HASH, 'former:' .. request.id)
+    local former = packed and cmsgpack.unpack(packed)
+    return former and former.sequence > request.acked and former.totals or {}
 end
 
 -- Books what the caller has reported since its last request. Its figures are running totals. Without
--- a record of them, they count from those that it knows to be booked, unless it `has_left` before.
+-- a record of them, they count from those that are known to be booked, unless it `has_left` before.
 local function settle(m, has_left)
     local totals = {}
     for _, report in ipairs(request.buckets) do
         local bucket, known = bucket_named(report.name), m.totals[report.name]
         if bucket and not has_left then
+            local booked = known or unacknowledged_totals()[report.name] or { report.booked.corrected, 0, 0, report.booked.alone }
             local before = known
-                or { min(report.booked.corrected, report.corrected), report.returned, 0, min(report.booked.alone, report.alone) }
+                or { min(booked[1], report.corrected), report.returned, 0, min(booked[4] or 0, report.alone) }
             local corrected = (report.corrected - before[1]) * bucket.per_token
             charge(bucket, corrected)
             m.finish = m.finish + ceil(min(max(corrected, 0), MAX_DEFICIT) / bucket.per_micro)
@@ -193,10 +215,12 @@ local function serve_tokens(id, m)
     end)
 
     local wait = 0
-    m.claim = tokens_for(jobs)
+    m.claim, m.least = tokens_for(jobs), {}
     for index, bucket in ipairs(state.buckets) do
         local ticks = m.claim[index] * bucket.per_token
         m.claim[index] = max(ticks - loan(bucket, request.distance), 0)
+        -- It claims its share of the next window, but would take one job's worth of this one.
+        m.least[index] = bucket.window and request.buckets[index].first * bucket.per_token or m.claim[index]
         if ticks > 0 then
             -- A job that costs more than the burst needs only a full bucket, and leaves a debt.
             local credit = max(request.buckets[index].first - bucket.burst, 0) * bucket.per_token
@@ -218,7 +242,7 @@ local function call_in_first_for_tokens(caller)
     local id = #state.buckets > 0 and redis.call('ZRANGE', TOKEN_LINE, 0, 0)[1]
     local m = id and id ~= caller and member(id)
     if not (m and m.due) then return end
-    if m.due > now + time_to_cover(function(_, index) return m.claim[index] end) + 2 * AHEAD then
+    if m.due > now + time_to_cover(function(_, index) return (m.least or m.claim)[index] end) + 2 * AHEAD then
         m.due, written[id] = nil, true
         notify(id)
     end

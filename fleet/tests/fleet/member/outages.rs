@@ -1,5 +1,9 @@
 use std::future::pending;
 
+use axum::{Router, body::Body, extract::Request, routing::get};
+use permit_pool::tower::HttpLayer;
+use tower::ServiceExt;
+
 use super::*;
 
 async fn until_up(fleet: &Fleet) {
@@ -45,6 +49,21 @@ async fn one_option_cancels_every_running_job_and_no_queued_one() {
 
     proxy.drop_everything(false);
     soon(queued).await.unwrap().unwrap();
+}
+
+#[tokio::test]
+async fn a_handler_that_is_cancelled_does_not_pass_for_one_that_never_ran() {
+    let mut server = Server::start();
+    let builder = Fleet::builder("a", server.url()).lease(millis(1000));
+    let (pool, fleet) = join(builder.cancel_on_lease_lost()).await;
+    let app = Router::new().route("/", get(pending::<()>));
+    let app = app.layer(HttpLayer::new(pool));
+    let response = tokio::spawn(app.oneshot(Request::new(Body::empty())));
+    until("it runs", || fleet.status().running == 1).await;
+    server.stop();
+    let response = soon(response).await.unwrap().unwrap();
+    assert_eq!(response.status(), 500);
+    assert_eq!(response.headers().get("retry-after"), None);
 }
 
 #[tokio::test]
@@ -129,6 +148,25 @@ async fn a_true_cost_outlasts_a_lost_lease() {
     proxy.drop_everything(false);
     until_up(&fleet).await;
     assert_eq!(fleet.available(TOKENS), Some(-200));
+}
+
+#[tokio::test]
+async fn a_true_cost_is_charged_once_though_its_reply_and_then_the_lease_are_lost() {
+    let server = Server::start();
+    let proxy = Proxy::new(&server);
+    let (pool, fleet) = join(metered(proxy.url()).lease(millis(1000))).await;
+    let (_other_pool, other) = join(metered(server.url()).lease(millis(1000))).await;
+    let slot = soon(pool.reserve()).await.unwrap();
+    let mut dead = Server::start();
+    dead.stop();
+    proxy.redirect(&dead);
+    proxy.drop_next_reply();
+    slot.finish(Report::new(Outcome::Success).cost(TOKENS, 300))
+        .unwrap();
+    until("it is forgotten", || other.status().members == 1).await;
+    proxy.redirect(&server);
+    until_up(&fleet).await;
+    assert_eq!(fleet.available(TOKENS), Some(700));
 }
 
 #[tokio::test]

@@ -156,3 +156,23 @@ async fn a_new_limit_holds_in_the_window_that_is_open_and_forgets_no_spending() 
         assert_eq!(expect(&server, left).await, 60);
     }
 }
+
+#[tokio::test]
+async fn a_refund_that_covers_one_job_of_several_calls_their_member_in() {
+    let server = Server::start();
+    let builder = || quiet(server.url()).meter(TOKENS, Quota::fixed_window(1000, HOUR));
+    let ((spender, _), (pool, _)) = (join(builder()).await, join(builder()).await);
+    let slot = spender.job().cost(TOKENS, 1000).reserve();
+    let slot = soon(slot).await.unwrap();
+    let job = || tokio::spawn(pool.job().cost(TOKENS, 100).spawn_limited(async {}));
+    let [first, _, _] = [(); 3].map(|()| job());
+    sleep(millis(100)).await;
+    // Any call does, to tell the server of all three.
+    pool.end_delay();
+    sleep(millis(100)).await;
+
+    slot.finish(Report::new(Outcome::Success).cost(TOKENS, 900))
+        .unwrap();
+    soon(first).await.unwrap().unwrap();
+    assert_eq!(pool.stats().queued, 2);
+}

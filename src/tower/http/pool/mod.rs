@@ -36,7 +36,7 @@ use stalls::Stalls;
 /// | 429 | the request's key is full, or a rate or a meter is out of tokens | when there will be tokens, or else 1 |
 /// | 429 | the request is too heavy for its key, or too costly for a meter | none |
 /// | 504 | the response did not begin within the job's [`timeout`](Job::timeout) | none |
-/// | 500 | the job's cost names a meter that the pool lacks | none |
+/// | 500 | the job's cost names a meter that the pool lacks, or a fleet has cancelled the handler | none |
 ///
 /// The outcome is [read from the status](crate::Outcome::from_http), unless the job has an `outcome`
 /// or a `report`. But a 4xx, even a 429, is about the client: it has no outcome, and moves neither

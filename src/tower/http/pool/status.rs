@@ -46,6 +46,7 @@ impl Rejection {
             | PoolError::TooHeavyForKey { .. } => (Reason::TooCostly, TOO_MANY, None),
             // Not 503, which clients take to mean that nothing was done.
             PoolError::Timeout => (Reason::Timeout, StatusCode::GATEWAY_TIMEOUT, None),
+            PoolError::Cancelled => (Reason::Cancelled, StatusCode::INTERNAL_SERVER_ERROR, None),
             PoolError::UnknownMeter { .. } => (
                 Reason::UnknownMeter,
                 StatusCode::INTERNAL_SERVER_ERROR,
