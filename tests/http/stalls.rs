@@ -153,5 +153,28 @@ fn a_pool_without_a_clock_wakes_its_waiters_too() {
     let service = layer.layer(streams());
     let next = || smol::block_on(service.clone().oneshot(request("/")));
     let _stalled = [(); 3].map(|()| next());
-    assert_eq!((pool.stats().running, pool.stats().cancelled), (1, 2));
+    smol::block_on(pool.drain());
+    assert_eq!((pool.stats().completed, pool.stats().cancelled), (0, 3));
+}
+
+#[test]
+fn a_stalled_job_ends_with_no_further_request_so_that_a_pool_can_drain() {
+    let pool = Pool::new(2).shared();
+    // Each connection has a layer of its own.
+    let [patient, _stalled] =
+        [Duration::from_secs(3600), Duration::from_millis(20)].map(|timeout| {
+            let layer = HttpLayer::new(pool.clone()).stall_timeout(timeout);
+            let response = layer.layer(streams()).oneshot(request("/"));
+            response.now_or_never().unwrap().unwrap()
+        });
+    let freed = smol::future::or(async { pool.reserve().await.is_ok() }, async {
+        smol::Timer::after(MINUTE).await;
+        false
+    });
+    assert!(smol::block_on(freed));
+    let slots = [(); 2].map(|()| pool.try_reserve());
+    assert_eq!(slots.each_ref().map(Result::is_ok), [true, false]);
+    drop((slots, patient));
+    smol::block_on(pool.drain());
+    assert_eq!(pool.stats().cancelled, 2);
 }

@@ -6,6 +6,7 @@ mod future;
 mod length;
 mod stalls;
 mod status;
+mod sweeper;
 
 use alloc::sync::Arc;
 use core::{fmt, time::Duration};
@@ -76,12 +77,12 @@ struct Shared<P: PoolHandle> {
     stalls: Arc<Stalls<P>>,
 }
 
-impl<P: PoolHandle> HttpLayer<P> {
+impl<P: PoolHandle + Send + Sync + 'static> HttpLayer<P> {
     /// Makes a layer over a `SharedPool`, a `KeyedPool` or a `&'static Pool`, whose requests are
     /// jobs with no options.
     pub fn new(pool: P) -> Self {
         let shared = Shared {
-            stalls: Arc::new(Stalls::new(pool.clone(), stalls::DEFAULT_TIMEOUT)),
+            stalls: Stalls::new(pool.clone(), stalls::DEFAULT_TIMEOUT),
             options: Options::default(),
             pool,
         };
@@ -141,11 +142,11 @@ impl<P: PoolHandle, J, R> HttpLayer<P, J, R> {
     /// has stopped reading. The default is 60 s, the least is 1 ms, and `Duration::MAX` is for ever. The time that a body
     /// waits for its handler does not count.
     ///
-    /// After that, any request of this layer or its clones that lacks a slot ends the job, as
-    /// cancelled. The body is not cut short: if the client reads again, it goes on without a slot.
+    /// After that the job ends, as cancelled. The body is not cut short: if the client reads again, it
+    /// goes on without a slot.
     ///
-    /// The time is the pool's. A pool without a clock has no timer, so there one thread sleeps until
-    /// the next body is due, for as long as requests wait.
+    /// The time is the pool's, or without a clock the system's. While bodies are being streamed, one thread
+    /// of the process sleeps until the next is due.
     ///
     /// ```
     /// use permit_pool::{Pool, tower::HttpLayer};
@@ -153,9 +154,12 @@ impl<P: PoolHandle, J, R> HttpLayer<P, J, R> {
     /// let layer = HttpLayer::new(Pool::new(8).shared()).stall_timeout(std::time::Duration::from_secs(10));
     /// ```
     #[must_use = "this returns the layer"]
-    pub fn stall_timeout(mut self, timeout: Duration) -> Self {
+    pub fn stall_timeout(mut self, timeout: Duration) -> Self
+    where
+        P: Send + Sync + 'static,
+    {
         let shared = Arc::make_mut(&mut self.shared);
-        shared.stalls = Arc::new(Stalls::new(shared.pool.clone(), timeout));
+        shared.stalls = Stalls::new(shared.pool.clone(), timeout);
         self
     }
 

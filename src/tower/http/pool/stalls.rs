@@ -2,16 +2,22 @@
 //!
 //! A server does not poll a body while its socket is full, so the body can watch no timer. Instead it
 //! *parks* its job here whenever it is the server's turn to ask, and takes it back when asked. A request
-//! that finds no slot ends the jobs that have been parked too long, and looks again when the next is due.
+//! that finds no slot ends the jobs that have been parked too long, and looks again when the next is due. The
+//! `sweeper` does the same by the real time, for everyone else.
 
-use alloc::{boxed::Box, sync::Arc, vec::Vec};
-use core::{mem, pin::Pin, task::Context, time::Duration};
+use alloc::{
+    boxed::Box,
+    sync::{Arc, Weak},
+    vec::Vec,
+};
+use core::{mem, panic::AssertUnwindSafe, pin::Pin, task::Context, time::Duration};
 
 use slab::Slab;
 
 use super::{
     bell::{Bell, Listener},
     body::Sending,
+    sweeper::{self, Sweep},
 };
 use crate::{
     clock::{Alarm, Clock, StdClock},
@@ -20,6 +26,9 @@ use crate::{
 };
 
 pub(super) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// `Instant` traps in a browser.
+const HAS_STD_TIME: bool = !cfg!(all(target_family = "wasm", target_os = "unknown"));
 
 /// Where a job was parked, and its number, since another may be there once it has been ended.
 pub(super) type Ticket = (usize, u64);
@@ -30,6 +39,7 @@ pub(super) struct Stalls<P: PoolHandle> {
     timeout: Duration,
     parked: Mutex<Parked<P>>,
     bell: Arc<Bell>,
+    this: AssertUnwindSafe<Weak<dyn Sweep>>,
 }
 
 struct Parked<P: PoolHandle> {
@@ -38,6 +48,7 @@ struct Parked<P: PoolHandle> {
     next_due: Duration,
     /// While it is 0, waiters set no timer, and listen for the bell.
     tickets: u64,
+    has_appointment: bool,
 }
 
 struct ParkedJob<P: PoolHandle> {
@@ -47,11 +58,12 @@ struct ParkedJob<P: PoolHandle> {
 }
 
 impl<P: PoolHandle> Stalls<P> {
-    pub(super) fn new(pool: P, timeout: Duration) -> Self {
-        // `StdClock` traps in a browser.
-        let has_time =
-            Self::has_clock() || !cfg!(all(target_family = "wasm", target_os = "unknown"));
-        Self {
+    pub(super) fn new(pool: P, timeout: Duration) -> Arc<Self>
+    where
+        P: Send + Sync + 'static,
+    {
+        let has_time = Self::has_clock() || HAS_STD_TIME;
+        Arc::new_cyclic(|this: &Weak<Self>| Self {
             pool,
             // With a timeout of 0 a waiter's next look would always be due, and it would spin.
             timeout: if has_time {
@@ -63,9 +75,11 @@ impl<P: PoolHandle> Stalls<P> {
                 jobs: Slab::with_capacity(16),
                 next_due: Duration::ZERO,
                 tickets: 0,
+                has_appointment: false,
             }),
             bell: Bell::new(),
-        }
+            this: AssertUnwindSafe(this.clone()),
+        })
     }
 
     fn has_clock() -> bool {
@@ -95,7 +109,11 @@ impl<P: PoolHandle> Stalls<P> {
             due,
         };
         *ticket = Some((parked.jobs.insert(job), number));
+        let has_appointment = mem::replace(&mut parked.has_appointment, true);
         drop(parked);
+        if !has_appointment && HAS_STD_TIME {
+            sweeper::call_after(self.timeout, self.this.clone());
+        }
         if number == 0 {
             self.bell.ring();
         }
@@ -141,8 +159,8 @@ impl<P: PoolHandle> Stalls<P> {
             let Some(due) = self.sweep() else {
                 return Reminder::Bell(listener);
             };
+            // With no timer to set, it leaves the rest to the sweeper.
             if !Self::has_clock() {
-                self.bell.ring_after(due.saturating_sub(self.now()));
                 return Reminder::Bell(listener);
             }
             drop(listener);
@@ -155,6 +173,18 @@ impl<P: PoolHandle> Stalls<P> {
                 return Reminder::Alarm(alarm);
             }
         }
+    }
+}
+
+impl<P: PoolHandle + Send + Sync> Sweep for Stalls<P> {
+    fn keep_appointment(&self) -> Option<Duration> {
+        let wait = self.sweep()?.saturating_sub(self.now());
+        let mut parked = self.parked.lock();
+        parked.has_appointment = !parked.jobs.is_empty();
+        // The pool's clock may stand still, or differ on this thread.
+        parked
+            .has_appointment
+            .then(|| wait.clamp(Duration::from_millis(1), self.timeout))
     }
 }
 
