@@ -232,7 +232,8 @@ impl<C: PoolClock> Pool<C> {
     }
 
     /// Runs the futures that `make` returns until one succeeds or `retry` gives up, and returns the
-    /// last one's output. Use it only for work that is safe to do twice.
+    /// last one's output. Use it only for work that is safe to do twice. If an attempt must borrow
+    /// mutably, use [`retry_mut`](Self::retry_mut).
     ///
     /// Each attempt goes through the queue and the rate again, and no slot is held in between. An
     /// attempt that [times out](Job::timeout) is retried, and any other [`PoolError`] ends the job.

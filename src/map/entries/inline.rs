@@ -62,7 +62,8 @@ where
 
     /// Passes each result to `body`, one at a time and as they finish, with no allocator. Jobs keep
     /// running while the body awaits. At most `N` are running or waiting for the body, and they get the
-    /// task's own waker, as in [`inline`](Self::inline).
+    /// task's own waker, as in [`inline`](Self::inline). To know which input a result belongs to, call
+    /// [`label_by`](Self::label_by) first.
     ///
     /// ```
     /// # smol::block_on(async {

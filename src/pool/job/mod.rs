@@ -246,9 +246,11 @@ impl<P: PoolHandle, X, W> Job<P, X, W> {
     /// queued, that happens by its turn at the latest.
     ///
     /// ```
+    /// use std::time::Duration;
+    ///
     /// use permit_pool::{Pool, Quota, clock::ManualClock};
     ///
-    /// let airtime_ms = Quota::per_hour(36_000).burst(2_000);
+    /// let airtime_ms = Quota::in_any_window(36_000, Duration::from_secs(3600), 2_000);
     /// let radio = Pool::builder(1).clock(ManualClock::new()).rate(airtime_ms).build();
     /// assert_eq!(smol::block_on(radio.job().rate_cost(1_500).spawn_limited(async { "sent" })), Ok("sent"));
     /// assert_eq!(radio.rate_available(), Some(500));
