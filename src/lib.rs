@@ -35,7 +35,7 @@
 //!
 //! | feature | adds |
 //! |---|---|
-//! | `std` (default) | blocking acquires, `KeyedRateLimiter`, `StdClock` and `ManualClock`; implies `alloc` |
+//! | `std` (default) | blocking acquires, `KeyedPool`, `KeyedRateLimiter`, `StdClock` and `ManualClock`; implies `alloc` |
 //! | `alloc` | owned permits, meters, `SharedPool`, `drain`, and the maps other than the inline ones |
 //! | `tokio`, `async-io`, `embassy-time` | that runtime's [`clock`], for rates, timeouts and retries |
 //! | `embedded-hal-async` | `RateLimiter::acquire_with_delay`, which waits on a `DelayNs` |
@@ -59,7 +59,7 @@ extern crate alloc;
 #[cfg(any(feature = "std", test, loom))]
 extern crate std;
 
-// The layers. Each uses only those before it.
+// The layers. Each uses only those before it, except that `pool/admit` calls the scheduler in `keyed`.
 
 mod bounds;
 

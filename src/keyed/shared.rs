@@ -12,7 +12,7 @@ pub(crate) struct SharedScheduler {
     /// tokens. The alarm that is then set has passed already, and brings the next call. A start always
     /// brings the time.
     needs_time: AtomicBool,
-    /// It only chooses which of two calls a newcomer makes first.
+    /// If it is stale, a newcomer only tries to start before it joins, or skips that try. Joining decides again.
     has_tasks: AtomicBool,
     locked: Locked,
 }

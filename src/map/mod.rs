@@ -1,9 +1,9 @@
 //! Many inputs through one pool: see [`Map`].
+//!
+//! The `source` holds the inputs that have been pulled, and says which is admitted next. The
+//! `runner` starts their jobs, keeps them in `entries`, on the heap or inline, and reports them as
+//! they end. Each of the `forms` is a thin consumer of that.
 
-// The `source` holds the inputs that have been pulled, and says which is admitted next. The
-// `runner` starts their jobs, keeps them in `entries`, on the heap or inline, and reports them as
-// they end. Each of the `forms` is a thin consumer of that.
-//
 // Every type here takes the item, the future and its output as parameters of their own. With
 // projections such as `I::Item` in a field, a task whose closures borrow cannot be proved `Send`.
 

@@ -1,4 +1,4 @@
-//! A pool's clock, or its lack of one.
+//! A pool's clock, or its lack of one. In names, *clocked* and *timed* both mean that the pool has one.
 
 use core::time::Duration;
 

@@ -169,7 +169,7 @@ impl<C: PoolClock> Pool<C> {
 
     #[cold]
     fn count_out_refused(&self, error: PoolError) {
-        // Deferred, because a tracing subscriber is foreign code.
+        // In a `defer!`, because `count_refusal` calls a tracing subscriber, which may panic.
         scopeguard::defer! {
             // SeqCst: as in `count_out`.
             self.counters.arrived.fetch_sub(ONE_JOB, Ordering::SeqCst);

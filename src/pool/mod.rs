@@ -2,6 +2,32 @@
 //!
 //! `job/` has the public options and futures. A job gets its slot in `admit/`, and goes through its
 //! attempts in `run/`. A map does the same for many jobs, with the same parts.
+//!
+//! # The way of `pool.spawn_limited(future)`
+//!
+//! | step | where | what happens |
+//! |---|---|---|
+//! | accept | `JobFuture::accept`, in `run/lifecycle` | the call itself counts the job in, unless the pool is closed |
+//! | try | `JobGuard::try_start`, in `admit/start` | the first poll takes a slot and any tokens, if that overtakes nobody |
+//! | or wait | `Admission::poll_waiting`, in `admit/wait` | it waits in the queue, or if the pool has keys in the scheduler |
+//! | run | `Attempt::start` and `poll`, in `run/attempt` | `future` is polled, under its timeout |
+//! | end | `JobGuard::end_attempt` and `end_vacated`, in `run/guard` | its result is fed back, its slot is freed, and it is counted out |
+//!
+//! # Words
+//!
+//! | word | meaning |
+//! |---|---|
+//! | slot | one of the queue's permits. A job takes as many as its weight, and "its slot" is all of those |
+//! | attempt | one run of a future in a slot. A job has several only if it retries |
+//! | lone job | a job that is a future of its own, and not one of a map's |
+//! | condition | what a start needs besides a slot: a rate, a meter, the end of a delay, or a fleet's allowance |
+//! | steering | a change to a pool that is in use, such as `set_limit`, `pause`, `clear` or `close` |
+//! | epoch | a number that each `clear` changes. A job that queued in an earlier one is refused |
+//! | the owner | the one thread that may touch the queue's lists of waiters just now: see `queue` |
+//!
+//! In generic code `P` is a job's handle on its pool, `X` its cancel signal, and `W` what reads its
+//! output. `IfTimed` holds a value only if the pool has a clock. `Capability::is_used` is always true,
+//! except on bare metal.
 
 mod admit;
 mod builder;

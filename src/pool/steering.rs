@@ -1,7 +1,8 @@
 //! Changing a pool while it runs. None of these calls waits for a job.
 //!
 //! Each writes the pool's one copy of its state, and then has the waiters judged again: in the queue,
-//! and in the scheduler if the pool has keys. That is deferred, because a waker in the queue may panic.
+//! and in the scheduler if the pool has keys. The scheduler's half is in a `defer!`, so that it runs
+//! even if a waker in the queue panics.
 
 use scopeguard::defer;
 
@@ -44,7 +45,7 @@ impl<C: PoolClock> Pool<C> {
         Ok(())
     }
 
-    /// Entries are removed before the limit falls and added after it rises. So however setters
+    /// Slots are removed before the limit falls and added after it rises. So however setters
     /// interleave, there are never more slots than the limit that is stored.
     pub(super) fn replace_limit(&self, old: usize, new: usize, by: &'static str) -> bool {
         if old == new {

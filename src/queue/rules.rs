@@ -3,7 +3,8 @@
 use super::{Priority, Request};
 use crate::sync::{Absent, Presence};
 
-/// Every method is called by the owner of the lists, so none may wait, panic or run foreign code.
+/// The owner of the lists calls these, so none may wait, panic or run foreign code. Threads that do not
+/// own the lists call only `refuses_all_demand`, `total_below` and `forgoing`.
 pub(crate) trait Rules {
     /// What each waiter carries for the rules to judge it by, and carries away with its decision.
     type Mark: Copy + Send;
@@ -72,8 +73,7 @@ pub(crate) trait Rules {
         request.mark
     }
 
-    /// A waiter was granted, and is about to release its permits unused. This alone may be called
-    /// by the waiter and not by the owner. A pass follows.
+    /// A waiter was granted, and is about to release its permits unused. A pass follows.
     fn forgoing(&self, _request: Request<Self::Mark>) {}
 
     /// Whether some listed waiter may have to be `reminded`. It stays so until `reminders_sent`.

@@ -480,15 +480,8 @@ impl Gcra {
     /// refill would bring a new limit into effect before the reset.
     ///
     /// A `now` from before the last take never gains tokens, but looks like a debt, which a slower
-    /// quota takes longer to pay. A caller that knows its deepest debt avoids that with
-    /// [`convert_owing`](Self::convert_owing).
-    #[allow(dead_code)]
-    pub(crate) fn convert(self, full_at: Ticks, now: Duration, new: Self) -> Ticks {
-        self.convert_owing(full_at, now, new, u32::MAX)
-    }
-
-    /// Like `convert`, for a bucket whose [`debt`](Self::debt) was never above `max_debt`. Whatever
-    /// more it seems to owe shows that `now` is stale, and is carried over as time.
+    /// quota would take longer to pay. So `max_debt` is the deepest [`debt`](Self::debt) that the bucket
+    /// has had. Whatever more it seems to owe shows that `now` is stale, and is carried over as time.
     pub(crate) fn convert_owing(
         self,
         full_at: Ticks,
@@ -574,7 +567,7 @@ mod tests {
             deepest(fast)
         );
         assert_eq!(
-            fast.convert(deepest(fast), Duration::MAX, slow),
+            fast.convert_owing(deepest(fast), Duration::MAX, slow, u32::MAX),
             deepest(slow)
         );
         assert_eq!(slow.debt(deepest(slow), Duration::ZERO), u32::MAX);

@@ -1,5 +1,7 @@
-//! Atomics, cells and waiting, from core, portable-atomic or loom. Every `cfg` that picks between
-//! platforms is here, so the code above is the same code that loom checks.
+//! Atomics, cells and waiting, from core, portable-atomic or loom. The choice between those is made
+//! here, so the code that uses them is the same code that loom checks.
+//!
+//! `maybe`, `hook` and `capability` are three ways to make a feature cost nothing where it is not used.
 
 #![allow(unsafe_code)]
 // Which of these a build uses depends on its target and features.

@@ -74,8 +74,8 @@ pub(crate) enum Setback {
     Refused(PoolError),
 }
 
-/// The four steps of a key's `Limit`, for the pool with its meters and its fleet. They run under the
-/// scheduler's lock, so none may call the clock or a job's waker.
+/// The pool with its meters and its fleet, in the four steps of a key's `Limit`: check, reserve, commit and
+/// release. The methods run under the scheduler's lock, so none may call the clock or a job's waker.
 pub(crate) trait PoolLimit {
     /// Refuses a job that could never start, or that `clear`, `close` or `shutdown` has ended.
     fn judge(&self, request: &Request) -> Result<(), PoolError>;

@@ -44,7 +44,8 @@ pub(crate) struct Task {
     /// Its waiters that are granted or refused, for its next poll.
     pub(super) decided: List<Waiter>,
     pub(super) claim: Option<WaiterId>,
-    /// How many of its waiters are `is_waiting`, are `Ready`, are `Aside`, and are `holds_up`.
+    /// Counts of its waiters by state: those for which `is_waiting` is true, the `Ready`, the `Aside`, and
+    /// those for which `holds_up` is.
     pub(super) waiting: u32,
     pub(super) ready: u32,
     pub(super) aside: u32,

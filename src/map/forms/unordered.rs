@@ -1,3 +1,5 @@
+//! The stream of results in the order in which their jobs end.
+
 use core::{
     marker::PhantomData,
     pin::Pin,

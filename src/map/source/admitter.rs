@@ -1,4 +1,4 @@
-//! One way into the pool, which jobs go through one at a time.
+//! A map's one `Admission`, which its jobs go through one at a time.
 
 use core::{
     pin::Pin,

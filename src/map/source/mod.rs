@@ -64,7 +64,7 @@ impl<T, L> Next<T, L> {
     expect(dead_code, reason = "only lanes need it all")
 )]
 pub(super) struct Situation {
-    /// The pool's, at the map's first poll.
+    /// The pool's epoch at the map's first poll.
     pub(super) epoch: u32,
     /// How long a stream has been with its consumer in all.
     pub(super) absence: Duration,

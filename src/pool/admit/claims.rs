@@ -14,17 +14,17 @@ use crate::{
 };
 
 /// A byte for each priority, so that a job which nobody outranks finds that out in one load. The
-/// fourth is the `Round`.
+/// fourth is the `Generation`.
 pub(crate) struct Claims(AtomicU32);
 
-/// How often all claims have been ended. It goes round, at worst to end a claim early.
+/// How often all claims have been ended. It wraps, at worst to end a claim early.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) struct Round(u8);
+pub(crate) struct Generation(u8);
 
 const COUNTS: u32 = 0x00ff_ffff;
 
-const fn round(claims: u32) -> Round {
-    Round((claims >> COUNTS.count_ones()) as u8)
+const fn generation(claims: u32) -> Generation {
+    Generation((claims >> COUNTS.count_ones()) as u8)
 }
 
 const fn one(priority: Priority) -> u32 {
@@ -44,18 +44,18 @@ impl Claims {
 
     /// It fails if the count is full, and then the other claims serve as well.
     #[must_use]
-    fn add(&self, priority: Priority) -> Option<Round> {
+    fn add(&self, priority: Priority) -> Option<Generation> {
         let one_more = |claims| (count(claims, priority) < u8::MAX).then(|| claims + one(priority));
         let before = self.0.fetch_update(Relaxed, Relaxed, one_more);
-        before.ok().map(round)
+        before.ok().map(generation)
     }
 
-    fn remove(&self, priority: Priority, added_in: Round) {
+    fn remove(&self, priority: Priority, added_in: Generation) {
         if !cfg!(feature = "std") {
             self.0.fetch_sub(one(priority), Relaxed);
             return;
         }
-        let is_counted = |claims| round(claims) == added_in && count(claims, priority) > 0;
+        let is_counted = |claims| generation(claims) == added_in && count(claims, priority) > 0;
         let one_fewer = |claims| is_counted(claims).then(|| claims - one(priority));
         let _ = self.0.fetch_update(Relaxed, Relaxed, one_fewer);
     }
@@ -68,8 +68,8 @@ impl Claims {
     /// The maps that are still polled claim again.
     #[cfg(feature = "std")]
     pub(super) fn end_all(&self) {
-        let next_round = |claims: u32| Some((claims | COUNTS).wrapping_add(1));
-        let _ = self.0.fetch_update(Relaxed, Relaxed, next_round);
+        let next_generation = |claims: u32| Some((claims | COUNTS).wrapping_add(1));
+        let _ = self.0.fetch_update(Relaxed, Relaxed, next_generation);
     }
 
     /// Tells which priorities have claims at this moment.
@@ -91,23 +91,24 @@ impl Claims {
 pub(crate) struct Claim<P: PoolHandle> {
     handle: P,
     priority: Priority,
-    round: Round,
+    generation: Generation,
 }
 
 impl<P: PoolHandle> Claim<P> {
     pub(crate) fn new(handle: &P, priority: Priority) -> Option<Self> {
-        let round = handle.pool().rules().claims.add(priority)?;
+        let generation = handle.pool().rules().claims.add(priority)?;
         Some(Self {
             handle: handle.clone(),
             priority,
-            round,
+            generation,
         })
     }
 
     #[inline]
     pub(crate) fn stands_for(&self, priority: Priority) -> bool {
         let claims = &self.handle.pool().rules().claims;
-        let has_ended = cfg!(feature = "std") && round(claims.0.load(Relaxed)) != self.round;
+        let has_ended =
+            cfg!(feature = "std") && generation(claims.0.load(Relaxed)) != self.generation;
         self.priority == priority && !has_ended
     }
 }
@@ -115,7 +116,7 @@ impl<P: PoolHandle> Claim<P> {
 impl<P: PoolHandle> Drop for Claim<P> {
     fn drop(&mut self) {
         let pool = self.handle.pool();
-        pool.rules().claims.remove(self.priority, self.round);
+        pool.rules().claims.remove(self.priority, self.generation);
         pool.queue.submit();
     }
 }
@@ -164,8 +165,8 @@ mod tests {
                 assert_eq!(added_in.is_some(), counts[own as usize] < u8::MAX);
                 let is_claimed = |other| other == own || counts[other as usize] > 0;
                 assert_eq!(ALL.map(claims.snapshot()), ALL.map(is_claimed));
-                if let Some(round) = added_in {
-                    claims.remove(own, round);
+                if let Some(generation) = added_in {
+                    claims.remove(own, generation);
                 }
             }
         }

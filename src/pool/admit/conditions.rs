@@ -41,7 +41,7 @@ use crate::{
 
 const DEFAULT_MAX_RETRY_AFTER: Duration = Duration::from_secs(60 * 60);
 
-/// Only a pool with a clock has these.
+/// The four conditions, and then the rest of admission that only a pool with a clock has.
 pub(crate) struct Conditions {
     pub(crate) delay: Delay,
     pub(crate) rate: Rate,
@@ -215,7 +215,7 @@ impl Conditions {
         )
     }
 
-    /// Takes from all or none, and says what is left of the rate at the least.
+    /// Takes from the rate and every meter, or from none. Returns a lower bound on what the rate has left.
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn take(&self, charge: Charge<'_>) -> Result<Surplus, NotTaken> {
         const NOTHING: NotTaken = NotTaken { gave_back: false };
@@ -261,8 +261,8 @@ impl Conditions {
         self.refund_first(usize::MAX, costs, now);
     }
 
-    /// With meters, a fleet or costs on the rate it promises nothing, since the next jobs' costs and weights
-    /// are not known.
+    /// How many more jobs would surely pass, up to `MAX_OPEN`. With meters, a fleet or costs on the rate
+    /// that is none, since the next jobs' costs and weights are not known.
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn room(&self, surplus: Surplus, now: Duration) -> u32 {
         match self.meters.all() {

@@ -1,4 +1,5 @@
-//! What a waiter carries through the pool's queue.
+//! A [`Mark`]: what a waiter carries through the pool's queue. The rules judge the waiter by it, and
+//! write their decision into it.
 
 use crate::{
     policy::MAX_METERS,
@@ -18,9 +19,10 @@ pub(crate) enum Role {
     Backoff,
 }
 
+/// `Waiting`, or why the queue has refused the waiter.
 #[derive(Clone, Copy)]
 pub(crate) enum Status {
-    /// `epoch` is the pool's, from when the wait began.
+    /// `epoch` is the one in which the wait began.
     Waiting {
         epoch: u32,
         role: Role,
@@ -38,13 +40,14 @@ pub(crate) enum Status {
     },
 }
 
-/// `turn` numbers the offers, so that jobs that were offered slots together come back in order.
+/// Where a waiter stands. `turn` numbers the offers, so that jobs that were offered slots together
+/// come back in order.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Position {
     Back,
-    /// The same, for one that has set no backstop alarm, as its pool has never needed them.
+    /// `Back`, for a waiter that sets no backstop alarm, as its pool has never needed them: see `watchdog`.
     #[cfg(feature = "std")]
-    Unwatched,
+    NoBackstop,
     /// It holds a slot on offer, and still counts as queued.
     Offered {
         turn: u8,

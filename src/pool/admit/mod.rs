@@ -2,15 +2,24 @@
 //!
 //! A job waits holding nothing, and then takes all that it needs or none of it:
 //!
-//! 1. It waits in the pool's queue, by priority, for a slot (`rules`, `bound`, `claims`).
-//! 2. With the slot in hand it takes from the pool's conditions (`start`). If a condition says "not
-//!    yet", the slot was only on offer, and the job goes back to the front of the queue with its
-//!    alarm set (`offers`).
+//! 1. It waits in the pool's queue, by priority, for a slot.
+//! 2. With the slot in hand it takes from the pool's conditions, such as a token from its rate. If one
+//!    says "not yet", the slot was only *on offer*: the job gives it back, returns to the front of the
+//!    queue, and sets its alarm.
 //!
-//! A job that finds nobody waiting goes straight to the second step. One `ticket` and one alarm last
-//! through both, and `watchdog` sees to it that a job which is not polled holds up nobody. **A new condition goes into `conditions`**, which says how.
+//! A job that finds a free slot and overtakes nobody goes straight to the second step. In a pool with
+//! keys, a scheduler takes the place of the queue and its offers. Start reading at [`Admission::poll`].
 //!
-//! In a pool with keys, a scheduler takes the place of the queue and its offers. `keys` is the seam.
+//! | file | has |
+//! |---|---|
+//! | `start`, `denial` | taking a slot and the conditions, and why that failed |
+//! | `wait`, `ticket` | a job's side of the wait, and what it remembers meanwhile |
+//! | `rules`, `mark` | the queue's side: who is next and who is refused, and what a waiter carries for that |
+//! | `bound`, `claims`, `offers` | `max_queued`, how a map keeps its turn, and slots on offer |
+//! | `conditions` | all the conditions as one, and **how to add another** |
+//! | `rate`, `meters`, `delay`, `allowance` | one condition each. The first two keep their buckets in `tokens` |
+//! | `watchdog` | getting past a job that is kept and not polled |
+//! | `keys` | the calls to the scheduler |
 
 pub(crate) mod allowance;
 mod bound;
@@ -56,7 +65,7 @@ use ticket::Ticket;
 #[derive(Clone, Copy)]
 pub(crate) struct Applicant {
     pub(crate) role: Role,
-    /// A map's epoch. A job's is the pool's, when its wait begins.
+    /// The epoch in which a map began. `None`, for a lone job, is the pool's when its wait begins.
     pub(crate) epoch: Option<u32>,
 }
 
@@ -73,19 +82,20 @@ impl Applicant {
 enum Stance {
     /// A slot. This is also the stance of an admission with no waiter.
     Applying,
-    /// Only to hear of steering that ends this role.
+    /// No slot. It is listed only so that steering can refuse it: see `poll_standby`.
     Standby(Role),
-    /// It has no waiter: the job waits in the scheduler, where its guard has its place, or is on its way there.
+    /// It has no waiter. The job waits in the scheduler, under its guard's `place`, or will at its next poll.
     Scheduled,
 }
 
 pin_project! {
-    /// Holds nothing, not even a handle, until it has to wait. It can be used again and again.
+    /// A wait for a start. It holds nothing, not even a handle, until it has to wait, and it can be used
+    /// again: for each attempt of a job, or each job of a map.
     pub(crate) struct Admission<P: PoolHandle> {
         #[pin]
         waiter: Option<Waiter<ToQueue<P>, RulesOf<P::Clock>>>,
         stance: Stance,
-        // From the first time that it is turned down.
+        // `Some` from when the applicant first fails to start, until it is admitted or `reset`.
         ticket: IfTimed<P::Clock, Option<Ticket>>,
     }
 }
@@ -111,16 +121,16 @@ impl<P: PoolHandle> Admission<P> {
         self.is_queued() || self.stance == Stance::Scheduled
     }
 
-    /// Admits the applicant only if that takes no waiting. For one who is not `is_waiting`.
+    /// Admits the applicant only if that takes no waiting. `is_waiting` must be false.
     #[cfg_attr(not(target_os = "none"), inline)]
     #[cfg_attr(target_os = "none", inline(never))]
     pub(crate) fn try_enter(mut self: Pin<&mut Self>, guard: &mut JobGuard<P>) -> bool {
         let mut ticket = self.as_mut().project().ticket.get_mut();
         let mut lateness = Duration::ZERO;
         if let Some(Some(ticket)) = &mut ticket {
-            // A stream that stepped aside while it waited for a token may be late for it by now.
+            // A stream leaves the queue to yield an item, and keeps its ticket. Its token may be due by now.
             if ticket.has_due_time() {
-                ticket.note_time(guard.handle.pool().now());
+                ticket.note_if_due(guard.handle.pool().now());
             }
             lateness = ticket.lateness();
         }
@@ -145,7 +155,7 @@ impl<P: PoolHandle> Admission<P> {
         applicant: Applicant,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), PoolError>> {
-        // Where others wait in a scheduler, one call both tries and joins.
+        // `poll_scheduler` tries too before it joins, so a try that will probably fail would only lock twice.
         let may_try = !self.is_waiting() && !guard.handle.pool().has_waiters_in_scheduler();
         if may_try && self.as_mut().try_enter(guard) {
             return Poll::Ready(Ok(()));
@@ -153,6 +163,7 @@ impl<P: PoolHandle> Admission<P> {
         self.poll_waiting(guard, alarm, applicant, cx)
     }
 
+    /// Records how long the job waited, and ends its ticket.
     #[cfg_attr(not(target_os = "none"), inline)]
     fn admitted(self: Pin<&mut Self>, guard: &mut JobGuard<P>) {
         let this = self.project();
@@ -193,7 +204,7 @@ impl<P: PoolHandle> Admission<P> {
         Poll::Ready(())
     }
 
-    /// Leaves every line, and forgets the applicant.
+    /// Leaves the queue or the scheduler, and forgets the applicant.
     #[cfg_attr(not(target_os = "none"), inline)]
     #[cfg_attr(target_os = "none", inline(never))]
     pub(crate) fn reset(mut self: Pin<&mut Self>, guard: &mut JobGuard<P>) {

@@ -1,4 +1,4 @@
-//! What a pool adds to the queue: a limit, `clear`, `close`, shares, claims and offers.
+//! The [`Rules`] that a pool gives its queue: a limit, `clear`, `close`, shares, claims and offers.
 //!
 //! Nearly everything here is Relaxed. A change that the owner must act on is followed by a submit,
 //! which publishes it, and the counts are exact because each change is one read-modify-write.
@@ -182,7 +182,7 @@ impl<T: Presence> PoolRules<T> {
             .filter(|_| Capability::Conditions.is_used())
     }
 
-    /// The jobs that are in the queue or hold an offer, and have not been passed.
+    /// The jobs that are in the queue or hold an offer, less those that the `watchdog` has passed.
     #[inline]
     pub(super) fn waiters(&self) -> u32 {
         let passed = self.conditions.get().map_or(0, |all| all.watchdog.passed());
@@ -194,6 +194,7 @@ impl<T: Presence> PoolRules<T> {
         self.waiters() != 0
     }
 
+    /// Keeps `extra_weight` up to date, as does `vacate`. Neither touches the balance.
     #[inline]
     pub(super) fn occupy(&self, weight: u32) {
         if weight > 1 {
@@ -410,7 +411,7 @@ impl<T: Presence> Rules for PoolRules<T> {
     #[cfg(feature = "std")]
     fn reminded(mark: Mark<T>) -> Option<Mark<T>> {
         let position = Position::Back;
-        (mark.position == Position::Unwatched).then_some(Mark { position, ..mark })
+        (mark.position == Position::NoBackstop).then_some(Mark { position, ..mark })
     }
 
     #[cfg(feature = "std")]

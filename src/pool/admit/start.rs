@@ -28,7 +28,7 @@ pub(super) enum Obstacle {
 
 impl<P: PoolHandle> JobGuard<P> {
     /// Starts a job that has no place in the queue, if that overtakes nobody. The error has the
-    /// time at which the conditions will let it, if they alone are in the way. `lateness` is a `Moment`'s.
+    /// time at which the conditions will let it, if they alone are in the way. See [`Moment::lateness`].
     #[cfg_attr(not(target_os = "none"), inline)]
     pub(super) fn try_start(&mut self, lateness: Duration) -> Result<(), Option<Duration>> {
         let (pool, weight) = (self.handle.pool(), self.options.weight);
@@ -37,8 +37,8 @@ impl<P: PoolHandle> JobGuard<P> {
             return self.try_start_in_scheduler().then_some(()).ok_or(None);
         }
         pool.capabilities.note_use();
-        // Jobs that wait for conditions leave slots free, so the balance does not keep others off.
-        // And a start that passes the queue by counts against nobody's share.
+        // `take_slot` alone would let this job overtake a map's claim, or waiters that a condition
+        // holds back while slots are free. And only the queue charges a start to its priority's share.
         let is_outranked = rules
             .claims
             .may_outrank(self.options.priority, &rules.shares)
@@ -68,7 +68,7 @@ impl<P: PoolHandle> JobGuard<P> {
             })
     }
 
-    /// For a job that holds a slot. On an error the caller vacates.
+    /// Takes from the conditions, for a job that holds a slot. On an error the caller vacates.
     #[cfg_attr(not(target_os = "none"), inline)]
     #[cfg_attr(target_os = "none", inline(never))]
     pub(super) fn take_the_rest(
@@ -106,8 +106,8 @@ impl<P: PoolHandle> JobGuard<P> {
                 .map_or_else(|denial| denial.due(moment.now), |()| moment.now);
             Obstacle::Conditions { due }
         };
-        // A queued job looks before it takes: to give anything back has the queue ask again. So does
-        // a fleet's job, whose refund takes a call to the server.
+        // Check first where a failed take is dear to undo. With meters it may end in `recheck`, which would
+        // offer a queued job the slot again at once. With a fleet, a refund is a call to the server.
         let allowance = pool.allowance();
         if let Some(conditions) = pool.conditions().filter(|all| {
             allowance.is_some() || origin == SlotOrigin::Offered && all.takes_in_steps()
@@ -131,13 +131,14 @@ impl<P: PoolHandle> JobGuard<P> {
             }
             wait(conditions)
         })?;
+        // Only a job from the queue may have others behind it, to whom offers can go out together.
         let is_followed = origin == SlotOrigin::Offered;
         conditions.offers.set_room(if is_followed {
             conditions.room(surplus, moment.now)
         } else {
             0
         });
-        self.note_charge();
+        self.note_tokens();
         Ok(())
     }
 
@@ -285,6 +286,7 @@ impl<C: PoolClock> Pool<C> {
         }
     }
 
+    /// Takes `weight` slots if they are free. It does not queue.
     #[cfg_attr(not(target_os = "none"), inline)]
     pub(super) fn take_slot(&self, weight: u32) -> bool {
         let is_taken = weight as usize <= Pool::MAX_LIMIT

@@ -6,11 +6,11 @@ use super::watchdog::Lookout;
 use crate::sync::Capability;
 
 pub(super) struct Ticket {
-    /// The pool's, when the wait began. `None` until then.
+    /// The pool's epoch when the wait began. `None` until then.
     pub(super) epoch: Option<u32>,
     /// When the wait began, if the pool measures time or the job has a queue timeout.
     pub(super) since: Option<Duration>,
-    /// When a condition has told the job to ask again. Here and below, `Duration::MAX` is never.
+    /// When a condition has told the job to ask again. `Duration::MAX` is never.
     due: Duration,
     /// How long after that it was polled, in nanoseconds. Time spent waiting for a slot, or for
     /// its turn, is not the timer's fault and is not in this.
@@ -39,9 +39,9 @@ impl Ticket {
         Capability::Conditions.is_used() && self.due != Duration::MAX
     }
 
-    /// Says whether the time to ask again has just come.
+    /// If `due` has come, clears it, records the `lateness` and returns true.
     #[inline(always)]
-    pub(super) fn note_time(&mut self, now: Duration) -> bool {
+    pub(super) fn note_if_due(&mut self, now: Duration) -> bool {
         self.has_due_time() && self.note_lateness(now)
     }
 

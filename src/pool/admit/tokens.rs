@@ -1,4 +1,7 @@
-//! The condition of a quota, which serves as a pool's rate and as each of its meters.
+//! The token bucket behind a pool's rate, and behind each of its meters.
+//!
+//! A timer rings late, and a bucket with a small burst would lose that time at each start. So a job that
+//! was polled late dates its take back, by [`Moment::catch_up`] at most.
 
 use core::{convert::Infallible, time::Duration};
 
@@ -45,7 +48,7 @@ pub(crate) struct Tokens {
     bucket: Bucket,
     /// Whether the last take left some catching up to do. Relaxed: the bucket has the last word.
     behind: AtomicBool,
-    /// Installed once there is a quota. A take that still sees the stand-in's bucket fails to swap
+    /// Installed once there is a quota. A take that still sees the bucket of `UNSET` fails to swap
     /// it, and looks again.
     hook: Hook<Admitting>,
 }
@@ -53,7 +56,8 @@ pub(crate) struct Tokens {
 /// Stands in until there is a quota. It is full, whatever quota its tokens are carried over to.
 const UNSET: Quota = Quota::new(1, Duration::MAX).burst(u32::MAX);
 
-/// What admission asks of a bucket. Every pool with a clock has the calls, and few have a quota.
+/// What admission asks of a bucket. It goes through a [`Hook`], so that firmware whose pools have a clock
+/// and no quota does not link the arithmetic.
 struct Admitting {
     check: fn(&Tokens, u32, u64, Duration) -> Result<(), Denial>,
     take: fn(&Tokens, u32, &Moment, bool) -> bool,

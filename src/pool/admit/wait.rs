@@ -1,4 +1,7 @@
 //! An admission that has to wait: for a slot, or for the conditions.
+//!
+//! `poll_queue` joins the queue and answers its offers. In a pool with a clock, `poll_with_alarm` wraps
+//! that in the job's one timer. In a pool with keys, `poll_scheduler` in `keys/job` replaces both.
 
 use core::{
     pin::Pin,
@@ -99,6 +102,7 @@ impl<P: PoolHandle> Admission<P> {
             .expect("a wait with a clock opens a ticket")
     }
 
+    /// `poll_queue`, with the alarm set for the queue timeout or `next_look`, whichever is sooner.
     fn poll_with_alarm(
         mut self: Pin<&mut Self>,
         guard: &mut JobGuard<P>,
@@ -116,7 +120,7 @@ impl<P: PoolHandle> Admission<P> {
             if deadline != Duration::MAX || ticket.has_due_time() {
                 let now = pool.now();
                 has_timed_out = now >= deadline;
-                if ticket.note_time(now) {
+                if ticket.note_if_due(now) {
                     pool.lift_hold(guard.options.priority);
                 }
             }
@@ -144,7 +148,8 @@ impl<P: PoolHandle> Admission<P> {
         Poll::Pending
     }
 
-    /// When the job is to look at the pool again, if nothing wakes it sooner.
+    /// When the job is to be polled again, if nothing wakes it sooner: when a condition told it to ask, or
+    /// else for its next look as a `watchdog`.
     #[inline]
     fn next_look(self: Pin<&mut Self>, guard: &JobGuard<P>, alarm: &Alarm<SleepOf<P>>) -> Duration {
         let (pool, ticket) = (guard.handle.pool(), self.ticket_mut());
@@ -159,7 +164,8 @@ impl<P: PoolHandle> Admission<P> {
         (alarm.time().filter(is_for_look)).unwrap_or_else(|| ticket.lookout.look(pool, now))
     }
 
-    /// Only a job that has turned an offer down listens. When it leaves, the next is offered a slot.
+    /// Ready if the fleet's answer may have changed. Only a job that has turned an offer down listens for
+    /// that. When it leaves the queue, the next job is offered a slot, and may listen in its turn.
     #[inline]
     fn poll_allowance(&self, guard: &JobGuard<P>, cx: &Context<'_>) -> Poll<()> {
         let has_returned = self
@@ -179,6 +185,8 @@ impl<P: PoolHandle> Admission<P> {
         ticket.map_or(Duration::ZERO, Ticket::lateness)
     }
 
+    /// Joins the queue or polls it. The queue decides on a refusal, a slot, or a slot on offer. A job that
+    /// cannot take an offer up joins again, at the front.
     #[cfg_attr(not(target_os = "none"), inline)]
     fn poll_queue(
         mut self: Pin<&mut Self>,
@@ -190,7 +198,7 @@ impl<P: PoolHandle> Admission<P> {
             self.as_mut().waiter().poll_decision(cx)
         } else {
             guard.check()?;
-            // Before taking a place, because these may panic.
+            // These two may panic, so they come before `take_place` counts the job as queued.
             ready!(self.as_mut().poll_leave_queue(cx));
             let waker = cx.waker().clone();
             let is_bounded = matches!(
@@ -217,7 +225,8 @@ impl<P: PoolHandle> Admission<P> {
             if cfg!(feature = "std")
                 && decision.is_err_and(|mark| matches!(mark.status, Status::Moved))
             {
-                // It is still waiting. As a newcomer it could start after a `clear`.
+                // The pool has been given keys. This stance skips `try_enter`, which ignores the
+                // ticket's epoch and so would start a job that has been cleared.
                 *self.as_mut().project().stance = Stance::Scheduled;
                 cx.waker().wake_by_ref();
                 return Poll::Pending;
@@ -230,13 +239,13 @@ impl<P: PoolHandle> Admission<P> {
             let checked = conditions.offers.version();
             let Some(turn) = mark.position.offered() else {
                 guard.occupy();
-                // Like `pause`, conditions that came after the grant leave it alone.
+                // No condition was active at the grant. One that came since does not hold this job back.
                 if guard.handle.pool().measures_time() {
                     guard.note_time(guard.handle.pool().now());
                 }
                 return Poll::Ready(Ok(()));
             };
-            guard.hold_offer();
+            guard.receive_offer();
 
             // Until it takes the offer up the job is queued, so steering still reaches it.
             let pool = guard.handle.pool();
@@ -270,7 +279,7 @@ impl<P: PoolHandle> Admission<P> {
         }
     }
 
-    /// For a job that has taken a place.
+    /// For a job that `take_place` has counted as queued.
     #[cfg_attr(not(target_os = "none"), inline)]
     fn join(
         mut self: Pin<&mut Self>,

@@ -1,14 +1,16 @@
 //! How a pool without keys gets past a job that is kept and not polled.
 //!
-//! Such a job can stop the queue in three ways: with a hold that it does not lift, an offer that it
-//! does not answer, or its map's claim. Others *look* at the queue: each newcomer, and each waiter when
-//! its backstop alarm rings. One look notices that slots stand idle. If nothing has moved [`GRACE`]
-//! later, the next look passes whoever is in the way. A holder that is alive only answers one more offer.
+//! Such a job can stop the queue in three ways: with a hold that it does not lift or an offer that it
+//! does not answer (see `offers`), or with its map's claim. Others *look* at the queue: each newcomer, and
+//! each waiter when its *backstop* rings, which is an alarm that it sets for just that. One look notices
+//! that slots stand idle. If nothing has moved [`GRACE`] later, the next look *passes* whoever is in the
+//! way: it lifts the holds, stops counting the open offers, and ends the claims. If a hold's job is being
+//! polled after all, that costs it only one more offer.
 //!
 //! Waiters set no backstop until their pool first needs them. The owner of the lists then has the queue
 //! remind those who came before.
 //!
-//! Relaxed: these values guard no data, and a stale one only brings a pass one look sooner or later.
+//! Relaxed: these values guard no data, and a stale one only has a job passed one look sooner or later.
 //! Whoever passes anybody then submits.
 //!
 //! Each round of passing offers twice as many slots as the last. Waiters look at least as often as 400 ms,
@@ -30,7 +32,7 @@ pub(crate) struct Watchdog {
     /// How many of the open offers have been passed, and so hold nobody back.
     passed: AtomicU32,
     /// Whether waiters set backstops. It never changes back: a pool that has had a delay may have another.
-    is_watched: AtomicBool,
+    has_backstops: AtomicBool,
     /// `NOT_NEEDED`, `OWED` or `SENT`. Only the owner of the lists touches it.
     reminders: AtomicU8,
     /// Whether the owner of the lists last chose a priority that has a claim and no waiter.
@@ -55,7 +57,7 @@ impl Watchdog {
             Self {
                 grace_ends: AtomicU64::new(0),
                 passed: AtomicU32::new(0),
-                is_watched: AtomicBool::new(false),
+                has_backstops: AtomicBool::new(false),
                 reminders: AtomicU8::new(NOT_NEEDED),
                 is_stopped_by_claim: AtomicBool::new(false),
             }
@@ -83,15 +85,15 @@ impl Watchdog {
     #[inline]
     fn need_backstops(&self) {
         if self.reminders.load(Relaxed) == NOT_NEEDED {
-            self.is_watched.store(true, Relaxed);
+            self.has_backstops.store(true, Relaxed);
             self.reminders.store(OWED, Relaxed);
         }
     }
 
-    /// A waiter may have read `is_watched` just before the reminders went out.
+    /// A waiter may have read `has_backstops` just before the reminders went out.
     #[inline]
     pub(super) fn note_arrival(&self, position: Position) {
-        if position == Position::Unwatched && self.reminders.load(Relaxed) == SENT {
+        if position == Position::NoBackstop && self.reminders.load(Relaxed) == SENT {
             self.reminders.store(OWED, Relaxed);
         }
     }
@@ -138,13 +140,13 @@ impl<C: PoolClock> Pool<C> {
     pub(super) fn needs_watchdog(&self, priority: Priority) -> bool {
         let rules = self.rules();
         self.conditions().is_some_and(|all| {
-            let is_watched = all.watchdog.is_watched.load(Relaxed);
-            let begins = !is_watched
+            let has_backstops = all.watchdog.has_backstops.load(Relaxed);
+            let begins = !has_backstops
                 && (all.are_active() || rules.claims.may_outrank(priority, &rules.shares));
             if begins {
-                all.watchdog.is_watched.store(true, Relaxed);
+                all.watchdog.has_backstops.store(true, Relaxed);
             }
-            is_watched || begins
+            has_backstops || begins
         })
     }
 
@@ -153,7 +155,7 @@ impl<C: PoolClock> Pool<C> {
     pub(super) fn back_of_queue(&self, priority: Priority) -> Position {
         match self.conditions().is_none() || self.needs_watchdog(priority) {
             true => Position::Back,
-            false => Position::Unwatched,
+            false => Position::NoBackstop,
         }
     }
 

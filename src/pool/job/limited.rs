@@ -1,3 +1,5 @@
+//! `spawn_limited` and its future: a public face on `JobFuture`, with one attempt.
+
 use core::{
     fmt,
     pin::Pin,

@@ -1,4 +1,4 @@
-//! A job's options.
+//! [`Job`], the builder of a job's options. The modules below have the futures that it makes.
 
 pub(super) mod keep_slot;
 pub(super) mod limited;

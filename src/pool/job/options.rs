@@ -1,3 +1,5 @@
+//! A job's weight, priority, timeouts, costs and keys, as its guard stores them.
+
 use core::{fmt, time::Duration};
 
 use crate::{

@@ -31,21 +31,25 @@ pub(crate) struct JobGuard<P: PoolHandle> {
 #[derive(Default)]
 #[repr(Rust, packed(4))]
 struct Taken {
-    /// When, if the pool needs to know.
+    /// When the job was admitted. It is zero if nothing in the pool needs the time.
     at: Duration,
-    /// One byte, because a load that spans several recent stores stalls the processor.
+    /// The bits below. They share one byte, because a load that spans several recent stores stalls the processor.
     parts: u8,
-    /// Of a fleet that may cancel the attempt. It means nothing unless `parts` has its allowance.
+    /// What a fleet wakes the job by, to cancel it. It means nothing unless `parts` has `Held::ALLOWANCE`.
     watch: Option<WatchId>,
 }
 
+// The bits of `Taken::parts`.
+
+/// The slot is only on offer: see `admit/offers`.
 const OFFER: u8 = 1;
 /// It started through the scheduler, and has slots of its key, or of the jobs without one.
 const KEY: u8 = 2;
+/// Its costs have been taken from the pool's rate and meters.
 const TOKENS: u8 = 4;
-/// Until the attempt has begun, all the rest is given back unused.
+/// The attempt has begun to run. Without this, its end refunds the tokens and teaches nothing.
 const BEGUN: u8 = 8;
-/// With `OFFER`: the job's place among the queued has passed to its new waiter.
+/// With `OFFER`: the job turned the offer down and is back in the queue, so it stays in the count of queued jobs.
 const REQUEUED: u8 = 16;
 /// The bits from here up are a [`Held`].
 const HELD_SHIFT: u32 = 5;
@@ -113,7 +117,8 @@ impl<P: PoolHandle> JobGuard<P> {
         self.taken.get_mut().map(change);
     }
 
-    pub(crate) fn hold_offer(&mut self) {
+    /// Like `occupy`, for a slot that is only on offer. `accept_offer` or `vacate` ends the offer.
+    pub(crate) fn receive_offer(&mut self) {
         self.occupy();
         self.note(|taken| taken.parts |= OFFER);
     }
@@ -170,7 +175,7 @@ impl<P: PoolHandle> JobGuard<P> {
     }
 
     #[inline]
-    pub(crate) fn note_charge(&mut self) {
+    pub(crate) fn note_tokens(&mut self) {
         self.note(|taken| taken.parts |= TOKENS);
     }
 
@@ -268,6 +273,7 @@ impl<P: PoolHandle> JobGuard<P> {
         }
     }
 
+    /// `end_attempt` where there is more to do: refund a job that never began, or feed back one that did.
     #[inline(never)]
     fn end_timed_attempt(&self, parts: u8, ending: Option<Ending<'_>>) {
         let (pool, weight) = (self.handle.pool(), self.options.weight);
@@ -297,7 +303,8 @@ impl<P: PoolHandle> JobGuard<P> {
         defer! {
             pool.release_held(Held(parts >> HELD_SHIFT), weight, taken.watch);
         }
-        // The scheduler looks again as the key's slots come back, which may let a more urgent job in.
+        // A report that eases a condition calls for a `recheck`. With `KEY` there is none, because
+        // `give_back_slot` calls the scheduler, which then sees the tokens and the key's slots together.
         let mut has_eased = scopeguard::guard(false, |has_eased| {
             if has_eased && !has(KEY) {
                 pool.recheck();

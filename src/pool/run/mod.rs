@@ -1,8 +1,12 @@
-//! A job from its acceptance to its end: admit, run, settle, back off.
+//! A job from its acceptance to its end.
 //!
-//! A `guard` holds all that a job owes its pool, and has the one ending. An `attempt` runs a future
-//! under it, and backs off. The `lifecycle` of a lone job adds an admission of its own to that; a
-//! map's jobs share one. A `streamed` attempt passes its guard on with its output.
+//! | file | has |
+//! |---|---|
+//! | `guard` | `JobGuard`: all that a job has taken from its pool, and the one function that gives it back |
+//! | `attempt` | `Attempt`: a guard and the user's future, which it runs, and the backoff before a retry |
+//! | `lifecycle` | `JobFuture`: an `Attempt`, a cancel signal and an `Admission`. A map's jobs share one `Admission` instead |
+//! | `retries` | whether another attempt follows |
+//! | `streamed` | an attempt that passes its guard on with its output |
 
 pub(super) mod attempt;
 pub(super) mod guard;

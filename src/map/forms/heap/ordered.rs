@@ -1,3 +1,5 @@
+//! The stream of results in the order of their inputs.
+
 use alloc::collections::VecDeque;
 use core::{
     pin::Pin,

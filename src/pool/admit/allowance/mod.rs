@@ -1,10 +1,11 @@
-//! The condition of a fleet: slots and tokens that another crate leases for the pool.
+//! The condition of a *fleet*: processes that share limits through a server. A pool's *allowance* is the
+//! slots and tokens that another crate leases for it there.
 //!
 //! What is public here is hidden, and outside the compatibility promise. It is for
 //! `permit-pool-fleet`, which pins this crate's exact version.
 //!
 //! An allowance is eased by a driver that cannot reach the pool, and so cannot call `recheck`. The job
-//! that holds a priority listens for it instead, through `poll_change`.
+//! that was last turned down at each priority listens for it instead, through `poll_change`.
 
 #![cfg_attr(
     not(feature = "std"),

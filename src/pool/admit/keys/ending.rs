@@ -9,7 +9,8 @@ use crate::{
 };
 
 impl<P: PoolHandle> JobGuard<P> {
-    /// Whether the job has an upstream, or any key has an adaptive limit.
+    /// Whether the job has an upstream, or any key has an adaptive limit. Then even an attempt with no
+    /// report goes to `teach_keys`.
     #[inline(always)]
     pub(in crate::pool) fn teaches_keys(&self) -> bool {
         self.options.route().teaches

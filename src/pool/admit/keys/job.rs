@@ -25,7 +25,7 @@ pub(crate) struct Place {
     waiter: WaiterId,
 }
 
-/// A decision, or what to wait for. That is `None` if the call had no waker to leave.
+/// `Break` is a start or a refusal. `Continue` is what to wait for, or `None` if the call had no waker to leave.
 type Progress = ControlFlow<Result<Route, PoolError>, Option<Sleep>>;
 
 impl<P: PoolHandle> JobGuard<P> {
@@ -37,7 +37,7 @@ impl<P: PoolHandle> JobGuard<P> {
         self.note_key();
         self.note_time(started.at);
         if started.took_tokens {
-            self.note_charge();
+            self.note_tokens();
         }
         if started.took_allowance {
             self.note_held(Held::ALLOWANCE);

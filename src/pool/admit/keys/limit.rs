@@ -24,7 +24,7 @@ pub(crate) struct Started {
     pub(super) took_allowance: bool,
 }
 
-/// It lasts for one call of the scheduler, which starts one job at most.
+/// A pool as a [`PoolLimit`]. It lasts for one call of the scheduler, which starts one job at most.
 pub(super) struct WholePool<'a, C: PoolClock> {
     pool: &'a Pool<C>,
     started: Cell<Started>,

@@ -1,7 +1,14 @@
 //! The seam between a pool and its scheduler, which it has from its first `keyed` on.
 //!
-//! The slots stay in the queue's balance, and the quotas in the conditions. The scheduler takes from
-//! them through `limit`, and a lone job waits in it through `job`, and `ending` takes it a job's report.
+//! The scheduler (`keyed/scheduler`) decides who starts, but the pool's slots stay in the queue's balance,
+//! and its quotas in the conditions.
+//!
+//! | file | has |
+//! |---|---|
+//! | `options` | a job's keys, and the request that the scheduler is given |
+//! | `job` | a lone job's start or wait |
+//! | `limit` | how the scheduler takes the pool's slots and tokens |
+//! | `ending` | handing the scheduler a job's report, and its keys' slots |
 //!
 //! A pool that is in use can be given keys. Its waiters are then refused as `Status::Moved`, and come to
 //! the scheduler. Its running jobs know nothing of that, so whoever gives slots back looks for a
@@ -141,7 +148,7 @@ impl<C: PoolClock> Pool<C> {
         })
     }
 
-    /// Follows any steering.
+    /// Has the scheduler, if there is one, judge its waiters again. It is called after any steering.
     #[inline]
     pub(crate) fn reschedule(&self) {
         if self.has_scheduler_now() {
@@ -149,7 +156,7 @@ impl<C: PoolClock> Pool<C> {
         }
     }
 
-    /// Follows a release of slots that no scheduler gave out.
+    /// Has the scheduler, if there is one, grant slots that were released without a call to it.
     #[inline(always)]
     pub(crate) fn slots_came_back(&self) {
         if self.has_scheduler_now() {
@@ -157,6 +164,7 @@ impl<C: PoolClock> Pool<C> {
         }
     }
 
+    /// An empty call, since every call ends by granting all that it can.
     #[cold]
     fn dispatch(&self) {
         self.give_back_to_scheduler(|_, _| {});

@@ -10,7 +10,9 @@ use crate::{
 /// A key cannot leave its table while a job holds it.
 #[derive(Clone, Default)]
 pub(crate) struct JobKeys {
+    /// The job's own key, from `Job::key`.
     first: Option<KeyRef>,
+    /// Its second key, its upstreams, and the other options that few jobs have.
     way: Option<Arc<WayOptions>>,
     /// Of the attempt that started last.
     route: Route,
@@ -88,7 +90,7 @@ impl<P: PoolHandle> JobOptions<P> {
         self.key().map_or(Ok(KeyId::UNKEYED), KeyRef::id)
     }
 
-    /// It has yet to go through `Scheduler::open_way`.
+    /// What the scheduler is asked for. Its `way` is `None` until `Scheduler::open_way` fills that in.
     #[inline]
     pub(crate) fn request(&self, role: Role, epoch: u32) -> Result<Request, PoolError> {
         let (costs, key) = (self.costs()?, self.key_id()?);
