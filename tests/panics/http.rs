@@ -79,7 +79,7 @@ fn request<P>(
     key: Option<usize>,
 ) -> Boxed<'_>
 where
-    P: PoolHandle<Clock = ForeignClock> + 'static,
+    P: PoolHandle<Clock = ForeignClock> + Send + Sync + 'static,
 {
     let layer = HttpLayer::new(pool)
         .job(move |_: &Request<()>, job| {
