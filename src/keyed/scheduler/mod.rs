@@ -8,7 +8,7 @@
 //! ```
 //!
 //! A job waits holding nothing. The head of a key's line is *ready* while all before the pool have room
-//! for it, and then stands in the pool's line too. Whoever makes room, by a release, a timer or steering, *grants* it
+//! for it, and then stands in the pool's line too. Whoever makes room, by a release, a timer or a live change, *grants* it
 //! to the first there: that reserves the job's slots and tokens in one step, and wakes it. So the order
 //! does not depend on who is polled first. The job *commits* in its own poll, and only then are its
 //! tokens dated, so an executor that has stalled cannot bunch starts.
@@ -108,7 +108,7 @@ pub(crate) struct Scheduler {
     /// Whether any key has ever had a quota, a delay or an expiry, and an adaptive limit.
     has_key_timers: bool,
     has_adaptive_keys: bool,
-    /// The first keys that have a job and are not troubled.
+    /// The first keys that have a job, and have had no recent overload.
     calm_keys: u32,
 
     ways: Arena<Way>,
@@ -122,7 +122,7 @@ pub(crate) struct Scheduler {
     followed: BTreeSet<(TaskId, WaiterId)>,
 
     waiters: Arena<Waiter>,
-    /// Covers every waiter, so that steering which refuses nobody need not look at any.
+    /// Covers every waiter, so that a live change which refuses nobody need not look at any.
     dearest: Option<Request>,
     /// The pool's line, and how many waiters in it are `Ready`.
     order: Order,
@@ -141,8 +141,9 @@ pub(crate) struct Scheduler {
     awaited: List<Task>,
     /// The waiters that are `Aside`, by task, by the end of their turn and by arrival.
     aside: BTreeSet<(TaskId, u128, u64, WaiterId)>,
-    /// The stream that yielded last, until it is back, and the first few grants that have been made since.
+    /// The stream that yielded last, until its next poll. Others get the slots that it leaves meanwhile.
     lender: Option<TaskId>,
+    /// The first few of those grants. Any that are unused when it is back are decided again.
     loans: Vec<WaiterId>,
     has_backstops: bool,
     overdue_noticed_at: Option<Duration>,
