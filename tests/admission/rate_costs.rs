@@ -145,3 +145,31 @@ fn keys_share_a_rate_that_binds_by_cost() {
         "{spent:?}"
     );
 }
+
+#[test]
+fn keys_share_the_rate_of_a_second_key_or_an_upstream_by_cost() {
+    for is_upstream in [false, true] {
+        let sim = Sim::default();
+        let pool: KeyedPool<u32, _> = sim.pool(8).keyed(PerKey::new(8));
+        let shared = PerKey::new(8).rate(RATE);
+        let (addresses, upstreams) = (pool.second_keys::<u8>(shared), pool.upstreams([shared]));
+        let spent = [0, 0].map(std::cell::Cell::new);
+        let worker = async |key: u32, cost: u32| loop {
+            let job = pool.job().key(&key).rate_cost(cost);
+            let slot = match is_upstream {
+                true => job.via(&upstreams).reserve().await.unwrap().1,
+                false => job.also(&addresses, &7).reserve().await.unwrap(),
+            };
+            let spent = &spent[key as usize];
+            let spend = async { spent.set(spent.get() + cost) };
+            slot.run(spend).await;
+        };
+        let workers = [(0, 20), (0, 20), (1, 1), (1, 1)].map(|(key, cost)| worker(key, cost));
+        sim.run_until(20_000, join_all(workers));
+        let spent = spent.map(|spent| spent.get());
+        assert!(
+            spent.iter().all(|own| (950..1100).contains(own)),
+            "{spent:?}"
+        );
+    }
+}

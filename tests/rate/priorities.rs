@@ -84,3 +84,18 @@ fn urgent_waiters_that_are_not_polled_are_passed_and_then_first_again() {
         }
     }
 }
+
+#[test]
+fn waiters_that_are_not_polled_are_passed_while_urgent_ones_come_and_go() {
+    let sim = Sim::default();
+    let quota = Quota::per_second(1000).burst(10).starting_empty();
+    let limiter = RateLimiter::new(quota, sim.clock());
+    let _kept = [10; 3].map(|cost| Task::waiting(limiter.acquire(cost)));
+    let mut live = Task::waiting(limiter.acquire(1));
+    while live.settle().is_none() {
+        assert!(sim.millis() < 1000, "it is held up");
+        sim.0.advance(ms(50));
+        assert_eq!(now(limiter.acquire(1).priority(High)), Ok(()));
+    }
+    assert_eq!(sim.millis(), 500);
+}

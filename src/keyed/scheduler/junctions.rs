@@ -239,7 +239,7 @@ impl Scheduler {
         self.ways[way].stops[at] = Some(Stop { turn, ..stop });
     }
 
-    /// By the first of the junction's limits that has a meter.
+    /// By the first of the junction's limits that has a refill time.
     pub(super) fn refill_time_at(
         &self,
         junction: KeyId,

@@ -250,9 +250,12 @@ impl Limit {
         true
     }
 
-    /// How long the slowest bucket takes to regain what the job costs. `None` if there is no meter.
+    /// How long the slowest bucket takes to regain what the job costs. `None` if there is no meter,
+    /// nor a rate on which jobs have costs of their own.
     pub(super) fn refill_time(&self, job: &Demand<'_>) -> Option<Duration> {
-        self.plan.quotas.last()?.meter?;
+        if self.plan.quotas.last()?.meter.is_none() && !job.pool.has_rate_costs() {
+            return None;
+        }
         let times = self.per_key().quotas();
         times
             .map(|(meter, quota)| quota.refill_time(job.cost(meter)))

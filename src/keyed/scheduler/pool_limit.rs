@@ -102,6 +102,9 @@ pub(crate) trait PoolLimit {
     /// pool has no meter, and its jobs no costs of their own on its rate.
     fn refill_time(&self, request: &Request) -> Option<Duration>;
 
+    /// Whether any job has had a cost of its own on a rate.
+    fn has_rate_costs(&self) -> bool;
+
     /// A rate on which jobs have costs of their own counts as a meter.
     fn are_meters_full(&self, now: Duration) -> bool;
 

@@ -55,7 +55,7 @@ pub(super) struct Stop {
 pub(super) struct Demand<'a> {
     request: &'a Request,
     costs: &'a [(Meter, u32)],
-    pool: &'a dyn PoolLimit,
+    pub(super) pool: &'a dyn PoolLimit,
     /// Its true costs, in place of the estimates.
     pub(super) report: Option<&'a Report>,
 }

@@ -66,8 +66,9 @@ pub(super) struct Roll {
     next_ticket: u64,
     /// The latest time that any caller has brought.
     now: Duration,
-    /// When the present head was found overdue.
-    pub(super) noticed_at: Option<Duration>,
+    /// When a head was found overdue. It outlasts the turns of more urgent waiters, or a stream of them
+    /// would keep that head from being passed.
+    notice: Option<Duration>,
     /// `noticed_at` of the last head that was passed. Whoever was expected before then is passed too.
     passed_before: Duration,
     /// Whether a head has been passed, and no head has been polled since.
@@ -82,7 +83,7 @@ impl Roll {
             woken: None,
             next_ticket: 0,
             now: Duration::ZERO,
-            noticed_at: None,
+            notice: None,
             passed_before: Duration::ZERO,
             has_passed: false,
         }
@@ -215,11 +216,14 @@ impl Roll {
     fn expect(&mut self, node: &RollNode, at: Duration, in_overall_line: Option<Duration>) {
         // Never before `self.now`, or a clock that stepped back would put it before `passed_before`.
         let at = at.max(self.now);
+        if self.is_head(node) {
+            self.has_passed = false;
+            if self.noticed_at().is_some() {
+                self.notice = None;
+            }
+        }
         if let Some(name) = self.name(node) {
             (name.expected_at, name.in_overall_line) = (at, in_overall_line);
-        }
-        if self.is_head(node) {
-            (self.noticed_at, self.has_passed) = (None, false);
         }
     }
 
@@ -242,7 +246,6 @@ impl Roll {
 
     fn start_next_turn(&mut self) {
         if PASSES_OVERDUE {
-            self.noticed_at = None;
             let passed_before = self.passed_before;
             while let Some(head) = self.head().filter(|head| head.expected_at < passed_before) {
                 self.demand -= u64::from(head.cost);
@@ -264,6 +267,16 @@ impl Roll {
         Some(self.head()?.expected_at)
     }
 
+    /// The time of the notice, if the present head was overdue then.
+    pub(super) fn noticed_at(&self) -> Option<Duration> {
+        self.notice.filter(|&at| self.is_head_overdue(at))
+    }
+
+    fn is_head_overdue(&self, at: Duration) -> bool {
+        self.head_expected_at()
+            .is_some_and(|expected_at| expected_at.saturating_add(GRACE) <= at)
+    }
+
     /// The head's cost if it stands in the overall line, and else zero.
     #[cfg(feature = "std")]
     pub(super) fn cost_in_overall_line(&self) -> u32 {
@@ -278,7 +291,7 @@ impl Roll {
             Some(polled_at) if head.waker.is_some() => polled_at,
             _ => head.expected_at,
         };
-        self.noticed_at.unwrap_or(quiet_since).checked_add(GRACE)
+        self.noticed_at().unwrap_or(quiet_since).checked_add(GRACE)
     }
 
     /// Notices an overdue head, or passes one that was noticed. Returns whether to call the roll.
@@ -290,14 +303,13 @@ impl Roll {
         if self.watch_at().is_none_or(|at| now < at) {
             return false;
         }
-        if let Some(noticed_at) = self.noticed_at {
-            self.passed_before = noticed_at;
+        if let Some(noticed_at) = self.noticed_at() {
+            (self.passed_before, self.notice) = (noticed_at, None);
             self.start_next_turn();
             return mem::replace(&mut self.has_passed, true);
         }
-        let is_overdue = |at: Duration| at.saturating_add(GRACE) <= now;
-        if self.head_expected_at().is_some_and(is_overdue) {
-            self.noticed_at = Some(now);
+        if self.is_head_overdue(now) {
+            self.notice = Some(now);
         } else {
             // It stands in the overall line, which may have woken it without this roll's knowledge.
             self.wake_head();

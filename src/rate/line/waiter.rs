@@ -165,7 +165,7 @@ impl<'a, S: Future<Output = ()>> TokenWaiter<'a, S> {
 
 /// When a waiter that is not the head next watches the line.
 fn next_look(backstop: &mut Backstop, roll: &Roll, now: Duration) -> Duration {
-    if let Some(noticed_at) = roll.noticed_at {
+    if let Some(noticed_at) = roll.noticed_at() {
         backstop.restart(noticed_at.saturating_add(GRACE));
     }
     backstop.next(now, roll.head_expected_at())

@@ -198,6 +198,10 @@ impl PoolLimit for Cell<FakePool> {
         self.get().refill_time(request)
     }
 
+    fn has_rate_costs(&self) -> bool {
+        false
+    }
+
     fn are_meters_full(&self, _: Duration) -> bool {
         self.get().is_meter_full()
     }

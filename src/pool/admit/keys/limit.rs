@@ -145,6 +145,10 @@ impl<C: PoolClock> PoolLimit for WholePool<'_, C> {
             .max()
     }
 
+    fn has_rate_costs(&self) -> bool {
+        (self.pool.conditions()).is_some_and(|all| all.offers.has_rate_costs())
+    }
+
     fn are_meters_full(&self, now: Duration) -> bool {
         let is_full = |tokens: &Tokens| tokens.available(now) == tokens.quota().burst_size();
         self.pool.conditions().is_none_or(|all| {
