@@ -140,6 +140,10 @@ pub use semaphore::{AcquireResource, ResourceGuard, ResourcePool};
 #[cfg(feature = "std")]
 #[doc(hidden)]
 pub mod allowance {
+    pub use crate::keyed::allowance::{
+        Key, KeyAllowance, KeyAnswer, KeyJob, Prompt, default_of, limits_of, set_for_keys,
+        too_heavy_for_key,
+    };
     pub use crate::policy::{JobCosts, RATE};
     pub use crate::pool::allowance::{
         Allowance, Answer, Backlog, Reading, WatchId,

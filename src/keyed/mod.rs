@@ -4,6 +4,7 @@
 //! in `shared`, decides who starts. Jobs reach it through `pool/admit/keys`, and maps through
 //! `map/source/lanes`.
 
+pub(crate) mod allowance;
 mod handle;
 mod per_key;
 mod saving;

@@ -1,19 +1,19 @@
 //! The names of one `KeyedPool`'s keys.
 //!
 //! They are apart from the scheduler, because a pool has one of those whatever the types of its keys.
-//! The table's lock is taken first. Only a key's `Borrow`, `Eq` and `Clone` run under it, and never under the
-//! scheduler's. Hashing, making and dropping a key run under neither.
+//! The table's lock is taken first. Only a key's `Borrow`, `Eq`, `Clone` and `Display` run under it, and never
+//! under the scheduler's. Hashing, making and dropping a key run under neither.
 
 use core::{
     borrow::Borrow,
     hash::{BuildHasher, Hash},
     time::Duration,
 };
-use std::vec::Vec;
+use std::{boxed::Box, string::String, vec::Vec};
 
 use hashbrown::HashTable;
 
-use super::{KeyId, PerKey, Scheduler, Stage, set::OpenSet};
+use super::{KeyId, PerKey, Scheduler, Stage, allowance::KeyAllowance, set::OpenSet};
 use crate::{
     bounds::DEFAULT_MAX_KEYS,
     clock::Timer,
@@ -47,6 +47,8 @@ struct Named<K> {
 struct Names<K> {
     entries: HashTable<Named<K>>,
     lookups: u32,
+    /// From when the keys are under a fleet, which knows each by its text.
+    text_of: Option<fn(&K) -> String>,
 }
 
 pub(super) struct Table<K, C: Timer, S> {
@@ -63,6 +65,7 @@ impl<K, C: Timer, S> Table<K, C, S> {
         let names = Mutex::new(Names {
             entries: HashTable::new(),
             lookups: 0,
+            text_of: None,
         });
         Self { set, hasher, names }
     }
@@ -99,6 +102,14 @@ impl<K, C: Timer, S> Table<K, C, S> {
             .with(None, |scheduler| scheduler.set_max_keys(self.set.id(), max));
     }
 
+    pub(super) fn lease_keys(&self, text_of: fn(&K) -> String, allowance: Box<dyn KeyAllowance>) {
+        let mut names = self.names.lock();
+        let stored = names.entries.iter();
+        let stored = stored.map(|it| (*it.id, text_of(&it.name))).collect();
+        (self.pool().scheduler()).with(None, |scheduler| scheduler.start_leases(allowance, stored));
+        names.text_of = Some(text_of);
+    }
+
     /// Removes a few idle keys. Their names go to `gone`, to be dropped after both locks.
     fn sweep(
         &self,
@@ -120,11 +131,11 @@ impl<K, C: Timer, S> Table<K, C, S> {
     /// Runs `call` under the table's lock. It is given the time, and where to put names that are to be dropped.
     fn with_entries<T>(
         &self,
-        call: impl FnOnce(&mut HashTable<Named<K>>, Duration, &mut Vec<K>) -> T,
+        call: impl FnOnce(&mut Names<K>, Duration, &mut Vec<K>) -> T,
     ) -> T {
         let (now, mut gone) = (self.pool().now(), Vec::new());
         let mut names = self.names.lock_with_backoff();
-        let output = call(&mut names.entries, now, &mut gone);
+        let output = call(&mut names, now, &mut gone);
         // By hand, because a value that is being returned is leaked if a drop panics.
         drop((names, gone));
         output
@@ -157,7 +168,7 @@ impl<K: Hash + Eq, C: Timer, S: BuildHasher> Table<K, C, S> {
         let must_sweep = names.lookups == 0;
         drop(names);
         if must_sweep {
-            self.with_entries(|entries, now, gone| {
+            self.with_entries(|Names { entries, .. }, now, gone| {
                 let sweep = |scheduler: &mut Scheduler| self.sweep(entries, scheduler, gone);
                 self.pool().scheduler().with(Some(now), sweep);
             });
@@ -187,13 +198,20 @@ impl<K: Hash + Eq, C: Timer, S: BuildHasher> Table<K, C, S> {
     ) -> Result<Arc<KeyId>, E> {
         // Out here, so that a name which is not stored is dropped after the locks.
         let mut name = Some(name);
-        let id = self.with_entries(|entries, now, gone| {
+        let id = self.with_entries(|names, now, gone| {
+            let entries = &mut names.entries;
             if let Some(id) = name.as_ref().and_then(|name| id_of(entries, hash, name)) {
                 return Ok(id);
             }
+            let text = names.text_of.and_then(|text_of| name.as_ref().map(text_of));
             let id = self.pool().scheduler().with(Some(now), |scheduler| {
                 self.sweep(entries, scheduler, gone);
-                has_room(scheduler).map(|()| scheduler.add_key(self.set.id(), hash))
+                has_room(scheduler)?;
+                let id = scheduler.add_key(self.set.id(), hash);
+                if let Some(text) = &text {
+                    scheduler.add_lease(id, text);
+                }
+                Ok(id)
             });
             let id = Arc::new(id?);
             let name = name.take().expect("this is its only use");

@@ -27,7 +27,7 @@ impl<T> Id<T> {
     /// The first record of an arena, and the least id.
     pub(super) const FIRST: Self = Self(NonZeroU32::MIN, PhantomData);
 
-    fn at(index: usize) -> Self {
+    pub(super) fn at(index: usize) -> Self {
         let number = u32::try_from(index + 1).ok().and_then(NonZeroU32::new);
         Self(number.expect("no machine holds 2^32 records"), PhantomData)
     }

@@ -6,6 +6,7 @@ use core::time::Duration;
 use super::{KeyId, PoolLimit, Request, Scheduler, lines::nanos, order::Scarce, way::Demand};
 use crate::{
     policy::{Outcome, Report, Sample},
+    pool::allowance::Reading,
     rate::{Correction, TrueCost},
 };
 
@@ -71,16 +72,23 @@ impl Scheduler {
         self.note_true_cost(request, &report, pool);
         if let Some(subject) = self.subject_of(request) {
             if let Some(delay) = report.take_delay() {
-                self.has_key_timers = true;
-                self.keys[subject]
-                    .limit
-                    .pause_until(now.saturating_add(delay));
+                self.delay_key(subject, delay);
             }
         }
         report.filter_readings(|mut reading| {
             let estimate = Demand::of(request, &self.ways, pool).cost(Some(reading.meter));
             let cost = reading.cost.unwrap_or(estimate);
             for id in self.limits_of(request) {
+                if let Some((fleet, key)) = self.fleet_of(id) {
+                    let shared = Reading {
+                        age,
+                        estimate,
+                        cost,
+                        remaining: reading.remaining,
+                        resets_in: reading.resets_in,
+                    };
+                    fleet.report(key.name, reading.meter, shared);
+                }
                 let correction = Correction {
                     spent: TrueCost {
                         estimate,
@@ -182,7 +190,7 @@ impl Scheduler {
         let subject = self.subject_of(request);
         let reported = reported.take_if(|_| subject.is_some());
         let left = |&id: &KeyId| {
-            let own = self.keys[id].limit.delay_left(self.now);
+            let own = (self.keys[id].limit.delay_left(self.now)).max(self.fleet_delay(id));
             own.max(reported.filter(|_| Some(id) == subject))
         };
         let stops = self.junctions_of(request).chain([request.key]);

@@ -68,6 +68,7 @@ impl Scheduler {
         }
         let request = &self.waiters[id].request;
         pool.check(request, &self.reserved, self.now)?;
+        self.check_earmarks(request, pool)?;
         pool.reserve(request.weight)
             .then_some(())
             .ok_or(Denial::Full)
@@ -161,7 +162,12 @@ impl Scheduler {
             catch_up: self.catch_up,
         };
         self.hold = None;
-        pool.commit(request, &moment, self.backlog(request.key))?;
+        let backlog = self.backlog(request.key);
+        let commit = || pool.commit(request, &moment, backlog);
+        match self.leases {
+            None => commit()?,
+            Some(_) => self.commit_with_lease(request, pool, &commit)?,
+        }
         self.change_limits(request, pool, |limit, job| limit.commit(job, &moment));
         self.reserved.remove(request);
         Ok(())
@@ -185,6 +191,7 @@ impl Scheduler {
             && self.junctions_of(request).all(is_clear)
             // With nothing reserved, `commit` finds out all that this would.
             && (self.reserved.jobs == 0 || pool.check(request, &self.reserved, self.now).is_ok())
+            && self.check_earmarks(request, pool).is_ok()
             && pool.reserve(request.weight);
         if !has_room {
             return false;

@@ -238,6 +238,7 @@ impl Scheduler {
                 self.overridden.remove(&id);
                 self.restored.remove(&id);
                 self.remainders.remove(&id);
+                self.remove_lease(id);
                 // Only a job that was leaked can still have a key of the set, and that key is leaked too.
                 match &mut self.keys[id] {
                     Key { jobs: 0, .. } => drop(self.keys.remove(id)),
@@ -411,6 +412,7 @@ impl Scheduler {
                 self.overridden.remove(&id);
                 self.restored.remove(&id);
                 self.remainders.remove(&id);
+                self.remove_lease(id);
                 self.keys.remove(id);
                 self.sets[set].counted -= 1;
             } else {

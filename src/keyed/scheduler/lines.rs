@@ -47,7 +47,7 @@ impl Scheduler {
             );
             let answer = match is_blocked {
                 true => Err(Denial::KeyFull),
-                false => key.limit.check(&job, 0, self.now),
+                false => (key.limit.check(&job, 0, self.now)).and_then(|()| self.check_lease(&request, pool)),
             };
             match answer.map_err(|denial| (denial, key.limit.judge(&job))) {
                 Ok(()) => {
@@ -57,7 +57,7 @@ impl Scheduler {
                     }
                     self.move_on(head, pool);
                 }
-                Err((_, Err(error))) => {
+                Err((_, Err(error)) | (Denial::Refused(error), _)) => {
                     self.refuse(head, error, pool);
                     continue;
                 }

@@ -28,6 +28,7 @@
 //! | `feedback`, `adapted` | what a report or an outcome teaches each limit |
 //! | `steering`, `plans`, `remainders`, `saving` | keys' settings, and what they have spent |
 //! | `keys` | when an idle key leaves |
+//! | `leases` | keys whose limits a fleet holds too |
 
 mod adapted;
 mod arena;
@@ -35,6 +36,7 @@ mod feedback;
 mod grants;
 mod junctions;
 mod keys;
+mod leases;
 mod limit;
 mod lines;
 mod nanos;
@@ -76,6 +78,7 @@ use arena::{Arena, List};
 use grants::Hold;
 use junctions::Junction;
 use keys::{Key, KeySet};
+use leases::Leases;
 use order::Order;
 use plans::{Plan, Plans};
 use remainders::Spending;
@@ -105,6 +108,7 @@ pub(crate) struct Scheduler {
     overridden: BTreeMap<KeyId, Arc<Plan>>,
     restored: BTreeMap<KeyId, Vec<Restored>>,
     remainders: BTreeMap<KeyId, Vec<Spending>>,
+    leases: Option<Box<Leases>>,
     /// Whether any key has ever had a quota, a delay or an expiry, and an adaptive limit.
     has_key_timers: bool,
     has_adaptive_keys: bool,
@@ -182,6 +186,7 @@ impl Scheduler {
             overridden: BTreeMap::new(),
             restored: BTreeMap::new(),
             remainders: BTreeMap::new(),
+            leases: None,
             has_key_timers: false,
             has_adaptive_keys: false,
             calm_keys: 0,
@@ -265,6 +270,9 @@ impl Scheduler {
     pub(crate) fn finish(&mut self, pool: &dyn PoolLimit) -> Wakers {
         self.advance(pool);
         self.arm_backstops();
+        if let Some(leases) = &self.leases {
+            self.wakers.wake(leases.allowance.take_waker());
+        }
         core::mem::take(&mut self.wakers)
     }
 
@@ -390,7 +398,9 @@ impl Scheduler {
                 self.junctions.get(&id).map_or(0, |junction| junction.len()),
             )
         });
-        at_junctions.fold(key.limit.check(&job, key.queued, self.now), Denial::longer)?;
+        let at_key = key.limit.check(&job, key.queued, self.now);
+        let at_key = Denial::longer(self.foresee_lease(request, pool), at_key);
+        at_junctions.fold(at_key, Denial::longer)?;
         Ok(self
             .backlog(request.key)
             .saturating_add(self.reserved.jobs as u32))
@@ -483,6 +493,9 @@ impl Scheduler {
                 limit.refund(job, taken_at);
             }
         });
+        if self.leases.is_some() {
+            self.release_lease(request, unused_since.is_some(), pool);
+        }
         self.close_way(request);
         self.leave_key(request.key);
         self.refresh(request.key, pool);

@@ -106,6 +106,7 @@ impl Scheduler {
         if !self.expiries.is_empty() {
             self.expire_due(pool);
         }
+        self.expire_earmarks();
     }
 
     fn expire_due(&mut self, pool: &dyn PoolLimit) {
@@ -175,17 +176,28 @@ impl Scheduler {
         self.settle(pool);
     }
 
-    pub(crate) fn pause_key_for(&mut self, id: KeyId, delay: Duration, pool: &dyn PoolLimit) {
+    /// The caller refreshes the key.
+    pub(super) fn delay_key(&mut self, id: KeyId, delay: Duration) {
         self.has_key_timers = true;
         self.keys[id]
             .limit
             .pause_until(self.now.saturating_add(delay));
+        if let Some((fleet, key)) = self.fleet_of(id) {
+            fleet.set_delay(key, Some(delay));
+        }
+    }
+
+    pub(crate) fn pause_key_for(&mut self, id: KeyId, delay: Duration, pool: &dyn PoolLimit) {
+        self.delay_key(id, delay);
         self.touch(id);
         self.settle(pool);
     }
 
     pub(crate) fn end_delay(&mut self, id: KeyId, pool: &dyn PoolLimit) {
         self.keys[id].limit.end_delay();
+        if let Some((fleet, key)) = self.fleet_of(id) {
+            fleet.set_delay(key, None);
+        }
         self.after_steering(id, pool);
     }
 
@@ -198,7 +210,9 @@ impl Scheduler {
             Stage::Keys => self.keys[id].queued,
             _ => self.waiting_for(self.members(&id)[0]),
         };
-        self.keys[id].limit.stats(queued, self.now)
+        let mut stats = self.keys[id].limit.stats(queued, self.now);
+        stats.paused_for = stats.paused_for.max(self.fleet_delay(id));
+        stats
     }
 
     /// Every upstream that a handle or a job still holds, through all the sets in turn.

@@ -1,0 +1,283 @@
+//! Keys whose limits a fleet holds too. A key's own `Limit` still counts, and its lease is asked besides.
+//!
+//! A fleet's tokens lapse, so a lease is first asked when a job commits, and not while the job waits for
+//! the pool. If the answer is no, the key is *held*: its head keeps its turn, leaves the pool's line, and
+//! is checked against the lease until it starts.
+//!
+//! While the server is being asked, the job's pool slots stay *earmarked*, for `GRACE` at most. Otherwise
+//! one free slot would pass down the whole line, and every key would draw tokens that it cannot use.
+
+use core::time::Duration;
+use std::{
+    boxed::Box,
+    collections::{BTreeMap, BTreeSet},
+    string::String,
+    vec::Vec,
+};
+
+use super::{
+    super::allowance::{Key, KeyAllowance, KeyAnswer, KeyJob},
+    KeyId, PoolLimit, Request, Scheduler, Setback,
+    keys::Source,
+    waiter::State,
+    way::Demand,
+};
+use crate::{
+    clock::GRACE,
+    policy::Meter,
+    pool::{Denial, allowance::Backlog},
+    sync::Arc,
+};
+
+pub(super) struct Leases {
+    pub(super) allowance: Box<dyn KeyAllowance>,
+    keys: BTreeMap<KeyId, Lease>,
+    /// When each earmark ends, and the weight of them all.
+    earmarks: BTreeSet<(Duration, KeyId)>,
+    earmarked: usize,
+}
+
+struct Lease {
+    name: Arc<str>,
+    /// The weight that was running at the join, and so has nothing to give back.
+    unleased: usize,
+    is_held: bool,
+    /// Its end and its weight.
+    earmark: Option<(Duration, u32)>,
+}
+
+impl Leases {
+    fn end_earmark(&mut self, id: KeyId) {
+        let lease = self.keys.get_mut(&id);
+        if let Some((until, weight)) = lease.and_then(|lease| lease.earmark.take()) {
+            self.earmarks.remove(&(until, id));
+            self.earmarked -= weight as usize;
+        }
+    }
+}
+
+impl Scheduler {
+    /// `stored` has the text of each key that the table has already.
+    pub(crate) fn start_leases(
+        &mut self,
+        allowance: Box<dyn KeyAllowance>,
+        stored: Vec<(KeyId, String)>,
+    ) {
+        assert!(self.leases.is_none(), "a pool joins one fleet");
+        self.has_key_timers = true;
+        self.leases = Some(Box::new(Leases {
+            allowance,
+            keys: BTreeMap::new(),
+            earmarks: BTreeSet::new(),
+            earmarked: 0,
+        }));
+        for (id, text) in stored {
+            self.add_lease(id, &text);
+        }
+        for id in self.waiters.ids_where(|it| it.state == State::Granted) {
+            let Request { key, weight, .. } = self.waiters[id].request;
+            if let Some(lease) = self.lease_mut(key) {
+                lease.unleased -= weight as usize;
+            }
+        }
+    }
+
+    pub(crate) fn add_lease(&mut self, id: KeyId, text: &str) {
+        if let Some(leases) = &mut self.leases {
+            let lease = Lease {
+                name: leases.allowance.name(text),
+                unleased: self.keys[id].limit.in_use,
+                is_held: false,
+                earmark: None,
+            };
+            leases.keys.insert(id, lease);
+        }
+    }
+
+    pub(super) fn remove_lease(&mut self, id: KeyId) {
+        if let Some(leases) = &mut self.leases {
+            leases.end_earmark(id);
+            leases.keys.remove(&id);
+        }
+    }
+
+    fn lease_mut(&mut self, id: KeyId) -> Option<&mut Lease> {
+        self.leases.as_mut()?.keys.get_mut(&id)
+    }
+
+    /// The key's fleet, if it has one, and the key as that knows it.
+    #[inline]
+    pub(super) fn fleet_of(&self, id: KeyId) -> Option<(&dyn KeyAllowance, Key<'_>)> {
+        let leases = self.leases.as_ref()?;
+        let key = Key {
+            index: id.index(),
+            name: &leases.keys.get(&id)?.name,
+            per_key: self.keys[id].limit.per_key(),
+            rank: match self.keys[id].source {
+                Source::Default => 0,
+                Source::Job => 1,
+                Source::Timed | Source::Pinned => 2,
+            },
+        };
+        Some((&*leases.allowance, key))
+    }
+
+    fn with_key_job<T>(
+        &self,
+        request: &Request,
+        pool: &dyn PoolLimit,
+        call: impl FnOnce(&dyn KeyAllowance, Key<'_>, KeyJob<'_>) -> T,
+    ) -> Option<T> {
+        let (fleet, named) = self.fleet_of(request.key)?;
+        let (key, demand) = (
+            &self.keys[request.key],
+            Demand::of(request, &self.ways, pool),
+        );
+        let meter = |name: &str| -> Option<Meter> {
+            let default = self.set_of(request.key).map(|set| &set.default);
+            let plans = [&key.limit.plan].into_iter().chain(default);
+            (plans.flat_map(|plan| &plan.quotas))
+                .find_map(|quota| quota.meter().filter(|meter| meter.name() == name))
+        };
+        let job = KeyJob {
+            weight: request.weight,
+            cost: &|meter| demand.cost(meter),
+            meter: &meter,
+            backlog: Backlog {
+                queued: key.queued.saturating_sub(1),
+                limit: key.limit.slots(),
+            },
+        };
+        Some(call(fleet, named, job))
+    }
+
+    /// For a head that its key's own limit has room for.
+    #[inline]
+    pub(super) fn check_lease(
+        &self,
+        request: &Request,
+        pool: &dyn PoolLimit,
+    ) -> Result<(), Denial> {
+        let lease = (self.leases.as_ref()).and_then(|leases| leases.keys.get(&request.key));
+        if !lease.is_some_and(|lease| lease.is_held) {
+            return Ok(());
+        }
+        match self.with_key_job(request, pool, |fleet, key, job| {
+            fleet.take(key, job, &mut || false)
+        }) {
+            None | Some(KeyAnswer::Now) => Ok(()),
+            Some(KeyAnswer::Never(error)) => Err(Denial::Refused(error)),
+            Some(KeyAnswer::Asking(wait) | KeyAnswer::Wait(wait)) => Err(match wait {
+                Duration::MAX => Denial::KeyFull,
+                wait => Denial::Paused {
+                    retry_after: Some(wait),
+                },
+            }),
+        }
+    }
+
+    /// Takes from the key's lease and does `commit`, or neither.
+    #[inline(never)]
+    pub(super) fn commit_with_lease(
+        &mut self,
+        request: &Request,
+        pool: &dyn PoolLimit,
+        commit: &dyn Fn() -> Result<(), Setback>,
+    ) -> Result<(), Setback> {
+        let (id, mut result) = (request.key, Err(Setback::Changed));
+        let answer = self.with_key_job(request, pool, |fleet, key, job| {
+            fleet.take(key, job, &mut || {
+                result = commit();
+                result.is_ok()
+            })
+        });
+        let Some((answer, leases)) = answer.zip(self.leases.as_mut()) else {
+            return commit();
+        };
+        leases.end_earmark(id);
+        let lease = leases.keys.get_mut(&id).expect("it has just answered");
+        lease.is_held = !matches!(answer, KeyAnswer::Now);
+        if let KeyAnswer::Asking(_) = answer {
+            let until = self.now.saturating_add(GRACE);
+            lease.earmark = Some((until, request.weight));
+            leases.earmarks.insert((until, id));
+            leases.earmarked += request.weight as usize;
+        }
+        result
+    }
+
+    /// Denies a job that needs slots which are earmarked for another key.
+    #[inline]
+    pub(super) fn check_earmarks(
+        &self,
+        request: &Request,
+        pool: &dyn PoolLimit,
+    ) -> Result<(), Denial> {
+        let Some(leases) = &self.leases else {
+            return Ok(());
+        };
+        match leases.earmarks.first() {
+            Some(&(until, _)) if pool.free_slots() < leases.earmarked + request.weight as usize => {
+                let retry_after = Some(until.saturating_sub(self.now));
+                Err(Denial::Paused { retry_after })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    #[inline]
+    pub(super) fn expire_earmarks(&mut self) {
+        if let Some(leases) = &mut self.leases {
+            while let Some(&(_, id)) = leases.earmarks.first().filter(|it| it.0 <= self.now) {
+                leases.end_earmark(id);
+            }
+        }
+    }
+
+    /// The fleet has news for these keys. One that has left since is passed over.
+    pub(crate) fn prompt(&mut self, indexes: &[usize], pool: &dyn PoolLimit) {
+        for id in indexes.iter().map(|&index| KeyId::at(index)) {
+            if let Some(leases) = self.leases.as_mut().filter(|it| it.keys.contains_key(&id)) {
+                leases.end_earmark(id);
+                self.refresh(id, pool);
+            }
+        }
+    }
+
+    #[inline(never)]
+    pub(super) fn release_lease(&mut self, request: &Request, is_unused: bool, pool: &dyn PoolLimit) {
+        let Some(lease) = self.lease_mut(request.key) else {
+            return;
+        };
+        // Jobs are not told apart, so the first to end count as the old ones. That errs towards holding.
+        let old = lease.unleased.min(request.weight as usize);
+        lease.unleased -= old;
+        self.with_key_job(request, pool, |fleet, key, job| {
+            let unused = (is_unused && old == 0).then_some(job);
+            fleet.release(key.name, job.weight - old as u32, unused);
+        });
+    }
+
+    /// What is left of a delay that the key has from its fleet.
+    pub(super) fn fleet_delay(&self, id: KeyId) -> Option<Duration> {
+        let (fleet, key) = self.fleet_of(id)?;
+        Some(fleet.delay_left(key.name)).filter(|left| !left.is_zero())
+    }
+
+    /// Why the key's fleet would turn a newcomer away, as far as is known without a call.
+    pub(super) fn foresee_lease(
+        &self,
+        request: &Request,
+        pool: &dyn PoolLimit,
+    ) -> Result<(), Denial> {
+        if let retry_after @ Some(_) = self.fleet_delay(request.key) {
+            return Err(Denial::Paused { retry_after });
+        }
+        match self.with_key_job(request, pool, |fleet, key, job| {
+            fleet.token_wait(key.name, job)
+        }) {
+            None | Some(Duration::ZERO) => Ok(()),
+            retry_after => Err(Denial::OutOfTokens { retry_after }),
+        }
+    }
+}
