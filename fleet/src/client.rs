@@ -178,6 +178,14 @@ impl Connection {
         }
     }
 
+    /// To a channel that is on no shard.
+    pub(crate) async fn subscribe_everywhere(&mut self, channel: &str) -> RedisResult<()> {
+        match self {
+            Self::Single(connection) => connection.subscribe(channel).await,
+            Self::Cluster(connection) => connection.subscribe(channel).await,
+        }
+    }
+
     pub(crate) async fn subscribe(&mut self, channel: &str) -> RedisResult<()> {
         match self {
             Self::Single(_) => self

@@ -4,6 +4,7 @@
 //! tag nor pass for another name.
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, percent_encode};
+use sha1_smol::Sha1;
 
 use crate::FleetError;
 
@@ -34,10 +35,12 @@ impl FleetKeys {
     pub(crate) fn new(name: &str) -> Result<Self, FleetError> {
         check_name("a fleet's name", name)?;
         let name = escape(name.as_bytes());
+        Ok(Self::under(&format!("permit-pool:{{fleet:{name}}}")))
+    }
+
+    pub(crate) fn under(hash: &str) -> Self {
         let suffixes = ["", ":leases", ":slot-line", ":token-line", ":reclaimable"];
-        Ok(Self(suffixes.map(|suffix| {
-            format!("permit-pool:{{fleet:{name}}}{suffix}")
-        })))
+        Self(suffixes.map(|suffix| [hash, suffix].concat()))
     }
 
     pub(crate) fn hash(&self) -> &str {
@@ -51,6 +54,33 @@ impl FleetKeys {
             format!("{hash}:notices"),
             format!("{hash}:notices:{member}"),
         ]
+    }
+}
+
+/// The hashes of a keyed pool's keys. Each has its own hash tag, so that a cluster spreads them.
+#[derive(Debug)]
+pub(crate) struct PerKeyNames(String);
+
+impl PerKeyNames {
+    pub(crate) fn new(fleet: &str) -> Self {
+        Self(escape(fleet.as_bytes()).to_string())
+    }
+
+    /// A long key goes by its digest, after a `#`, which no escaped text has. To reach another's key
+    /// would take a second preimage, which SHA-1 still resists.
+    pub(crate) fn of(&self, key: &str) -> String {
+        let fleet = &self.0;
+        match key.len() {
+            0..=MAX_NAME => format!("permit-pool:{{key:{fleet}:{}}}", escape(key.as_bytes())),
+            _ => format!("permit-pool:{{key:{fleet}:#{}}}", Sha1::from(key).digest()),
+        }
+    }
+
+    /// The channels of notices about any key: for all processes, and for this one.
+    pub(crate) fn channels(&self, member: &str) -> [String; 2] {
+        let all = format!("permit-pool:{{fleet:{}}}:keys", self.0);
+        let own = format!("{all}:{member}");
+        [all, own]
     }
 }
 

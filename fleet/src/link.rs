@@ -37,8 +37,18 @@ const BACKOFF: Backoff =
 #[derive(Clone)]
 pub(crate) struct Subscription {
     pub(crate) channels: [String; 2],
-    /// Also called when the connection drops, since notices may have gone with it.
-    pub(crate) on_notice: Arc<dyn Fn() + Send + Sync>,
+    /// For the keys of a keyed pool.
+    pub(crate) key_channels: Option<[String; 2]>,
+    pub(crate) on_notice: Arc<dyn Fn(Notice<'_>) + Send + Sync>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Notice<'a> {
+    Fleet,
+    /// With the name of its hash.
+    Key(&'a str),
+    /// The connection has dropped or moved, and notices may have gone with it.
+    Lost,
 }
 
 pub(crate) struct Link {
@@ -206,10 +216,10 @@ impl Link {
         {
             return;
         }
-        // A limiter's keys are all over a cluster. One shard's failure must not stop the others, so
+        // A limiter's or a pool's keys are all over a cluster. One shard's failure must not stop the others, so
         // the old connection serves until a new one is ready.
-        let spans_shards =
-            matches!(self.topology, Topology::Cluster(_)) && self.subscription.is_none();
+        let spans_shards = matches!(self.topology, Topology::Cluster(_))
+            && (self.subscription.as_ref()).is_none_or(|it| it.key_channels.is_some());
         let now = Instant::now();
         if !spans_shards {
             state.session = None;
@@ -259,15 +269,18 @@ impl Session {
     ) -> Result<Arc<Self>, FleetError> {
         let has_moved = Arc::new(AtomicBool::new(false));
         let (flag, listener) = (has_moved.clone(), subscription.clone());
-        let tell = move |of_move: bool| {
+        let tell = move |notice: Notice<'_>, of_move: bool| {
             flag.fetch_or(of_move, Relaxed);
-            listener.as_ref().inspect(|it| (it.on_notice)());
+            listener.as_ref().inspect(|it| (it.on_notice)(notice));
         };
         let tell_of_push = tell.clone();
-        let on_push = move |push: PushInfo| {
-            if push.kind != PushKind::SSubscribe {
-                tell_of_push(push.kind == PushKind::SUnsubscribe);
+        let on_push = move |push: PushInfo| match (&push.kind, &push.data[..]) {
+            (PushKind::SSubscribe | PushKind::Subscribe, _) => {}
+            (PushKind::SMessage, _) => tell_of_push(Notice::Fleet, false),
+            (PushKind::Message, [_, Value::BulkString(name)]) => {
+                tell_of_push(Notice::Key(&String::from_utf8_lossy(name)), false);
             }
+            (kind, _) => tell_of_push(Notice::Lost, *kind == PushKind::SUnsubscribe),
         };
         let (mut connection, server) = topology.connect(CONNECT_TIMEOUT, on_push).await?;
         // It fails for a user who may not subscribe, and on a cluster client that speaks RESP2.
@@ -279,12 +292,16 @@ impl Session {
         {
             subscribed = subscribed && connection.subscribe(channel).await.is_ok();
         }
+        let key_channels = subscription.and_then(|it| it.key_channels);
+        for channel in key_channels.iter().flatten() {
+            subscribed = subscribed && connection.subscribe_everywhere(channel).await.is_ok();
+        }
         let mut watcher = None;
         if let (Topology::Sentinel(sentinels), Some(server)) = (topology, &server) {
             let address = server.get_connection_info().addr().clone();
             let (watching, handle) = abortable(async move {
                 sentinels.moved_from(&address).await;
-                tell(true);
+                tell(Notice::Lost, true);
             });
             runtime::spawn(watching.map(drop));
             watcher = Some(handle);

@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use redis::Cmd;
 
 use crate::{
     FleetError,
     keys::FleetKeys,
     link::{Link, SETUP_TIMEOUT},
+    member::Call,
     runtime,
     script::EXCHANGE,
     wire::{Reply, Request, Revised},
@@ -27,9 +29,19 @@ impl Remote {
         request: &Request,
         timeout: Duration,
     ) -> Result<Reply, FleetError> {
-        let arguments = |command: &mut Cmd| request.write(&self.keys, command);
+        self.call_at(&self.keys, request, timeout).await
+    }
+
+    /// For the fleet itself, or for one key of its pool.
+    pub(crate) async fn call_at(
+        &self,
+        keys: &FleetKeys,
+        request: &Request,
+        timeout: Duration,
+    ) -> Result<Reply, FleetError> {
+        let arguments = |command: &mut Cmd| request.write(keys, command);
         let reply = self.link.call(&EXCHANGE, arguments, timeout).await?;
-        request.read(&self.keys, &reply)
+        request.read(keys, &reply)
     }
 
     /// Makes a call that is answered with the fleet's settings.
@@ -40,10 +52,23 @@ impl Remote {
         }
     }
 
-    /// Sends a member's last request, and blocks. The runtime of our own link may have stopped.
-    pub(crate) fn hand_in(&self, request: Request) {
+    /// Sends the last requests of a member and of its keys, and blocks. The runtime of our own link may
+    /// have stopped.
+    pub(crate) fn hand_in(&self, own: Option<Request>, of_keys: Vec<Call>) {
+        let own = own.map(|request| (self.keys.clone(), request));
+        let of_keys = of_keys.into_iter().map(|call| (call.keys, call.request));
+        let requests = Vec::from_iter(own.into_iter().chain(of_keys));
+        if requests.is_empty() {
+            return;
+        }
         let (link, keys) = (self.link.apart(), self.keys.clone());
-        let calling = async move { Self { link, keys }.call(&request, HAND_IN_TIMEOUT).await };
+        let calling = async move {
+            let remote = Self { link, keys };
+            let calls = requests.iter();
+            let calls = calls.map(|(keys, it)| remote.call_at(keys, it, HAND_IN_TIMEOUT));
+            let mut replies = join_all(calls).await.into_iter();
+            replies.try_for_each(|reply| reply.map(drop))
+        };
         let reply = runtime::wait_apart(HAND_IN_TIMEOUT, calling);
         if let Err(error) = reply.unwrap_or_else(|| Err(FleetError::timed_out(HAND_IN_TIMEOUT))) {
             let key = self.keys.hash();

@@ -19,6 +19,7 @@ pub(crate) const EXCHANGE_BODY: &str = concat!(
     include_str!("lua/bucket.lua"),
     include_str!("lua/fleet/store.lua"),
     include_str!("lua/fleet/settings.lua"),
+    include_str!("lua/fleet/key.lua"),
     include_str!("lua/fleet/inspect.lua"),
     include_str!("lua/fleet/slots.lua"),
     include_str!("lua/fleet/tokens.lua"),

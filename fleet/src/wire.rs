@@ -44,7 +44,7 @@ pub(crate) struct Request {
     pub(crate) revision: u64,
     #[serde(skip)]
     pub(crate) settings: Settings,
-    /// The settings that the member joined with.
+    /// The settings that the member joined with, or those that it states for a key.
     #[serde(skip)]
     pub(crate) declared: Settings,
 
@@ -79,6 +79,18 @@ pub(crate) struct Request {
     /// How many of those have been submitted.
     pub(crate) queued: u64,
     pub(crate) buckets: Vec<BucketReport>,
+    /// If the fleet is that of one key.
+    pub(crate) key: Option<KeyRequest>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct KeyRequest {
+    /// Of notices for all processes.
+    pub(crate) channel: String,
+    /// These three are about the `declared` settings: see `key.lua`.
+    pub(crate) rank: u8,
+    pub(crate) statement: u64,
+    pub(crate) terms: Vec<Terms>,
 }
 
 #[derive(Clone, Debug, Serialize)]

@@ -129,10 +129,7 @@ impl<K, C: Timer, S> Table<K, C, S> {
     }
 
     /// Runs `call` under the table's lock. It is given the time, and where to put names that are to be dropped.
-    fn with_entries<T>(
-        &self,
-        call: impl FnOnce(&mut Names<K>, Duration, &mut Vec<K>) -> T,
-    ) -> T {
+    fn with_entries<T>(&self, call: impl FnOnce(&mut Names<K>, Duration, &mut Vec<K>) -> T) -> T {
         let (now, mut gone) = (self.pool().now(), Vec::new());
         let mut names = self.names.lock_with_backoff();
         let output = call(&mut names, now, &mut gone);

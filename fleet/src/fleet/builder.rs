@@ -1,21 +1,22 @@
-use std::{sync::Arc, time::Duration};
+use std::{fmt::Display, sync::Arc, time::Duration};
 
-use permit_pool::{Meter, Pool, Quota, allowance, clock::Timer};
+use permit_pool::{KeyedPool, Meter, PerKey, Pool, Quota, allowance, clock::Timer};
 
 use super::{
     Driver, Fleet,
     driver::exchange,
     lease_lost::Watches,
     membership::{Membership, MeterTable},
+    per_key::{KeyMembership, Keys},
     shared::Shared,
 };
 use crate::{
     Client, FleetError,
     error::check_range,
     gcra::Gcra,
-    keys::{self, FleetKeys},
-    link::{Link, SETUP_TIMEOUT, Subscription},
-    member::{Fallback, Member, Timing},
+    keys::{self, FleetKeys, PerKeyNames},
+    link::{Link, Notice, SETUP_TIMEOUT, Subscription},
+    member::{Fallback, Member, Roster, Timing, settings_of},
     remote::Remote,
     settings::Settings,
     wire::Kind,
@@ -60,6 +61,7 @@ pub struct FleetBuilder {
     client: Client,
     settings: Result<Settings, FleetError>,
     meters: Vec<Meter>,
+    per_key: Option<PerKey>,
     timing: Timing,
     fallback: Option<(usize, Option<Quota>)>,
     join: Kind,
@@ -74,6 +76,7 @@ impl FleetBuilder {
             client,
             settings: Ok(Settings::default()),
             meters: Vec::new(),
+            per_key: None,
             timing: Timing {
                 lease: Duration::from_secs(10),
                 poll: Duration::from_millis(250),
@@ -109,6 +112,13 @@ impl FleetBuilder {
     pub fn meter(mut self, meter: Meter, quota: Quota) -> Self {
         self.meters.push(meter);
         self.with(|settings| settings.set_quota(Some(meter.name()), quota))
+    }
+
+    /// The settings of every key that has no others. [`join_keyed`](Self::join_keyed) makes them its
+    /// pool's default, which otherwise stays as it is.
+    pub fn per_key(mut self, per_key: PerKey) -> Self {
+        self.per_key = Some(per_key);
+        self
     }
 
     /// How long this member keeps its slots without word from it, from 100 ms to an hour. The default
@@ -171,6 +181,70 @@ impl FleetBuilder {
     /// If a setting is out of range or differs from the fleet's, the pool has joined a fleet before, or
     /// the server cannot be used within 5 s. With a [fallback](Self::fallback), an outage is no error.
     pub async fn join<C: Timer>(self, pool: &Pool<C>) -> Result<(Fleet, Driver), FleetError> {
+        if self.per_key.is_some() {
+            let reason = "`per_key` needs `join_keyed`, in place of `join`";
+            return Err(FleetError::invalid(reason.to_owned()));
+        }
+        self.join_pool(pool).await
+    }
+
+    /// Like [`join`](Self::join), and also holds each key's limit, rate, meters and delay across all
+    /// members. They know a key by its `Display`, so that must be the same in each, and differ between keys.
+    ///
+    /// If members disagree on a key's settings, those of `set_key` count before a job's `key_settings`,
+    /// and those before a default. Among equals the latest count. No member goes beyond its own.
+    ///
+    /// ```
+    /// use permit_pool::{KeyedPool, PerKey, Pool, Quota, clock::TokioClock};
+    /// use permit_pool_fleet::Fleet;
+    ///
+    /// # let server = test_servers::Server::start();
+    /// # let url = server.url();
+    /// # tokio::runtime::Runtime::new().unwrap().block_on(async {
+    /// let free = PerKey::new(2).rate(Quota::per_second(5));
+    /// let tenants: KeyedPool<String, _> = Pool::builder(50).clock(TokioClock::new()).build().keyed(free);
+    /// let builder = Fleet::builder("gateway", url).limit(500).per_key(free);
+    /// let (fleet, driver) = builder.join_keyed(&tenants).await?;
+    /// tokio::spawn(driver);
+    ///
+    /// let slot = tenants.job().key("acme").reserve().await?;
+    /// assert_eq!(fleet.status().keys, 1);
+    /// # anyhow::Ok(()) }).unwrap();
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As for `join`.
+    pub async fn join_keyed<K, C, S>(
+        mut self,
+        keyed: &KeyedPool<K, C, S>,
+    ) -> Result<(Fleet, Driver), FleetError>
+    where
+        K: Display + Send + 'static,
+        C: Timer + Send + Sync + 'static,
+        S: Send + Sync + 'static,
+    {
+        let (stated, has_fallback) = (self.per_key, self.fallback.is_some());
+        let per_key = (self.per_key).get_or_insert_with(|| allowance::default_of(keyed));
+        settings_of(per_key).map_err(|(_, error)| error)?;
+        let (fleet, driver) = self.join_pool(keyed.pool()).await?;
+
+        let shared = &fleet.shared;
+        let keys = shared.keys.as_ref().expect("there is a `per_key`");
+        let round_trip = shared.read(|state, _| state.member.round_trip());
+        keys.with(|roster, _| roster.round_trip = round_trip);
+        let membership = KeyMembership {
+            keys: keys.clone(),
+            shared: has_fallback.then(|| shared.clone()),
+        };
+        if let Some(per_key) = stated {
+            keyed.set_default(per_key);
+        }
+        (keys.prompt).get_or_init(|| allowance::set_for_keys(keyed, membership));
+        Ok((fleet, driver))
+    }
+
+    async fn join_pool<C: Timer>(self, pool: &Pool<C>) -> Result<(Fleet, Driver), FleetError> {
         let Self { timing, .. } = self;
         check_range(
             "a fleet's lease",
@@ -195,6 +269,12 @@ impl FleetBuilder {
         let channels = keys.channels(&id);
         keys::check_name("a member's label", &self.label)?;
         let (settings, fallback) = (self.settings?, fallback.transpose()?);
+        let names = self.per_key.map(|_| PerKeyNames::new(&self.name));
+        let key_channels = names.as_ref().map(|names| names.channels(&id));
+        let pool_keys = names.zip(key_channels.clone()).map(|(names, [all, _])| {
+            let roster = Roster::new(id.clone(), all, timing, fallback.is_some());
+            Arc::new(Keys::new(names, roster))
+        });
         let member = Member::new(id, self.label, self.join, settings, timing, fallback);
         let meters = MeterTable::new(allowance::meters_of(pool).chain(self.meters))?;
         let topology = self.client.open()?;
@@ -202,13 +282,14 @@ impl FleetBuilder {
             return Err(FleetError::AlreadyJoined);
         }
 
-        let shared = Arc::new(Shared::new(member));
+        let shared = Arc::new(Shared::new(member, pool_keys));
         let listener = shared.clone();
-        let on_notice = Arc::new(move || listener.update(|state, _| state.member.notice()));
+        let on_notice = Arc::new(move |notice: Notice<'_>| listener.notice(notice));
         let link = Link::new(
             topology,
             Some(Subscription {
                 channels,
+                key_channels,
                 on_notice,
             }),
         );

@@ -6,7 +6,10 @@ use std::{
     time::Duration,
 };
 
-use futures_util::{FutureExt, future::BoxFuture};
+use futures_util::{
+    FutureExt,
+    future::{BoxFuture, join},
+};
 
 use super::shared::Shared;
 use crate::{
@@ -89,6 +92,17 @@ enum Step {
 async fn drive(shared: Arc<Shared>, remote: Arc<Remote>, timing: Timing) {
     // A renewal is sent by a third of the lease, so one can be lost and the next still be in time.
     let timeout = (timing.lease / 3).min(MAX_TIMEOUT);
+    let own = drive_member(&shared, &remote, timing, timeout);
+    match &shared.keys {
+        Some(keys) => {
+            let own = own.map(|()| keys.close());
+            join(own, keys.drive(&shared, &remote, timeout)).await;
+        }
+        None => own.await,
+    }
+}
+
+async fn drive_member(shared: &Shared, remote: &Remote, timing: Timing, timeout: Duration) {
     loop {
         let woken = shared.wake_driver.listen();
         let step = shared.update(|state, now| {
@@ -113,7 +127,7 @@ async fn drive(shared: Arc<Shared>, remote: Arc<Remote>, timing: Timing) {
         });
         match step {
             Step::Send(request) => {
-                let result = exchange(&shared, &remote, &request, timeout).await;
+                let result = exchange(shared, remote, &request, timeout).await;
                 // The link's backoff covers outages, but not a server that answers with an error.
                 if result.is_err_and(|error| !error.is_outage()) {
                     runtime::sleep(timing.poll.min(timeout)).await;
@@ -145,16 +159,15 @@ pub(super) fn stop(
     remote: &Remote,
     last: fn(&mut Member, Duration) -> Option<Request>,
 ) {
-    let last = shared.update_and_prompt(|state, now| {
+    let own = shared.update_and_prompt(|state, now| {
         let last = last(&mut state.member, now);
         state.has_driver = false;
         state.error = Some(FleetError::unavailable("the fleet's driver was dropped"));
         state.member.failed(now);
         last
     });
-    if let Some(request) = last {
-        remote.hand_in(request);
-    }
+    let of_keys = shared.keys.as_ref().map(|keys| keys.stop(last));
+    remote.hand_in(own, of_keys.unwrap_or_default());
 }
 
 impl fmt::Debug for Driver {

@@ -166,7 +166,7 @@ impl Allowance for Membership {
             is_last.then(|| member.hand_in(now).map(Box::new))?
         });
         if let Some(request) = last {
-            self.remote.hand_in(*request);
+            self.remote.hand_in(Some(*request), Vec::new());
         }
     }
 
@@ -206,8 +206,6 @@ impl Drop for Membership {
             // tokio either runs the driver or drops it, but smol's tasks just stop when `main` returns.
             (!(state.has_driver && is_on_tokio)).then(|| state.member.hand_in(now))?
         });
-        if let Some(request) = last {
-            self.remote.hand_in(request);
-        }
+        self.remote.hand_in(last, Vec::new());
     }
 }

@@ -7,6 +7,7 @@ mod driver;
 mod exit;
 mod lease_lost;
 mod membership;
+mod per_key;
 mod shared;
 mod status;
 
@@ -74,6 +75,8 @@ impl Fleet {
     /// ```
     pub fn status(&self) -> Status {
         let notices = self.remote.link.is_subscribed();
+        let keys = self.shared.keys.as_ref();
+        let keys = keys.map_or(0, |keys| keys.with(|roster, _| roster.len()));
         let count = |count: u64| usize::try_from(count).unwrap_or(usize::MAX);
         self.shared.read(|state, now| {
             let (member, lease) = (&state.member, state.member.lease());
@@ -93,6 +96,7 @@ impl Fleet {
                 members: count(lease.members),
                 held: count(lease.fleet_held),
                 wanted: count(lease.fleet_wanted),
+                keys,
                 paused_for: Some(member.delay_left(now)).filter(|left| !left.is_zero()),
                 leases_lost: member.leases_lost(now),
                 is_on_fallback: member.is_on_fallback(now),
@@ -216,6 +220,7 @@ impl Fleet {
     pub async fn leave(&self) {
         self.shared
             .update_and_prompt(|state, _| state.member.leave());
+        self.shared.keys.as_ref().inspect(|keys| keys.close());
         loop {
             let changed = self.shared.leaving.listen();
             let wait = self.shared.read(|state, now| match &state.member {
@@ -224,10 +229,14 @@ impl Fleet {
                 _ => Duration::ZERO,
             });
             match wait {
-                Duration::ZERO => return,
+                Duration::ZERO => break,
                 Duration::MAX => changed.await,
                 _ => drop(runtime::timeout(wait, changed).await),
             }
+        }
+        if let Some(keys) = &self.shared.keys {
+            let lease = self.shared.read(|state, _| state.member.timing().lease);
+            runtime::timeout(lease, keys.left()).await;
         }
     }
 }

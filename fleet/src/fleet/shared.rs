@@ -2,6 +2,7 @@
 
 use std::{
     mem,
+    sync::Arc,
     task::{Poll, Waker},
     time::{Duration, Instant},
 };
@@ -10,7 +11,8 @@ use event_listener::Event;
 use parking_lot::Mutex;
 use permit_pool::Priority;
 
-use crate::{FleetError, member::Member};
+use super::per_key::Keys;
+use crate::{FleetError, link::Notice, member::Member};
 
 /// What the pool, the driver and the user's handles have in common.
 pub(super) struct Shared {
@@ -19,6 +21,8 @@ pub(super) struct Shared {
     pub(super) wake_driver: Event,
     /// Tells `leave` to look again.
     pub(super) leaving: Event,
+    /// If the pool's keys have joined too.
+    pub(super) keys: Option<Arc<Keys>>,
 }
 
 pub(super) struct State {
@@ -39,7 +43,7 @@ struct Listener {
 }
 
 impl Shared {
-    pub(super) fn new(member: Member) -> Self {
+    pub(super) fn new(member: Member, keys: Option<Arc<Keys>>) -> Self {
         Self {
             origin: Instant::now(),
             state: Mutex::new(State {
@@ -51,6 +55,7 @@ impl Shared {
             }),
             wake_driver: Event::new(),
             leaving: Event::new(),
+            keys,
         }
     }
 
@@ -74,6 +79,17 @@ impl Shared {
             self.leaving.notify(usize::MAX);
         }
         output
+    }
+
+    pub(super) fn notice(&self, notice: Notice<'_>) {
+        if !matches!(notice, Notice::Key(_)) {
+            self.update(|state, _| state.member.notice());
+        }
+        match (&self.keys, notice) {
+            (Some(keys), Notice::Key(name)) => keys.notice(Some(name)),
+            (Some(keys), Notice::Lost) => keys.notice(None),
+            _ => {}
+        }
     }
 
     /// For a change that may alter the answer to the job that waits.

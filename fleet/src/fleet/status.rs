@@ -22,6 +22,8 @@ pub struct Status {
     pub held: usize,
     /// The slots that all members ask for. Above the limit, they are being rationed.
     pub wanted: usize,
+    /// The keys that this member is using, if it has [joined with keys](super::FleetBuilder::join_keyed).
+    pub keys: usize,
     /// What is left of the fleet's delay, whoever reported it.
     pub paused_for: Option<Duration>,
     /// How many of this member's leases have run out.

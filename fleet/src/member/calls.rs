@@ -208,16 +208,21 @@ impl Member {
             jobs: sent.jobs,
             queued: self.waiting.map_or(0, |waiting| waiting.queued),
             buckets: self.stock.report(now, blocked_on),
+            key: None,
         }
+    }
+
+    /// Whether it knows of a cost or a delay that the server may lack.
+    pub(super) fn has_news(&self) -> bool {
+        self.stock.has_unbooked_costs()
+            || self.unshared_pause.is_some()
+            || self.lifts > self.told.lifts
     }
 
     /// A last request, for a process that may be about to end, unless it has nothing to hand in. It
     /// takes the place of any that is out, and its reply is not wanted.
     pub(crate) fn hand_in(&mut self, now: Duration) -> Option<Request> {
-        let has_news = self.stock.has_unbooked_costs()
-            || self.unshared_pause.is_some()
-            || self.lifts > self.told.lifts;
-        if self.has_left() || self.valid_until <= now && !has_news {
+        if self.has_left() || self.valid_until <= now && !self.has_news() {
             return None;
         }
         self.give_up();

@@ -21,20 +21,23 @@ impl Fallback {
         }
     }
 
-    /// Takes a token for a job that would bring the running weight to `slots`. Returns zero if it
-    /// did, and otherwise how long to wait.
-    pub(super) fn take(&mut self, now: Duration, slots: u64) -> Duration {
-        if slots > self.limit {
-            return Duration::MAX;
+    /// How long a job must wait that would bring the running weight to `slots`.
+    pub(super) fn wait(&self, now: Duration, slots: u64) -> Duration {
+        match self.rate {
+            _ if slots > self.limit => Duration::MAX,
+            Some(rate) => rate.wait(self.level_at(rate, now), 1),
+            None => Duration::ZERO,
         }
-        let Some(rate) = self.rate else {
-            return Duration::ZERO;
-        };
-        let level = rate.refilled(self.level, now.saturating_sub(self.at));
-        let wait = rate.wait(level, 1);
-        if wait.is_zero() {
-            (self.level, self.at) = (rate.charged(level, 1), now);
+    }
+
+    /// For a job that need not wait.
+    pub(super) fn take(&mut self, now: Duration) {
+        if let Some(rate) = self.rate {
+            (self.level, self.at) = (rate.charged(self.level_at(rate, now), 1), now);
         }
-        wait
+    }
+
+    fn level_at(&self, rate: Gcra, now: Duration) -> Level {
+        rate.refilled(self.level, now.saturating_sub(self.at))
     }
 }

@@ -14,6 +14,7 @@ mod account;
 mod calls;
 mod fallback;
 mod peak;
+mod roster;
 #[cfg(test)]
 mod simulation;
 mod stock;
@@ -29,6 +30,7 @@ use crate::{
 };
 pub(crate) use fallback::Fallback;
 use peak::Peak;
+pub(crate) use roster::{Call, Roster, settings_of};
 use stock::Stock;
 
 /// How long a job that was told to ask again has to do so, before it counts as gone.
@@ -195,6 +197,17 @@ impl Member {
 
     /// Takes the job's slots and tokens, or nothing.
     pub(crate) fn start(&mut self, now: Duration, job: Job, backlog: Backlog) -> Answer {
+        self.start_if(now, job, backlog, || true)
+    }
+
+    /// If there is room, the answer is `Now`, but the job takes it only if `confirm` agrees.
+    fn start_if(
+        &mut self,
+        now: Duration,
+        job: Job,
+        backlog: Backlog,
+        confirm: impl FnOnce() -> bool,
+    ) -> Answer {
         let before = self.waiting.take();
         if let Some(refusal) = self.refusal(&job) {
             return refusal;
@@ -206,21 +219,25 @@ impl Member {
         let needed = self.running + u64::from(job.weight);
         let has_slots = needed <= self.allowance(now);
         let is_linked = self.is_linked(now);
-        let mut wait = match &mut self.fallback {
-            _ if has_slots && self.stock.take(now, &job.costs) => Duration::ZERO,
-            None => Duration::MAX,
-            Some(_) if is_linked => self.valid_until - now,
-            Some(fallback) => {
-                let wait = fallback.take(now, needed);
-                if wait.is_zero() {
-                    self.stock.spend_alone(&job.costs);
-                }
-                wait
-            }
+        let is_leased = has_slots && self.stock.has(now, &job.costs);
+        let mut wait = match &self.fallback {
+            _ if is_leased => Duration::ZERO,
+            Some(fallback) if !is_linked => fallback.wait(now, needed),
+            Some(_) if !self.is_joining() => self.valid_until - now,
+            _ => Duration::MAX,
         };
         if wait.is_zero() {
-            self.running = needed;
             self.peak.note(needed);
+            if confirm() {
+                self.running = needed;
+                match self.fallback.as_mut().filter(|_| !is_leased) {
+                    None => self.stock.take(&job.costs),
+                    Some(fallback) => {
+                        fallback.take(now);
+                        self.stock.spend_alone(&job.costs);
+                    }
+                }
+            }
             return Answer::Now;
         }
 
@@ -251,6 +268,21 @@ impl Member {
             gone_at,
         });
         Answer::Wait(wait)
+    }
+
+    /// Has a member without slots ask for those of a job that is about to come.
+    pub(crate) fn expect(&mut self, now: Duration, weight: u64) {
+        if self.waiting.is_none() && self.allowance(now) == 0 {
+            let job = Job {
+                weight: weight as u32,
+                costs: Costs::default(),
+            };
+            let backlog = Backlog {
+                queued: 0,
+                pool_limit: weight,
+            };
+            self.start_if(now, job, backlog, || false);
+        }
     }
 
     /// Why the job could never start, if that is so.
@@ -365,6 +397,16 @@ impl Member {
         self.current = revised;
     }
 
+    /// For a key, whose members state their settings in every request.
+    fn declare(&mut self, settings: Settings) {
+        self.declared = settings;
+        self.noticed = true;
+    }
+
+    pub(crate) fn round_trip(&self) -> Duration {
+        self.round_trip
+    }
+
     pub(crate) fn settings(&self) -> &Settings {
         &self.current.settings
     }
@@ -416,8 +458,9 @@ impl Member {
         self.has_fallback() && !self.is_linked(now) && !self.has_left()
     }
 
+    /// To wait for the first reply is no outage.
     fn is_linked(&self, now: Duration) -> bool {
-        self.link_up && now < self.valid_until
+        self.link_up && (now < self.valid_until || self.is_joining())
     }
 
     pub(crate) fn is_joining(&self) -> bool {

@@ -75,14 +75,18 @@ impl Stock {
         accounts.all(|(account, &cost)| account.tokens() >= u64::from(cost))
     }
 
-    /// Takes from every bucket or from none.
-    pub(super) fn take(&mut self, now: Duration, costs: &Costs) -> bool {
-        if self.active == 0 {
-            return true;
+    /// Whether it covers `costs` with tokens that have not lapsed.
+    pub(super) fn has(&mut self, now: Duration, costs: &Costs) -> bool {
+        if self.active > 0 {
+            self.lapse(now);
         }
-        self.lapse(now);
-        if !self.covers(costs) {
-            return false;
+        self.covers(costs)
+    }
+
+    /// For costs that it `has`.
+    pub(super) fn take(&mut self, costs: &Costs) {
+        if self.active == 0 {
+            return;
         }
         self.streak.0 += 1;
         self.used[0].jobs += 1;
@@ -95,7 +99,6 @@ impl Stock {
                 account.tokens() < self.used[0].tokens[index] / 2 + self.used[1].tokens[index] / 2;
         }
         self.running_low = low && self.plentiful && self.recent_jobs() >= 2;
-        true
     }
 
     /// Gives up the tokens that are too old, and moves the window of recent use on.

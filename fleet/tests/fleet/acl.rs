@@ -2,12 +2,12 @@
 
 use std::{fs, path::Path};
 
-use permit_pool::{Outcome, Quota, Report};
+use permit_pool::{Outcome, PerKey, Quota, Report};
 use permit_pool_fleet::{Admin, CheckError, Client, Fleet, FleetRateLimiter, LinkState};
 use redis::{Value, cluster::ClusterClient};
 use test_servers::{Server, cluster};
 
-use crate::support::{TOKENS, join, millis, soon, until};
+use crate::support::{TOKENS, join, join_keyed, millis, soon, until};
 
 fn rules() -> Vec<&'static str> {
     let mut manual = include_str!("../../../docs/fleet-operations.md").lines();
@@ -50,6 +50,12 @@ async fn make_every_call(client: Client) {
     assert_eq!(admin.read().await.unwrap().members.len(), 2);
     soon(first.leave()).await;
     soon(second.leave()).await;
+
+    let builder = Fleet::builder("keyed", client.clone()).per_key(PerKey::new(1).rate(quota));
+    let (tenants, fleet) = join_keyed(builder).await;
+    tenants.pause_key_for("acme", millis(20)).unwrap();
+    drop(soon(tenants.job().key("acme").reserve()).await.unwrap());
+    soon(fleet.leave()).await;
 
     let limiter = FleetRateLimiter::new("a", client, Quota::per_hour(1).burst(1)).await;
     let limiter = limiter.unwrap().timeout(millis(5000));

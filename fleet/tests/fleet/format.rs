@@ -3,14 +3,16 @@
 
 use std::time::Instant;
 
-use permit_pool::Quota;
+use permit_pool::{PerKey, Quota};
 use permit_pool_fleet::{Admin, CheckError, Fleet, FleetBuilder, FleetRateLimiter};
 use test_servers::Server;
 
-use crate::support::{HOUR, TOKENS, join, millis, pool, soon};
+use crate::support::{HOUR, TOKENS, join, join_keyed, millis, pool, soon};
 
 const FORMAT_1: &str = include_str!("format-1.json");
 const FORMAT_2: &str = include_str!("format-2.json");
+/// One key of a keyed pool, in format 1, as 0.2.0 wrote it.
+const KEY: &str = include_str!("format-key.json");
 
 /// Each entry is a command, in which a word that starts with `0x` is binary.
 fn server_with(fixture: &str) -> Server {
@@ -157,4 +159,21 @@ async fn the_second_format_is_opened_with_its_windows_and_what_it_had_put_aside(
     assert!(
         matches!(refusal, Err(CheckError::TooSoon { retry_after, .. }) if retry_after > HOUR - millis(60_000))
     );
+}
+
+/// A member with a lease of 1 s has given the key a limit of 1, holds that slot, and has spent 6 of 10.
+#[tokio::test]
+async fn a_stored_key_is_opened_with_its_member_its_settings_and_its_tokens() {
+    let server = server_with(KEY);
+    let opened = Instant::now();
+    let per_key = PerKey::new(5).meter(TOKENS, Quota::per_hour(1).burst(10));
+    let (tenants, _) = join_keyed(Fleet::builder("stored", server.url()).per_key(per_key)).await;
+    let job = |cost| tenants.job().key("a b").cost(TOKENS, cost);
+    drop(soon(job(4).reserve()).await.unwrap());
+    assert!(opened.elapsed() >= millis(700));
+    job(1)
+        .queue_timeout(millis(300))
+        .reserve()
+        .await
+        .unwrap_err();
 }

@@ -10,6 +10,7 @@ mod format;
 mod limiter;
 mod member;
 mod passwords;
+mod per_key;
 mod processes;
 mod release;
 mod soak;

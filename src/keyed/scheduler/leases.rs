@@ -196,7 +196,7 @@ impl Scheduler {
         };
         leases.end_earmark(id);
         let lease = leases.keys.get_mut(&id).expect("it has just answered");
-        lease.is_held = !matches!(answer, KeyAnswer::Now);
+        lease.is_held = result.is_err() && (lease.is_held || !matches!(answer, KeyAnswer::Now));
         if let KeyAnswer::Asking(_) = answer {
             let until = self.now.saturating_add(GRACE);
             lease.earmark = Some((until, request.weight));
@@ -245,7 +245,12 @@ impl Scheduler {
     }
 
     #[inline(never)]
-    pub(super) fn release_lease(&mut self, request: &Request, is_unused: bool, pool: &dyn PoolLimit) {
+    pub(super) fn release_lease(
+        &mut self,
+        request: &Request,
+        is_unused: bool,
+        pool: &dyn PoolLimit,
+    ) {
         let Some(lease) = self.lease_mut(request.key) else {
             return;
         };

@@ -47,7 +47,8 @@ impl Scheduler {
             );
             let answer = match is_blocked {
                 true => Err(Denial::KeyFull),
-                false => (key.limit.check(&job, 0, self.now)).and_then(|()| self.check_lease(&request, pool)),
+                false => (key.limit.check(&job, 0, self.now))
+                    .and_then(|()| self.check_lease(&request, pool)),
             };
             match answer.map_err(|denial| (denial, key.limit.judge(&job))) {
                 Ok(()) => {

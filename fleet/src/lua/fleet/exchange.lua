@@ -69,11 +69,13 @@ if state then
 else
     create()
     adopt(proposed, request.revision)
-    declare(ARGV[3])
+    declare(request.key and proposed or ARGV[3])
 end
 
-local is_joining = kind == 'join' or kind == 'overwrite'
-if kind == 'lift' then
+local is_joining = not request.key and (kind == 'join' or kind == 'overwrite')
+if request.key then
+    follow_statement()
+elseif kind == 'lift' then
     lift_pause()
     return finish('settings', {})
 elseif kind == 'change' or kind == 'steer' then
@@ -98,6 +100,7 @@ local me = member(id) or admit()
 written[id] = true
 settle(me, has_left)
 me.sequence, me.called, me.expires, me.label = request.sequence, now, now + request.lease, request.label
+me.statement = request.key and request.key.statement
 insert(LEASES, me.expires, id)
 
 if request.lift > (me.lift or 0) then

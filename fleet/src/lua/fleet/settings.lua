@@ -44,6 +44,9 @@ local function inherit(bucket)
     local deficit = spent + (bucket.burst - old.burst) * bucket.per_token
     if bucket.window and old.window then
         deficit = carry_spent(old, bucket, spent, max(deficit - capacity(bucket), 0))
+    elseif request.key then
+        -- As in a lone pool, what a key has spent carries over, so that an upgrade takes effect at once.
+        deficit = min(spent, max(deficit, capacity(bucket)))
     end
     set_deficit(bucket, own and max(own.deficit, min(spent, deficit)) or deficit)
 end

@@ -38,7 +38,10 @@ end
 
 -- A notice only saves a wait for the next poll, so a user who may not publish still works.
 local function notify(id)
-    redis.pcall('SPUBLISH', id and NOTICES .. ':' .. id or NOTICES, '')
+    if not request.key then return redis.pcall('SPUBLISH', id and NOTICES .. ':' .. id or NOTICES, '') end
+    -- A process hears of all its keys on one channel, which no shard can own. An id begins with its process's.
+    local channel = request.key.channel
+    redis.pcall('PUBLISH', id and channel .. ':' .. string.match(id, '^[^.]*') or channel, HASH)
 end
 
 local function create()

@@ -3,6 +3,7 @@
 //! A seed fixes the settings, the jobs, each member's clock, and a network that delays, drops and
 //! repeats messages. `FLEET_SEEDS=500` runs more of them.
 
+mod keys;
 mod world;
 
 use std::time::Duration;

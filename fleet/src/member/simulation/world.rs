@@ -18,11 +18,11 @@ use crate::{
     wire::{Kind, Reply, Request},
 };
 
-const TIMING: Timing = Timing {
+pub(super) const TIMING: Timing = Timing {
     lease: Duration::from_secs(1),
     poll: Duration::from_millis(250),
 };
-const TIMEOUT: Duration = Duration::from_millis(300);
+pub(super) const TIMEOUT: Duration = Duration::from_millis(300);
 
 /// `callers` loops, each of which submits a job when its last has ended.
 #[derive(Clone)]
@@ -101,6 +101,24 @@ pub(super) struct World {
     windows: BTreeSet<u64>,
     /// The longest round trip that lengthened a token's life.
     round_trip: Duration,
+}
+
+/// A message arrives once, or on a faulty network, late, never or more than once.
+pub(super) fn delays(random: &mut fastrand::Rng, faulty: bool) -> Vec<Duration> {
+    let copies = match random.u8(..100) {
+        0..2 if faulty => 0,
+        2..10 if faulty => 3,
+        _ => 1,
+    };
+    let delay = |_| {
+        let longest = match random.u8(..100) {
+            0..2 if faulty => 2_000_000,
+            2..20 if faulty => 20_000,
+            _ => 400,
+        };
+        Duration::from_micros(random.u64(100..longest))
+    };
+    (0..copies).map(delay).collect()
 }
 
 impl Process {
@@ -195,20 +213,8 @@ impl World {
             .insert((self.now + delay, self.scheduled), (index, event));
     }
 
-    /// Delivers a message once, or on a faulty network, late, never or more than once.
     fn send(&mut self, index: usize, message: impl Fn() -> Event) {
-        let copies = match self.random.u8(..100) {
-            0..2 if self.faulty => 0,
-            2..10 if self.faulty => 3,
-            _ => 1,
-        };
-        for _ in 0..copies {
-            let longest = match self.random.u8(..100) {
-                0..2 if self.faulty => 2_000_000,
-                2..20 if self.faulty => 20_000,
-                _ => 400,
-            };
-            let delay = Duration::from_micros(self.random.u64(100..longest));
+        for delay in delays(&mut self.random, self.faulty) {
             let message = message();
             let way = usize::from(!matches!(message, Event::Arrive(_)));
             self.schedule(

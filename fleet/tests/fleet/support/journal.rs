@@ -24,6 +24,8 @@ pub enum Event {
     },
     Error(String),
     LeaseLost,
+    /// A job is about to report a 429.
+    Overloaded,
     /// Killed or frozen, so the jobs that it was running no longer count.
     Stopped,
 }

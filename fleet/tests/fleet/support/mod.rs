@@ -3,7 +3,7 @@ pub mod worker;
 
 use std::time::{Duration, Instant};
 
-use permit_pool::{Meter, Pool, SharedPool, clock::TokioClock};
+use permit_pool::{KeyedPool, Meter, PerKey, Pool, SharedPool, clock::TokioClock};
 use permit_pool_fleet::{Fleet, FleetBuilder};
 
 pub const TOKENS: Meter = Meter::new("tokens");
@@ -31,6 +31,16 @@ pub async fn join(builder: FleetBuilder) -> (SharedPool<TokioClock>, Fleet) {
     let (fleet, driver) = builder.join(&pool).await.unwrap();
     tokio::spawn(driver);
     (pool, fleet)
+}
+
+pub type Tenants = KeyedPool<String, TokioClock>;
+
+/// The same with keys, whose settings are the builder's.
+pub async fn join_keyed(builder: FleetBuilder) -> (Tenants, Fleet) {
+    let tenants = pool().keyed(PerKey::new(1000));
+    let (fleet, driver) = builder.join_keyed(&tenants).await.unwrap();
+    tokio::spawn(driver);
+    (tenants, fleet)
 }
 
 /// Panics unless `condition` comes true within 20 s.

@@ -11,7 +11,7 @@ use std::{
 
 use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
 use permit_pool::{
-    Pool, Quota,
+    Outcome, PerKey, Pool, Quota, Report,
     clock::{AsyncIoClock, AsyncIoSleep, Clock, Timer},
 };
 use permit_pool_fleet::{Client, Fleet};
@@ -27,11 +27,15 @@ use super::{
     millis,
 };
 
+const KEY: &str = "acme";
+
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Setup {
     pub url: String,
     pub via: Via,
     pub limit: usize,
+    /// The limit of the one key that all its jobs then have.
+    pub per_key: Option<usize>,
     /// The meter's tokens, period and burst.
     pub quota: Option<(u32, Duration, u32)>,
     pub lease: Duration,
@@ -71,6 +75,7 @@ impl Setup {
             url,
             via: Via::Server,
             limit,
+            per_key: None,
             quota: None,
             lease: millis(10_000),
             poll: millis(250),
@@ -115,6 +120,7 @@ impl Work {
 enum Order {
     Run(Work),
     SetLimit(usize),
+    MeetA429(Duration),
     Freeze,
 }
 
@@ -166,6 +172,10 @@ impl<'a> Worker<'a> {
 
     pub fn set_limit(&self, limit: usize) {
         self.order(&Order::SetLimit(limit));
+    }
+
+    pub fn meet_a_429(&self, retry_after: Duration) {
+        self.order(&Order::MeetA429(retry_after));
     }
 
     /// The worker stops itself, so that it is never between starting a job and recording that.
@@ -250,12 +260,21 @@ fn process() {
 }
 
 async fn serve(setup: &Setup, record: &impl Fn(Event)) {
-    let pool = &Pool::builder(1000).clock(Ahead(setup.clock_ahead)).build();
+    let pool = &Pool::builder(1000)
+        .clock(Ahead(setup.clock_ahead))
+        .build()
+        .shared();
+    let keyed = &(setup.per_key).map(|limit| pool.keyed::<String>(PerKey::new(limit)));
     let mut builder = Fleet::builder("workers", setup.client()).limit(setup.limit);
     if let Some((tokens, period, burst)) = setup.quota {
         builder = builder.meter(TOKENS, Quota::new(tokens, period).burst(burst));
     }
-    let (fleet, driver) = match builder.lease(setup.lease).poll(setup.poll).join(pool).await {
+    let builder = builder.lease(setup.lease).poll(setup.poll);
+    let joined = match keyed {
+        Some(keyed) => builder.join_keyed(keyed).await,
+        None => builder.join(pool).await,
+    };
+    let (fleet, driver) = match joined {
         Ok(joined) => joined,
         Err(error) => return record(Event::Error(error.to_string())),
     };
@@ -269,13 +288,17 @@ async fn serve(setup: &Setup, record: &impl Fn(Event)) {
             if setup.quota.is_some() {
                 options = options.cost(TOKENS, cost);
             }
-            let result = options.spawn_limited(async {
+            let body = async {
                 let job = jobs.fetch_add(1, Relaxed);
                 record(Event::Start { job, weight, cost });
                 smol::Timer::after(work.lasts).await;
                 record(Event::End { job });
-            });
-            if let Err(error) = result.await {
+            };
+            let result = match keyed {
+                Some(keyed) => keyed.job().key(KEY).spawn_limited(body).await,
+                None => options.spawn_limited(body).await,
+            };
+            if let Err(error) = result {
                 return record(Event::Error(error.to_string()));
             }
         }
@@ -297,6 +320,13 @@ async fn serve(setup: &Setup, record: &impl Fn(Event)) {
         match serde_json::from_str(&line.unwrap()).unwrap() {
             Order::Run(work) => tasks.extend((0..work.callers).map(|_| caller(work).boxed_local())),
             Order::SetLimit(limit) => fleet.set_limit(limit).await.unwrap(),
+            Order::MeetA429(delay) => {
+                let job = keyed.as_ref().unwrap().job().key(KEY);
+                let job =
+                    job.report(move |(): &()| Report::new(Outcome::Overload).retry_after(delay));
+                let job = job.spawn_limited(async { record(Event::Overloaded) });
+                tasks.push(async { job.await.unwrap() }.boxed_local());
+            }
             Order::Freeze => {
                 record(Event::Stopped);
                 // To this thread, which must not run on while another takes the signal.

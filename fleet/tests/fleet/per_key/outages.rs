@@ -1,0 +1,78 @@
+use super::*;
+
+#[tokio::test]
+async fn a_key_that_waits_for_a_silent_server_holds_up_no_other() {
+    let server = Server::start();
+    let proxy = Proxy::new(&server);
+    let (tenants, _) = join_keyed(quiet(proxy.url(), PerKey::new(2))).await;
+    tenants.pool().set_limit(2);
+    let both = [0; 2].map(|_| tenants.job().key("warm").reserve().into_future());
+    let mut slots = soon(join_all(both)).await;
+    proxy.drop_everything(true);
+    slots.pop();
+    let mut cold = tokio::spawn(tenants.job().key("cold").spawn_limited(async {}));
+    until("it waits", || tenants.key_stats("cold").queued == 1).await;
+    run(&tenants, "warm").await;
+    assert_waits(&mut cold).await;
+}
+
+#[tokio::test]
+async fn keys_wait_out_an_outage() {
+    let mut server = Server::start();
+    let (tenants, _) = join_keyed(builder(server.url(), metered(1, 10))).await;
+    server.stop();
+    let mut waiter = tokio::spawn(tenants.job().key("acme").spawn_limited(async {}));
+    assert_waits(&mut waiter).await;
+    server.restart();
+    soon(waiter).await.unwrap().unwrap();
+}
+
+#[tokio::test]
+async fn keys_use_the_fallback_only_in_an_outage_and_pay_for_it_afterwards() {
+    let mut server = Server::start();
+    let builder = builder(server.url(), metered(1, 10)).fallback(5, None);
+    let ((a, first), (b, _)) = (join_keyed(builder.clone()).await, join_keyed(builder).await);
+    soon(spend(&a, "spent", 10)).await.unwrap();
+    assert_waits(spend(&b, "spent", 1)).await;
+
+    server.stop();
+    let slot = soon(a.job().key("acme").cost(TOKENS, 7).reserve()).await;
+    assert_waits(spend(&a, "acme", 1)).await;
+    drop(slot.unwrap());
+    server.restart();
+    until("the costs are in", || first.status().keys == 0).await;
+    let (c, _) = join_keyed(super::builder(server.url(), metered(1, 10))).await;
+    assert_waits(spend(&c, "acme", 4)).await;
+    soon(spend(&c, "acme", 3)).await.unwrap();
+}
+
+#[tokio::test]
+async fn keys_whose_jobs_gave_up_leave_in_an_outage_too() {
+    let mut server = Server::start();
+    let (tenants, fleet) = join_keyed(builder(server.url(), PerKey::new(1))).await;
+    server.stop();
+    for key in 0..300 {
+        let job = tenants.job().key(&key.to_string());
+        assert!(job.try_reserve().is_err());
+    }
+    assert_eq!(fleet.status().keys, 300);
+    until("they have left", || fleet.status().keys == 0).await;
+}
+
+#[tokio::test]
+async fn a_dropped_driver_hands_in_its_keys_costs_and_slots() {
+    let server = Server::start();
+    let builder = quiet(server.url(), metered(1, 100));
+    let tenants: Tenants = crate::support::pool().keyed(PerKey::new(1));
+    let (_, mut driver) = builder.clone().join_keyed(&tenants).await.unwrap();
+    let slot = tokio::select! {
+        slot = soon(tenants.job().key("acme").reserve()) => slot.unwrap(),
+        () = &mut driver => panic!("the driver has ended"),
+    };
+    let report = Report::new(Outcome::Success).cost(TOKENS, 60);
+    slot.finish(report).unwrap();
+    drop(driver);
+    let (other, _) = join_keyed(builder).await;
+    assert_waits(spend(&other, "acme", 41)).await;
+    soon(spend(&other, "acme", 40)).await.unwrap();
+}
