@@ -1,6 +1,7 @@
 //! `cargo bench -p permit-pool-fleet [-- PART...]`, with a server of its own on loopback.
 
 mod crowd;
+mod keys;
 mod limiter;
 mod processes;
 
@@ -19,6 +20,7 @@ enum Part {
     Quota,
     Limiter,
     Crowd,
+    Keys,
 }
 
 #[derive(Parser)]
@@ -32,15 +34,21 @@ struct Arguments {
     worker: Option<processes::Contender>,
     #[arg(long, hide = true)]
     url: Option<String>,
+    #[arg(long, hide = true, default_value_t = 0)]
+    keys: u32,
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
     let Arguments {
-        parts, worker, url, ..
+        parts,
+        worker,
+        url,
+        keys,
+        ..
     } = Arguments::parse();
     if let (Some(contender), Some(url)) = (worker, url) {
-        return processes::work(contender, &url).await;
+        return processes::work(contender, keys, &url).await;
     }
     for part in Part::value_variants()
         .iter()
@@ -53,6 +61,10 @@ async fn main() -> Result<()> {
             Part::Quota => processes::quota(&server)?,
             Part::Limiter => limiter::run(&server).await?,
             Part::Crowd => crowd::run(&server).await?,
+            Part::Keys => {
+                keys::active(&server).await?;
+                processes::keys(&server)?;
+            }
         }
         println!();
     }

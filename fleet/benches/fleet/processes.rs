@@ -12,7 +12,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use futures_util::future::try_join_all;
-use permit_pool::{Pool, Quota, clock::TokioClock};
+use permit_pool::{PerKey, Pool, Quota, clock::TokioClock};
 use permit_pool_fleet::Fleet;
 use redis::Script;
 use test_servers::Server;
@@ -22,10 +22,16 @@ use crate::median;
 
 // `peers.mjs` has these too.
 const LIMIT: usize = 64;
+const PER_KEY: usize = 16;
 const CALLERS: usize = 16;
 const LENGTH: Duration = Duration::from_secs(3);
 
-const NODE_PACKAGES: [&str; 3] = ["bottleneck@2.19.5", "redis-semaphore@5", "ioredis@5"];
+const NODE_PACKAGES: [&str; 4] = [
+    "bottleneck@2.19.5",
+    "rate-limiter-flexible@7",
+    "redis-semaphore@5",
+    "ioredis@5",
+];
 
 /// The usual semaphore: a sorted set of holders, which expire.
 const ACQUIRE: &str = "
@@ -45,9 +51,16 @@ pub enum Contender {
 }
 
 /// Says that it is ready, waits for a line, works for `LENGTH`, and prints how many jobs ended.
-pub async fn work(contender: Contender, url: &str) -> Result<()> {
+/// Unless there are no `keys`, each job draws one at random, and the limit is that key's.
+pub async fn work(contender: Contender, keys: u32, url: &str) -> Result<()> {
     let pool = &*Box::leak(Box::new(
-        Pool::builder(LIMIT).clock(TokioClock::new()).build(),
+        Pool::builder(LIMIT)
+            .clock(TokioClock::new())
+            .build()
+            .shared(),
+    ));
+    let keyed = &*Box::leak(Box::new(
+        (keys > 0).then(|| pool.keyed::<u32>(PerKey::new(PER_KEY))),
     ));
     let scripts = &*Box::leak(Box::new([ACQUIRE, RELEASE].map(Script::new)));
     let jobs = &*Box::leak(Box::new(Cell::new(0u64)));
@@ -62,7 +75,11 @@ pub async fn work(contender: Contender, url: &str) -> Result<()> {
         Contender::Baseline => (None, CALLERS),
     };
     if let Some(builder) = builder {
-        tokio::spawn(builder.join(pool).await?.1);
+        let (_, driver) = match keyed {
+            Some(keyed) => Fleet::builder("bench", url).join_keyed(keyed).await?,
+            None => builder.join(pool).await?,
+        };
+        tokio::spawn(driver);
     }
     println!("ready");
     io::stdin().read_line(&mut String::new())?;
@@ -76,19 +93,26 @@ pub async fn work(contender: Contender, url: &str) -> Result<()> {
             loop {
                 if let Contender::Baseline = contender {
                     let [acquire, release] = scripts;
+                    let (key, limit) = match keys {
+                        0 => (0, LIMIT),
+                        _ => (fastrand::u32(..keys), PER_KEY),
+                    };
                     while !acquire
-                        .key("set")
+                        .key(key)
                         .arg(&id)
-                        .arg(LIMIT)
+                        .arg(limit)
                         .invoke_async(&mut connection)
                         .await?
                     {}
                     yield_now().await;
                     release
-                        .key("set")
+                        .key(key)
                         .arg(&id)
                         .invoke_async::<()>(&mut connection)
                         .await?;
+                } else if let Some(keyed) = keyed {
+                    let job = keyed.job_by_ref().key(&fastrand::u32(..keys));
+                    job.spawn_limited(yield_now()).await?;
                 } else {
                     pool.spawn_limited(yield_now()).await?;
                 }
@@ -168,9 +192,9 @@ fn ours(server: &Server, contender: &str) -> Result<Command> {
     Ok(command)
 }
 
-fn peers(server: &Server) -> Result<Vec<(&'static str, Command)>> {
+fn peers(server: &Server, names: [&'static str; 2]) -> Result<Vec<(&'static str, Command)>> {
     let (Ok(node), Ok(npm)) = (which::which("node"), which::which("npm")) else {
-        println!("  without node and npm, bottleneck and redis-semaphore are left out");
+        println!("  without node and npm, {names:?} are left out");
         return Ok(Vec::new());
     };
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("node-peers");
@@ -195,7 +219,7 @@ fn peers(server: &Server) -> Result<Vec<(&'static str, Command)>> {
             .args([name, &server.port().to_string()]);
         (name, command)
     };
-    Ok(["redis-semaphore", "bottleneck"].map(peer).into())
+    Ok(names.map(peer).into())
 }
 
 pub fn jobs(server: &Server) -> Result<()> {
@@ -207,9 +231,30 @@ pub fn jobs(server: &Server) -> Result<()> {
         ("Fleet", ours(server, "fleet")?),
         ("Fleet, 64 callers each", ours(server, "oversubscribed")?),
     ];
-    contenders.extend(peers(server)?);
+    contenders.extend(peers(server, ["redis-semaphore", "bottleneck"])?);
+    compare(server, contenders, 3)
+}
+
+pub fn keys(server: &Server) -> Result<()> {
+    for keys in ["20", "100000"] {
+        println!("four processes share {keys} keys with a limit of {PER_KEY} each; one run");
+        let mut contenders = vec![
+            ("two scripts a job", ours(server, "baseline")?),
+            ("Fleet", ours(server, "fleet")?),
+        ];
+        contenders.extend(peers(server, ["rate-limiter-flexible", "bottleneck"])?);
+        for (_, command) in &mut contenders {
+            command.args(["--keys", keys]);
+        }
+        compare(server, contenders, 1)?;
+    }
+    Ok(())
+}
+
+/// The first is the baseline.
+fn compare(server: &Server, mut contenders: Vec<(&str, Command)>, rounds: u32) -> Result<()> {
     let mut races: Vec<Vec<Race>> = contenders.iter().map(|_| Vec::new()).collect();
-    for _ in 0..3 {
+    for _ in 0..rounds {
         for ((_, command), races) in contenders.iter_mut().zip(&mut races) {
             races.push(race(server, command)?);
         }
