@@ -79,3 +79,7 @@ struct Manual;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/fleet-operations.md")]
 struct Operations;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/fleet-keys.md")]
+struct PerKey;

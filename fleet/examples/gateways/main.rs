@@ -14,7 +14,11 @@ mod plans;
 #[path = "../../../examples/gateway/upstreams.rs"]
 mod upstreams;
 
-use std::{env, process::Stdio, time::Duration, time::Instant};
+use std::{
+    env,
+    process::{Command, Stdio},
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
@@ -60,7 +64,7 @@ async fn main() -> Result<()> {
     let mocks = Mocks::start().await?;
     let start = |index| {
         let name = format!("gateway-{}", if args.alone { index } else { 0 });
-        let mut command = std::process::Command::new(env::current_exe()?);
+        let mut command = Command::new(env::current_exe()?);
         command.args(["--gateway", &server.url(), &name]);
         let child = command.args(&mocks.urls).stdin(Stdio::piped()).spawn();
         child.context("a gateway did not start")
@@ -97,7 +101,7 @@ async fn serve(url: &str, name: &str, upstreams: &[String]) -> Result<()> {
     let gateway = Gateway::new(&tenants, PerKey::new(KEY_AT_ONCE), upstreams)?;
     let stop = async {
         tokio::io::stdin().read_to_end(&mut Vec::new()).await?;
-        tenants.pool().close();
+        tenants.pool().shutdown();
         fleet.leave().await;
         Ok(())
     };
