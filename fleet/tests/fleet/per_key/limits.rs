@@ -103,6 +103,11 @@ async fn any_text_is_a_key_of_its_own_and_a_cluster_spreads_them() {
     }
     let stored = nodes.each_ref().map(stored);
     assert!(stored.iter().all(|names| !names.is_empty()));
+    assert!(
+        stored
+            .concat()
+            .contains(&"permit-pool:{key:a:a%7D%3Aleases}".to_owned())
+    );
     let hashes = stored.iter().flatten().filter(|name| name.ends_with('}'));
     assert_eq!(hashes.filter(|name| name.len() < 100).count(), 22);
 }
