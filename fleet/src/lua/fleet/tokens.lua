@@ -10,7 +10,7 @@ local AHEAD = 25000 -- How far a bucket may be overdrawn. gcra.rs leaves room fo
 local QUANTUM = 10000 -- The worth of one draw while others wait, unless one job costs more.
 local LIFE = 60000 -- How long a member keeps a token, as in stock.rs.
 local WALK = 8
-local MAX_FORMER = 1000
+local MAX_FORMER = request.key and 16 or 1000 -- A key's member leaves whenever it is idle, and keys are many.
 
 local function lower_to(bucket, tokens)
     set_deficit(bucket, max(bucket.deficit, (bucket.burst - tokens) * bucket.per_token))

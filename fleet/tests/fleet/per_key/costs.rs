@@ -83,3 +83,19 @@ async fn keys_that_wait_for_the_pool_make_no_calls() {
     let (slot, ..) = soon(futures_util::future::select_all(jobs.map(Box::pin))).await;
     assert!(slot.is_ok() && fleet.status().keys < 30);
 }
+
+/// A key's member leaves after each lone job, and a long quota keeps the key.
+#[tokio::test]
+async fn a_key_remembers_only_its_last_few_members() {
+    let server = Server::start();
+    for _ in 0..30 {
+        let (tenants, fleet) = join_keyed(builder(server.url(), metered(1, 1000))).await;
+        let slot = soon(tenants.job().key("acme").reserve()).await.unwrap();
+        let report = Report::new(Outcome::Success).cost(TOKENS, 5);
+        slot.finish(report).unwrap();
+        soon(fleet.leave()).await;
+    }
+    let fields: Vec<String> = server.run(&["HKEYS", "permit-pool:{key:a:acme}"]);
+    let former = fields.iter().filter(|field| field.starts_with("former:"));
+    assert_eq!(former.count(), 16);
+}
