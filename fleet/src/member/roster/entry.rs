@@ -148,7 +148,9 @@ impl Entry {
     pub(super) fn idle_at(&self) -> Duration {
         match self.is_awaited || self.member.running() > 0 || self.member.is_leaving() {
             true => Duration::MAX,
-            false => self.used_at + LINGER,
+            false if self.member.link_up => self.used_at + LINGER,
+            // If the server is back within the lease, it still counts the slots.
+            false => self.member.valid_until().max(self.used_at + LINGER),
         }
     }
 

@@ -76,3 +76,20 @@ async fn a_dropped_driver_hands_in_its_keys_costs_and_slots() {
     assert_waits(spend(&other, "acme", 41)).await;
     soon(spend(&other, "acme", 40)).await.unwrap();
 }
+
+/// The server keeps a key's slots for those who held them before it lost its data.
+#[tokio::test]
+async fn a_key_that_fell_idle_in_an_outage_gives_its_slots_back_afterwards() {
+    let server = Server::start();
+    let proxy = Proxy::new(&server);
+    let builder = |url| builder(url, PerKey::new(1)).lease(millis(600_000));
+    let (a, first) = join_keyed(builder(proxy.url())).await;
+    let slot = soon(a.job().key("acme").reserve()).await.unwrap();
+    proxy.drop_everything(true);
+    sleep(millis(2600)).await;
+    drop(slot);
+    sleep(millis(2600)).await;
+    proxy.drop_everything(false);
+    until("it has left", || first.status().keys == 0).await;
+    run(&join_keyed(builder(server.url())).await.0, "acme").await;
+}
