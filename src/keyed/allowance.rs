@@ -45,6 +45,9 @@ pub trait KeyAllowance: Send + Sync + UnwindSafe + RefUnwindSafe {
     /// How long until the key's buckets could hold the job's costs, likewise.
     fn token_wait(&self, name: &str, job: KeyJob<'_>) -> Duration;
 
+    /// Whether other members hold the slots that a job of this weight lacks, likewise.
+    fn is_full(&self, name: &str, weight: u32) -> bool;
+
     /// The driver's, if the calls so far have given it work. It is woken after the lock.
     fn take_waker(&self) -> Option<Waker>;
 }

@@ -15,7 +15,7 @@ use permit_pool::{
 use super::{lease_lost::Watches, shared::Shared};
 use crate::{
     FleetError,
-    member::{Answer, Backlog, Job},
+    member::{Answer, Backlog, Job, Member},
     remote::Remote,
     runtime,
     settings::{MAX_BUCKETS, MAX_METERS, Settings},
@@ -201,11 +201,15 @@ impl Allowance for Membership {
 impl Drop for Membership {
     fn drop(&mut self) {
         let is_on_tokio = runtime::is_tokio();
-        let last = self.shared.update(|state, now| {
+        let (last, has_driver) = self.shared.update(|state, now| {
             state.member.leave();
             // tokio either runs the driver or drops it, but smol's tasks just stop when `main` returns.
-            (!(state.has_driver && is_on_tokio)).then(|| state.member.hand_in(now))?
+            let last = (!(state.has_driver && is_on_tokio)).then(|| state.member.hand_in(now));
+            (last.flatten(), state.has_driver)
         });
-        self.remote.hand_in(last, Vec::new());
+        // The keys of jobs that have outlasted the driver.
+        let keys = self.shared.keys.as_ref().filter(|_| !has_driver);
+        let of_keys = keys.map(|keys| keys.stop(Member::hand_in));
+        self.remote.hand_in(last, of_keys.unwrap_or_default());
     }
 }

@@ -277,6 +277,14 @@ impl KeyAllowance for KeyMembership {
         (self.keys).with(|roster, now| roster.token_wait(now, name, job))
     }
 
+    fn is_full(&self, name: &str, weight: u32) -> bool {
+        (self.keys).with(|roster, now| {
+            roster
+                .member(name)
+                .is_some_and(|it| it.is_full(now, weight))
+        })
+    }
+
     fn take_waker(&self) -> Option<Waker> {
         self.keys.take_waker()
     }

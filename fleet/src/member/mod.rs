@@ -348,6 +348,13 @@ impl Member {
         }
     }
 
+    /// Whether the others leave no room for `weight` more, going by the last reply.
+    pub(crate) fn is_full(&self, now: Duration, weight: u32) -> bool {
+        let others = self.lease.fleet_held.saturating_sub(self.lease.held);
+        let room = self.settings().limit.saturating_sub(others);
+        self.is_linked(now) && self.running + u64::from(weight) > room.max(self.allowance)
+    }
+
     /// Returns whether the fleet waits for all of `delay`.
     pub(crate) fn pause_for(&mut self, now: Duration, delay: Duration) -> bool {
         let until = now + delay.min(MAX_PAUSE);

@@ -6,6 +6,9 @@
 //!
 //! While the server is being asked, the job's pool slots stay *earmarked*, for `GRACE` at most. Otherwise
 //! one free slot would pass down the whole line, and every key would draw tokens that it cannot use.
+//!
+//! A job that lacks only its lease would have started in a lone pool. So if the queue has no place for it,
+//! it waits as a *guest*, for `GRACE` at most. Otherwise `max_queued(0)` would refuse every cold key.
 
 use core::time::Duration;
 use std::{
@@ -17,7 +20,7 @@ use std::{
 
 use super::{
     super::allowance::{Key, KeyAllowance, KeyAnswer, KeyJob},
-    KeyId, PoolLimit, Request, Scheduler, Setback,
+    KeyId, PoolLimit, Request, Scheduler, Setback, TaskId, WaiterId,
     keys::Source,
     waiter::State,
     way::Demand,
@@ -25,7 +28,7 @@ use super::{
 use crate::{
     clock::GRACE,
     policy::Meter,
-    pool::{Denial, allowance::Backlog},
+    pool::{Denial, PoolError, allowance::Backlog},
     sync::Arc,
 };
 
@@ -35,6 +38,8 @@ pub(super) struct Leases {
     /// When each earmark ends, and the weight of them all.
     earmarks: BTreeSet<(Duration, KeyId)>,
     earmarked: usize,
+    /// When each guest is refused.
+    pub(super) guests: BTreeMap<TaskId, Duration>,
 }
 
 struct Lease {
@@ -70,6 +75,7 @@ impl Scheduler {
             keys: BTreeMap::new(),
             earmarks: BTreeSet::new(),
             earmarked: 0,
+            guests: BTreeMap::new(),
         }));
         for (id, text) in stored {
             self.add_lease(id, &text);
@@ -234,6 +240,42 @@ impl Scheduler {
         }
     }
 
+    /// `join`, for a job that has no place in the queue.
+    #[cold]
+    pub(super) fn join_as_guest(
+        &mut self,
+        request: Request,
+        pool: &dyn PoolLimit,
+    ) -> Option<(TaskId, WaiterId)> {
+        let (leases, key) = (self.leases.as_ref()?, &self.keys[request.key]);
+        let job = Demand::of(&request, &self.ways, pool);
+        let lacks_only_lease = leases.keys.get(&request.key)?.is_held
+            && leases.guests.len() < pool.free_slots()
+            && key.limit.check(&job, key.queued, self.now).is_ok()
+            // Slots may be idle on another member, which gives them back when it is asked.
+            && matches!(self.foresee_lease(&request, pool), Ok(()) | Err(Denial::KeyFull));
+        let task = lacks_only_lease.then(|| self.open_task(false))?;
+        let until = self.now.saturating_add(GRACE);
+        self.leases.as_mut()?.guests.insert(task, until);
+        Some((task, self.enqueue(task, request, pool)))
+    }
+
+    /// When the task is refused, if it is a guest.
+    #[inline]
+    pub(super) fn guest_until(&self, task: TaskId) -> Option<Duration> {
+        self.leases.as_ref()?.guests.get(&task).copied()
+    }
+
+    #[inline]
+    pub(super) fn expire_guest(&mut self, task: TaskId, id: WaiterId, pool: &dyn PoolLimit) {
+        let is_over = self.guest_until(task).is_some_and(|at| at <= self.now);
+        // A last look, since its task may have been away.
+        if is_over && !self.has_decision(task, pool) {
+            self.refuse(id, PoolError::QueueFull, pool);
+            self.refresh(self.waiters[id].request.key, pool);
+        }
+    }
+
     /// The fleet has news for these keys. One that has left since is passed over.
     pub(crate) fn prompt(&mut self, indexes: &[usize], pool: &dyn PoolLimit) {
         for id in indexes.iter().map(|&index| KeyId::at(index)) {
@@ -278,11 +320,15 @@ impl Scheduler {
         if let retry_after @ Some(_) = self.fleet_delay(request.key) {
             return Err(Denial::Paused { retry_after });
         }
-        match self.with_key_job(request, pool, |fleet, key, job| {
-            fleet.token_wait(key.name, job)
-        }) {
-            None | Some(Duration::ZERO) => Ok(()),
-            retry_after => Err(Denial::OutOfTokens { retry_after }),
-        }
+        let foresee = |fleet: &dyn KeyAllowance, key: Key<'_>, job: KeyJob<'_>| match fleet
+            .token_wait(key.name, job)
+        {
+            Duration::ZERO if fleet.is_full(key.name, job.weight) => Err(Denial::KeyFull),
+            Duration::ZERO => Ok(()),
+            wait => Err(Denial::OutOfTokens {
+                retry_after: Some(wait),
+            }),
+        };
+        self.with_key_job(request, pool, foresee).unwrap_or(Ok(()))
     }
 }

@@ -326,6 +326,9 @@ impl Scheduler {
         pool: &dyn PoolLimit,
     ) -> Result<(TaskId, WaiterId), PoolError> {
         if !self.has_place(&request, pool) {
+            if let Some(guest) = self.join_as_guest(request, pool) {
+                return Ok(guest);
+            }
             self.close_way(&request);
             return Err(PoolError::QueueFull);
         }
@@ -429,6 +432,7 @@ impl Scheduler {
             self.note_poll(task);
             self.refresh(self.waiters[id].request.key, pool);
         }
+        self.expire_guest(task, id, pool);
     }
 
     /// Refuses a map's waiter, just after a `poll` that found nothing.

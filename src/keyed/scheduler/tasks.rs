@@ -8,8 +8,8 @@
 //! Whoever notices that gives every such task `GRACE` more. So an executor that has stalled, or a
 //! clock that has jumped, reorders nobody.
 //!
-//! Somebody live has to notice. So once any job depends on time or on a map, each waiting task sets a
-//! *backstop* alarm, which doubles so that a million of them stay cheap.
+//! Somebody live has to notice. So once any job depends on time, a map or a key's lease, each waiting
+//! task sets a *backstop* alarm, which doubles so that a million of them stay cheap.
 //!
 //! A stream's waiters return one by one, so a yield takes amortised constant time. When it is back, the
 //! grants that were made meanwhile and have not been used are decided again, and it may make up 32 of the
@@ -114,6 +114,9 @@ impl Scheduler {
         self.take_claim(id);
         self.lender.take_if(|lender| *lender == id);
         self.unhide(id);
+        if let Some(leases) = &mut self.leases {
+            leases.guests.remove(&id);
+        }
         let task = self.tasks.remove(id);
         self.maps -= u32::from(task.is_map);
         self.wakers.discard(task.waker);
@@ -208,6 +211,9 @@ impl Scheduler {
     pub(crate) fn park(&mut self, id: TaskId, waker: Waker) -> Sleep {
         self.arm_backstops();
         let mut alarm = self.timers.first_of(id).unwrap_or(Duration::MAX);
+        if let Some(until) = self.guest_until(id) {
+            alarm = alarm.min(until);
+        }
         let task = &mut self.tasks[id];
         if self.has_backstops && task.waiting > 0 {
             if let Some(noticed_at) = self.overdue_noticed_at {
@@ -246,7 +252,9 @@ impl Scheduler {
 
     #[inline]
     pub(super) fn arm_backstops(&mut self) {
-        if self.tasks.len() > 1 && (self.maps > 0 || !self.timers.is_empty()) {
+        if self.tasks.len() > 1
+            && (self.maps > 0 || !self.timers.is_empty() || self.leases.is_some())
+        {
             self.start_backstops();
         }
     }

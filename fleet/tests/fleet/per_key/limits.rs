@@ -157,3 +157,57 @@ async fn leaving_refuses_those_who_wait_for_a_key_and_frees_the_rest() {
     assert_eq!(fleet.status().keys, 0);
     assert!(stored(&server).iter().all(|name| name.contains("acme")));
 }
+
+#[tokio::test]
+async fn a_job_that_waited_for_its_lease_and_is_not_polled_holds_up_nobody() {
+    let server = Server::start();
+    let (tenants, _) = join_keyed(builder(server.url(), PerKey::new(1))).await;
+    let mut kept = std::pin::pin!(tenants.job().key("acme").reserve().into_future());
+    assert!(smol::future::poll_once(&mut kept).await.is_none());
+    until("it is granted", || tenants.key_stats("acme").queued == 0).await;
+    run(&tenants, "acme").await;
+    drop(soon(kept).await.unwrap());
+}
+
+#[tokio::test]
+async fn a_job_needs_no_place_in_the_queue_while_its_cold_key_asks() {
+    let server = Server::start();
+    let builder = builder(server.url(), PerKey::new(3).max_queued(0));
+    let ((a, _), (b, _)) = (join_keyed(builder.clone()).await, join_keyed(builder).await);
+    // A stall can outlast the wait, so the best of a few counts.
+    for key in ["a", "b", "c", "d", "e"] {
+        let burst = [0; 4].map(|_| a.job().key(key).reserve().into_future());
+        let slots = soon(join_all(burst)).await;
+        assert_eq!(slots[3].as_ref().err(), Some(&PoolError::QueueFull));
+        if slots[..3].iter().all(Result::is_ok) {
+            let refusal = soon(b.job().key(key).reserve()).await.unwrap_err();
+            return assert_eq!((refusal, b.stats().queued), (PoolError::QueueFull, 0));
+        }
+    }
+    panic!("keys with room have refused jobs");
+}
+
+/// An `HttpLayer` answers this with 429, and a full pool with 503.
+#[tokio::test]
+async fn a_key_that_other_members_have_filled_is_said_to_be_full() {
+    let server = Server::start();
+    let builder = builder(server.url(), PerKey::new(1));
+    let ((a, _), (b, _)) = (join_keyed(builder.clone()).await, join_keyed(builder).await);
+    let _slot = soon(a.job().key("acme").reserve()).await.unwrap();
+    let denial = || b.job().key("acme").try_admit().unwrap_err();
+    until("it has heard", || denial() == Denial::KeyFull).await;
+}
+
+#[test]
+fn keys_come_back_from_jobs_that_end_after_their_driver() {
+    let server = Server::start();
+    let builder = quiet(server.url(), PerKey::new(1));
+    let runtime = || tokio::runtime::Runtime::new().unwrap();
+    let (tenants, slot) = runtime().block_on(async {
+        let (tenants, _) = join_keyed(builder.clone()).await;
+        let slot = soon(tenants.job().key("acme").reserve()).await.unwrap();
+        (tenants, slot)
+    });
+    drop((slot, tenants));
+    runtime().block_on(async { run(&join_keyed(builder).await.0, "acme").await });
+}

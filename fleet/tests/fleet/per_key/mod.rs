@@ -9,7 +9,7 @@ mod settings;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use permit_pool::{Outcome, PerKey, PoolError, Quota, Report};
+use permit_pool::{Denial, Outcome, PerKey, PoolError, Quota, Report};
 use permit_pool_fleet::{Client, Fleet, FleetBuilder};
 use test_servers::{Proxy, Server};
 use tokio::time::{sleep, timeout};
