@@ -54,7 +54,8 @@ local function create()
 end
 
 local function save()
-    local needed, format = max(now, state.paused_until), FORMAT
+    -- What `recover` has counted outlasts the members that told of it, since others may yet return.
+    local needed, format = max(now, state.paused_until, state.missing_until), FORMAT
     for index = #state.retired, 1, -1 do
         if lifetime(state.retired[index]) == 0 then table.remove(state.retired, index) end
     end

@@ -93,3 +93,35 @@ async fn a_key_that_fell_idle_in_an_outage_gives_its_slots_back_afterwards() {
     until("it has left", || first.status().keys == 0).await;
     run(&join_keyed(builder(server.url())).await.0, "acme").await;
 }
+
+/// Or the next member to return would have the server keep the slot for one that has given it back.
+#[tokio::test]
+async fn a_slot_that_is_given_back_after_a_loss_of_data_is_free_at_once() {
+    let server = Server::start();
+    let proxy = Proxy::new(&server);
+    let builder = |url| builder(url, PerKey::new(1)).lease(millis(600_000));
+    let (a, first) = join_keyed(builder(server.url())).await;
+    let (b, _) = join_keyed(builder(proxy.url())).await;
+    let slot = soon(a.job().key("acme").reserve()).await.unwrap();
+    let mut waiter = tokio::spawn(b.job().key("acme").spawn_limited(async {}));
+    assert_waits(&mut waiter).await;
+    proxy.drop_everything(true);
+    server.run::<()>(&["FLUSHALL"]);
+    drop(slot);
+    until("it has left", || first.status().keys == 0).await;
+    proxy.drop_everything(false);
+    soon(waiter).await.unwrap().unwrap();
+}
+
+#[tokio::test]
+async fn a_slot_is_kept_after_a_loss_of_data_though_the_member_that_told_of_it_leaves() {
+    let server = Server::start();
+    let (a, _) = join_keyed(quiet(server.url(), PerKey::new(1))).await;
+    let (b, second) =
+        join_keyed(builder(server.url(), PerKey::new(1)).lease(millis(600_000))).await;
+    let _running = soon(a.job().key("acme").reserve()).await.unwrap();
+    assert_waits(b.job().key("acme").reserve()).await;
+    server.run::<()>(&["FLUSHALL"]);
+    until("it has left", || second.status().keys == 0).await;
+    assert_waits(b.job().key("acme").reserve()).await;
+}
