@@ -48,6 +48,9 @@ pub trait KeyAllowance: Send + Sync + UnwindSafe + RefUnwindSafe {
     /// Whether other members hold the slots that a job of this weight lacks, likewise.
     fn is_full(&self, name: &str, weight: u32) -> bool;
 
+    /// The same for the limit of the whole fleet.
+    fn is_fleet_full(&self, weight: u32) -> bool;
+
     /// The driver's, if the calls so far have given it work. It is woken after the lock.
     fn take_waker(&self) -> Option<Waker>;
 }

@@ -235,7 +235,8 @@ impl FleetBuilder {
         keys.with(|roster, _| roster.round_trip = round_trip);
         let membership = KeyMembership {
             keys: keys.clone(),
-            shared: has_fallback.then(|| shared.clone()),
+            shared: shared.clone(),
+            has_fallback,
         };
         if let Some(per_key) = stated {
             keyed.set_default(per_key);

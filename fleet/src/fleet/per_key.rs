@@ -232,8 +232,8 @@ fn log_if_new(reply: &Answered, last: &mut Option<mem::Discriminant<FleetError>>
 /// The keys as their pool sees them.
 pub(super) struct KeyMembership {
     pub(super) keys: Arc<Keys>,
-    /// If the member has a fallback.
-    pub(super) shared: Option<Arc<Shared>>,
+    pub(super) shared: Arc<Shared>,
+    pub(super) has_fallback: bool,
 }
 
 // No foreign code runs under the roster's lock, so no panic of a user's can leave it half changed.
@@ -246,8 +246,8 @@ impl KeyAllowance for KeyMembership {
     }
 
     fn take(&self, key: Key<'_>, job: KeyJob<'_>, confirm: &mut dyn FnMut() -> bool) -> KeyAnswer {
-        let is_on_fallback = |it: &Arc<Shared>| it.read(|it, now| it.member.is_on_fallback(now));
-        let is_in_outage = self.shared.as_ref().is_some_and(is_on_fallback);
+        let is_in_outage =
+            self.has_fallback && (self.shared).read(|it, now| it.member.is_on_fallback(now));
         self.keys.with(|roster, now| {
             roster.is_in_outage = is_in_outage;
             roster.start_if(now, key, job, confirm)
@@ -283,6 +283,10 @@ impl KeyAllowance for KeyMembership {
                 .member(name)
                 .is_some_and(|it| it.is_full(now, weight))
         })
+    }
+
+    fn is_fleet_full(&self, weight: u32) -> bool {
+        self.shared.read(|it, now| it.member.is_full(now, weight))
     }
 
     fn take_waker(&self) -> Option<Waker> {

@@ -212,7 +212,7 @@ impl Scheduler {
         result
     }
 
-    /// Denies a job that needs slots which are earmarked for another key.
+    /// Denies a job that needs slots which are earmarked for another key, in the pool or in its fleet.
     #[inline]
     pub(super) fn check_earmarks(
         &self,
@@ -222,8 +222,11 @@ impl Scheduler {
         let Some(leases) = &self.leases else {
             return Ok(());
         };
+        let needed = leases.earmarked + request.weight as usize;
+        let is_fleet_full =
+            || (leases.allowance).is_fleet_full(needed.try_into().unwrap_or(u32::MAX));
         match leases.earmarks.first() {
-            Some(&(until, _)) if pool.free_slots() < leases.earmarked + request.weight as usize => {
+            Some(&(until, _)) if pool.free_slots() < needed || is_fleet_full() => {
                 let retry_after = Some(until.saturating_sub(self.now));
                 Err(Denial::Paused { retry_after })
             }

@@ -84,6 +84,21 @@ async fn keys_that_wait_for_the_pool_make_no_calls() {
     assert!(slot.is_ok() && fleet.status().keys < 30);
 }
 
+#[tokio::test]
+async fn keys_that_wait_for_the_fleets_limit_make_no_calls() {
+    let server = Server::start();
+    let (tenants, _) = join_keyed(builder(server.url(), metered(1, 10)).limit(2)).await;
+    let jobs = (0..300).map(|key| tenants.job().key(&key.to_string()).reserve().into_future());
+    let mut jobs = futures_util::stream::FuturesUnordered::from_iter(jobs);
+    let mut slot = None;
+    for _ in 0..5 {
+        slot = soon(futures_util::StreamExt::next(&mut jobs)).await;
+    }
+    // The quota is long, so the server still has each key that has drawn a token.
+    let called = stored(&server).len();
+    assert!(slot.unwrap().is_ok() && called < 30, "{called} keys");
+}
+
 /// A key's member leaves after each lone job, and a long quota keeps the key.
 #[tokio::test]
 async fn a_key_remembers_only_its_last_few_members() {
