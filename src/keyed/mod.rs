@@ -280,9 +280,11 @@ impl<K: Hash + Eq, C: Timer, S: BuildHasher> KeyedPool<K, C, S> {
     pub fn end_key_delay<Q>(&self, key: &Q)
     where
         K: Borrow<Q>,
-        Q: Hash + Eq + ?Sized,
+        Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
-        if let Some(key) = self.0.get(key) {
+        // A fleet may have a delay for a key that is not stored here. Such a key is idle, and soon leaves.
+        let store = || self.0.insert_beyond_cap(key.to_owned().into());
+        if let Some(key) = self.0.get(key).or_else(|| self.0.has_fleet().then(store)) {
             (self.pool()).schedule(true, |scheduler, pool| scheduler.end_delay(*key, pool));
         }
     }

@@ -128,9 +128,10 @@ impl<K: Hash + Eq, C: Timer> SecondKeys<K, C> {
     }
 
     /// [`KeyedPool::end_key_delay`].
-    pub fn end_key_delay<Q: Hash + Eq + ?Sized>(&self, key: &Q)
+    pub fn end_key_delay<Q>(&self, key: &Q)
     where
         K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
         self.0.end_key_delay(key);
     }

@@ -110,6 +110,10 @@ impl<K, C: Timer, S> Table<K, C, S> {
         names.text_of = Some(text_of);
     }
 
+    pub(super) fn has_fleet(&self) -> bool {
+        self.names.lock().text_of.is_some()
+    }
+
     /// Removes a few idle keys. Their names go to `gone`, to be dropped after both locks.
     fn sweep(
         &self,
@@ -179,7 +183,7 @@ impl<K: Hash + Eq, C: Timer, S: BuildHasher> Table<K, C, S> {
         KeyRef(self.insert_if(hash, name, |scheduler| scheduler.check_cap(self.set.id())))
     }
 
-    /// For a key that is about to get settings of its own.
+    /// For steering that cannot fail.
     pub(super) fn insert_beyond_cap(&self, name: K) -> Arc<KeyId> {
         let Ok(id) = self.insert_if(self.hash(&name), name, |_| {
             Ok::<_, core::convert::Infallible>(())

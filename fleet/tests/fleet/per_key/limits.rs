@@ -53,6 +53,22 @@ async fn a_delay_holds_one_key_on_every_member_until_it_is_lifted() {
 }
 
 #[tokio::test]
+async fn a_member_that_does_not_store_a_key_lifts_its_delay_too() {
+    let server = Server::start();
+    let builder = quiet(server.url(), PerKey::new(4));
+    let (a, first) = join_keyed(builder.clone()).await;
+    let ((b, _), (c, _)) = (join_keyed(builder.clone()).await, join_keyed(builder).await);
+    a.pause_key_for("acme", HOUR).unwrap();
+    until("the delay is in", || first.status().keys == 0).await;
+    let mut waiter = tokio::spawn(b.job().key("acme").spawn_limited(async {}));
+    assert_waits(&mut waiter).await;
+    c.set_max_keys(1).unwrap();
+    let _at_the_cap = soon(c.job().key("other").reserve()).await.unwrap();
+    c.end_key_delay("acme");
+    soon(waiter).await.unwrap().unwrap();
+}
+
+#[tokio::test]
 async fn a_map_obeys_each_keys_quota_and_goes_past_a_key_that_has_spent_it() {
     let server = Server::start();
     let builder = builder(server.url(), metered(4, 10));
