@@ -276,16 +276,17 @@ impl Member {
 
     /// The request that is out, if any, will get no reply. It may yet reach the server.
     pub(crate) fn failed(&mut self, now: Duration) {
-        self.link_up = false;
-        self.next_call = now + self.timing.poll / 8;
-        if self
-            .in_flight
-            .take()
-            .is_some_and(|sent| sent.kind == Kind::Leave)
-        {
+        if self.in_flight.is_some_and(|sent| sent.kind == Kind::Leave) {
             // The lease runs out by itself.
             self.finish(now);
         }
+        self.retry(now);
+    }
+
+    /// As [`failed`](Self::failed), but even a `leave` is sent again.
+    pub(super) fn retry(&mut self, now: Duration) {
+        (self.link_up, self.in_flight) = (false, None);
+        self.next_call = now + self.timing.poll / 8;
     }
 
     fn finish(&mut self, now: Duration) {

@@ -320,6 +320,7 @@ impl Roster {
         }
         entry.failed_at = reply.is_none().then_some(now);
         entry.member.set_hears_notices(self.hears_notices);
+        let holds_slots = entry.member.lease.held > 0 && now < entry.member.valid_until;
         match reply {
             Some(reply @ Reply::Lease(..)) => {
                 entry.note_lease();
@@ -327,6 +328,8 @@ impl Roster {
                 self.round_trip = entry.member.round_trip;
             }
             Some(reply) => entry.member.replied(now, reply),
+            // Or the key's next job would wait out the lease of a member that left for being idle.
+            None if holds_slots && !self.is_closed && !self.is_handed_in => entry.member.retry(now),
             None => entry.member.failed(now),
         }
         self.prompt(now, index);

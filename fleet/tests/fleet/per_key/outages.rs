@@ -125,3 +125,18 @@ async fn a_slot_is_kept_after_a_loss_of_data_though_the_member_that_told_of_it_l
     until("it has left", || second.status().keys == 0).await;
     assert_waits(b.job().key("acme").reserve()).await;
 }
+
+#[tokio::test]
+async fn an_idle_key_whose_leave_is_lost_gives_its_slots_back_afterwards() {
+    let server = Server::start();
+    let proxy = Proxy::new(&server);
+    let builder = |url| quiet(url, PerKey::new(1)).poll(millis(4000));
+    let (a, first) = join_keyed(builder(proxy.url())).await;
+    let slot = soon(a.job().key("acme").reserve()).await.unwrap();
+    proxy.drop_everything(true);
+    drop(slot);
+    sleep(millis(2600)).await;
+    proxy.drop_everything(false);
+    until("it has left", || first.status().keys == 0).await;
+    run(&join_keyed(builder(server.url())).await.0, "acme").await;
+}
