@@ -2,6 +2,7 @@
 //! job until it is idle. Like a member, the roster is handed the time and does no I/O.
 
 mod entry;
+mod window;
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -23,9 +24,8 @@ use crate::{
 };
 use entry::Entry;
 pub(crate) use entry::settings_of;
+use window::Window;
 
-/// The most calls that are out, so that a crowd of keys queues here, where no timeout runs.
-const PIPELINE: usize = 256;
 /// An older call no longer counts, so that a silent shard does not stop the others.
 const SLOW: Duration = Duration::from_millis(100);
 
@@ -47,6 +47,7 @@ pub(crate) struct Roster {
     /// When to look at each entry. Those that have joined come first, so newcomers cannot cost them a lease.
     agenda: [BTreeSet<(Duration, usize)>; 2],
     pipeline: BTreeSet<(Duration, usize)>,
+    window: Window,
     prompts: Vec<usize>,
     is_closed: bool,
     is_handed_in: bool,
@@ -77,6 +78,7 @@ impl Roster {
             joined: 0,
             agenda: Default::default(),
             pipeline: BTreeSet::new(),
+            window: Window::new(),
             prompts: Vec::new(),
             is_closed: false,
             is_handed_in: false,
@@ -252,7 +254,9 @@ impl Roster {
         let firsts = self.agenda.iter().filter_map(|agenda| agenda.first());
         let due = firsts.map(|&(due, _)| due).min().unwrap_or(Duration::MAX);
         match self.pipeline.first() {
-            Some(&(oldest, _)) if self.pipeline.len() >= PIPELINE => due.max(oldest + SLOW),
+            Some(&(oldest, _)) if self.pipeline.len() >= self.window.size() => {
+                due.max(oldest + SLOW)
+            }
             _ => due,
         }
     }
@@ -262,7 +266,7 @@ impl Roster {
         while self.pipeline.first().is_some_and(|it| it.0 + SLOW <= now) {
             self.pipeline.pop_first();
         }
-        while self.pipeline.len() < PIPELINE {
+        while self.pipeline.len() < self.window.size() {
             let mut agendas = self.agenda.iter_mut();
             let agenda = agendas.find(|agenda| agenda.first().is_some_and(|it| it.0 <= now))?;
             let (_, index) = agenda.pop_first()?;
@@ -326,6 +330,7 @@ impl Roster {
                 entry.note_lease();
                 entry.member.replied(now, reply);
                 self.round_trip = entry.member.round_trip;
+                self.window.observe(self.round_trip);
             }
             Some(reply) => entry.member.replied(now, reply),
             // Or the key's next job would wait out the lease of a member that left for being idle.
@@ -374,7 +379,7 @@ impl Roster {
         if self.by_name.get(&entry.name) == Some(&index) {
             self.by_name.remove(&entry.name);
         }
-        if self.entries.is_empty() && self.entries.capacity() > PIPELINE {
+        if self.entries.is_empty() && self.entries.capacity() > window::MOST {
             (self.entries, self.by_name) = Default::default();
         }
     }
