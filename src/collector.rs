@@ -49,9 +49,9 @@ const DEFAULT_BUCKETS_MS: [u64; 16] = [
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Clone)]
-pub struct PoolCollector(Arc<Shared>);
+pub struct PoolCollector(Arc<Registered>);
 
-struct Shared {
+struct Registered {
     /// Rising, with no two equal in seconds.
     bounds: Vec<Duration>,
     pools: Mutex<BTreeMap<String, Arc<Reader>>>,
@@ -78,7 +78,7 @@ impl PoolCollector {
         bounds.sort();
         bounds.dedup_by_key(|bound| bound.as_secs_f64());
         let pools = Mutex::new(BTreeMap::new());
-        Self(Arc::new(Shared { bounds, pools }))
+        Self(Arc::new(Registered { bounds, pools }))
     }
 
     /// Reports a `&'static Pool`, a `SharedPool` or a `KeyedPool` under `name`, in place of any pool
@@ -318,7 +318,7 @@ impl Collector for PoolCollector {
     }
 }
 
-type Label<'a> = (&'static str, &'a str);
+type LabelPair<'a> = (&'static str, &'a str);
 
 struct Scrape<'a> {
     encoder: DescriptorEncoder<'a>,
@@ -332,7 +332,7 @@ impl Scrape<'_> {
         (name, help): (&str, &str),
         kind: MetricType,
         read: impl Fn(&Snapshot) -> Option<T>,
-        encode: impl Fn(&mut MetricEncoder<'_>, Label<'_>, T) -> fmt::Result,
+        encode: impl Fn(&mut MetricEncoder<'_>, LabelPair<'_>, T) -> fmt::Result,
     ) -> fmt::Result {
         let pools = self.pools.iter();
         let mut values = pools
@@ -376,7 +376,11 @@ impl Scrape<'_> {
     }
 }
 
-fn encode_total(metric: &mut MetricEncoder<'_>, labels: &[Label<'_>], total: u64) -> fmt::Result {
+fn encode_total(
+    metric: &mut MetricEncoder<'_>,
+    labels: &[LabelPair<'_>],
+    total: u64,
+) -> fmt::Result {
     let mut series = metric.encode_family(&labels)?;
     series.encode_counter::<NoLabelSet, _, u64>(&total, None)
 }

@@ -26,13 +26,13 @@ use crate::sync::{Arc, during_unwind};
 pub struct ManualClock(Arc<Mutex<Timeline>>);
 
 /// A deadline, and a serial number that tells equal deadlines apart.
-type Ticket = (Duration, u64);
+type SleepId = (Duration, u64);
 
 #[derive(Default)]
 struct Timeline {
     now: Duration,
     tickets: u64,
-    sleepers: BTreeMap<Ticket, Waker>,
+    sleepers: BTreeMap<SleepId, Waker>,
 }
 
 impl ManualClock {
@@ -92,7 +92,7 @@ impl fmt::Debug for ManualClock {
 #[must_use = "nothing is waited for until this is awaited"]
 pub struct ManualSleep {
     clock: ManualClock,
-    ticket: Ticket,
+    ticket: SleepId,
 }
 
 // Wakers are cloned and dropped outside the lock, because they may use the clock.

@@ -27,8 +27,8 @@ use std::{borrow::ToOwned, hash::RandomState};
 pub use handle::KeyedHandle;
 pub use per_key::{KeyStats, PerKey};
 pub(crate) use scheduler::{
-    Decision, KeyId, Lesson, PoolLimit, Request, Reserved, Route, Scheduler, Setback, Sleep,
-    TaskId, WaiterId, Wakers, WayOptions,
+    DueWakers, JobDecision, JobRequest, KeyId, Lesson, PoolLimit, Reserved, Route, Scheduler,
+    Setback, Sleep, TaskId, WaiterId, WayOptions,
 };
 pub use second::SecondKeys;
 pub(crate) use shared::SharedScheduler;
@@ -42,8 +42,8 @@ use crate::{
     pool::{Drain, Job, Pool, PoolError, SharedPool, Stats},
     sync::Arc,
 };
-use scheduler::{SetId, SetRef, Stage};
-use table::Table;
+use scheduler::{SetId, SetKind, SetRef};
+use table::NameTable;
 
 /// A pool whose jobs also have a limit for each host, tenant or other key, from [`Pool::keyed`].
 ///
@@ -69,7 +69,7 @@ use table::Table;
 /// A key is stored from its first job on, and leaves by itself soon after it has no job, full
 /// buckets and no delay. At most [a million](Self::set_max_keys) are kept. Every job of a pool with keys takes
 /// short locks, and may allocate while it waits.
-pub struct KeyedPool<K, C: Timer, S = RandomState>(Arc<Table<K, C, S>>);
+pub struct KeyedPool<K, C: Timer, S = RandomState>(Arc<NameTable<K, C, S>>);
 
 impl<C: Timer> Pool<C> {
     /// Moves the pool to the heap, and gives each key `per_key`. The hasher is std's, which resists
@@ -94,11 +94,11 @@ impl<C: Timer> SharedPool<C> {
 impl<K, C: Timer, S> KeyedPool<K, C, S> {
     /// Like [`Pool::keyed`], with another hasher.
     pub fn with_hasher(pool: impl Into<SharedPool<C>>, per_key: PerKey, hasher: S) -> Self {
-        Self::at_stage(Stage::Keys, pool.into(), per_key, hasher)
+        Self::at_stage(SetKind::Keys, pool.into(), per_key, hasher)
     }
 
-    fn at_stage(stage: Stage, pool: SharedPool<C>, per_key: PerKey, hasher: S) -> Self {
-        Self(Arc::new(Table::new(pool, stage, per_key, hasher)))
+    fn at_stage(kind: SetKind, pool: SharedPool<C>, per_key: PerKey, hasher: S) -> Self {
+        Self(Arc::new(NameTable::new(pool, kind, per_key, hasher)))
     }
 
     /// The pool itself. Its steering and its figures cover keyed jobs too.

@@ -3,7 +3,7 @@
 use core::{borrow::Borrow, fmt, hash::Hash, time::Duration};
 use std::{borrow::ToOwned, hash::RandomState};
 
-use super::{KeyRef, KeyStats, KeyedHandle, KeyedPool, PerKey, Stage};
+use super::{KeyRef, KeyStats, KeyedHandle, KeyedPool, PerKey, SetKind};
 use crate::{
     bounds::InvalidSetting,
     clock::Timer,
@@ -38,7 +38,7 @@ impl<K, C: Timer, S> KeyedPool<K, C, S> {
     pub fn second_keys<Second>(&self, per_key: PerKey) -> SecondKeys<Second, C> {
         let (pool, hasher) = (self.pool().clone(), RandomState::new());
         SecondKeys(KeyedPool::at_stage(
-            Stage::SecondKeys,
+            SetKind::SecondKeys,
             pool,
             per_key,
             hasher,

@@ -2,7 +2,7 @@
 
 use core::time::Duration;
 
-use super::{PoolLimit, Scheduler, Wakers};
+use super::{DueWakers, PoolLimit, Scheduler};
 use crate::sync::{AtomicBool, AtomicU32, Mutex, Ordering::Relaxed};
 
 /// The atomics are copies of what is under the lock, for callers who have yet to take it. They are
@@ -14,12 +14,12 @@ pub(crate) struct SharedScheduler {
     needs_time: AtomicBool,
     /// If it is stale, a newcomer only tries to start before it joins, or skips that try. Joining decides again.
     has_tasks: AtomicBool,
-    locked: Locked,
+    locked: SchedulerLock,
 }
 
 /// Every call writes this, and few write the flags above.
 #[repr(align(128))]
-struct Locked {
+struct SchedulerLock {
     /// For `stats`.
     queued: AtomicU32,
     scheduler: Mutex<Scheduler>,
@@ -30,7 +30,7 @@ impl SharedScheduler {
         Self {
             needs_time: AtomicBool::new(false),
             has_tasks: AtomicBool::new(false),
-            locked: Locked {
+            locked: SchedulerLock {
                 queued: AtomicU32::new(0),
                 scheduler: Mutex::new(scheduler),
             },
@@ -59,7 +59,7 @@ impl SharedScheduler {
         now: Option<Duration>,
         pool: &dyn PoolLimit,
         call: impl FnOnce(&mut Scheduler) -> T,
-    ) -> (T, Wakers) {
+    ) -> (T, DueWakers) {
         self.with(now, |scheduler| {
             scheduler.expire(pool);
             let output = call(scheduler);

@@ -13,7 +13,7 @@ use std::{boxed::Box, string::String, vec::Vec};
 
 use hashbrown::HashTable;
 
-use super::{KeyId, PerKey, Scheduler, Stage, allowance::KeyAllowance, set::OpenSet};
+use super::{KeyId, PerKey, Scheduler, SetKind, allowance::KeyAllowance, set::OpenSet};
 use crate::{
     bounds::DEFAULT_MAX_KEYS,
     clock::Timer,
@@ -38,29 +38,29 @@ impl KeyRef {
     }
 }
 
-struct Named<K> {
+struct NamedKey<K> {
     hash: u64,
     name: K,
     id: Arc<KeyId>,
 }
 
 struct Names<K> {
-    entries: HashTable<Named<K>>,
+    entries: HashTable<NamedKey<K>>,
     lookups: u32,
     /// From when the keys are under a fleet, which knows each by its text.
     text_of: Option<fn(&K) -> String>,
 }
 
-pub(super) struct Table<K, C: Timer, S> {
+pub(super) struct NameTable<K, C: Timer, S> {
     pub(super) set: OpenSet<C>,
     hasher: S,
     names: Mutex<Names<K>>,
 }
 
-impl<K, C: Timer, S> Table<K, C, S> {
-    pub(super) fn new(pool: SharedPool<C>, stage: Stage, default: PerKey, hasher: S) -> Self {
+impl<K, C: Timer, S> NameTable<K, C, S> {
+    pub(super) fn new(pool: SharedPool<C>, kind: SetKind, default: PerKey, hasher: S) -> Self {
         let set = OpenSet::new(pool, |scheduler| {
-            scheduler.open_set(&default, stage, DEFAULT_MAX_KEYS)
+            scheduler.open_set(&default, kind, DEFAULT_MAX_KEYS)
         });
         let names = Mutex::new(Names {
             entries: HashTable::new(),
@@ -117,13 +117,14 @@ impl<K, C: Timer, S> Table<K, C, S> {
     /// Removes a few idle keys. Their names go to `gone`, to be dropped after both locks.
     fn sweep(
         &self,
-        entries: &mut HashTable<Named<K>>,
+        entries: &mut HashTable<NamedKey<K>>,
         scheduler: &mut Scheduler,
         gone: &mut Vec<K>,
     ) {
         scheduler.sweep(self.set.id(), |hash, id| {
             // Only the table can make another reference from its own, and it is locked.
-            let is_unheld = |entry: &Named<K>| *entry.id == id && Arc::strong_count(&entry.id) == 1;
+            let is_unheld =
+                |entry: &NamedKey<K>| *entry.id == id && Arc::strong_count(&entry.id) == 1;
             let entry = entries.find_entry(hash, is_unheld);
             entry.map(|entry| gone.push(entry.remove().0.name)).is_ok()
         });
@@ -143,7 +144,7 @@ impl<K, C: Timer, S> Table<K, C, S> {
     }
 }
 
-impl<K: Hash + Eq, C: Timer, S: BuildHasher> Table<K, C, S> {
+impl<K: Hash + Eq, C: Timer, S: BuildHasher> NameTable<K, C, S> {
     #[inline]
     pub(super) fn hash<Q: Hash + ?Sized>(&self, name: &Q) -> u64 {
         self.hasher.hash_one(name)
@@ -218,7 +219,7 @@ impl<K: Hash + Eq, C: Timer, S: BuildHasher> Table<K, C, S> {
             let name = name.take().expect("this is its only use");
             entries.insert_unique(
                 hash,
-                Named {
+                NamedKey {
                     hash,
                     name,
                     id: id.clone(),
@@ -234,7 +235,7 @@ impl<K: Hash + Eq, C: Timer, S: BuildHasher> Table<K, C, S> {
 
 #[inline]
 fn id_of<K: Borrow<Q>, Q: Eq + ?Sized>(
-    entries: &HashTable<Named<K>>,
+    entries: &HashTable<NamedKey<K>>,
     hash: u64,
     name: &Q,
 ) -> Option<Arc<KeyId>> {

@@ -37,13 +37,13 @@ use crate::sync::{Arc, AtomicUsize, Mutex, Ordering::Relaxed};
 /// To keep what is left when a map is stopped, lend it `&mut frontier`, and afterwards call
 /// [`into_inputs`](Self::into_inputs).
 #[must_use = "a frontier does nothing until a map takes inputs from it"]
-pub struct Frontier<T>(Arc<Mutex<State<T>>>);
+pub struct Frontier<T>(Arc<Mutex<FrontierState<T>>>);
 
 /// Adds inputs to the [`Frontier`] that it came from, which does not end until this and its clones
 /// are dropped.
-pub struct Feed<T>(Arc<Mutex<State<T>>>);
+pub struct Feed<T>(Arc<Mutex<FrontierState<T>>>);
 
-struct State<T> {
+struct FrontierState<T> {
     inputs: VecDeque<T>,
     max_queued: usize,
     /// With a bound: the inputs that maps have pulled, and that wait for their keys.
@@ -92,7 +92,7 @@ impl Drop for Unstarted {
 impl<T> Frontier<T> {
     /// Makes a frontier that starts with `seeds`, and has no bound.
     pub fn new(seeds: impl IntoIterator<Item = T>) -> Self {
-        Self(Arc::new(Mutex::new(State {
+        Self(Arc::new(Mutex::new(FrontierState {
             inputs: seeds.into_iter().collect(),
             max_queued: usize::MAX,
             unstarted: None,
@@ -190,7 +190,7 @@ impl<T> Drop for Frontier<T> {
 }
 
 impl<T> Feed<T> {
-    fn new(state: &Arc<Mutex<State<T>>>) -> Self {
+    fn new(state: &Arc<Mutex<FrontierState<T>>>) -> Self {
         state.lock().feeds += 1;
         Self(state.clone())
     }

@@ -95,7 +95,7 @@ impl Histogram {
 
     /// The figures for what `seen` does not hold yet, which it does afterwards. Each bucket is read
     /// once, so a duration that is recorded meanwhile falls into this interval or the next.
-    pub(crate) fn percentiles_since(&self, seen: &mut Counts) -> Percentiles {
+    pub(crate) fn percentiles_since(&self, seen: &mut BucketCounts) -> Percentiles {
         let mut counts = self.counts();
         for (count, seen) in counts.0.iter_mut().zip(&mut seen.0) {
             let before = core::mem::replace(seen, *count);
@@ -104,8 +104,8 @@ impl Histogram {
         counts.percentiles()
     }
 
-    fn counts(&self) -> Counts {
-        Counts(core::array::from_fn(|bucket| {
+    fn counts(&self) -> BucketCounts {
+        BucketCounts(core::array::from_fn(|bucket| {
             self.buckets[bucket].get(Ordering::Relaxed)
         }))
     }
@@ -113,9 +113,9 @@ impl Histogram {
 
 /// A copy of a histogram's counts.
 #[derive(Clone, PartialEq, Eq)]
-pub(crate) struct Counts([u64; BUCKETS]);
+pub(crate) struct BucketCounts([u64; BUCKETS]);
 
-impl Counts {
+impl BucketCounts {
     pub(crate) const ZERO: Self = Self([0; BUCKETS]);
 
     pub(super) fn iter(&self) -> impl Iterator<Item = u64> {
@@ -212,7 +212,7 @@ mod tests {
     fn percentiles_match_exact_ones_in_total_and_for_each_interval() {
         for seed in 0..if cfg!(miri) { 2 } else { 300 } {
             let mut rng = fastrand::Rng::with_seed(seed);
-            let (histogram, mut seen, mut all) = (Histogram::new(), Counts::ZERO, Vec::new());
+            let (histogram, mut seen, mut all) = (Histogram::new(), BucketCounts::ZERO, Vec::new());
             for _ in 0..3 {
                 // From one cluster to a spread over every magnitude.
                 let most_bits = rng.u32(0..=47);
@@ -235,7 +235,7 @@ mod tests {
 
     #[test]
     fn an_empty_interval_is_all_zeros() {
-        let (histogram, mut seen) = (Histogram::new(), Counts::ZERO);
+        let (histogram, mut seen) = (Histogram::new(), BucketCounts::ZERO);
         assert_eq!(histogram.percentiles(), Percentiles::default());
         histogram.record(Duration::from_secs(1));
         histogram.percentiles_since(&mut seen);
@@ -254,7 +254,7 @@ mod tests {
 
     #[test]
     fn counts_beyond_32_bits_keep_their_weight() {
-        let mut counts = Counts::ZERO;
+        let mut counts = BucketCounts::ZERO;
         counts.0[10] = 96 << 32;
         counts.0[12] = 4 << 32;
         let figures = counts.percentiles();

@@ -4,7 +4,7 @@ use core::fmt;
 
 use super::{
     HistogramSnapshot,
-    histogram::{Counts, Histogram, Percentiles},
+    histogram::{BucketCounts, Histogram, Percentiles},
 };
 use crate::sync::const_fn;
 
@@ -93,18 +93,18 @@ impl fmt::Debug for LatencyHistograms {
 /// [`Pool::latency_since`](crate::Pool::latency_since) reports what came after it, and moves it on.
 #[derive(Clone)]
 pub struct LatencyCheckpoint {
-    queued: Counts,
-    running: Counts,
-    refused: Counts,
+    queued: BucketCounts,
+    running: BucketCounts,
+    refused: BucketCounts,
 }
 
 impl LatencyCheckpoint {
     /// Makes a checkpoint that stands before a pool's first job.
     pub const fn new() -> Self {
         Self {
-            queued: Counts::ZERO,
-            running: Counts::ZERO,
-            refused: Counts::ZERO,
+            queued: BucketCounts::ZERO,
+            running: BucketCounts::ZERO,
+            refused: BucketCounts::ZERO,
         }
     }
 }

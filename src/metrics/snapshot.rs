@@ -2,7 +2,7 @@
 
 use core::{fmt, time::Duration};
 
-use super::histogram::{Counts, Percentiles, end_of, figure_of};
+use super::histogram::{BucketCounts, Percentiles, end_of, figure_of};
 
 /// A copy of one of the [`LatencyHistograms`](crate::LatencyHistograms), with all that it has ever
 /// recorded. Counts and sum only grow from one copy to the next, as Prometheus expects.
@@ -35,7 +35,7 @@ use super::histogram::{Counts, Percentiles, end_of, figure_of};
 /// ```
 #[derive(Clone, PartialEq, Eq)]
 pub struct HistogramSnapshot {
-    pub(super) counts: Counts,
+    pub(super) counts: BucketCounts,
     pub(super) sum: Duration,
 }
 

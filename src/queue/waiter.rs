@@ -70,7 +70,7 @@ impl<H: Host<R> + UnwindSafe, R: Rules> UnwindSafe for Waiter<H, R> {}
 impl<H: Host<R> + RefUnwindSafe, R: Rules> RefUnwindSafe for Waiter<H, R> {}
 
 /// Granted or refused, with the mark that the waiter ended with.
-type Outcome<R> = Result<<R as Rules>::Mark, <R as Rules>::Mark>;
+type WaitResult<R> = Result<<R as Rules>::Mark, <R as Rules>::Mark>;
 
 const FINISHED: &str = "a permit-pool future was polled after it had finished";
 
@@ -121,7 +121,7 @@ impl<H: Host<R>, R: Rules> Waiter<H, R> {
         mut self: Pin<&mut Self>,
         request: Request<R::Mark>,
         cx: &mut Context<'_>,
-        then: impl FnOnce(Pin<&mut Self>, Outcome<R>) -> T,
+        then: impl FnOnce(Pin<&mut Self>, WaitResult<R>) -> T,
     ) -> Poll<T> {
         let outcome = if self.is_waiting() {
             self.as_mut().poll_decision(cx)
@@ -142,7 +142,7 @@ impl<H: Host<R>, R: Rules> Waiter<H, R> {
         request: Request<R::Mark>,
         post: Post,
         cx: &mut Context<'_>,
-    ) -> Poll<Outcome<R>> {
+    ) -> Poll<WaitResult<R>> {
         // SAFETY: no node is queued, so none is moved or overwritten.
         let Self { host, node } = unsafe { self.as_mut().get_unchecked_mut() };
         let queue = host.as_ref().expect(FINISHED).queue();
@@ -166,7 +166,7 @@ impl<H: Host<R>, R: Rules> Waiter<H, R> {
     /// For a node that was decided while it was being admitted. That is rare, and inlined it would
     /// make `start_waiting` save more registers.
     #[cold]
-    fn take_early_decision(self: Pin<&mut Self>) -> Poll<Outcome<R>> {
+    fn take_early_decision(self: Pin<&mut Self>) -> Poll<WaitResult<R>> {
         self.take_decision()
     }
 
@@ -177,7 +177,7 @@ impl<H: Host<R>, R: Rules> Waiter<H, R> {
         request: Request<R::Mark>,
         post: Post,
         cx: &mut Context<'_>,
-    ) -> Poll<Outcome<R>> {
+    ) -> Poll<WaitResult<R>> {
         if post.was_made() {
             self.host().queue().release(request.need as usize);
         }
@@ -229,7 +229,7 @@ impl<H: Host<R>, R: Rules> Waiter<H, R> {
     /// Polls a waiter that has just queued, and so has the task's waker already.
     #[cfg_attr(not(target_os = "none"), inline(always))]
     #[cfg_attr(target_os = "none", inline(never))]
-    pub(crate) fn take_decision(self: Pin<&mut Self>) -> Poll<Outcome<R>> {
+    pub(crate) fn take_decision(self: Pin<&mut Self>) -> Poll<WaitResult<R>> {
         match self.node.as_ref().expect(FINISHED).decision() {
             None => Poll::Pending,
             Some(decision) => Poll::Ready(self.conclude(decision)),
@@ -241,7 +241,7 @@ impl<H: Host<R>, R: Rules> Waiter<H, R> {
     pub(crate) fn poll_decision(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
-    ) -> Poll<Outcome<R>> {
+    ) -> Poll<WaitResult<R>> {
         if let Poll::Ready(outcome) = self.as_mut().take_decision() {
             return Poll::Ready(outcome);
         }
@@ -272,7 +272,7 @@ impl<H: Host<R>, R: Rules> Waiter<H, R> {
     }
 
     #[inline]
-    fn conclude(self: Pin<&mut Self>, decision: Decision) -> Outcome<R> {
+    fn conclude(self: Pin<&mut Self>, decision: Decision) -> WaitResult<R> {
         // SAFETY: a node with a decision is the waiter's alone, so it may move.
         let this = unsafe { self.get_unchecked_mut() };
         let node = this.node.as_ref().expect(FINISHED);

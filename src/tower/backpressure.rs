@@ -149,10 +149,10 @@ where
             panic!("`call` came before `poll_ready` had said that the service was ready");
         };
         let state = match slot {
-            Ok((guard, watch)) => State::Running {
+            Ok((guard, watch)) => BackpressureState::Running {
                 job: guard.run(watch, self.inner.call(request)),
             },
-            Err(error) => State::Refused { error },
+            Err(error) => BackpressureState::Refused { error },
         };
         BackpressureFuture { state }
     }
@@ -181,13 +181,13 @@ pin_project! {
     #[must_use = "there is no response until this is awaited, and it holds a slot meanwhile"]
     pub struct BackpressureFuture<F, P: PoolHandle, W = Unwatched> {
         #[pin]
-        state: State<F, P, W>,
+        state: BackpressureState<F, P, W>,
     }
 }
 
 pin_project! {
     #[project = StateFields]
-    enum State<F, P: PoolHandle, W> {
+    enum BackpressureState<F, P: PoolHandle, W> {
         Running { #[pin] job: Limited<P, F, NoSignal, W> },
         Refused { error: PoolError },
     }

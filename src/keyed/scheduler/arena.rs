@@ -160,7 +160,7 @@ impl<T> IndexMut<Id<T>> for Arena<T> {
     }
 }
 
-/// A record's neighbours in the one [`List`] that it is in.
+/// A record's neighbours in the one [`IdList`] that it is in.
 pub(super) struct Links<T> {
     previous: Option<Id<T>>,
     pub(super) next: Option<Id<T>>,
@@ -177,12 +177,12 @@ pub(super) trait Linked: Sized {
     fn links(&mut self) -> &mut Links<Self>;
 }
 
-pub(super) struct List<T> {
+pub(super) struct IdList<T> {
     pub(super) first: Option<Id<T>>,
     pub(super) last: Option<Id<T>>,
 }
 
-impl<T: Linked> List<T> {
+impl<T: Linked> IdList<T> {
     pub(super) const EMPTY: Self = Self {
         first: None,
         last: None,

@@ -3,7 +3,7 @@
 
 use core::time::Duration;
 
-use super::{KeyId, PoolLimit, Request, Scheduler, lines::nanos, order::Scarce, way::Demand};
+use super::{JobRequest, KeyId, PoolLimit, Scheduler, lines::nanos, order::Scarce, way::Usage};
 use crate::{
     policy::{Outcome, Report, Sample},
     pool::allowance::Reading,
@@ -23,7 +23,7 @@ impl Scheduler {
     /// For a job that still holds its slots. Returns what is left for the pool.
     pub(crate) fn learn(
         &mut self,
-        request: &Request,
+        request: &JobRequest,
         lesson: Lesson,
         started_at: Duration,
         pool: &dyn PoolLimit,
@@ -57,13 +57,13 @@ impl Scheduler {
     }
 
     /// The limit that a report's delay is for.
-    fn subject_of(&self, request: &Request) -> Option<KeyId> {
+    fn subject_of(&self, request: &JobRequest) -> Option<KeyId> {
         self.limits_of(request).find(|&id| id != KeyId::UNKEYED)
     }
 
     fn apply_report(
         &mut self,
-        request: &Request,
+        request: &JobRequest,
         mut report: Report,
         started_at: Duration,
         pool: &dyn PoolLimit,
@@ -76,7 +76,7 @@ impl Scheduler {
             }
         }
         report.filter_readings(|mut reading| {
-            let estimate = Demand::of(request, &self.ways, pool).cost(Some(reading.meter));
+            let estimate = Usage::of(request, &self.ways, pool).cost(Some(reading.meter));
             let cost = reading.cost.unwrap_or(estimate);
             for id in self.limits_of(request) {
                 if let Some((fleet, key)) = self.fleet_of(id) {
@@ -112,9 +112,9 @@ impl Scheduler {
 
     /// A job had its turn for its estimate. Its key's next turn makes up the difference, or a low
     /// estimate would win the quota.
-    fn note_true_cost(&mut self, request: &Request, report: &Report, pool: &dyn PoolLimit) {
+    fn note_true_cost(&mut self, request: &JobRequest, report: &Report, pool: &dyn PoolLimit) {
         let refill_nanos = |report| {
-            let mut job = Demand::of(request, &self.ways, pool);
+            let mut job = Usage::of(request, &self.ways, pool);
             job.report = report;
             let mut spent = *request;
             for reading in report.into_iter().flat_map(Report::readings) {
@@ -141,7 +141,7 @@ impl Scheduler {
     /// already, beside another that is not. That one is then slowed instead, rule or no rule.
     fn adapt(
         &mut self,
-        request: &Request,
+        request: &JobRequest,
         outcome: Outcome,
         started: Duration,
         pool: &dyn PoolLimit,
@@ -173,7 +173,7 @@ impl Scheduler {
         !is_own
     }
 
-    fn has_calm_peer(&self, request: &Request, id: KeyId) -> bool {
+    fn has_calm_peer(&self, request: &JobRequest, id: KeyId) -> bool {
         match id == request.key {
             true => self.calm_keys > 0,
             false => (self.members(&id).iter()).any(|&peer| !self.keys[peer].limit.is_troubled()),
@@ -184,7 +184,7 @@ impl Scheduler {
     /// `reported` delay has taken effect. That is left in place if it is for the pool.
     pub(crate) fn delay_left(
         &self,
-        request: &Request,
+        request: &JobRequest,
         reported: &mut Option<Duration>,
     ) -> Option<Duration> {
         let subject = self.subject_of(request);

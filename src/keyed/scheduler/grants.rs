@@ -3,10 +3,10 @@
 use core::time::Duration;
 
 use super::{
-    KeyId, PoolLimit, Request, Scheduler, Setback, TaskId, WaiterId,
+    JobRequest, KeyId, PoolLimit, Scheduler, Setback, TaskId, WaiterId,
     order::{Scarce, Turn},
-    waiter::State,
-    way::Demand,
+    waiter::WaiterState,
+    way::Usage,
 };
 use crate::pool::{Denial, Moment};
 
@@ -27,7 +27,7 @@ impl Scheduler {
     pub(super) fn dispatch(&mut self, pool: &dyn PoolLimit) {
         while let Some(id) = self.next_in_turn(pool) {
             // A claim stops the line until its map has been polled.
-            if !matches!(self.waiters[id].state, State::Ready) {
+            if !matches!(self.waiters[id].state, WaiterState::Ready) {
                 return;
             }
             if let Err(denial) = self.reserve_pool(id, pool) {
@@ -47,7 +47,7 @@ impl Scheduler {
                 return Some(id);
             }
             match self.waiters[id].state {
-                State::Ready => self.refresh(key, pool),
+                WaiterState::Ready => self.refresh(key, pool),
                 _ => self.take_turns_back(task, pool),
             }
         }
@@ -122,7 +122,7 @@ impl Scheduler {
         if let Some(debts) = self.keys[request.key].debts_mut(self.order.shares) {
             debts.charge(self.order.shares, request.priority, request.weight);
         }
-        self.set_state_and_turn(id, State::Granted, next_turn);
+        self.set_state_and_turn(id, WaiterState::Granted, next_turn);
         self.set_due(id, None);
         if self.lender.is_some() && self.loans.len() < STREAM_CREDIT as usize {
             self.loans.push(id);
@@ -132,7 +132,7 @@ impl Scheduler {
     }
 
     #[inline]
-    fn reserve(&mut self, request: &Request, pool: &dyn PoolLimit) {
+    fn reserve(&mut self, request: &JobRequest, pool: &dyn PoolLimit) {
         if let Some(way) = request.way {
             self.choose_upstream(request, way, pool);
         }
@@ -141,7 +141,7 @@ impl Scheduler {
     }
 
     /// Gives back all that a job has reserved.
-    fn cancel(&mut self, request: &Request, pool: &dyn PoolLimit) {
+    fn cancel(&mut self, request: &JobRequest, pool: &dyn PoolLimit) {
         self.change_limits(request, pool, |limit, job| limit.cancel(job));
         self.reserved.remove(request);
         pool.release(request.weight);
@@ -152,7 +152,7 @@ impl Scheduler {
     #[inline]
     fn commit(
         &mut self,
-        request: &Request,
+        request: &JobRequest,
         lateness: Duration,
         pool: &dyn PoolLimit,
     ) -> Result<(), Setback> {
@@ -175,10 +175,10 @@ impl Scheduler {
 
     /// Reserves and commits in one, for a newcomer that overtakes nobody.
     #[inline]
-    pub(super) fn start_at_once(&mut self, request: &Request, pool: &dyn PoolLimit) -> bool {
+    pub(super) fn start_at_once(&mut self, request: &JobRequest, pool: &dyn PoolLimit) -> bool {
         let (key, job) = (
             &self.keys[request.key],
-            Demand::of(request, &self.ways, pool),
+            Usage::of(request, &self.ways, pool),
         );
         let is_clear = |id| {
             self.junctions
@@ -217,7 +217,7 @@ impl Scheduler {
         let lateness = Duration::from_nanos(waiter.lateness.into());
         let started = self.judge(&request, pool).map_err(Setback::Refused);
         // The room that was checked may have gone since: to a delay, a new quota or a true cost.
-        let job = Demand::of(&request, &self.ways, pool);
+        let job = Usage::of(&request, &self.ways, pool);
         let can_commit = |id: KeyId| self.keys[id].limit.can_commit(&job, self.now);
         let started = match started {
             Ok(()) if !self.limits_of(&request).all(can_commit) => Err(Setback::Changed),
@@ -226,7 +226,7 @@ impl Scheduler {
         match started {
             Ok(()) if self.tasks[task].is_map => {
                 self.take_claim(task);
-                self.set_state(id, State::Claim);
+                self.set_state(id, WaiterState::Claim);
                 self.clear_timers(id);
                 self.tasks[task].claim = Some(id);
             }
@@ -249,8 +249,8 @@ impl Scheduler {
     pub(super) fn take_grant_back(&mut self, id: WaiterId, waits_on: bool, pool: &dyn PoolLimit) {
         let (request, turn) = (self.waiters[id].request, self.waiters[id].turn);
         self.cancel(&request, pool);
-        self.set_state_and_turn(id, State::Unlisted, turn.map(Turn::unserved));
-        let Request {
+        self.set_state_and_turn(id, WaiterState::Unlisted, turn.map(Turn::unserved));
+        let JobRequest {
             key,
             priority,
             weight,
@@ -290,7 +290,7 @@ impl Scheduler {
         let mut next = self.tasks[task].decided.first;
         while let Some(id) = next {
             next = self.waiters[id].links.next;
-            if matches!(self.waiters[id].state, State::Granted) {
+            if matches!(self.waiters[id].state, WaiterState::Granted) {
                 self.revoke(id, pool);
                 self.refresh(self.waiters[id].request.key, pool);
             }

@@ -12,12 +12,12 @@
 use std::{boxed::Box, collections::BTreeMap, vec::Vec};
 
 use super::{
-    KeyId, PoolLimit, Request, Scheduler, TaskId, WaiterId,
-    keys::Stage,
+    JobRequest, KeyId, PoolLimit, Scheduler, TaskId, WaiterId,
+    keys::SetKind,
     lines::nanos,
     order::{Order, Scarce, Turn},
-    waiter::{State, Waiter},
-    way::{Demand, Stop, WayId},
+    waiter::{JobWaiter, WaiterState},
+    way::{Stop, Usage, WayId},
 };
 use crate::queue::Priority;
 
@@ -59,18 +59,18 @@ impl Junction {
 impl Scheduler {
     /// The key's line or its junction is to be looked at again.
     pub(super) fn touch(&mut self, id: KeyId) {
-        let (stage, id) = match self.set_of(id).map(|set| &set.stage) {
-            Some(Stage::Keys) | None => (0, id),
-            Some(Stage::SecondKeys) => (1, id),
-            Some(Stage::Upstreams { members, .. }) => (2, members[0]),
+        let (kind, id) = match self.set_of(id).map(|set| &set.kind) {
+            Some(SetKind::Keys) | None => (0, id),
+            Some(SetKind::SecondKeys) => (1, id),
+            Some(SetKind::Upstreams { members, .. }) => (2, members[0]),
         };
         if self.keys[id].queued > 0 || self.junctions.contains_key(&id) {
-            self.stale.insert((stage, id));
+            self.stale.insert((kind, id));
         }
     }
 
     #[inline(always)]
-    pub(super) fn touch_junctions(&mut self, request: &Request) {
+    pub(super) fn touch_junctions(&mut self, request: &JobRequest) {
         for junction in self.junctions_of(request) {
             self.touch(junction);
         }
@@ -85,10 +85,10 @@ impl Scheduler {
 
     #[inline(never)]
     fn settle_stale(&mut self, pool: &dyn PoolLimit) {
-        while let Some((stage, id)) = self.stale.pop_first() {
-            match stage {
+        while let Some((kind, id)) = self.stale.pop_first() {
+            match kind {
                 0 => self.refresh_heads(id, pool),
-                _ => self.refresh_junction(id, stage - 1, pool),
+                _ => self.refresh_junction(id, kind - 1, pool),
             }
         }
     }
@@ -97,7 +97,7 @@ impl Scheduler {
     fn refresh_junction(&mut self, id: KeyId, at: usize, pool: &dyn PoolLimit) {
         let first = self.first_present(id);
         let answer = first.map(|first| {
-            let job = Demand::of(&self.waiters[first].request, &self.ways, pool);
+            let job = Usage::of(&self.waiters[first].request, &self.ways, pool);
             let answer = self.check_at(id, &job, 0);
             (
                 first,
@@ -194,7 +194,7 @@ impl Scheduler {
             self.take_turn_at(id, way, at, None, pool);
         }
         let turn = self.turn_of(id, pool);
-        self.set_state_and_turn(id, State::InLine, Some(turn));
+        self.set_state_and_turn(id, WaiterState::InLine, Some(turn));
         self.move_to(id, 0);
     }
 
@@ -213,7 +213,7 @@ impl Scheduler {
             return;
         };
         let request = self.waiters[id].request;
-        let own = self.refill_time_at(stop.junction, &Demand::of(&request, &self.ways, pool));
+        let own = self.refill_time_at(stop.junction, &Usage::of(&request, &self.ways, pool));
         let of_pool = pool
             .refill_time(&request)
             .filter(|_| self.order.scarce() == Scarce::Tokens);
@@ -243,7 +243,7 @@ impl Scheduler {
     pub(super) fn refill_time_at(
         &self,
         junction: KeyId,
-        job: &Demand<'_>,
+        job: &Usage<'_>,
     ) -> Option<core::time::Duration> {
         let mut members = self.members(&junction).iter();
         members.find_map(|&id| self.keys[id].limit.refill_time(job))
@@ -275,7 +275,7 @@ impl Scheduler {
         let way = self.waiters[id].request.way.expect("it has a junction");
         match (from..2).find(|&at| self.ways[way].stops[at].is_some()) {
             Some(at) => self.set_standing(id, way, at, true),
-            None => self.set_state(id, State::Ready),
+            None => self.set_state(id, WaiterState::Ready),
         }
     }
 
@@ -294,7 +294,7 @@ impl Scheduler {
         };
         stop.is_there = is_there;
         let (key, turn) = (stop.junction, stop.turn.expect("it has approached"));
-        let Waiter {
+        let JobWaiter {
             task,
             arrival,
             request,
@@ -313,7 +313,11 @@ impl Scheduler {
 
     /// Calls `change` with the order of each junction on the job's way, and the job's turn there.
     #[inline(always)]
-    pub(super) fn change_orders(&mut self, request: &Request, change: impl Fn(&mut Order, Turn)) {
+    pub(super) fn change_orders(
+        &mut self,
+        request: &JobRequest,
+        change: impl Fn(&mut Order, Turn),
+    ) {
         let Some(way) = request.way else { return };
         for stop in self.ways[way].stops.iter().flatten() {
             let junction = self.junctions.get_mut(&stop.junction);

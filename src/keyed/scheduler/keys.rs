@@ -18,18 +18,18 @@ use std::{
 use super::{
     super::PerKey,
     Scheduler,
-    arena::{Id, List},
+    arena::{Id, IdList},
     limit::Limit,
     nanos::Nanos,
-    plans::Plan,
-    waiter::Waiter,
+    plans::KeyPlan,
+    waiter::JobWaiter,
 };
 use crate::{
     policy::{Debts, Shares},
     pool::Pool,
 };
 
-pub(crate) type KeyId = Id<Key>;
+pub(crate) type KeyId = Id<KeyRecord>;
 pub(crate) type SetId = Id<KeySet>;
 
 /// An idle key stays for this long, so that one in steady use is not made anew for each job.
@@ -48,7 +48,7 @@ impl KeyId {
 
 /// Where a key's settings came from.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Source {
+pub(super) enum PlanSource {
     Default,
     Job,
     /// They are its own, until its expiry.
@@ -65,10 +65,10 @@ enum Listing {
     Future,
 }
 
-pub(crate) struct Key {
+pub(crate) struct KeyRecord {
     pub(super) limit: Limit,
     /// By priority.
-    pub(super) lines: [List<Waiter>; 3],
+    pub(super) lines: [IdList<JobWaiter>; 3],
     /// Which priority gets the key's room, if the pool has shares.
     debts: Option<Box<Debts>>,
     /// How many waiters are in `lines`. None of them weighs more than `heaviest`.
@@ -82,15 +82,15 @@ pub(crate) struct Key {
     /// Where its name is.
     set: Option<SetId>,
     hash: u64,
-    pub(super) source: Source,
+    pub(super) source: PlanSource,
     listing: Listing,
 }
 
-impl Key {
-    fn new(limit: Limit, set: Option<SetId>, hash: u64, source: Source) -> Self {
+impl KeyRecord {
+    fn new(limit: Limit, set: Option<SetId>, hash: u64, source: PlanSource) -> Self {
         Self {
             limit,
-            lines: [List::EMPTY; 3],
+            lines: [IdList::EMPTY; 3],
             debts: None,
             queued: 0,
             heaviest: 0,
@@ -105,8 +105,8 @@ impl Key {
     }
 
     pub(super) fn unkeyed() -> Self {
-        let limit = Limit::new(Plan::of(PerKey::new(Pool::MAX_LIMIT)), Duration::ZERO);
-        Self::new(limit, None, 0, Source::Pinned)
+        let limit = Limit::new(KeyPlan::of(PerKey::new(Pool::MAX_LIMIT)), Duration::ZERO);
+        Self::new(limit, None, 0, PlanSource::Pinned)
     }
 
     pub(super) fn is_in(&self, set: SetId) -> bool {
@@ -135,7 +135,7 @@ impl Key {
 }
 
 /// Where on a job's way the keys of a set are.
-pub(crate) enum Stage {
+pub(crate) enum SetKind {
     Keys,
     SecondKeys,
     Upstreams {
@@ -157,8 +157,8 @@ impl SetRef {
 }
 
 pub(crate) struct KeySet {
-    pub(super) default: Arc<Plan>,
-    pub(super) stage: Stage,
+    pub(super) default: Arc<KeyPlan>,
+    pub(super) kind: SetKind,
     holders: Weak<SetId>,
     max_keys: usize,
     /// The keys that are not pinned.
@@ -174,20 +174,20 @@ impl KeySet {
     }
 
     pub(super) fn upstreams(&self) -> &[KeyId] {
-        match &self.stage {
-            Stage::Upstreams { members, .. } => members,
+        match &self.kind {
+            SetKind::Upstreams { members, .. } => members,
             _ => &[],
         }
     }
 }
 
 impl Scheduler {
-    pub(crate) fn open_set(&mut self, default: &PerKey, stage: Stage, max_keys: usize) -> SetRef {
+    pub(crate) fn open_set(&mut self, default: &PerKey, kind: SetKind, max_keys: usize) -> SetRef {
         self.remove_closed_sets();
         let default = self.plan(default);
         let set = SetRef(Arc::new(self.sets.insert(KeySet {
             default,
-            stage,
+            kind,
             holders: Weak::new(),
             max_keys,
             counted: 0,
@@ -199,14 +199,14 @@ impl Scheduler {
 
     /// There is at least one.
     pub(crate) fn open_upstreams(&mut self, upstreams: &[PerKey]) -> SetRef {
-        let set = self.open_set(&upstreams[0], Stage::Keys, 0);
+        let set = self.open_set(&upstreams[0], SetKind::Keys, 0);
         let members = upstreams.iter().map(|per_key| {
             let limit = Limit::new(self.plan(per_key), self.now);
             self.keys
-                .insert(Key::new(limit, Some(set.id()), 0, Source::Pinned))
+                .insert(KeyRecord::new(limit, Some(set.id()), 0, PlanSource::Pinned))
         });
         let members = members.collect();
-        self.sets[set.id()].stage = Stage::Upstreams { members, next: 0 };
+        self.sets[set.id()].kind = SetKind::Upstreams { members, next: 0 };
         set
     }
 
@@ -241,8 +241,8 @@ impl Scheduler {
                 self.remove_lease(id);
                 // Only a job that was leaked can still have a key of the set, and that key is leaked too.
                 match &mut self.keys[id] {
-                    Key { jobs: 0, .. } => drop(self.keys.remove(id)),
-                    key => (key.set, key.source) = (None, Source::Pinned),
+                    KeyRecord { jobs: 0, .. } => drop(self.keys.remove(id)),
+                    key => (key.set, key.source) = (None, PlanSource::Pinned),
                 }
             }
         }
@@ -281,19 +281,19 @@ impl Scheduler {
         let limit = Limit::new(self.sets[set].default.clone(), self.now);
         let id = self
             .keys
-            .insert(Key::new(limit, Some(set), hash, Source::Default));
+            .insert(KeyRecord::new(limit, Some(set), hash, PlanSource::Default));
         self.note_if_idle(id);
         id
     }
 
     /// Returns the old one.
-    pub(super) fn set_source(&mut self, id: KeyId, source: Source) -> Source {
+    pub(super) fn set_source(&mut self, id: KeyId, source: PlanSource) -> PlanSource {
         let key = &mut self.keys[id];
         let old = core::mem::replace(&mut key.source, source);
         if let Some(set) = key.set {
             let counted = &mut self.sets[set].counted;
-            *counted = *counted + usize::from(old == Source::Pinned)
-                - usize::from(source == Source::Pinned);
+            *counted = *counted + usize::from(old == PlanSource::Pinned)
+                - usize::from(source == PlanSource::Pinned);
         }
         old
     }
@@ -324,7 +324,7 @@ impl Scheduler {
     #[inline]
     fn list_if_idle(&mut self, id: KeyId) {
         let key = &self.keys[id];
-        if key.jobs == 0 && key.listing == Listing::None && key.source != Source::Pinned {
+        if key.jobs == 0 && key.listing == Listing::None && key.source != PlanSource::Pinned {
             self.list_idle(id, key.idle_since.get());
         }
     }
@@ -389,7 +389,7 @@ impl Scheduler {
                 continue;
             };
             key.listing = Listing::None;
-            if key.jobs > 0 || key.source == Source::Pinned {
+            if key.jobs > 0 || key.source == PlanSource::Pinned {
                 continue;
             }
             let expiry = self.expiry_of.get(&id).copied().unwrap_or_default();

@@ -20,10 +20,10 @@ use std::{
 
 use super::{
     super::allowance::{Key, KeyAllowance, KeyAnswer, KeyJob},
-    KeyId, PoolLimit, Request, Scheduler, Setback, TaskId, WaiterId,
-    keys::Source,
-    waiter::State,
-    way::Demand,
+    JobRequest, KeyId, PoolLimit, Scheduler, Setback, TaskId, WaiterId,
+    keys::PlanSource,
+    waiter::WaiterState,
+    way::Usage,
 };
 use crate::{
     clock::GRACE,
@@ -80,8 +80,11 @@ impl Scheduler {
         for (id, text) in stored {
             self.add_lease(id, &text);
         }
-        for id in self.waiters.ids_where(|it| it.state == State::Granted) {
-            let Request { key, weight, .. } = self.waiters[id].request;
+        for id in self
+            .waiters
+            .ids_where(|it| it.state == WaiterState::Granted)
+        {
+            let JobRequest { key, weight, .. } = self.waiters[id].request;
             if let Some(lease) = self.lease_mut(key) {
                 lease.unleased -= weight as usize;
             }
@@ -120,9 +123,9 @@ impl Scheduler {
             name: &leases.keys.get(&id)?.name,
             per_key: self.keys[id].limit.per_key(),
             rank: match self.keys[id].source {
-                Source::Default => 0,
-                Source::Job => 1,
-                Source::Timed | Source::Pinned => 2,
+                PlanSource::Default => 0,
+                PlanSource::Job => 1,
+                PlanSource::Timed | PlanSource::Pinned => 2,
             },
         };
         Some((&*leases.allowance, key))
@@ -130,14 +133,14 @@ impl Scheduler {
 
     fn with_key_job<T>(
         &self,
-        request: &Request,
+        request: &JobRequest,
         pool: &dyn PoolLimit,
         call: impl FnOnce(&dyn KeyAllowance, Key<'_>, KeyJob<'_>) -> T,
     ) -> Option<T> {
         let (fleet, named) = self.fleet_of(request.key)?;
         let (key, demand) = (
             &self.keys[request.key],
-            Demand::of(request, &self.ways, pool),
+            Usage::of(request, &self.ways, pool),
         );
         let meter = |name: &str| -> Option<Meter> {
             let default = self.set_of(request.key).map(|set| &set.default);
@@ -161,7 +164,7 @@ impl Scheduler {
     #[inline]
     pub(super) fn check_lease(
         &self,
-        request: &Request,
+        request: &JobRequest,
         pool: &dyn PoolLimit,
     ) -> Result<(), Denial> {
         let lease = (self.leases.as_ref()).and_then(|leases| leases.keys.get(&request.key));
@@ -186,7 +189,7 @@ impl Scheduler {
     #[inline(never)]
     pub(super) fn commit_with_lease(
         &mut self,
-        request: &Request,
+        request: &JobRequest,
         pool: &dyn PoolLimit,
         commit: &dyn Fn() -> Result<(), Setback>,
     ) -> Result<(), Setback> {
@@ -216,7 +219,7 @@ impl Scheduler {
     #[inline]
     pub(super) fn check_earmarks(
         &self,
-        request: &Request,
+        request: &JobRequest,
         pool: &dyn PoolLimit,
     ) -> Result<(), Denial> {
         let Some(leases) = &self.leases else {
@@ -247,11 +250,11 @@ impl Scheduler {
     #[cold]
     pub(super) fn join_as_guest(
         &mut self,
-        request: Request,
+        request: JobRequest,
         pool: &dyn PoolLimit,
     ) -> Option<(TaskId, WaiterId)> {
         let (leases, key) = (self.leases.as_ref()?, &self.keys[request.key]);
-        let job = Demand::of(&request, &self.ways, pool);
+        let job = Usage::of(&request, &self.ways, pool);
         let lacks_only_lease = leases.keys.get(&request.key)?.is_held
             && leases.guests.len() < pool.free_slots()
             && key.limit.check(&job, key.queued, self.now).is_ok()
@@ -292,7 +295,7 @@ impl Scheduler {
     #[inline(never)]
     pub(super) fn release_lease(
         &mut self,
-        request: &Request,
+        request: &JobRequest,
         is_unused: bool,
         pool: &dyn PoolLimit,
     ) {
@@ -317,7 +320,7 @@ impl Scheduler {
     /// Why the key's fleet would turn a newcomer away, as far as is known without a call.
     pub(super) fn foresee_lease(
         &self,
-        request: &Request,
+        request: &JobRequest,
         pool: &dyn PoolLimit,
     ) -> Result<(), Denial> {
         if let retry_after @ Some(_) = self.fleet_delay(request.key) {

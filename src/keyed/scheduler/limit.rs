@@ -10,9 +10,9 @@ use super::{
     super::{KeyStats, PerKey},
     adapted::Adapted,
     nanos::Nanos,
-    plans::{Metered, Plan},
+    plans::{KeyPlan, PlannedQuota},
     remainders::Spending,
-    way::Demand,
+    way::Usage,
 };
 use crate::{
     policy::{MAX_METERS, Meter},
@@ -23,13 +23,13 @@ use crate::{
 
 #[derive(Clone, Copy)]
 #[repr(Rust, packed(8))]
-struct Bucket {
+struct KeyBucket {
     full_at: Ticks,
     /// The tokens that stay in it for jobs which have reserved and not started.
     reserved: u64,
 }
 
-impl Bucket {
+impl KeyBucket {
     fn at(full_at: Ticks) -> Self {
         let reserved = 0;
         Self { full_at, reserved }
@@ -37,9 +37,9 @@ impl Bucket {
 }
 
 pub(super) struct Limit {
-    pub(super) plan: Arc<Plan>,
+    pub(super) plan: Arc<KeyPlan>,
     /// One for each of the plan's quotas.
-    buckets: Box<[Bucket]>,
+    buckets: Box<[KeyBucket]>,
     pub(super) adapted: Option<Box<Adapted>>,
     /// The weight of the jobs that have reserved or started, and their number.
     pub(super) in_use: usize,
@@ -54,8 +54,8 @@ pub(super) struct Limit {
 }
 
 impl Limit {
-    pub(super) fn new(plan: Arc<Plan>, now: Duration) -> Self {
-        let first = |quota: &Metered| Bucket::at(quota.gcra.first_full_at(now));
+    pub(super) fn new(plan: Arc<KeyPlan>, now: Duration) -> Self {
+        let first = |quota: &PlannedQuota| KeyBucket::at(quota.gcra.first_full_at(now));
         Self {
             buckets: plan.quotas.iter().map(first).collect(),
             adapted: None,
@@ -75,12 +75,12 @@ impl Limit {
     }
 
     #[inline]
-    fn quotas(&self) -> impl Iterator<Item = (&Metered, Bucket)> {
+    fn quotas(&self) -> impl Iterator<Item = (&PlannedQuota, KeyBucket)> {
         self.plan.quotas.iter().zip(self.buckets.iter().copied())
     }
 
     #[inline]
-    fn quotas_mut(&mut self) -> impl Iterator<Item = (&Metered, &mut Bucket)> {
+    fn quotas_mut(&mut self) -> impl Iterator<Item = (&PlannedQuota, &mut KeyBucket)> {
         self.plan.quotas.iter().zip(&mut self.buckets)
     }
 
@@ -106,7 +106,7 @@ impl Limit {
 
     /// Why the job could never pass, if that is so.
     #[inline]
-    pub(super) fn judge(&self, job: &Demand<'_>) -> Result<(), PoolError> {
+    pub(super) fn judge(&self, job: &Usage<'_>) -> Result<(), PoolError> {
         let (weight, limit) = (job.weight(), self.per_key().max_weight());
         if weight as usize > limit {
             return Err(PoolError::TooHeavyForKey { weight, limit });
@@ -134,7 +134,7 @@ impl Limit {
 
     /// The longest wait, for a job that has `ahead` others like it to let by first.
     #[inline(always)]
-    pub(super) fn check(&self, job: &Demand<'_>, ahead: u32, now: Duration) -> Result<(), Denial> {
+    pub(super) fn check(&self, job: &Usage<'_>, ahead: u32, now: Duration) -> Result<(), Denial> {
         let (weight, ahead) = (job.weight(), u64::from(ahead));
         // A job that is heavier than an adaptive limit needs only all of it.
         let may_run_alone =
@@ -161,7 +161,7 @@ impl Limit {
     }
 
     /// How many such jobs could start at once.
-    pub(super) fn room(&self, job: &Demand<'_>, now: Duration) -> u64 {
+    pub(super) fn room(&self, job: &Usage<'_>, now: Duration) -> u64 {
         let by_tokens = self.quotas().filter_map(|(quota, bucket)| {
             let tokens = quota.gcra.available(bucket.full_at, now, bucket.reserved);
             tokens.checked_div(job.cost(quota.meter())).map(u64::from)
@@ -170,7 +170,7 @@ impl Limit {
     }
 
     #[inline]
-    pub(super) fn reserve(&mut self, job: &Demand<'_>) {
+    pub(super) fn reserve(&mut self, job: &Usage<'_>) {
         self.in_use += job.weight() as usize;
         self.running += 1;
         self.reserved += 1;
@@ -179,14 +179,14 @@ impl Limit {
 
     /// The part of `reserve` that `set` forgets.
     #[inline]
-    pub(super) fn reserve_tokens(&mut self, job: &Demand<'_>) {
+    pub(super) fn reserve_tokens(&mut self, job: &Usage<'_>) {
         for (quota, bucket) in self.quotas_mut() {
             bucket.reserved += u64::from(job.cost(quota.meter()));
         }
     }
 
     /// Undoes `reserve`.
-    pub(super) fn cancel(&mut self, job: &Demand<'_>) {
+    pub(super) fn cancel(&mut self, job: &Usage<'_>) {
         for (quota, bucket) in self.quotas_mut() {
             bucket.reserved -= u64::from(job.cost(quota.meter()));
         }
@@ -196,7 +196,7 @@ impl Limit {
 
     /// It fails if a delay, a new quota or a true cost has come since `check`.
     #[inline]
-    pub(super) fn can_commit(&self, job: &Demand<'_>, now: Duration) -> bool {
+    pub(super) fn can_commit(&self, job: &Usage<'_>, now: Duration) -> bool {
         self.delay_left(now).is_none()
             && self.quotas().all(|(quota, bucket)| {
                 let request = TokenRequest::new(job.cost(quota.meter()), now);
@@ -206,7 +206,7 @@ impl Limit {
 
     /// For a job that `can_commit`.
     #[inline]
-    pub(super) fn commit(&mut self, job: &Demand<'_>, moment: &Moment) {
+    pub(super) fn commit(&mut self, job: &Usage<'_>, moment: &Moment) {
         let (was_behind, mut behind) = (self.behind, 0);
         for (at, (quota, bucket)) in self.quotas_mut().enumerate() {
             let (cost, gcra) = (job.cost(quota.meter()), quota.gcra);
@@ -228,7 +228,7 @@ impl Limit {
     }
 
     /// Returns the tokens of a job that committed at `taken_at` and never began.
-    pub(super) fn refund(&mut self, job: &Demand<'_>, taken_at: Duration) {
+    pub(super) fn refund(&mut self, job: &Usage<'_>, taken_at: Duration) {
         for (quota, bucket) in self.quotas_mut() {
             let cost = job.cost(quota.meter());
             bucket.full_at = quota.gcra.refund(bucket.full_at, taken_at, cost);
@@ -252,7 +252,7 @@ impl Limit {
 
     /// How long the slowest bucket takes to regain what the job costs. `None` if there is no meter,
     /// nor a rate on which jobs have costs of their own.
-    pub(super) fn refill_time(&self, job: &Demand<'_>) -> Option<Duration> {
+    pub(super) fn refill_time(&self, job: &Usage<'_>) -> Option<Duration> {
         if self.plan.quotas.last()?.meter.is_none() && !job.pool.has_rate_costs() {
             return None;
         }
@@ -274,9 +274,9 @@ impl Limit {
     /// then has each grant `reserve_tokens` again.
     ///
     /// If it `may_have_left`, a bucket with nothing to remember begins as a new key's would.
-    pub(super) fn set(&mut self, plan: Arc<Plan>, may_have_left: bool, now: Duration) {
+    pub(super) fn set(&mut self, plan: Arc<KeyPlan>, may_have_left: bool, now: Duration) {
         let last_start = self.has_started().then(|| self.last_start.get());
-        let carry = |new: &Metered| {
+        let carry = |new: &PlannedQuota| {
             let old = self.quotas().find(|(old, _)| old.meter() == new.meter());
             let carried = old
                 .map(|(old, bucket)| (old.gcra, bucket.full_at))
@@ -287,7 +287,7 @@ impl Limit {
             let counted = last_start
                 .filter(|_| new.meter.is_none() && !new.gcra.quota().starts_empty())
                 .map(|at| new.gcra.after_start(at, now));
-            Bucket::at(match (carried, counted) {
+            KeyBucket::at(match (carried, counted) {
                 (Some(carried), Some(counted)) if !new.gcra.is_fixed_window() => {
                     carried.max(counted)
                 }
@@ -308,7 +308,7 @@ impl Limit {
     }
 
     pub(super) fn spending(&self) -> Vec<Spending> {
-        let spending = |(quota, bucket): (&Metered, Bucket)| Spending {
+        let spending = |(quota, bucket): (&PlannedQuota, KeyBucket)| Spending {
             meter: quota.meter(),
             gcra: quota.gcra,
             full_at: bucket.full_at,

@@ -3,10 +3,10 @@
 use core::time::Duration;
 
 use super::{
-    KeyId, PoolLimit, Request, Scheduler, WaiterId,
+    JobRequest, KeyId, PoolLimit, Scheduler, WaiterId,
     order::{Scarce, Turn},
-    waiter::{State, Waiter},
-    way::Demand,
+    waiter::{JobWaiter, WaiterState},
+    way::Usage,
 };
 use crate::pool::{Denial, PoolError};
 
@@ -36,13 +36,13 @@ impl Scheduler {
             let Some(head) = next.and_then(|priority| key.lines[priority as usize].first) else {
                 break;
             };
-            let Waiter { task, request, .. } = self.waiters[head];
+            let JobWaiter { task, request, .. } = self.waiters[head];
             if self.is_away(task) {
-                self.set_state(head, State::Aside);
+                self.set_state(head, WaiterState::Aside);
                 continue;
             }
             let (job, own) = (
-                Demand::of(&request, &self.ways, pool),
+                Usage::of(&request, &self.ways, pool),
                 1 << request.priority as u8,
             );
             let answer = match is_blocked {
@@ -74,7 +74,7 @@ impl Scheduler {
         }
         for at in (0..3).filter(|at| ahead >> at & 1 != 0) {
             let head = self.keys[id].lines[at].first.expect("it has moved on");
-            let job = Demand::of(&self.waiters[head].request, &self.ways, pool);
+            let job = Usage::of(&self.waiters[head].request, &self.ways, pool);
             self.keys[id].limit.cancel(&job);
         }
     }
@@ -97,9 +97,9 @@ impl Scheduler {
         let has_junction = |&way: &_| self.ways[way].stops.iter().any(Option::is_some);
         if let Some(way) = waiter.request.way.filter(has_junction) {
             self.approach(id, way, pool);
-        } else if !matches!(waiter.state, State::Ready) {
+        } else if !matches!(waiter.state, WaiterState::Ready) {
             let turn = self.turn_of(id, pool);
-            self.set_state_and_turn(id, State::Ready, Some(turn));
+            self.set_state_and_turn(id, WaiterState::Ready, Some(turn));
             self.set_due(id, None);
         }
     }
@@ -141,9 +141,9 @@ impl Scheduler {
             self.leave_junctions(id, way, stop);
         }
         let waiter = &self.waiters[id];
-        if matches!(waiter.state, State::Ready) {
+        if matches!(waiter.state, WaiterState::Ready) {
             let task = waiter.task;
-            self.set_state(id, State::InLine);
+            self.set_state(id, WaiterState::InLine);
             if self.tasks[task].is_map && self.tasks[task].ready == 0 {
                 self.wake(task);
             }
@@ -159,7 +159,7 @@ impl Scheduler {
             self.pass_junction_turns_on(id, next, pool);
             let own = self.waiters[next].turn;
             let turn = own.unwrap_or_else(|| self.turn_from(turn.start(), next, pool));
-            self.set_state_and_turn(next, State::InLine, Some(turn));
+            self.set_state_and_turn(next, WaiterState::InLine, Some(turn));
         }
     }
 
@@ -172,7 +172,7 @@ impl Scheduler {
             .into_iter()
             .flatten()
         {
-            let Waiter { state, turn, .. } = self.waiters[head];
+            let JobWaiter { state, turn, .. } = self.waiters[head];
             let turn = turn.map(|turn| self.turn_from(turn.start(), head, pool));
             self.set_state_and_turn(head, state, turn);
         }
@@ -192,7 +192,7 @@ impl Scheduler {
                 let request = self.waiters[waiter].request;
                 match self.keys[id]
                     .limit
-                    .judge(&Demand::of(&request, &self.ways, pool))
+                    .judge(&Usage::of(&request, &self.ways, pool))
                 {
                     Ok(()) => self.keys[id].heaviest = self.keys[id].heaviest.max(request.weight),
                     Err(error) => self.refuse(waiter, error, pool),
@@ -205,7 +205,7 @@ impl Scheduler {
     #[inline]
     pub(crate) fn judge_by_keys(
         &self,
-        request: &Request,
+        request: &JobRequest,
         pool: &dyn PoolLimit,
     ) -> Result<(), PoolError> {
         self.check_meters(request)?;
@@ -214,14 +214,18 @@ impl Scheduler {
 
     /// Why the job could never start, if that is so.
     #[inline]
-    pub(super) fn judge(&self, request: &Request, pool: &dyn PoolLimit) -> Result<(), PoolError> {
+    pub(super) fn judge(
+        &self,
+        request: &JobRequest,
+        pool: &dyn PoolLimit,
+    ) -> Result<(), PoolError> {
         pool.judge(request)?;
         self.judge_by_limits(request, pool)
     }
 
     #[inline]
-    fn judge_by_limits(&self, request: &Request, pool: &dyn PoolLimit) -> Result<(), PoolError> {
-        let job = Demand::of(request, &self.ways, pool);
+    fn judge_by_limits(&self, request: &JobRequest, pool: &dyn PoolLimit) -> Result<(), PoolError> {
+        let job = Usage::of(request, &self.ways, pool);
         self.keys[request.key].limit.judge(&job)?;
         self.junctions_of(request)
             .try_for_each(|id| self.judge_at(id, &job))
@@ -229,7 +233,7 @@ impl Scheduler {
 
     /// For a waiter that holds nothing. A map keeps its turn for the next input. The caller refreshes the key.
     pub(super) fn refuse(&mut self, id: WaiterId, error: PoolError, pool: &dyn PoolLimit) {
-        let Waiter {
+        let JobWaiter {
             task,
             state,
             request,
@@ -237,7 +241,7 @@ impl Scheduler {
             ..
         } = self.waiters[id];
         self.pass_turn_on(id, pool);
-        self.set_state(id, State::Refused(error));
+        self.set_state(id, WaiterState::Refused(error));
         self.clear_timers(id);
         let has_waited = state.is_in_line() || turn.is_some();
         if has_waited && self.tasks[task].is_map && !self.has_claim(task) && !self.is_away(task) {
@@ -245,12 +249,12 @@ impl Scheduler {
             let turn = turn.unwrap_or_else(|| self.turn_from(now, id, pool));
             let claim = self.new_waiter(
                 task,
-                Request {
+                JobRequest {
                     way: None,
                     ..request
                 },
             );
-            self.set_state_and_turn(claim, State::Claim, Some(turn));
+            self.set_state_and_turn(claim, WaiterState::Claim, Some(turn));
             self.tasks[task].claim = Some(claim);
         }
         self.wake(task);
@@ -264,7 +268,7 @@ impl Scheduler {
         match self.judge(&request, pool) {
             Ok(()) => {
                 self.note_request(&request);
-                self.set_state(id, State::InLine);
+                self.set_state(id, WaiterState::InLine);
             }
             Err(error) => self.refuse(id, error, pool),
         }
@@ -273,7 +277,7 @@ impl Scheduler {
     /// A lone job needs a place in the queue. A key may hold its share of the places that are left, and
     /// only a key that holds none may take the last. So a loud key leaves room for any number of quiet ones.
     #[inline]
-    pub(super) fn has_place(&self, request: &Request, pool: &dyn PoolLimit) -> bool {
+    pub(super) fn has_place(&self, request: &JobRequest, pool: &dyn PoolLimit) -> bool {
         let (key, second) = (
             request.key,
             request.way.and_then(|way| self.ways[way].second),

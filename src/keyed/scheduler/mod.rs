@@ -1,5 +1,5 @@
 //! Who starts next in a pool with keys. It is sequential: it is handed the time, runs no foreign
-//! code, and leaves the wakers that are due in [`Wakers`].
+//! code, and leaves the wakers that are due in [`DueWakers`].
 //!
 //! ```text
 //! job -> its key's line -> [its second key's] -> [its upstreams'] -> the pool's line -> grant -> start
@@ -62,11 +62,11 @@ use std::{
 };
 
 pub(crate) use feedback::Lesson;
-pub(crate) use keys::{KeyId, SetId, SetRef, Stage};
-pub(crate) use pool_limit::{PoolLimit, Request, Reserved, Setback};
+pub(crate) use keys::{KeyId, SetId, SetKind, SetRef};
+pub(crate) use pool_limit::{JobRequest, PoolLimit, Reserved, Setback};
 pub(crate) use tasks::{Sleep, TaskId};
 pub(crate) use waiter::WaiterId;
-pub(crate) use wakers::Wakers;
+pub(crate) use wakers::DueWakers;
 pub(crate) use way::{WayId, WayOptions};
 
 use crate::{
@@ -74,19 +74,19 @@ use crate::{
     pool::{Denial, PoolError},
     sync::Arc,
 };
-use arena::{Arena, List};
+use arena::{Arena, IdList};
 use grants::Hold;
 use junctions::Junction;
-use keys::{Key, KeySet};
+use keys::{KeyRecord, KeySet};
 use leases::Leases;
 use order::Order;
-use plans::{Plan, Plans};
+use plans::{KeyPlan, KeyPlans};
 use remainders::Spending;
 use saving::Restored;
 use tasks::Task;
 use timers::Timers;
-use waiter::{State, Waiter};
-use way::{Demand, Way};
+use waiter::{JobWaiter, WaiterState};
+use way::{Usage, Way};
 
 /// A caller goes through `set_time`, then any of the other methods, and then `finish`.
 pub(crate) struct Scheduler {
@@ -95,17 +95,17 @@ pub(crate) struct Scheduler {
     /// How much of a late wake-up a rate makes good.
     catch_up: Duration,
     serial: u64,
-    wakers: Wakers,
+    wakers: DueWakers,
 
-    keys: Arena<Key>,
+    keys: Arena<KeyRecord>,
     sets: Arena<KeySet>,
     closed_sets: Vec<SetId>,
-    plans: Plans,
+    plans: KeyPlans,
     /// When each key's settings from `set_key_for` end, in two orders.
     expiries: BTreeSet<(Duration, KeyId)>,
     expiry_of: BTreeMap<KeyId, Duration>,
     /// The settings that jobs last brought to a key that has its own, for when those expire.
-    overridden: BTreeMap<KeyId, Arc<Plan>>,
+    overridden: BTreeMap<KeyId, Arc<KeyPlan>>,
     restored: BTreeMap<KeyId, Vec<Restored>>,
     remainders: BTreeMap<KeyId, Vec<Spending>>,
     leases: Option<Box<Leases>>,
@@ -125,9 +125,9 @@ pub(crate) struct Scheduler {
     /// The heads that stand at a junction, and have others behind them in their key's line.
     followed: BTreeSet<(TaskId, WaiterId)>,
 
-    waiters: Arena<Waiter>,
+    waiters: Arena<JobWaiter>,
     /// Covers every waiter, so that a live change which refuses nobody need not look at any.
-    dearest: Option<Request>,
+    dearest: Option<JobRequest>,
     /// The pool's line, and how many waiters in it are `Ready`.
     order: Order,
     ready: u32,
@@ -142,7 +142,7 @@ pub(crate) struct Scheduler {
     maps: u32,
     queued: u32,
     /// The tasks that have a grant or a claim, the oldest first.
-    awaited: List<Task>,
+    awaited: IdList<Task>,
     /// The waiters that are `Aside`, by task, by the end of their turn and by arrival.
     aside: BTreeSet<(TaskId, u128, u64, WaiterId)>,
     /// The stream that yielded last, until its next poll. Others get the slots that it leaves meanwhile.
@@ -156,7 +156,7 @@ pub(crate) struct Scheduler {
 }
 
 /// What a task's poll finds for one of its jobs. On `Ok` the job has started, and owes a `release`.
-pub(crate) type Decision = (Request, Result<(), PoolError>);
+pub(crate) type JobDecision = (JobRequest, Result<(), PoolError>);
 
 /// What a job that has started must remember.
 #[derive(Clone, Copy, Default)]
@@ -171,16 +171,16 @@ pub(crate) struct Route {
 impl Scheduler {
     pub(crate) fn new(shares: Shares, catch_up: Duration) -> Self {
         let mut keys = Arena::new();
-        keys.insert(Key::unkeyed());
+        keys.insert(KeyRecord::unkeyed());
         Self {
             now: Duration::ZERO,
             catch_up,
             serial: 0,
-            wakers: Wakers::default(),
+            wakers: DueWakers::default(),
             keys,
             sets: Arena::new(),
             closed_sets: Vec::new(),
-            plans: Plans::default(),
+            plans: KeyPlans::default(),
             expiries: BTreeSet::new(),
             expiry_of: BTreeMap::new(),
             overridden: BTreeMap::new(),
@@ -206,7 +206,7 @@ impl Scheduler {
             tasks: Arena::new(),
             maps: 0,
             queued: 0,
-            awaited: List::EMPTY,
+            awaited: IdList::EMPTY,
             aside: BTreeSet::new(),
             lender: None,
             loans: Vec::new(),
@@ -267,7 +267,7 @@ impl Scheduler {
 
     /// Ends a call, and returns whom to wake.
     #[inline]
-    pub(crate) fn finish(&mut self, pool: &dyn PoolLimit) -> Wakers {
+    pub(crate) fn finish(&mut self, pool: &dyn PoolLimit) -> DueWakers {
         self.advance(pool);
         self.arm_backstops();
         if let Some(leases) = &self.leases {
@@ -279,7 +279,7 @@ impl Scheduler {
     /// Starts a job that cannot wait, if that overtakes no job that waits for the pool or its key. It
     /// passes the claims of its own priority, since its caller may be the body of that very map.
     #[inline]
-    pub(crate) fn try_start(&mut self, request: &Request, pool: &dyn PoolLimit) -> bool {
+    pub(crate) fn try_start(&mut self, request: &JobRequest, pool: &dyn PoolLimit) -> bool {
         self.make_way(request, pool);
         let is_next =
             self.order.is_empty() || self.ready == 0 && !self.order.outranks(request.priority);
@@ -297,7 +297,7 @@ impl Scheduler {
 
     /// Serves those who came before a newcomer, and sets aside those who are away.
     #[inline]
-    fn make_way(&mut self, request: &Request, pool: &dyn PoolLimit) {
+    fn make_way(&mut self, request: &JobRequest, pool: &dyn PoolLimit) {
         self.touch_junctions(request);
         self.refresh(request.key, pool);
         self.advance(pool);
@@ -307,7 +307,7 @@ impl Scheduler {
     #[inline]
     pub(crate) fn start_newcomer(
         &mut self,
-        request: &Request,
+        request: &JobRequest,
         pool: &dyn PoolLimit,
     ) -> Result<bool, PoolError> {
         let verdict = pool
@@ -322,7 +322,7 @@ impl Scheduler {
     #[inline]
     pub(crate) fn join(
         &mut self,
-        request: Request,
+        request: JobRequest,
         pool: &dyn PoolLimit,
     ) -> Result<(TaskId, WaiterId), PoolError> {
         if !self.has_place(&request, pool) {
@@ -341,7 +341,7 @@ impl Scheduler {
     pub(crate) fn enqueue(
         &mut self,
         task: TaskId,
-        request: Request,
+        request: JobRequest,
         pool: &dyn PoolLimit,
     ) -> WaiterId {
         self.note_poll(task);
@@ -357,11 +357,11 @@ impl Scheduler {
 
     /// The task's next decision, if it has one.
     #[inline]
-    pub(crate) fn poll(&mut self, task: TaskId, pool: &dyn PoolLimit) -> Option<Decision> {
+    pub(crate) fn poll(&mut self, task: TaskId, pool: &dyn PoolLimit) -> Option<JobDecision> {
         loop {
             let id = self.next_decided(task, pool)?;
-            let Waiter { state, request, .. } = self.waiters[id];
-            if let State::Refused(error) = state {
+            let JobWaiter { state, request, .. } = self.waiters[id];
+            if let WaiterState::Refused(error) = state {
                 self.leave(id, pool);
                 return Some((request, Err(error)));
             }
@@ -374,7 +374,7 @@ impl Scheduler {
 
     /// For a job that has just started.
     #[inline]
-    pub(crate) fn route_of(&self, request: &Request) -> Route {
+    pub(crate) fn route_of(&self, request: &JobRequest) -> Route {
         let upstream = request.way.and_then(|way| self.ways[way].upstream);
         Route {
             way: request.way,
@@ -387,11 +387,11 @@ impl Scheduler {
     /// would serve first.
     pub(crate) fn check_newcomer(
         &self,
-        request: &Request,
+        request: &JobRequest,
         pool: &dyn PoolLimit,
     ) -> Result<u32, Denial> {
         let (job, key) = (
-            Demand::of(request, &self.ways, pool),
+            Usage::of(request, &self.ways, pool),
             &self.keys[request.key],
         );
         let at_junctions = self.junctions_of(request).map(|id| {
@@ -428,7 +428,7 @@ impl Scheduler {
     /// Comes before each later `poll` of a lone job, because a head before it may have gone away.
     #[inline]
     pub(crate) fn look_at_key(&mut self, task: TaskId, id: WaiterId, pool: &dyn PoolLimit) {
-        if matches!(self.waiters[id].state, State::InLine) {
+        if matches!(self.waiters[id].state, WaiterState::InLine) {
             self.note_poll(task);
             self.refresh(self.waiters[id].request.key, pool);
         }
@@ -472,7 +472,7 @@ impl Scheduler {
     /// Removes a waiter that has not started. A grant is given back whole.
     pub(crate) fn leave(&mut self, id: WaiterId, pool: &dyn PoolLimit) {
         let request = self.waiters[id].request;
-        if matches!(self.waiters[id].state, State::Granted) {
+        if matches!(self.waiters[id].state, WaiterState::Granted) {
             self.take_grant_back(id, false, pool);
         }
         self.pass_turn_on(id, pool);
@@ -487,7 +487,7 @@ impl Scheduler {
     #[inline]
     pub(crate) fn release(
         &mut self,
-        request: &Request,
+        request: &JobRequest,
         unused_since: Option<Duration>,
         pool: &dyn PoolLimit,
     ) {
@@ -517,15 +517,15 @@ impl Scheduler {
         self.dearest = None;
         let mut ids = self
             .waiters
-            .ids_where(|waiter| waiter.state.is_waiting() || waiter.state == State::Granted);
+            .ids_where(|waiter| waiter.state.is_waiting() || waiter.state == WaiterState::Granted);
         ids.sort_unstable_by_key(|&id| self.waiters[id].arrival);
         ids.retain(|&id| {
-            let Waiter { request, state, .. } = self.waiters[id];
+            let JobWaiter { request, state, .. } = self.waiters[id];
             let Err(error) = pool.judge(&request) else {
                 self.note_request(&request);
                 return false;
             };
-            if state == State::Granted {
+            if state == WaiterState::Granted {
                 self.take_grant_back(id, false, pool);
             }
             self.refuse(id, error, pool);
@@ -537,7 +537,7 @@ impl Scheduler {
     }
 
     #[inline]
-    fn note_request(&mut self, request: &Request) {
+    fn note_request(&mut self, request: &JobRequest) {
         self.dearest = Some(
             self.dearest
                 .map_or(*request, |dearest| dearest.covering(request)),

@@ -12,29 +12,29 @@ use crate::{
     sync::Arc,
 };
 
-pub(super) struct Plan {
+pub(super) struct KeyPlan {
     pub(super) per_key: PerKey,
     /// The rate, if there is one, and then the meters.
-    pub(super) quotas: Vec<Metered>,
+    pub(super) quotas: Vec<PlannedQuota>,
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Metered {
+pub(super) struct PlannedQuota {
     /// `None` is the rate, on which every job costs 1.
     pub(super) meter: Option<(Meter, MeterName)>,
     pub(super) gcra: Gcra,
 }
 
-impl Metered {
+impl PlannedQuota {
     #[inline]
     pub(super) fn meter(&self) -> Option<Meter> {
         self.meter.map(|(meter, _)| meter)
     }
 }
 
-impl Plan {
+impl KeyPlan {
     pub(super) fn of(per_key: PerKey) -> Arc<Self> {
-        let quotas = per_key.quotas().map(|(meter, quota)| Metered {
+        let quotas = per_key.quotas().map(|(meter, quota)| PlannedQuota {
             meter: meter.map(|meter| (meter, MeterName::of(meter))),
             gcra: Gcra::of(quota),
         });
@@ -49,15 +49,15 @@ impl Plan {
 }
 
 #[derive(Default)]
-pub(super) struct Plans {
-    all: HashTable<Arc<Plan>>,
+pub(super) struct KeyPlans {
+    all: HashTable<Arc<KeyPlan>>,
     hasher: RandomState,
     /// How many were in use when that was last looked at.
     in_use: usize,
 }
 
-impl Plans {
-    pub(super) fn get(&mut self, per_key: &PerKey) -> Arc<Plan> {
+impl KeyPlans {
+    pub(super) fn get(&mut self, per_key: &PerKey) -> Arc<KeyPlan> {
         let hash = |per_key: &PerKey| {
             let mut state = self.hasher.build_hasher();
             (per_key.limit, per_key.max_queued, per_key.share).hash(&mut state);
@@ -71,10 +71,10 @@ impl Plans {
             self.all.shrink_to_fit(|plan| hash(&plan.per_key));
             self.in_use = self.all.len();
         }
-        let is_equal = |plan: &Arc<Plan>| plan.per_key == *per_key;
+        let is_equal = |plan: &Arc<KeyPlan>| plan.per_key == *per_key;
         let entry = self
             .all
             .entry(hash(per_key), is_equal, |plan| hash(&plan.per_key));
-        entry.or_insert_with(|| Plan::of(*per_key)).get().clone()
+        entry.or_insert_with(|| KeyPlan::of(*per_key)).get().clone()
     }
 }

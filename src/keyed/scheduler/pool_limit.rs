@@ -11,7 +11,7 @@ use crate::{
 
 /// What a job needs in order to start.
 #[derive(Clone, Copy)]
-pub(crate) struct Request {
+pub(crate) struct JobRequest {
     pub(crate) key: KeyId,
     /// `Scheduler::open_way` fills it in.
     pub(crate) way: Option<WayId>,
@@ -23,7 +23,7 @@ pub(crate) struct Request {
     pub(crate) role: Role,
 }
 
-impl Request {
+impl JobRequest {
     /// A request that `PoolLimit::judge` refuses whenever it would refuse either of these. `self` is
     /// the older.
     #[inline]
@@ -50,13 +50,13 @@ pub(crate) struct Reserved {
 
 impl Reserved {
     #[inline]
-    pub(super) fn add(&mut self, request: &Request) {
+    pub(super) fn add(&mut self, request: &JobRequest) {
         self.jobs += 1;
         self.costs = core::array::from_fn(|at| self.costs[at] + u64::from(request.costs[at]));
     }
 
     #[inline]
-    pub(super) fn remove(&mut self, request: &Request) {
+    pub(super) fn remove(&mut self, request: &JobRequest) {
         self.jobs -= 1;
         self.costs = core::array::from_fn(|at| self.costs[at] - u64::from(request.costs[at]));
     }
@@ -78,19 +78,20 @@ pub(crate) enum Setback {
 /// release. The methods run under the scheduler's lock, so none may call the clock or a job's waker.
 pub(crate) trait PoolLimit {
     /// Refuses a job that could never start, or that `clear`, `close` or `shutdown` has ended.
-    fn judge(&self, request: &Request) -> Result<(), PoolError>;
+    fn judge(&self, request: &JobRequest) -> Result<(), PoolError>;
 
     fn free_slots(&self) -> usize;
 
     /// `Denial::Full` stands for all that time alone will not mend, such as a `pause`.
-    fn check(&self, request: &Request, reserved: &Reserved, now: Duration) -> Result<(), Denial>;
+    fn check(&self, request: &JobRequest, reserved: &Reserved, now: Duration)
+    -> Result<(), Denial>;
 
     /// Takes the slots, if they are free.
     fn reserve(&self, weight: u32) -> bool;
 
     /// Takes every token and the fleet's allowance, or nothing. `backlog` is how many more jobs
     /// could use a slot.
-    fn commit(&self, request: &Request, moment: &Moment, backlog: u32) -> Result<(), Setback>;
+    fn commit(&self, request: &JobRequest, moment: &Moment, backlog: u32) -> Result<(), Setback>;
 
     /// Undoes `reserve`. A job that has started gives its slots back itself.
     fn release(&self, weight: u32);
@@ -100,7 +101,7 @@ pub(crate) trait PoolLimit {
 
     /// How long the slowest of the pool's buckets takes to regain what the job costs. `None` if the
     /// pool has no meter, and its jobs no costs of their own on its rate.
-    fn refill_time(&self, request: &Request) -> Option<Duration>;
+    fn refill_time(&self, request: &JobRequest) -> Option<Duration>;
 
     /// Whether any job has had a cost of its own on a rate.
     fn has_rate_costs(&self) -> bool;

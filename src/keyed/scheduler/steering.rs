@@ -6,16 +6,16 @@ use std::vec::Vec;
 use super::{
     super::{KeyStats, PerKey},
     KeyId, PoolLimit, Scheduler, SetId,
-    keys::{Source, Stage},
+    keys::{PlanSource, SetKind},
     limit::Limit,
-    plans::Plan,
-    waiter::State,
-    way::Demand,
+    plans::KeyPlan,
+    waiter::WaiterState,
+    way::Usage,
 };
 use crate::sync::Arc;
 
 impl Scheduler {
-    pub(super) fn plan(&mut self, per_key: &PerKey) -> Arc<Plan> {
+    pub(super) fn plan(&mut self, per_key: &PerKey) -> Arc<KeyPlan> {
         self.has_key_timers |= per_key.quotas().next().is_some();
         self.has_adaptive_keys |= per_key.adaptive.is_some();
         self.plans.get(per_key)
@@ -35,9 +35,9 @@ impl Scheduler {
         }
         for id in self
             .keys
-            .ids_where(|key| key.is_in(set) && key.source == Source::Default)
+            .ids_where(|key| key.is_in(set) && key.source == PlanSource::Default)
         {
-            self.apply(id, plan.clone(), Source::Default, self.now, pool);
+            self.apply(id, plan.clone(), PlanSource::Default, self.now, pool);
         }
     }
 
@@ -51,10 +51,10 @@ impl Scheduler {
     ) {
         let (plan, source) = (
             self.plan(own),
-            time_to_live.map_or(Source::Pinned, |_| Source::Timed),
+            time_to_live.map_or(PlanSource::Pinned, |_| PlanSource::Timed),
         );
         let key = &self.keys[id];
-        if key.source == Source::Job {
+        if key.source == PlanSource::Job {
             self.overridden.insert(id, key.limit.plan.clone());
         }
         self.apply(id, plan, source, self.now, pool);
@@ -73,14 +73,14 @@ impl Scheduler {
     pub(crate) fn offer_settings(&mut self, id: KeyId, per_key: &PerKey, pool: &dyn PoolLimit) {
         let key = &mut self.keys[id];
         match key.source {
-            Source::Timed | Source::Pinned => {
+            PlanSource::Timed | PlanSource::Pinned => {
                 let plan = self.plan(per_key);
                 self.overridden.insert(id, plan);
             }
-            _ if key.limit.per_key() == per_key => key.source = Source::Job,
+            _ if key.limit.per_key() == per_key => key.source = PlanSource::Job,
             _ => {
                 let plan = self.plan(per_key);
-                self.apply(id, plan, Source::Job, self.now, pool);
+                self.apply(id, plan, PlanSource::Job, self.now, pool);
             }
         }
     }
@@ -94,9 +94,9 @@ impl Scheduler {
         self.cancel_expiry(id);
         if let Some(plan) = self.overridden.remove(&id) {
             // Not by way of the default, whose buckets may be too small to remember what was spent.
-            self.apply(id, plan, Source::Job, at, pool);
+            self.apply(id, plan, PlanSource::Job, at, pool);
         } else if let Some(plan) = self.set_of(id).map(|set| set.default.clone()) {
-            self.apply(id, plan, Source::Default, at, pool);
+            self.apply(id, plan, PlanSource::Default, at, pool);
         }
     }
 
@@ -125,13 +125,13 @@ impl Scheduler {
     fn apply(
         &mut self,
         id: KeyId,
-        plan: Arc<Plan>,
-        source: Source,
+        plan: Arc<KeyPlan>,
+        source: PlanSource,
         at: Duration,
         pool: &dyn PoolLimit,
     ) {
         self.cancel_expiry(id);
-        let was_pinned = self.set_source(id, source) == Source::Pinned;
+        let was_pinned = self.set_source(id, source) == PlanSource::Pinned;
         let limit = &mut self.keys[id].limit;
         if !Arc::ptr_eq(&limit.plan, &plan) {
             let has_new_share = limit.per_key().share != plan.per_key.share;
@@ -161,11 +161,11 @@ impl Scheduler {
         let grants = decided
             .map(|waiter| &self.waiters[waiter])
             .filter(|waiter| {
-                waiter.state == State::Granted
+                waiter.state == WaiterState::Granted
                     && self.limits_of(&waiter.request).any(|held| held == id)
             });
         for request in Vec::from_iter(grants.map(|waiter| waiter.request)) {
-            let job = Demand::of(&request, &self.ways, pool);
+            let job = Usage::of(&request, &self.ways, pool);
             self.keys[id].limit.reserve_tokens(&job);
         }
     }
@@ -206,8 +206,8 @@ impl Scheduler {
         let Some(id) = id else {
             return Limit::new(self.sets[set].default.clone(), self.now).stats(0, self.now);
         };
-        let queued = match self.sets[set].stage {
-            Stage::Keys => self.keys[id].queued,
+        let queued = match self.sets[set].kind {
+            SetKind::Keys => self.keys[id].queued,
             _ => self.waiting_for(self.members(&id)[0]),
         };
         let mut stats = self.keys[id].limit.stats(queued, self.now);

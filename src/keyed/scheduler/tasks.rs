@@ -19,8 +19,8 @@ use core::{task::Waker, time::Duration};
 
 use super::{
     PoolLimit, Scheduler, WaiterId,
-    arena::{Id, Linked, Links, List},
-    waiter::Waiter,
+    arena::{Id, IdList, Linked, Links},
+    waiter::JobWaiter,
 };
 use crate::{
     clock::{Backstop, GRACE},
@@ -42,7 +42,7 @@ pub(crate) struct Task {
     pub(super) expected_at: Duration,
     backstop: Backstop,
     /// Its waiters that are granted or refused, for its next poll.
-    pub(super) decided: List<Waiter>,
+    pub(super) decided: IdList<JobWaiter>,
     pub(super) claim: Option<WaiterId>,
     /// Counts of its waiters by state: those for which `is_waiting` is true, the `Ready`, the `Aside`, and
     /// those for which `holds_up` is.
@@ -98,7 +98,7 @@ impl Scheduler {
             has_yielded: false,
             expected_at: self.now,
             backstop: Backstop::default(),
-            decided: List::EMPTY,
+            decided: IdList::EMPTY,
             claim: None,
             waiting: 0,
             ready: 0,

@@ -3,13 +3,13 @@
 use core::time::Duration;
 
 use super::{
-    Request, Scheduler, TaskId,
+    JobRequest, Scheduler, TaskId,
     arena::{Id, Linked, Links},
     order::Turn,
 };
 use crate::pool::PoolError;
 
-pub(crate) type WaiterId = Id<Waiter>;
+pub(crate) type WaiterId = Id<JobWaiter>;
 
 /// How many waiters one that returns to its line lets stay ahead of it, for having come earlier. It
 /// bounds the search for its place.
@@ -24,7 +24,7 @@ const MOST_RETURNED: usize = 128;
 /// | `Refused` | | | |
 /// | `Claim` | | yes | |
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum State {
+pub(super) enum WaiterState {
     /// In no list: it is being made or removed.
     Unlisted,
     /// It is behind others, or its key or a junction has no room for it.
@@ -39,7 +39,7 @@ pub(super) enum State {
     Claim,
 }
 
-impl State {
+impl WaiterState {
     #[inline]
     pub(super) fn is_in_line(self) -> bool {
         matches!(self, Self::InLine | Self::Ready)
@@ -63,10 +63,10 @@ impl State {
     }
 }
 
-pub(crate) struct Waiter {
-    pub(super) request: Request,
+pub(crate) struct JobWaiter {
+    pub(super) request: JobRequest,
     pub(super) task: TaskId,
-    pub(super) state: State,
+    pub(super) state: WaiterState,
     /// In its key's line, or in its task's `decided`.
     pub(super) links: Links<Self>,
     /// Rises from one waiter to the next.
@@ -80,7 +80,7 @@ pub(crate) struct Waiter {
     pub(super) lateness: u32,
 }
 
-impl Linked for Waiter {
+impl Linked for JobWaiter {
     #[inline]
     fn links(&mut self) -> &mut Links<Self> {
         &mut self.links
@@ -90,12 +90,12 @@ impl Linked for Waiter {
 impl Scheduler {
     /// The caller gives it a state next.
     #[inline]
-    pub(super) fn new_waiter(&mut self, task: TaskId, request: Request) -> WaiterId {
+    pub(super) fn new_waiter(&mut self, task: TaskId, request: JobRequest) -> WaiterId {
         let arrival = self.next_serial();
-        self.waiters.insert(Waiter {
+        self.waiters.insert(JobWaiter {
             request,
             task,
-            state: State::Unlisted,
+            state: WaiterState::Unlisted,
             links: Links::NONE,
             arrival,
             turn: None,
@@ -107,19 +107,24 @@ impl Scheduler {
     /// For one that holds nothing.
     #[inline]
     pub(super) fn remove_waiter(&mut self, id: WaiterId) {
-        self.set_state(id, State::Unlisted);
+        self.set_state(id, WaiterState::Unlisted);
         self.clear_timers(id);
         self.waiters.remove(id);
     }
 
     #[inline(always)]
-    pub(super) fn set_state(&mut self, id: WaiterId, state: State) {
+    pub(super) fn set_state(&mut self, id: WaiterId, state: WaiterState) {
         self.set_state_and_turn(id, state, self.waiters[id].turn);
     }
 
-    /// Brings every list and count into line with the table at [`State`].
+    /// Brings every list and count into line with the table at [`WaiterState`].
     #[inline(always)]
-    pub(super) fn set_state_and_turn(&mut self, id: WaiterId, new: State, turn: Option<Turn>) {
+    pub(super) fn set_state_and_turn(
+        &mut self,
+        id: WaiterId,
+        new: WaiterState,
+        turn: Option<Turn>,
+    ) {
         let waiter = &mut self.waiters[id];
         let old = core::mem::replace(&mut waiter.state, new);
         let old_turn = core::mem::replace(&mut waiter.turn, turn);
@@ -132,8 +137,9 @@ impl Scheduler {
         );
 
         let task = &mut self.tasks[task_id];
-        let is_in_order =
-            |state: State| matches!(state, State::Ready) || state.holds_up() && task.is_map;
+        let is_in_order = |state: WaiterState| {
+            matches!(state, WaiterState::Ready) || state.holds_up() && task.is_map
+        };
         if let Some(turn) = old_turn.filter(|_| is_in_order(old)) {
             self.order.remove(priority, turn, arrival);
         }
@@ -142,26 +148,26 @@ impl Scheduler {
         }
 
         let aside = |turn: Option<Turn>| (task_id, turn.map_or(0, |turn| turn.end), arrival, id);
-        if matches!(old, State::Aside) {
+        if matches!(old, WaiterState::Aside) {
             self.aside.remove(&aside(old_turn));
         }
-        if matches!(new, State::Aside) {
+        if matches!(new, WaiterState::Aside) {
             self.aside.insert(aside(turn));
         }
 
-        if matches!(old, State::Granted) && !self.loans.is_empty() {
+        if matches!(old, WaiterState::Granted) && !self.loans.is_empty() {
             self.loans.retain(|&loan| loan != id);
         }
 
-        let count = |count: &mut u32, is: fn(State) -> bool| {
+        let count = |count: &mut u32, is: fn(WaiterState) -> bool| {
             *count = *count + u32::from(is(new)) - u32::from(is(old));
         };
         let (was_queued, was_awaited) = (task.is_queued(), task.holding_up > 0);
-        count(&mut task.waiting, State::is_waiting);
-        count(&mut task.holding_up, State::holds_up);
-        count(&mut task.ready, |state| matches!(state, State::Ready));
-        count(&mut task.aside, |state| matches!(state, State::Aside));
-        count(&mut self.ready, |state| matches!(state, State::Ready));
+        count(&mut task.waiting, WaiterState::is_waiting);
+        count(&mut task.holding_up, WaiterState::holds_up);
+        count(&mut task.ready, |state| matches!(state, WaiterState::Ready));
+        count(&mut task.aside, |state| matches!(state, WaiterState::Aside));
+        count(&mut self.ready, |state| matches!(state, WaiterState::Ready));
         self.queued = self.queued + u32::from(task.is_queued()) - u32::from(was_queued);
         let is_awaited = task.holding_up > 0;
 
@@ -195,7 +201,7 @@ impl Scheduler {
     /// A line is in the order of arrival, so a waiter that returns to it goes to the front.
     #[inline]
     fn enter_line(&mut self, id: WaiterId) {
-        let Waiter {
+        let JobWaiter {
             request, arrival, ..
         } = self.waiters[id];
         let key = &mut self.keys[request.key];

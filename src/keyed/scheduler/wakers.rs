@@ -7,14 +7,14 @@ use crate::sync;
 
 /// Dropping it wakes, in order. Most calls wake one task or none, and allocate nothing.
 #[derive(Default)]
-pub(crate) struct Wakers {
+pub(crate) struct DueWakers {
     first: Option<Waker>,
     rest: Vec<Waker>,
     /// A call is for one task, so it replaces one waker at most.
     replaced: Option<Waker>,
 }
 
-impl Wakers {
+impl DueWakers {
     #[inline]
     pub(super) fn wake(&mut self, waker: Option<Waker>) {
         match self.first {
@@ -42,7 +42,7 @@ impl Wakers {
     }
 }
 
-impl Drop for Wakers {
+impl Drop for DueWakers {
     #[inline]
     fn drop(&mut self) {
         if self.first.is_some() {

@@ -5,9 +5,9 @@ use std::vec::Vec;
 
 use super::{
     super::{KeyRef, PerKey},
-    KeyId, PoolLimit, Request, Scheduler, SetRef,
+    JobRequest, KeyId, PoolLimit, Scheduler, SetRef,
     arena::{Arena, Id},
-    keys::Stage,
+    keys::SetKind,
     limit::Limit,
     order::Turn,
 };
@@ -52,17 +52,21 @@ pub(super) struct Stop {
 
 /// What a job asks of each limit.
 #[derive(Clone, Copy)]
-pub(super) struct Demand<'a> {
-    request: &'a Request,
+pub(super) struct Usage<'a> {
+    request: &'a JobRequest,
     costs: &'a [(Meter, u32)],
     pub(super) pool: &'a dyn PoolLimit,
     /// Its true costs, in place of the estimates.
     pub(super) report: Option<&'a Report>,
 }
 
-impl<'a> Demand<'a> {
+impl<'a> Usage<'a> {
     #[inline]
-    pub(super) fn of(request: &'a Request, ways: &'a Arena<Way>, pool: &'a dyn PoolLimit) -> Self {
+    pub(super) fn of(
+        request: &'a JobRequest,
+        ways: &'a Arena<Way>,
+        pool: &'a dyn PoolLimit,
+    ) -> Self {
         Self {
             request,
             costs: request.way.map_or(&[], |way| &ways[way].options.costs),
@@ -98,11 +102,11 @@ impl Scheduler {
     #[inline]
     pub(crate) fn open_way(
         &mut self,
-        request: Request,
+        request: JobRequest,
         options: Option<&Arc<WayOptions>>,
-    ) -> Request {
+    ) -> JobRequest {
         let way = options.map(|options| self.add_way(options.clone()));
-        Request { way, ..request }
+        JobRequest { way, ..request }
     }
 
     fn add_way(&mut self, options: Arc<WayOptions>) -> WayId {
@@ -127,7 +131,7 @@ impl Scheduler {
     }
 
     #[inline]
-    pub(crate) fn close_way(&mut self, request: &Request) {
+    pub(crate) fn close_way(&mut self, request: &JobRequest) {
         if let Some(way) = request.way {
             self.remove_way(way);
         }
@@ -144,7 +148,7 @@ impl Scheduler {
     }
 
     #[inline(always)]
-    pub(super) fn junctions_of(&self, request: &Request) -> impl Iterator<Item = KeyId> + use<> {
+    pub(super) fn junctions_of(&self, request: &JobRequest) -> impl Iterator<Item = KeyId> + use<> {
         let stops = request.way.map(|way| &self.ways[way].stops);
         let at = |at: usize| Some(stops?[at].as_ref()?.junction);
         present([at(0), at(1), None])
@@ -152,15 +156,15 @@ impl Scheduler {
 
     /// The limits that a junction chooses from. A second key is the only one of its own.
     pub(super) fn members<'a>(&'a self, junction: &'a KeyId) -> &'a [KeyId] {
-        match self.set_of(*junction).map(|set| &set.stage) {
-            Some(Stage::Upstreams { members, .. }) => members,
+        match self.set_of(*junction).map(|set| &set.kind) {
+            Some(SetKind::Upstreams { members, .. }) => members,
             _ => core::slice::from_ref(junction),
         }
     }
 
     /// The limits that a job which has been granted holds, in the order in which a report goes to them.
     #[inline(always)]
-    pub(super) fn limits_of(&self, request: &Request) -> impl Iterator<Item = KeyId> + use<> {
+    pub(super) fn limits_of(&self, request: &JobRequest) -> impl Iterator<Item = KeyId> + use<> {
         let way = request.way.map(|way| &self.ways[way]);
         let upstream = way.and_then(|way| Some(way.upstream?.0));
         let second = way.and_then(|way| way.second);
@@ -171,11 +175,11 @@ impl Scheduler {
     #[inline(always)]
     pub(super) fn change_limits(
         &mut self,
-        request: &Request,
+        request: &JobRequest,
         pool: &dyn PoolLimit,
-        mut change: impl FnMut(&mut Limit, &Demand<'_>),
+        mut change: impl FnMut(&mut Limit, &Usage<'_>),
     ) {
-        let job = Demand::of(request, &self.ways, pool);
+        let job = Usage::of(request, &self.ways, pool);
         for id in self.limits_of(request) {
             change(&mut self.keys[id].limit, &job);
         }
@@ -183,7 +187,7 @@ impl Scheduler {
     }
 
     /// Why none of a junction's limits could ever pass the job, if that is so.
-    pub(super) fn judge_at(&self, junction: KeyId, job: &Demand<'_>) -> Result<(), PoolError> {
+    pub(super) fn judge_at(&self, junction: KeyId, job: &Usage<'_>) -> Result<(), PoolError> {
         let verdicts = self.members(&junction).iter();
         let verdicts = verdicts.map(|&id| self.keys[id].limit.judge(job));
         verdicts
@@ -195,7 +199,7 @@ impl Scheduler {
     pub(super) fn check_at(
         &self,
         junction: KeyId,
-        job: &Demand<'_>,
+        job: &Usage<'_>,
         ahead: u32,
     ) -> Result<(), Denial> {
         let members = self.members(&junction);
@@ -215,13 +219,18 @@ impl Scheduler {
 
     /// For a job whose upstreams have room, if it has any. Of those it has not tried, or else of all,
     /// it takes the one with the most, and among equals the next in turn.
-    pub(super) fn choose_upstream(&mut self, request: &Request, way: WayId, pool: &dyn PoolLimit) {
+    pub(super) fn choose_upstream(
+        &mut self,
+        request: &JobRequest,
+        way: WayId,
+        pool: &dyn PoolLimit,
+    ) {
         let options = &self.ways[way].options;
         let Some(set) = options.upstreams.as_ref().map(SetRef::id) else {
             return;
         };
-        let (job, tried) = (Demand::of(request, &self.ways, pool), options.tried);
-        let Stage::Upstreams { members, next } = &mut self.sets[set].stage else {
+        let (job, tried) = (Usage::of(request, &self.ways, pool), options.tried);
+        let SetKind::Upstreams { members, next } = &mut self.sets[set].kind else {
             unreachable!("the set is one of upstreams");
         };
         let limit = |index: usize| &self.keys[members[index]].limit;
@@ -242,7 +251,7 @@ impl Scheduler {
 
     /// Whether a limit on the job's way has the meter, or would have on its default settings. So a plan
     /// that is free of a meter does not make that meter unknown.
-    pub(crate) fn has_meter(&self, request: &Request, meter: Meter) -> bool {
+    pub(crate) fn has_meter(&self, request: &JobRequest, meter: Meter) -> bool {
         self.junctions_of(request).chain([request.key]).any(|stop| {
             let default = self.set_of(stop).map(|set| &set.default);
             let plans = self
@@ -257,7 +266,7 @@ impl Scheduler {
 
     /// Only a newcomer is asked this, so a meter can be taken away while jobs wait.
     #[inline]
-    pub(super) fn check_meters(&self, request: &Request) -> Result<(), PoolError> {
+    pub(super) fn check_meters(&self, request: &JobRequest) -> Result<(), PoolError> {
         let costs = request
             .way
             .map_or(&[][..], |way| &self.ways[way].options.costs);

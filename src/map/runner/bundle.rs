@@ -42,30 +42,30 @@ impl<P: PoolHandle, I, F, X, W, G, R, D, T, L, S> Types for (P, I, F, X, W, G, R
     type Entries = S;
 }
 
-type Handle<B> = <B as Types>::Handle;
-type Input<B> = <B as Types>::Input;
-type Label<B> = <B as Types>::Label;
-type Job<B> = <B as Bundle>::Job;
-type Output<B> = <B as Bundle>::Output;
-type Item<B> = <B as Bundle>::Item;
+type HandleOf<B> = <B as Types>::Handle;
+type InputOf<B> = <B as Types>::Input;
+type LabelOf<B> = <B as Types>::Label;
+type JobOf<B> = <B as Bundle>::Job;
+type OutputOf<B> = <B as Bundle>::Output;
+type ItemOf<B> = <B as Bundle>::Item;
 
 /// Types that fit together.
 pub(in crate::map) trait Bundle:
     Types<
-        Inputs: Stream<Item = Input<Self>>,
-        Make: FnMut(Input<Self>) -> Job<Self>,
+        Inputs: Stream<Item = InputOf<Self>>,
+        Make: FnMut(InputOf<Self>) -> JobOf<Self>,
         Signal: Future,
-        Watch: Watch<Output<Self>>,
-        Weigher: Weigh<Input<Self>>,
-        Retry: MapRetry<Input<Self>, Output<Self>>,
+        Watch: Watch<OutputOf<Self>>,
+        Weigher: Weigh<InputOf<Self>>,
+        Retry: MapRetry<InputOf<Self>, OutputOf<Self>>,
         Extras: MapExtras<
-            Handle<Self>,
-            Input<Self>,
-            Output<Self>,
-            Label = Label<Self>,
-            Item = Item<Self>,
+            HandleOf<Self>,
+            InputOf<Self>,
+            OutputOf<Self>,
+            Label = LabelOf<Self>,
+            Item = ItemOf<Self>,
         >,
-        Entries: Entries<Entry<Handle<Self>, Input<Self>, Label<Self>, Job<Self>>>,
+        Entries: Entries<Entry<HandleOf<Self>, InputOf<Self>, LabelOf<Self>, JobOf<Self>>>,
     >
 {
     type Job: Future<Output = Self::Output>;

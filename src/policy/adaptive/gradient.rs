@@ -11,7 +11,7 @@
 //! A probe holds jobs back, so it waits for a reason: see [`Pressure`].
 
 use super::pressure::Pressure;
-use super::window::{Reading, Window};
+use super::window::{RoundStats, Sampler};
 use super::{Sample, is_well_used};
 
 /// The latency to aim at, in percent of the unloaded latency.
@@ -36,15 +36,15 @@ const READINGS_BEFORE_SECOND_LOOK: u32 = 4;
 /// Steers the limit to where latency is a little above the unloaded latency.
 #[derive(Debug)]
 pub(super) struct Gradient {
-    window: Window,
+    window: Sampler,
     pressure: Pressure,
     /// In nanoseconds.
     unloaded: Option<u64>,
-    state: State,
+    state: GradientPhase,
 }
 
 #[derive(Clone, Copy, Debug)]
-enum State {
+enum GradientPhase {
     Steering {
         readings_left: u32,
         highest_limit: usize,
@@ -55,18 +55,18 @@ enum State {
 #[derive(Clone, Copy, Debug)]
 struct Probe {
     limit_before: usize,
-    before: Reading,
+    before: RoundStats,
     /// The reading before the latest halving.
-    previous: Reading,
+    previous: RoundStats,
 }
 
 impl Gradient {
     pub(super) const fn new() -> Self {
         Self {
-            window: Window::new(),
+            window: Sampler::new(),
             pressure: Pressure::new(),
             unloaded: None,
-            state: State::Steering {
+            state: GradientPhase::Steering {
                 readings_left: 0,
                 highest_limit: 0,
             },
@@ -88,8 +88,8 @@ impl Gradient {
             .pressure
             .has_lasted(is_well_used(reading.mean_load, limit), is_over_target);
         match self.state {
-            State::Probing(probe) => self.continue_probe(probe, reading),
-            State::Steering {
+            GradientPhase::Probing(probe) => self.continue_probe(probe, reading),
+            GradientPhase::Steering {
                 readings_left,
                 highest_limit,
             } => {
@@ -104,7 +104,7 @@ impl Gradient {
                 match next {
                     Some(next) => {
                         let readings_left = readings_left.saturating_sub(1);
-                        self.state = State::Steering {
+                        self.state = GradientPhase::Steering {
                             readings_left,
                             highest_limit,
                         };
@@ -121,14 +121,14 @@ impl Gradient {
     }
 
     pub(super) fn is_probing(&self) -> bool {
-        matches!(self.state, State::Probing(_))
+        matches!(self.state, GradientPhase::Probing(_))
     }
 
     /// Returns the next limit, or `None` if the unloaded latency is in doubt.
     fn steer(
         &mut self,
         limit: usize,
-        reading: Reading,
+        reading: RoundStats,
         probe_due: bool,
         highest_limit: usize,
     ) -> Option<usize> {
@@ -160,11 +160,11 @@ impl Gradient {
     }
 
     fn halve(&mut self, probe: Probe) -> usize {
-        self.state = State::Probing(probe);
+        self.state = GradientPhase::Probing(probe);
         probe.previous.load / 2
     }
 
-    fn continue_probe(&mut self, probe: Probe, reading: Reading) -> usize {
+    fn continue_probe(&mut self, probe: Probe, reading: RoundStats) -> usize {
         let still_falling =
             reading.latency < percent(probe.previous.latency, STILL_FALLING_PERCENT);
         // Less load cannot raise latency: the server has changed, and the two do not compare.
@@ -182,7 +182,7 @@ impl Gradient {
             _ => (reading.at_most(), READINGS_BEFORE_SECOND_LOOK),
         };
         self.unloaded = Some(unloaded);
-        self.state = State::Steering {
+        self.state = GradientPhase::Steering {
             readings_left,
             highest_limit: 0,
         };
@@ -214,8 +214,8 @@ fn scale(limit: usize, numerator: u64, denominator: u64) -> usize {
 mod tests {
     use super::*;
 
-    fn reading(latency: u64, load: usize) -> Reading {
-        Reading {
+    fn reading(latency: u64, load: usize) -> RoundStats {
+        RoundStats {
             latency,
             doubt: 0,
             load,
@@ -224,7 +224,7 @@ mod tests {
     }
 
     /// The step from a limit of 100, with an unloaded latency of 1000.
-    fn step(reading: Reading) -> Option<usize> {
+    fn step(reading: RoundStats) -> Option<usize> {
         let mut gradient = Gradient::new();
         gradient.unloaded = Some(1000);
         gradient.steer(100, reading, false, 100)
@@ -248,7 +248,7 @@ mod tests {
 
     #[test]
     fn doubt_counts_in_favour_of_growth() {
-        let rough = Reading {
+        let rough = RoundStats {
             doubt: 300,
             ..reading(1500, 100)
         };

@@ -12,15 +12,15 @@ use super::values::{count, duration, lines, reset, unused};
 const REQUESTS: &str = "requests";
 
 /// Headers that hold one figure each. A `*` stands for the same text throughout a row.
-struct Form {
-    name: Name,
+struct HeaderSet {
+    name: QuotaName,
     remaining: &'static str,
     read: fn(&str) -> Option<u32>,
     /// The first that can be read counts.
     resets: &'static [&'static str],
 }
 
-enum Name {
+enum QuotaName {
     /// The quota is named for what it counts.
     Is(&'static str),
     /// It counts requests, and one of these headers may name it.
@@ -28,10 +28,10 @@ enum Name {
 }
 
 #[rustfmt::skip]
-const FORMS: &[Form] = {
-    use Name::{In, Is};
-    const fn row(name: Name, remaining: &'static str, read: fn(&str) -> Option<u32>, resets: &'static [&'static str]) -> Form {
-        Form { name, remaining, read, resets }
+const HEADER_SETS: &[HeaderSet] = {
+    use QuotaName::{In, Is};
+    const fn row(name: QuotaName, remaining: &'static str, read: fn(&str) -> Option<u32>, resets: &'static [&'static str]) -> HeaderSet {
+        HeaderSet { name, remaining, read, resets }
     }
     &[
         // The IETF's drafts up to 6, and GitLab.
@@ -72,8 +72,8 @@ pub(super) fn all(headers: &HeaderMap) -> Vec<ServerQuota> {
         return quotas;
     }
     for header in headers.keys() {
-        let read = |form: &Form| form.read(header.as_str(), headers);
-        quotas.extend(FORMS.iter().filter_map(read));
+        let read = |set: &HeaderSet| set.read(header.as_str(), headers);
+        quotas.extend(HEADER_SETS.iter().filter_map(read));
     }
     let policies = Vec::from_iter(lines(headers, "ratelimit-policy").flat_map(items));
     for line in lines(headers, "ratelimit") {
@@ -101,7 +101,7 @@ pub(super) fn find(headers: &HeaderMap, name: &str) -> Option<ServerQuota> {
         })
 }
 
-impl Form {
+impl HeaderSet {
     /// The quota, if `header` is the one of this form that says what remains.
     fn read(&self, header: &str, headers: &HeaderMap) -> Option<ServerQuota> {
         let star = match self.remaining.split_once('*') {
@@ -109,8 +109,8 @@ impl Form {
             None => (header == self.remaining).then_some("")?,
         };
         let (name, unit) = match self.name {
-            Name::Is(name) => (Some(name.replace('*', star)), None),
-            Name::In(names) => {
+            QuotaName::Is(name) => (Some(name.replace('*', star)), None),
+            QuotaName::In(names) => {
                 let name = names.iter().find_map(|name| lines(headers, name).next());
                 (name.map(String::from), Some(REQUESTS.into()))
             }

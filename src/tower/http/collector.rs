@@ -9,7 +9,7 @@ use prometheus_client::{
     metrics::MetricType,
 };
 
-use super::{options::Counts, reason::REASONS};
+use super::{options::LayerCounts, reason::REASONS};
 use crate::sync::{Mutex, Ordering::Relaxed, Total};
 
 /// A collector for prometheus-client, which counts the requests of each layer that is given it with
@@ -33,7 +33,7 @@ use crate::sync::{Mutex, Ordering::Relaxed, Total};
 /// # Ok::<(), std::fmt::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct LayerCollector(Arc<Mutex<BTreeMap<String, Arc<Counts>>>>);
+pub struct LayerCollector(Arc<Mutex<BTreeMap<String, Arc<LayerCounts>>>>);
 
 impl LayerCollector {
     /// Makes a collector with no layers.
@@ -42,9 +42,9 @@ impl LayerCollector {
     }
 
     /// Layers of one name count together.
-    pub(super) fn counts(&self, name: String) -> Arc<Counts> {
+    pub(super) fn counts(&self, name: String) -> Arc<LayerCounts> {
         let new = || {
-            Arc::new(Counts {
+            Arc::new(LayerCounts {
                 allowed: Total::new(),
                 skipped: Total::new(),
                 refused: array::from_fn(|_| Total::new()),
@@ -69,10 +69,10 @@ impl fmt::Debug for LayerCollector {
 }
 
 /// A name, its help, and its one total or its total for each reason.
-type Metric = (&'static str, &'static str, fn(&Counts) -> &[Total]);
+type LayerMetric = (&'static str, &'static str, fn(&LayerCounts) -> &[Total]);
 
 #[rustfmt::skip]
-const METRICS: [Metric; 4] = [
+const METRICS: [LayerMetric; 4] = [
     ("permit_pool_requests_allowed", "Requests that were within the limit.", |it| array::from_ref(&it.allowed)),
     ("permit_pool_requests_skipped", "Requests that passed untouched.", |it| array::from_ref(&it.skipped)),
     ("permit_pool_requests_refused", "Requests that the layer answered itself.", |it| &it.refused),

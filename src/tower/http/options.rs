@@ -14,11 +14,11 @@ type Predicate = dyn Fn(&Request<()>) -> bool + Send + Sync;
 pub(super) struct Options {
     /// It is only ever called, so a panic can spoil nothing of ours.
     skip: Option<Arc<AssertUnwindSafe<alloc::boxed::Box<Predicate>>>>,
-    pub(super) counts: Option<Arc<Counts>>,
+    pub(super) counts: Option<Arc<LayerCounts>>,
 }
 
 /// Relaxed: they guard no data.
-pub(super) struct Counts {
+pub(super) struct LayerCounts {
     pub(super) allowed: Total,
     pub(super) skipped: Total,
     pub(super) refused: [Total; REASONS.len()],
@@ -61,7 +61,7 @@ impl Options {
     }
 
     #[inline]
-    fn count(&self, which: impl FnOnce(&Counts) -> &Total) {
+    fn count(&self, which: impl FnOnce(&LayerCounts) -> &Total) {
         if let Some(counts) = &self.counts {
             which(counts).increment(Relaxed);
         }

@@ -11,8 +11,8 @@ use std::{
 };
 
 use super::{
-    super::{self as real, KeyId, PoolLimit, Request, Scheduler, SetId, WaiterId},
-    model::{JobId, KeySettings, Lack, Model, State, TaskId},
+    super::{self as real, JobRequest, KeyId, PoolLimit, Scheduler, SetId, WaiterId},
+    model::{JobId, KeySettings, Lack, Model, TaskId, WaiterState},
     pool::{FakePool, change},
 };
 use crate::{
@@ -64,7 +64,7 @@ impl Pair {
     pub(super) fn new(pool: FakePool, shares: Shares, keys: &[KeySettings]) -> Self {
         let (mut real, cell) = (Scheduler::new(shares, Duration::ZERO), Cell::new(pool));
         let (set, mut ids) = (
-            real.open_set(&PerKey::new(1), real::Stage::Keys, usize::MAX)
+            real.open_set(&PerKey::new(1), real::SetKind::Keys, usize::MAX)
                 .id(),
             Vec::from([KeyId::UNKEYED]),
         );
@@ -156,12 +156,12 @@ impl Pair {
         for task in &self.tasks {
             for &(job, waiter) in &task.waiters {
                 let state = match real.waiters[waiter].state {
-                    real::State::InLine => State::InLine,
-                    real::State::Ready => State::Ready,
-                    real::State::Aside => State::Aside,
-                    real::State::Granted => State::Granted,
-                    real::State::Refused(error) => State::Refused(error),
-                    real::State::Claim | real::State::Unlisted => State::Gone,
+                    real::WaiterState::InLine => WaiterState::InLine,
+                    real::WaiterState::Ready => WaiterState::Ready,
+                    real::WaiterState::Aside => WaiterState::Aside,
+                    real::WaiterState::Granted => WaiterState::Granted,
+                    real::WaiterState::Refused(error) => WaiterState::Refused(error),
+                    real::WaiterState::Claim | real::WaiterState::Unlisted => WaiterState::Gone,
                 };
                 assert_eq!(
                     state, model.jobs[job].state,
@@ -176,7 +176,7 @@ impl Pair {
                     real.is_away(task.real)
                 ),
                 (
-                    model.has(task.id, State::Claim),
+                    model.has(task.id, WaiterState::Claim),
                     model.has_ready(task.id),
                     model.is_away(task.id)
                 ),
@@ -208,8 +208,9 @@ impl Pair {
     fn assert_no_wake_up_is_lost(&self) {
         for task in self.tasks.iter().filter(|task| task.due > self.now) {
             let has_work = self.model.first_decided(task.id).is_some()
-                || self.model.has(task.id, State::Claim)
-                || self.model.has(task.id, State::Aside) && !self.model.has(task.id, State::Ready)
+                || self.model.has(task.id, WaiterState::Claim)
+                || self.model.has(task.id, WaiterState::Aside)
+                    && !self.model.has(task.id, WaiterState::Ready)
                 || task.counts_on_ready && !self.model.has_ready(task.id);
             assert!(!has_work, "task {} is not woken", task.id);
         }
@@ -228,13 +229,13 @@ impl Pair {
         }
     }
 
-    pub(super) fn start_newcomer(&mut self, request: &Request) -> Result<bool, PoolError> {
+    pub(super) fn start_newcomer(&mut self, request: &JobRequest) -> Result<bool, PoolError> {
         let started = self.call(|real, pool| real.start_newcomer(request, pool));
         assert_eq!(started, self.model.start_newcomer(request, false));
         started
     }
 
-    pub(super) fn try_start(&mut self, request: &Request) {
+    pub(super) fn try_start(&mut self, request: &JobRequest) {
         if self.real.judge(request, &self.pool).is_ok() {
             let started = self.call(|real, pool| real.try_start(request, pool));
             assert_eq!(Ok(started), self.model.start_newcomer(request, true));
@@ -266,14 +267,14 @@ impl Pair {
         self.tasks.retain(|task| task.id != id);
     }
 
-    pub(super) fn enqueue(&mut self, id: TaskId, request: Request) {
+    pub(super) fn enqueue(&mut self, id: TaskId, request: JobRequest) {
         let task = self.polled(id);
         let waiter = self.real.enqueue(task, request, &self.pool);
         let job = self.model.enqueue(id, request);
         self.task(id).waiters.push((job, waiter));
     }
 
-    pub(super) fn poll(&mut self, id: TaskId) -> Option<real::Decision> {
+    pub(super) fn poll(&mut self, id: TaskId) -> Option<real::JobDecision> {
         let (task, is_map) = (self.polled(id), self.model.tasks[id].is_map);
         let lone = self.task(id).waiters.first().copied().filter(|_| !is_map);
         let decision = self.call(|real, pool| match lone {
@@ -327,7 +328,7 @@ impl Pair {
 
     /// `at` is the job's place in the model's `running`.
     pub(super) fn release(&mut self, at: usize) {
-        let request @ Request { weight, .. } = self.model.running[at];
+        let request @ JobRequest { weight, .. } = self.model.running[at];
         self.pool.release(weight);
         self.model.pool.in_use -= weight;
         self.real.release(&request, None, &self.pool);

@@ -2,7 +2,7 @@
 
 use core::{cell::Cell, time::Duration};
 
-use super::super::{PoolLimit, Request, Reserved, Setback};
+use super::super::{JobRequest, PoolLimit, Reserved, Setback};
 use crate::{
     policy::Meter,
     pool::{Denial, Moment, PoolError},
@@ -95,7 +95,7 @@ impl FakePool {
             .for_each(|bucket| bucket.refill(time));
     }
 
-    pub(super) fn judge(&self, request: &Request) -> Result<(), PoolError> {
+    pub(super) fn judge(&self, request: &JobRequest) -> Result<(), PoolError> {
         let (weight, limit) = (request.weight, self.limit as usize);
         if request.epoch != self.epoch {
             Err(PoolError::Cleared)
@@ -106,7 +106,7 @@ impl FakePool {
         }
     }
 
-    fn check_conditions(&self, request: &Request, reserved: &Reserved) -> Result<(), Denial> {
+    fn check_conditions(&self, request: &JobRequest, reserved: &Reserved) -> Result<(), Denial> {
         let cost = u64::from(request.costs[0]);
         let of_rate = self.rate.map(|rate| rate.wait_for(reserved.jobs + 1));
         let meter = self.meter.filter(|_| cost > 0);
@@ -119,7 +119,7 @@ impl FakePool {
         }
     }
 
-    pub(super) fn check(&self, request: &Request, reserved: &Reserved) -> Result<(), Denial> {
+    pub(super) fn check(&self, request: &JobRequest, reserved: &Reserved) -> Result<(), Denial> {
         match self.is_paused || self.in_use + request.weight > self.limit {
             true => Err(Denial::Full),
             false => self.check_conditions(request, reserved),
@@ -127,7 +127,7 @@ impl FakePool {
     }
 
     /// Takes all of the job's tokens, or none.
-    pub(super) fn take(&mut self, request: &Request) -> bool {
+    pub(super) fn take(&mut self, request: &JobRequest) -> bool {
         if self.is_paused
             || self
                 .check_conditions(request, &Reserved::default())
@@ -142,7 +142,7 @@ impl FakePool {
         true
     }
 
-    pub(super) fn refill_time(&self, request: &Request) -> Option<Duration> {
+    pub(super) fn refill_time(&self, request: &JobRequest) -> Option<Duration> {
         let of_meter = self.meter?.time_for(request.costs[0]);
         self.rate.map(|rate| rate.time_for(1)).max(Some(of_meter))
     }
@@ -160,7 +160,7 @@ pub(super) fn change<T>(cell: &Cell<FakePool>, change: impl FnOnce(&mut FakePool
 }
 
 impl PoolLimit for Cell<FakePool> {
-    fn judge(&self, request: &Request) -> Result<(), PoolError> {
+    fn judge(&self, request: &JobRequest) -> Result<(), PoolError> {
         self.get().judge(request)
     }
 
@@ -168,7 +168,7 @@ impl PoolLimit for Cell<FakePool> {
         self.get().limit.saturating_sub(self.get().in_use) as usize
     }
 
-    fn check(&self, request: &Request, reserved: &Reserved, _: Duration) -> Result<(), Denial> {
+    fn check(&self, request: &JobRequest, reserved: &Reserved, _: Duration) -> Result<(), Denial> {
         self.get().check(request, reserved)
     }
 
@@ -180,7 +180,7 @@ impl PoolLimit for Cell<FakePool> {
         })
     }
 
-    fn commit(&self, request: &Request, _: &Moment, _: u32) -> Result<(), Setback> {
+    fn commit(&self, request: &JobRequest, _: &Moment, _: u32) -> Result<(), Setback> {
         change(self, |pool| pool.take(request))
             .then_some(())
             .ok_or(Setback::Changed)
@@ -194,7 +194,7 @@ impl PoolLimit for Cell<FakePool> {
         u64::MAX
     }
 
-    fn refill_time(&self, request: &Request) -> Option<Duration> {
+    fn refill_time(&self, request: &JobRequest) -> Option<Duration> {
         self.get().refill_time(request)
     }
 

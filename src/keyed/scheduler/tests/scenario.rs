@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, println, vec::Vec};
 use fastrand::Rng;
 
 use super::{
-    super::Request,
+    super::JobRequest,
     model::{KeySettings, Lack, TaskId},
     pair::Pair,
     pool::{Bucket, FakePool},
@@ -221,10 +221,10 @@ pub(super) fn run(seed: u64) {
 }
 
 impl Scenario {
-    fn request(&self, work: Work, role: Role) -> Request {
+    fn request(&self, work: Work, role: Role) -> JobRequest {
         let mut costs = JobCosts::default();
         (costs[0], costs[RATE]) = (work.cost, 1);
-        Request {
+        JobRequest {
             key: self.pair.keys[work.key],
             way: None,
             priority: work.priority,

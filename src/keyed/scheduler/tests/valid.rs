@@ -4,8 +4,8 @@ use std::{collections::BTreeSet, vec::Vec};
 
 use super::super::{
     Reserved, Scheduler, WaiterId,
-    arena::List,
-    waiter::{State, Waiter},
+    arena::IdList,
+    waiter::{JobWaiter, WaiterState},
 };
 
 impl Scheduler {
@@ -20,9 +20,9 @@ impl Scheduler {
         let (mut reserved, mut aside) = (Reserved::default(), BTreeSet::new());
         for &(id, waiter) in &all {
             match waiter.state {
-                State::Unlisted => panic!("a waiter is in no list"),
-                State::Granted => reserved.add(&waiter.request),
-                State::Aside => {
+                WaiterState::Unlisted => panic!("a waiter is in no list"),
+                WaiterState::Granted => reserved.add(&waiter.request),
+                WaiterState::Aside => {
                     let end = waiter.turn.map_or(0, |turn| turn.end);
                     aside.insert((waiter.task, end, waiter.arrival, id));
                 }
@@ -37,7 +37,7 @@ impl Scheduler {
         assert!(aside == self.aside);
         assert_eq!(
             self.ready,
-            count(&all, |waiter| waiter.state == State::Ready)
+            count(&all, |waiter| waiter.state == WaiterState::Ready)
         );
         let dues = all
             .iter()
@@ -46,7 +46,7 @@ impl Scheduler {
         self.assert_order_valid(ids);
     }
 
-    fn assert_list(&self, list: &List<Waiter>, expected: impl Iterator<Item = WaiterId>) {
+    fn assert_list(&self, list: &IdList<JobWaiter>, expected: impl Iterator<Item = WaiterId>) {
         let (mut next, mut last) = (list.first, None);
         for id in expected {
             assert!(next == Some(id));
@@ -55,7 +55,7 @@ impl Scheduler {
         assert!(next.is_none() && list.last == last);
     }
 
-    fn assert_keys_valid(&self, all: &[(WaiterId, &Waiter)]) {
+    fn assert_keys_valid(&self, all: &[(WaiterId, &JobWaiter)]) {
         for id in self.keys.ids_where(|_| true) {
             let key = &self.keys[id];
             let own = all.iter().filter(|(_, waiter)| waiter.request.key == id);
@@ -68,7 +68,7 @@ impl Scheduler {
                 assert!(
                     level
                         .skip(1)
-                        .all(|(_, waiter)| waiter.state == State::InLine)
+                        .all(|(_, waiter)| waiter.state == WaiterState::InLine)
                 );
             }
             assert_eq!(key.queued, count(in_line.clone(), |_| true));
@@ -76,35 +76,36 @@ impl Scheduler {
                 0,
                 count(in_line, |waiter| waiter.request.weight > key.heaviest)
             );
-            let granted = count(own.clone(), |waiter| waiter.state == State::Granted);
+            let granted = count(own.clone(), |waiter| waiter.state == WaiterState::Granted);
             assert_eq!(key.limit.has_reservations(), granted > 0);
             let started = key.limit.stats(0, self.now).running as u32 - granted;
             assert_eq!(
                 key.jobs,
-                started + count(own, |waiter| waiter.state != State::Claim)
+                started + count(own, |waiter| waiter.state != WaiterState::Claim)
             );
         }
     }
 
-    fn assert_tasks_valid(&self, all: &[(WaiterId, &Waiter)]) {
+    fn assert_tasks_valid(&self, all: &[(WaiterId, &JobWaiter)]) {
         let ids = self.tasks.ids_where(|_| true);
         for &id in &ids {
             let task = &self.tasks[id];
             let own = all.iter().filter(|(_, waiter)| waiter.task == id);
-            let count = |is: fn(State) -> bool| count(own.clone(), |waiter| is(waiter.state));
-            assert_eq!(task.waiting, count(State::is_waiting));
-            assert_eq!(task.ready, count(|state| state == State::Ready));
+            let count = |is: fn(WaiterState) -> bool| count(own.clone(), |waiter| is(waiter.state));
+            assert_eq!(task.waiting, count(WaiterState::is_waiting));
+            assert_eq!(task.ready, count(|state| state == WaiterState::Ready));
             assert_eq!(
                 task.holding_up,
-                count(|state| matches!(state, State::Granted | State::Claim))
+                count(|state| matches!(state, WaiterState::Granted | WaiterState::Claim))
             );
             let claims = own
                 .clone()
-                .filter(|(_, waiter)| waiter.state == State::Claim);
+                .filter(|(_, waiter)| waiter.state == WaiterState::Claim);
             assert!(claims.map(|&(id, _)| id).eq(task.claim));
             let decided =
                 core::iter::successors(task.decided.first, |&id| self.waiters[id].links.next);
-            let is_decided = |state| matches!(state, State::Granted | State::Refused(_));
+            let is_decided =
+                |state| matches!(state, WaiterState::Granted | WaiterState::Refused(_));
             assert!(
                 decided
                     .clone()
@@ -138,13 +139,13 @@ impl Scheduler {
     /// Empties the pool's line from its front, and fills it again.
     fn assert_order_valid(&mut self, mut ids: Vec<WaiterId>) {
         ids.retain(|&id| match self.waiters[id].state {
-            State::Granted | State::Claim => self.tasks[self.waiters[id].task].is_map,
-            state => state == State::Ready,
+            WaiterState::Granted | WaiterState::Claim => self.tasks[self.waiters[id].task].is_map,
+            state => state == WaiterState::Ready,
         });
         let mut left = ids.clone();
         while let Some(id) = self.order.first() {
             left.swap_remove(left.iter().position(|&other| other == id).unwrap());
-            let Waiter {
+            let JobWaiter {
                 request,
                 turn,
                 arrival,
@@ -154,7 +155,7 @@ impl Scheduler {
         }
         assert!(left.is_empty() && self.order.is_empty());
         for id in ids {
-            let Waiter {
+            let JobWaiter {
                 request,
                 turn,
                 arrival,
@@ -167,8 +168,8 @@ impl Scheduler {
 }
 
 fn count<'a>(
-    waiters: impl IntoIterator<Item = &'a (WaiterId, &'a Waiter)>,
-    is_counted: impl Fn(&Waiter) -> bool,
+    waiters: impl IntoIterator<Item = &'a (WaiterId, &'a JobWaiter)>,
+    is_counted: impl Fn(&JobWaiter) -> bool,
 ) -> u32 {
     waiters
         .into_iter()

@@ -9,10 +9,10 @@ use std::{
 
 use super::{
     Input, Next, Situation,
-    lane::{Lane, LaneId, Queued},
+    lane::{Lane, LaneId, LaneInput},
 };
 use crate::{
-    keyed::{Decision, PoolLimit, Scheduler, TaskId, WaiterId},
+    keyed::{JobDecision, PoolLimit, Scheduler, TaskId, WaiterId},
     pool::PoolHandle,
 };
 
@@ -42,7 +42,7 @@ impl<P: PoolHandle, T, L> Heads<P, T, L> {
     /// Has a lane's new head wait in the scheduler. Its timeout and its time limit run from here.
     fn enqueue(
         &mut self,
-        head: &mut Queued<P, T, L>,
+        head: &mut LaneInput<P, T, L>,
         scheduler: &mut Scheduler,
         pool: &dyn PoolLimit,
     ) -> (WaiterId, Duration) {
@@ -69,7 +69,7 @@ impl<P: PoolHandle, T, L> Heads<P, T, L> {
     pub(super) fn push(
         &mut self,
         id: LaneId,
-        mut head: Queued<P, T, L>,
+        mut head: LaneInput<P, T, L>,
         scheduler: &mut Scheduler,
         pool: &dyn PoolLimit,
     ) {
@@ -96,7 +96,7 @@ impl<P: PoolHandle, T, L> Heads<P, T, L> {
         id: LaneId,
         scheduler: &mut Scheduler,
         pool: &dyn PoolLimit,
-    ) -> (Queued<P, T, L>, Duration) {
+    ) -> (LaneInput<P, T, L>, Duration) {
         let mut lane = self.lanes.remove(&id).expect("the key has a lane");
         let since = lane.since;
         self.by_age.remove(&(since, id));
@@ -127,7 +127,7 @@ impl<P: PoolHandle, T, L> Heads<P, T, L> {
         &mut self,
         scheduler: &mut Scheduler,
         pool: &dyn PoolLimit,
-    ) -> Option<Decision> {
+    ) -> Option<JobDecision> {
         let task = self.task?;
         scheduler.poll(task, pool).or_else(|| {
             let &(_, id) = self

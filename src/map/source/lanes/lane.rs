@@ -12,7 +12,7 @@ use crate::{
 
 pub(super) type LaneId = (KeyId, Priority);
 
-pub(super) struct Queued<P: PoolHandle, T, L> {
+pub(super) struct LaneInput<P: PoolHandle, T, L> {
     pub(super) next: Next<T, L>,
     pub(super) options: JobOptions<P>,
     /// Keeps an input of a `Frontier` under that frontier's bound.
@@ -21,24 +21,24 @@ pub(super) struct Queued<P: PoolHandle, T, L> {
 
 pub(super) struct Lane<P: PoolHandle, T, L> {
     /// It is the one that the scheduler knows of, as `waiter`.
-    pub(super) head: Queued<P, T, L>,
+    pub(super) head: LaneInput<P, T, L>,
     pub(super) waiter: WaiterId,
     /// When it became the head, less the stream's absence until then.
     pub(super) since: Duration,
     /// Retries go first, because they hold room in the window.
-    pub(super) retries: VecDeque<Queued<P, T, L>>,
-    pub(super) inputs: VecDeque<Queued<P, T, L>>,
+    pub(super) retries: VecDeque<LaneInput<P, T, L>>,
+    pub(super) inputs: VecDeque<LaneInput<P, T, L>>,
 }
 
 impl<P: PoolHandle, T, L> Lane<P, T, L> {
-    pub(super) fn push(&mut self, waiting: Queued<P, T, L>) {
+    pub(super) fn push(&mut self, waiting: LaneInput<P, T, L>) {
         match waiting.next.is_input() {
             true => self.inputs.push_back(waiting),
             false => self.retries.push_back(waiting),
         }
     }
 
-    pub(super) fn pop(&mut self) -> Option<Queued<P, T, L>> {
+    pub(super) fn pop(&mut self) -> Option<LaneInput<P, T, L>> {
         self.retries.pop_front().or_else(|| self.inputs.pop_front())
     }
 }

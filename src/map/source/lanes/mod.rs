@@ -22,14 +22,14 @@ use std::{
     vec::Vec,
 };
 
-use super::{Input, Next, Progress, Situation};
+use super::{Advance, Input, Next, Situation};
 use crate::{
     keyed::{PoolLimit, Scheduler, Sleep},
     map::frontier::Unstarted,
     pool::{JobAlarm, JobGuard, JobOptions, PoolError, PoolHandle},
 };
 use heads::Heads;
-use lane::{LaneId, Queued};
+use lane::{LaneId, LaneInput};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Phase {
@@ -119,11 +119,11 @@ impl<P: PoolHandle, T, L> Lanes<P, T, L> {
         next: &mut Option<Next<T, L>>,
         guard: &mut JobGuard<P>,
         situation: Situation,
-    ) -> Progress {
+    ) -> Advance {
         self.heads.situation = situation;
         let key = match self.lane_of(next, guard) {
             Ok(key) => key,
-            Err(error) => return Progress::Decided(Err(error)),
+            Err(error) => return Advance::Decided(Err(error)),
         };
         let (heads, has_newcomer, wanted_input) =
             (&mut self.heads, key.is_some(), self.wants_input);
@@ -134,7 +134,7 @@ impl<P: PoolHandle, T, L> Lanes<P, T, L> {
                 let _unstarted = next.is_input().then(Unstarted::of_last_pull).flatten();
                 heads.push(
                     key,
-                    Queued {
+                    LaneInput {
                         next,
                         options: guard.options.clone(),
                         _unstarted,
@@ -165,9 +165,9 @@ impl<P: PoolHandle, T, L> Lanes<P, T, L> {
         let Some((head, since, result)) = decided else {
             let may_do_more = has_newcomer || self.wants_input && !wanted_input;
             return if may_do_more {
-                Progress::Some
+                Advance::Some
             } else {
-                Progress::None
+                Advance::None
             };
         };
         self.inputs -= usize::from(head.next.is_input());
@@ -179,7 +179,7 @@ impl<P: PoolHandle, T, L> Lanes<P, T, L> {
             }
             Err(_) => self.handle.pool().record_refused_wait(Some(since)),
         }
-        Progress::Decided(result.map(drop))
+        Advance::Decided(result.map(drop))
     }
 
     /// The lane of `next`, if there is a `next` and it is not moved to `keyless`.

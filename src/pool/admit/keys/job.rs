@@ -10,7 +10,7 @@ use core::{
 use super::Started;
 use crate::{
     clock::Alarm,
-    keyed::{PoolLimit, Request, Route, Scheduler, Sleep, TaskId, WaiterId},
+    keyed::{JobRequest, PoolLimit, Route, Scheduler, Sleep, TaskId, WaiterId},
     pool::{
         Denial, JobGuard, PoolError, PoolHandle, Role,
         admit::{Admission, Stance, conditions::Held, wait::ALARMS_PER_POLL},
@@ -120,7 +120,7 @@ impl<P: PoolHandle> JobGuard<P> {
     /// Asks the scheduler about a job that is not in it.
     fn inquire<T>(
         &self,
-        ask: impl FnOnce(&Scheduler, &Request, &dyn PoolLimit) -> T,
+        ask: impl FnOnce(&Scheduler, &JobRequest, &dyn PoolLimit) -> T,
     ) -> Result<T, PoolError> {
         let request = self.options.request(Role::Job, 0)?;
         Ok(self.handle.pool().read_scheduler(|scheduler, pool| {

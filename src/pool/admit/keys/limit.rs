@@ -3,7 +3,7 @@
 use core::{cell::Cell, time::Duration};
 
 use crate::{
-    keyed::{PoolLimit, Request, Reserved, Setback},
+    keyed::{JobRequest, PoolLimit, Reserved, Setback},
     policy::Meter,
     pool::{
         Denial, Pool, PoolClock, PoolError,
@@ -46,8 +46,8 @@ impl<'a, C: PoolClock> WholePool<'a, C> {
 }
 
 impl<C: PoolClock> PoolLimit for WholePool<'_, C> {
-    fn judge(&self, request: &Request) -> Result<(), PoolError> {
-        let &Request {
+    fn judge(&self, request: &JobRequest) -> Result<(), PoolError> {
+        let &JobRequest {
             weight,
             ref costs,
             epoch,
@@ -68,7 +68,12 @@ impl<C: PoolClock> PoolLimit for WholePool<'_, C> {
         self.pool.queue.balance().max(0) as usize
     }
 
-    fn check(&self, request: &Request, reserved: &Reserved, now: Duration) -> Result<(), Denial> {
+    fn check(
+        &self,
+        request: &JobRequest,
+        reserved: &Reserved,
+        now: Duration,
+    ) -> Result<(), Denial> {
         // A job that is heavier than an adaptive limit needs only all of it.
         let needed = self.pool.limit().min(request.weight as usize);
         if self.pool.queue.balance() < needed as isize || self.pool.is_paused() {
@@ -88,7 +93,7 @@ impl<C: PoolClock> PoolLimit for WholePool<'_, C> {
         self.pool.take_slot(weight)
     }
 
-    fn commit(&self, request: &Request, moment: &Moment, backlog: u32) -> Result<(), Setback> {
+    fn commit(&self, request: &JobRequest, moment: &Moment, backlog: u32) -> Result<(), Setback> {
         if self.pool.is_paused() {
             return Err(Setback::Changed);
         }
@@ -134,7 +139,7 @@ impl<C: PoolClock> PoolLimit for WholePool<'_, C> {
         self.pool.places()
     }
 
-    fn refill_time(&self, request: &Request) -> Option<Duration> {
+    fn refill_time(&self, request: &JobRequest) -> Option<Duration> {
         let conditions = self
             .pool
             .conditions()

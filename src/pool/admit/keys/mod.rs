@@ -31,7 +31,7 @@ pub(crate) use options::JobKeys;
 
 use crate::{
     clock::Alarm,
-    keyed::{PoolLimit, Scheduler, SharedScheduler, Sleep, Wakers},
+    keyed::{DueWakers, PoolLimit, Scheduler, SharedScheduler, Sleep},
     pool::{Pool, PoolClock},
     sync::{Ordering, fence},
 };
@@ -100,7 +100,7 @@ impl<C: PoolClock> Pool<C> {
     pub(crate) fn schedule_start<T>(
         &self,
         call: impl FnOnce(&mut Scheduler, &dyn PoolLimit) -> T,
-    ) -> (T, Started, Wakers) {
+    ) -> (T, Started, DueWakers) {
         let limit = WholePool::of(self);
         let (output, wakers) = (self.scheduler()).run(Some(self.now()), &limit, |scheduler| {
             call(scheduler, &limit)

@@ -1,7 +1,7 @@
 //! The options that only a job of a `KeyedPool` has, and the request that a job's options make.
 
 use crate::{
-    keyed::{KeyId, KeyRef, Request, Route, WayOptions},
+    keyed::{JobRequest, KeyId, KeyRef, Route, WayOptions},
     policy::Meter,
     pool::{JobOptions, PoolError, PoolHandle, Role},
     sync::Arc,
@@ -92,12 +92,12 @@ impl<P: PoolHandle> JobOptions<P> {
 
     /// What the scheduler is asked for. Its `way` is `None` until `Scheduler::open_way` fills that in.
     #[inline]
-    pub(crate) fn request(&self, role: Role, epoch: u32) -> Result<Request, PoolError> {
+    pub(crate) fn request(&self, role: Role, epoch: u32) -> Result<JobRequest, PoolError> {
         let (costs, key) = (self.costs()?, self.key_id()?);
         if let Some((second, _)) = self.way().and_then(|way| way.second.as_ref()) {
             second.id()?;
         }
-        Ok(Request {
+        Ok(JobRequest {
             key,
             way: None,
             priority: self.priority,
@@ -110,9 +110,9 @@ impl<P: PoolHandle> JobOptions<P> {
 
     /// For a job that has started through the scheduler.
     #[inline]
-    pub(super) fn started_request(&self) -> Request {
+    pub(super) fn started_request(&self) -> JobRequest {
         let request = self.request(Role::Job, 0);
-        Request {
+        JobRequest {
             way: self.route().way,
             ..request.expect("a job that has started has its keys and known meters")
         }

@@ -12,7 +12,7 @@ use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
 use scopeguard::ScopeGuard;
 
-use super::{Shared, stalls::Ticket};
+use super::{LayerState, stalls::ParkedId};
 use crate::{
     policy::{Outcome, Report},
     pool::{EndReason, JobGuard, PoolHandle},
@@ -50,8 +50,8 @@ pin_project! {
 
 /// Where the job is while it is the server's turn to ask for more. Dropping it ends a job that is there.
 struct Parking<P: PoolHandle> {
-    layer: Option<Arc<Shared<P>>>,
-    ticket: Option<Ticket>,
+    layer: Option<Arc<LayerState<P>>>,
+    ticket: Option<ParkedId>,
 }
 
 impl<P: PoolHandle> Parking<P> {
@@ -139,7 +139,7 @@ impl<P: PoolHandle> Drop for Sending<P> {
 
 impl<B, P: PoolHandle> SlotBody<B, P> {
     #[inline]
-    pub(super) fn new(body: B, sending: Sending<P>, layer: Option<Arc<Shared<P>>>) -> Self {
+    pub(super) fn new(body: B, sending: Sending<P>, layer: Option<Arc<LayerState<P>>>) -> Self {
         Self {
             body: Some(body),
             sending,

@@ -63,14 +63,14 @@ use stalls::Stalls;
 /// ```
 #[derive(Clone)]
 pub struct HttpLayer<P: PoolHandle, J = PlainJob, R = EmptyBody> {
-    shared: Arc<Shared<P>>,
+    shared: Arc<LayerState<P>>,
     describe: J,
     respond: R,
 }
 
 /// In one `Arc`, since a server clones the service for each request.
 #[derive(Clone)]
-struct Shared<P: PoolHandle> {
+struct LayerState<P: PoolHandle> {
     pool: P,
     options: Options,
     /// Clones of a layer go on sharing these when they are given other options.
@@ -81,7 +81,7 @@ impl<P: PoolHandle + Send + Sync + 'static> HttpLayer<P> {
     /// Makes a layer over a `SharedPool`, a `KeyedPool` or a `&'static Pool`, whose requests are
     /// jobs with no options.
     pub fn new(pool: P) -> Self {
-        let shared = Shared {
+        let shared = LayerState {
             stalls: Stalls::new(pool.clone(), stalls::DEFAULT_TIMEOUT),
             options: Options::default(),
             pool,

@@ -31,7 +31,7 @@ pub(super) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 const HAS_STD_TIME: bool = !cfg!(all(target_family = "wasm", target_os = "unknown"));
 
 /// Where a job was parked, and its number, since another may be there once it has been ended.
-pub(super) type Ticket = (usize, u64);
+pub(super) type ParkedId = (usize, u64);
 
 /// No foreign code runs under its lock: clocks are read before, and jobs end after.
 pub(super) struct Stalls<P: PoolHandle> {
@@ -95,7 +95,7 @@ impl<P: PoolHandle> Stalls<P> {
 
     /// Takes the job out of `sending`, and leaves a `ticket` for it.
     #[inline(never)]
-    pub(super) fn park(&self, sending: &mut Sending<P>, ticket: &mut Option<Ticket>) {
+    pub(super) fn park(&self, sending: &mut Sending<P>, ticket: &mut Option<ParkedId>) {
         if self.timeout == Duration::MAX {
             return;
         }
@@ -120,7 +120,7 @@ impl<P: PoolHandle> Stalls<P> {
     }
 
     /// `None` if the job has been ended meanwhile.
-    pub(super) fn take_back(&self, (index, number): Ticket) -> Option<Sending<P>> {
+    pub(super) fn take_back(&self, (index, number): ParkedId) -> Option<Sending<P>> {
         let jobs = &mut self.parked.lock().jobs;
         (jobs.get(index)?.number == number).then(|| jobs.remove(index).sending)
     }

@@ -19,7 +19,7 @@ pub use key::KeyOf;
 pub(super) use key::SealedKey;
 
 use super::{EmptyBody, Rejection};
-use replies::{Replies, Rules};
+use replies::{Replies, ReplyRules};
 
 /// Charges each request to a key of a [`KeyedRateLimiter`](crate::KeyedRateLimiter), or of any other
 /// [`RateCheck`], and answers 429 with `Retry-After` when the key is over its rate. No request waits
@@ -69,7 +69,7 @@ impl<L, K, B> RateLayer<L, K, fn(&Request<B>) -> u32> {
             cost: |_| 1,
             replies: Replies {
                 respond: EmptyBody,
-                rules: Rules::new(),
+                rules: ReplyRules::new(),
             },
         }
     }

@@ -13,18 +13,18 @@ use crate::tower::{
 #[derive(Clone)]
 pub(super) struct Replies<R> {
     pub(super) respond: R,
-    pub(super) rules: Rules,
+    pub(super) rules: ReplyRules,
 }
 
 #[derive(Clone)]
-pub(super) struct Rules {
+pub(super) struct ReplyRules {
     pub(super) fields: Fields,
     pub(super) is_dry_run: bool,
     /// `None` until one is set, since a server clones the service for each request.
     pub(super) options: Option<Arc<Options>>,
 }
 
-impl Rules {
+impl ReplyRules {
     pub(super) fn new() -> Self {
         Self {
             fields: Fields {

@@ -7,7 +7,7 @@ use core::time::Duration;
 use std::vec::Vec;
 
 use super::{
-    super::Request,
+    super::JobRequest,
     pool::{Bucket, FakePool},
 };
 use crate::{
@@ -22,7 +22,7 @@ pub(super) type JobId = usize;
 pub(super) type TaskId = usize;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum State {
+pub(super) enum WaiterState {
     InLine,
     Ready,
     Aside,
@@ -34,9 +34,9 @@ pub(super) enum State {
 
 #[derive(Clone, Copy)]
 pub(super) struct Job {
-    pub(super) request: Request,
+    pub(super) request: JobRequest,
     pub(super) task: TaskId,
-    pub(super) state: State,
+    pub(super) state: WaiterState,
     turn: Option<Turn>,
     /// Rises with each grant and refusal.
     decision: usize,
@@ -79,7 +79,7 @@ pub(super) struct Model {
     pub(super) keys: Vec<Key>,
     pub(super) jobs: Vec<Job>,
     pub(super) tasks: Vec<Task>,
-    pub(super) running: Vec<Request>,
+    pub(super) running: Vec<JobRequest>,
     pub(super) discretion: Discretion,
     shares: Shares,
     debts: Debts,
@@ -118,18 +118,19 @@ impl Model {
         &'a self,
         is_wanted: impl Fn(&Job) -> bool + 'a,
     ) -> impl Iterator<Item = JobId> + 'a {
-        (0..self.jobs.len())
-            .filter(move |&id| self.jobs[id].state != State::Gone && is_wanted(&self.jobs[id]))
+        (0..self.jobs.len()).filter(move |&id| {
+            self.jobs[id].state != WaiterState::Gone && is_wanted(&self.jobs[id])
+        })
     }
 
-    pub(super) fn has(&self, task: TaskId, state: State) -> bool {
+    pub(super) fn has(&self, task: TaskId, state: WaiterState) -> bool {
         self.jobs
             .iter()
             .any(|job| job.task == task && job.state == state)
     }
 
     pub(super) fn has_ready(&self, task: TaskId) -> bool {
-        [State::Ready, State::Granted, State::Aside]
+        [WaiterState::Ready, WaiterState::Granted, WaiterState::Aside]
             .into_iter()
             .any(|state| self.has(task, state))
     }
@@ -163,7 +164,7 @@ impl Model {
         while self.grant_next() {}
     }
 
-    fn judge(&self, request: &Request) -> Result<(), PoolError> {
+    fn judge(&self, request: &JobRequest) -> Result<(), PoolError> {
         self.pool.judge(request)?;
         let (weight, limit) = (
             request.weight,
@@ -179,7 +180,7 @@ impl Model {
     }
 
     /// Takes every token of a job that has its slots, or none.
-    fn start(&mut self, request: &Request) -> bool {
+    fn start(&mut self, request: &JobRequest) -> bool {
         let key = &mut self.keys[request.key.index()];
         let has_token = key.settings.rate.is_none_or(|rate| rate.tokens() > 0);
         let has_started = key.delay.is_zero() && has_token && self.pool.take(request);
@@ -194,7 +195,7 @@ impl Model {
     /// One that `cannot_wait` passes the claims of its own priority.
     pub(super) fn start_newcomer(
         &mut self,
-        request: &Request,
+        request: &JobRequest,
         cannot_wait: bool,
     ) -> Result<bool, PoolError> {
         self.judge(request)?;
@@ -218,7 +219,13 @@ impl Model {
         self.tasks.len() - 1
     }
 
-    fn add(&mut self, task: TaskId, request: Request, state: State, turn: Option<Turn>) -> JobId {
+    fn add(
+        &mut self,
+        task: TaskId,
+        request: JobRequest,
+        state: WaiterState,
+        turn: Option<Turn>,
+    ) -> JobId {
         self.jobs.push(Job {
             request,
             task,
@@ -233,9 +240,9 @@ impl Model {
         (self.tasks[task].has_yielded, self.tasks[task].is_overdue) = (false, false);
     }
 
-    pub(super) fn enqueue(&mut self, task: TaskId, request: Request) -> JobId {
+    pub(super) fn enqueue(&mut self, task: TaskId, request: JobRequest) -> JobId {
         self.note_poll(task);
-        let id = self.add(task, request, State::Gone, None);
+        let id = self.add(task, request, WaiterState::Gone, None);
         self.line_up(id);
         id
     }
@@ -243,13 +250,13 @@ impl Model {
     fn line_up(&mut self, id: JobId) {
         let request = self.jobs[id].request;
         match self.judge(&request) {
-            Ok(()) => self.jobs[id].state = State::InLine,
+            Ok(()) => self.jobs[id].state = WaiterState::InLine,
             Err(error) => self.refuse(id, error),
         }
         self.visit(request.key.index());
     }
 
-    fn decide(&mut self, id: JobId, state: State) {
+    fn decide(&mut self, id: JobId, state: WaiterState) {
         self.decisions += 1;
         (self.jobs[id].state, self.jobs[id].decision) = (state, self.decisions);
     }
@@ -263,11 +270,11 @@ impl Model {
             ..
         } = self.jobs[id];
         self.withdraw(id);
-        self.decide(id, State::Refused(error));
+        self.decide(id, WaiterState::Refused(error));
         let may_claim =
-            self.tasks[task].is_map && !self.is_away(task) && !self.has(task, State::Claim);
-        if may_claim && (state == State::InLine || turn.is_some()) {
-            let claim = self.add(task, request, State::Claim, self.jobs[id].turn);
+            self.tasks[task].is_map && !self.is_away(task) && !self.has(task, WaiterState::Claim);
+        if may_claim && (state == WaiterState::InLine || turn.is_some()) {
+            let claim = self.add(task, request, WaiterState::Claim, self.jobs[id].turn);
             if turn.is_none() {
                 self.begin_turn(claim, self.levels[request.priority as usize].virtual_time);
             }
@@ -286,33 +293,34 @@ impl Model {
 
     pub(super) fn resume(&mut self, task: TaskId) {
         self.note_poll(task);
-        let has_waiters =
-            [State::InLine, State::Ready, State::Aside].map(|state| self.has(task, state));
+        let has_waiters = [WaiterState::InLine, WaiterState::Ready, WaiterState::Aside]
+            .map(|state| self.has(task, state));
         let yielded = self.lender.take_if(|lender| lender.0 == task);
         if let Some((_, before)) = yielded.filter(|_| has_waiters.contains(&true)) {
-            let is_loan = |job: &Job| job.state == State::Granted && job.decision > before;
+            let is_loan = |job: &Job| job.state == WaiterState::Granted && job.decision > before;
             let mut loans = Vec::from_iter(self.ids(is_loan));
             loans.sort_by_key(|&id| self.jobs[id].decision);
             loans.into_iter().rev().for_each(|id| self.revoke(id));
         }
         while let Some(id) = self.first_aside(task) {
             self.line_up(id);
-            if self.has(task, State::Ready) {
+            if self.has(task, WaiterState::Ready) {
                 return;
             }
         }
     }
 
     pub(super) fn first_decided(&self, task: TaskId) -> Option<JobId> {
-        let is_decided =
-            |job: &Job| job.task == task && matches!(job.state, State::Granted | State::Refused(_));
+        let is_decided = |job: &Job| {
+            job.task == task && matches!(job.state, WaiterState::Granted | WaiterState::Refused(_))
+        };
         self.ids(is_decided)
             .min_by_key(|&id| self.jobs[id].decision)
     }
 
     pub(super) fn poll(&mut self, task: TaskId) -> Option<(JobId, Result<(), PoolError>)> {
         let in_line = self
-            .ids(|job| job.task == task && job.state == State::InLine)
+            .ids(|job| job.task == task && job.state == WaiterState::InLine)
             .next();
         if let Some(id) = in_line.filter(|_| !self.tasks[task].is_map) {
             self.note_poll(task);
@@ -325,7 +333,7 @@ impl Model {
             }
             let id = self.first_decided(task)?;
             let Job { state, request, .. } = self.jobs[id];
-            if let State::Refused(error) = state {
+            if let WaiterState::Refused(error) = state {
                 self.leave(id);
                 return Some((id, Err(error)));
             }
@@ -335,9 +343,9 @@ impl Model {
             } else if self.start(&request) {
                 self.take_claim(task);
                 self.jobs[id].state = if self.tasks[task].is_map {
-                    State::Claim
+                    WaiterState::Claim
                 } else {
-                    State::Gone
+                    WaiterState::Gone
                 };
                 self.visit(request.key.index());
                 return Some((id, Ok(())));
@@ -355,7 +363,7 @@ impl Model {
     fn take_turns_back(&mut self, task: TaskId) {
         self.take_claim(task);
         let mut granted =
-            Vec::from_iter(self.ids(|job| job.task == task && job.state == State::Granted));
+            Vec::from_iter(self.ids(|job| job.task == task && job.state == WaiterState::Granted));
         granted.sort_by_key(|&id| self.jobs[id].decision);
         granted.into_iter().for_each(|id| self.revoke(id));
     }
@@ -378,7 +386,10 @@ impl Model {
             let Job { state, request, .. } = self.jobs[id];
             let waits = matches!(
                 state,
-                State::InLine | State::Ready | State::Aside | State::Granted
+                WaiterState::InLine
+                    | WaiterState::Ready
+                    | WaiterState::Aside
+                    | WaiterState::Granted
             );
             if let Some(error) = self.pool.judge(&request).err().filter(|_| waits) {
                 self.refuse(id, error);

@@ -4,8 +4,8 @@ use core::time::Duration;
 use std::vec::Vec;
 
 use super::{
-    super::super::{Request, Reserved},
-    Job, JobId, Model, State, TaskId,
+    super::super::{JobRequest, Reserved},
+    Job, JobId, Model, TaskId, WaiterState,
 };
 use crate::{pool::Denial, queue::Priority};
 
@@ -37,7 +37,8 @@ pub(in super::super) enum Lack {
 impl Model {
     pub(super) fn in_line(&self, key: usize) -> impl Iterator<Item = JobId> {
         self.ids(move |job| {
-            job.request.key.index() == key && matches!(job.state, State::InLine | State::Ready)
+            job.request.key.index() == key
+                && matches!(job.state, WaiterState::InLine | WaiterState::Ready)
         })
     }
 
@@ -53,14 +54,17 @@ impl Model {
         })
     }
 
-    pub(in super::super) fn granted(&self) -> impl Iterator<Item = &Request> + Clone {
-        let granted = self.jobs.iter().filter(|job| job.state == State::Granted);
+    pub(in super::super) fn granted(&self) -> impl Iterator<Item = &JobRequest> + Clone {
+        let granted = self
+            .jobs
+            .iter()
+            .filter(|job| job.state == WaiterState::Granted);
         granted.map(|job| &job.request)
     }
 
-    pub(super) fn lack_at_key(&self, request: &Request, ahead: &[Request]) -> Option<Lack> {
+    pub(super) fn lack_at_key(&self, request: &JobRequest, ahead: &[JobRequest]) -> Option<Lack> {
         let key = &self.keys[request.key.index()];
-        let is_own = |other: &&Request| other.key == request.key;
+        let is_own = |other: &&JobRequest| other.key == request.key;
         let unstarted = self.granted().filter(is_own).chain(ahead).chain([request]);
         let all = self.running.iter().filter(is_own).chain(unstarted.clone());
         if !key.delay.is_zero() {
@@ -81,7 +85,7 @@ impl Model {
         }
     }
 
-    fn check_pool(&self, request: &Request) -> Result<(), Denial> {
+    fn check_pool(&self, request: &JobRequest) -> Result<(), Denial> {
         let mut reserved = Reserved {
             jobs: self.granted().count() as u64,
             ..Reserved::default()
@@ -90,7 +94,7 @@ impl Model {
         self.pool.check(request, &reserved)
     }
 
-    pub(super) fn lack_in_pool(&self, request: &Request) -> Option<Lack> {
+    pub(super) fn lack_in_pool(&self, request: &JobRequest) -> Option<Lack> {
         let wait = self.check_pool(request).err()?.retry_after();
         Some(wait.map_or(Lack::Slots, Lack::Time))
     }
@@ -112,7 +116,7 @@ impl Model {
             (
                 id,
                 self.lack_in_pool(request)
-                    .filter(|_| *state == State::Ready),
+                    .filter(|_| *state == WaiterState::Ready),
             )
         });
         let of_keys = (0..self.keys.len()).filter_map(|key| self.first_held(key));
@@ -122,7 +126,7 @@ impl Model {
     /// Something has happened at the key. That is when its heads that are away are set aside.
     pub(super) fn visit(&mut self, key: usize) {
         while let Some(id) = self.heads(key).find(|&id| self.is_away(self.jobs[id].task)) {
-            self.jobs[id].state = State::Aside;
+            self.jobs[id].state = WaiterState::Aside;
         }
         self.find_ready(key);
     }
@@ -130,8 +134,8 @@ impl Model {
     fn find_ready(&mut self, key: usize) {
         let held = self.first_held(key).map(|(id, _)| id);
         for job in &mut self.jobs {
-            if job.state == State::Ready && job.request.key.index() == key {
-                job.state = State::InLine;
+            if job.state == WaiterState::Ready && job.request.key.index() == key {
+                job.state = WaiterState::InLine;
             }
         }
         for id in self.heads(key).take_while(|&id| Some(id) != held) {
@@ -141,7 +145,7 @@ impl Model {
                 turn,
                 ..
             } = self.jobs[id];
-            self.jobs[id].state = State::Ready;
+            self.jobs[id].state = WaiterState::Ready;
             if turn.is_none() {
                 let now = self.levels[request.priority as usize].virtual_time;
                 let start = self.take_claim(task).map_or(now, |claimed| claimed.start);
@@ -181,22 +185,22 @@ impl Model {
 
     pub(super) fn take_claim(&mut self, task: TaskId) -> Option<Turn> {
         let id = self
-            .ids(|job| job.task == task && job.state == State::Claim)
+            .ids(|job| job.task == task && job.state == WaiterState::Claim)
             .next()?;
-        self.jobs[id].state = State::Gone;
+        self.jobs[id].state = WaiterState::Gone;
         self.jobs[id].turn
     }
 
     pub(super) fn first_aside(&self, task: TaskId) -> Option<JobId> {
-        let aside = self.ids(|job| job.task == task && job.state == State::Aside);
+        let aside = self.ids(|job| job.task == task && job.state == WaiterState::Aside);
         aside.min_by_key(|&id| self.jobs[id].turn.map(|turn| turn.end))
     }
 
     fn in_pools_line(&self, priority: Priority) -> impl Iterator<Item = JobId> {
         self.ids(move |job| {
-            let is_claim =
-                matches!(job.state, State::Granted | State::Claim) && self.tasks[job.task].is_map;
-            job.request.priority == priority && (job.state == State::Ready || is_claim)
+            let is_claim = matches!(job.state, WaiterState::Granted | WaiterState::Claim)
+                && self.tasks[job.task].is_map;
+            job.request.priority == priority && (job.state == WaiterState::Ready || is_claim)
         })
     }
 
@@ -211,7 +215,7 @@ impl Model {
     }
 
     pub(super) fn is_next(&self, priority: Priority, passes_claims: bool) -> bool {
-        let is_any_ready = self.jobs.iter().any(|job| job.state == State::Ready);
+        let is_any_ready = self.jobs.iter().any(|job| job.state == WaiterState::Ready);
         let next = self
             .debts
             .next(|other| other == priority || self.has_turns(other));
@@ -231,9 +235,9 @@ impl Model {
             ..
         } = self.jobs[id];
         match (state, self.is_away(task)) {
-            (State::Ready, true) => self.visit(request.key.index()),
+            (WaiterState::Ready, true) => self.visit(request.key.index()),
             (_, true) => self.take_turns_back(task),
-            (State::Ready, false) => match self.check_pool(&request) {
+            (WaiterState::Ready, false) => match self.check_pool(&request) {
                 Ok(()) => self.grant(id),
                 Err(denial) => {
                     self.note_what_is_scarce(denial);
@@ -271,7 +275,7 @@ impl Model {
             ..
         } = self.jobs[id];
         let (
-            Request {
+            JobRequest {
                 key,
                 priority,
                 weight,
@@ -289,14 +293,14 @@ impl Model {
         let credit = CREDIT * (end - start) * u128::from(self.tasks[task].is_stream);
         let next = end.max(now.saturating_sub(credit));
         self.set_turn(id, next, end - start);
-        self.decide(id, State::Granted);
+        self.decide(id, WaiterState::Granted);
         self.visit(key.index());
     }
 
     pub(super) fn take_grant_back(&mut self, id: JobId, waits_on: bool) {
         let Job { request, turn, .. } = self.jobs[id];
         let (
-            Request {
+            JobRequest {
                 key,
                 priority,
                 weight,
@@ -305,7 +309,7 @@ impl Model {
             Turn { start, end },
         ) = (request, turn.unwrap());
         self.pool.in_use -= weight;
-        self.jobs[id].state = State::Gone;
+        self.jobs[id].state = WaiterState::Gone;
         self.set_turn(id, start - (end - start), end - start);
         let (in_pool, at_key) = (
             waits_on || self.has_turns(priority),
@@ -332,14 +336,14 @@ impl Model {
             |&other: &JobId| other > id && self.jobs[other].request.priority == request.priority;
         let next = self.in_line(request.key.index()).find(is_behind);
         match (state, turn.zip(next)) {
-            (State::Granted, _) => self.take_grant_back(id, false),
-            (State::InLine | State::Ready, Some((turn, next)))
+            (WaiterState::Granted, _) => self.take_grant_back(id, false),
+            (WaiterState::InLine | WaiterState::Ready, Some((turn, next)))
                 if self.jobs[next].turn.is_none() =>
             {
                 self.begin_turn(next, turn.start);
             }
             _ => {}
         }
-        self.jobs[id].state = State::Gone;
+        self.jobs[id].state = WaiterState::Gone;
     }
 }
