@@ -27,9 +27,9 @@ const DEFAULT_BUCKETS_MS: [u64; 16] = [
 
 /// A collector for prometheus-client, which reads its pools at each scrape. Their jobs pay nothing.
 ///
-/// Put all of a registry's pools in one collector, since a page may describe each metric only once.
-/// The label `pool` tells them apart, and keys are never labels. `docs/metrics.md` lists the metrics.
-/// Clones are the same collector, so keep one to add or remove pools after it is registered.
+/// Put all of a registry's pools in one collector, since a page may describe each metric only once. The
+/// label `pool` tells them apart, and keys are never labels. Clones are the same collector, so keep one
+/// to add or remove pools after it is registered.
 ///
 /// ```
 /// use permit_pool::{Pool, PoolCollector};
@@ -48,6 +48,31 @@ const DEFAULT_BUCKETS_MS: [u64; 16] = [
 /// assert!(page.contains("permit_pool_jobs_running{pool=\"uploads\"} 1\n"));
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
+///
+/// # Metrics
+///
+/// Each name begins with `permit_pool_`:
+///
+/// | name | type | meaning |
+/// |---|---|---|
+/// | `limit`, `slots_in_use` | gauge | the most weight that may run, and the weight that is running |
+/// | `jobs_running`, `jobs_queued`, `jobs_between_attempts` | gauge | jobs in each state |
+/// | `paused`, `closed` | gauge | 1 or 0. A `pause_for` or a server's delay counts as a pause |
+/// | `rate_tokens` | gauge | the tokens that the rate holds, for a pool with a rate |
+/// | `meter_tokens` | gauge | the tokens that each of the pool's own meters holds, by `meter` |
+/// | `upstream_limit`, `upstream_slots_in_use`, `upstream_paused`, `upstream_rate_tokens`, `upstream_meter_tokens` | gauge | the same for each upstream. The label `upstream` is its index, which runs on through a pool's later sets |
+/// | `stored_keys` | gauge | the keys in the table, for a `KeyedPool` |
+/// | `jobs_completed_total`, `jobs_cancelled_total` | counter | as in `Stats` |
+/// | `jobs_refused_total` | counter | by `cause`, which is the name of a field of `Refusals` |
+/// | `outcomes_total` | counter | attempts by `outcome`: `success`, `failure` or `overload` |
+/// | `retries_total` | counter | attempts other than a job's first |
+/// | `bad_reports_total` | counter | reports that named a meter which the pool lacks |
+/// | `queued_seconds`, `running_seconds`, `refused_seconds` | histogram | the latency figures, for a pool that keeps them |
+///
+/// The histograms' sums and counts are exact, and [their buckets](Self::with_buckets) nearly so.
+///
+/// `promtool check metrics` reads Prometheus's own text format, which `prometheus_text::encode` writes.
+/// It does not read OpenMetrics, which `text::encode` writes.
 #[derive(Clone)]
 pub struct PoolCollector(Arc<Registered>);
 

@@ -1,3 +1,14 @@
+//!
+//! `alloc` and `tracing` need Cargo's `resolver = "2"` or later on bare metal, since the first resolver
+//! turns on `std` in their dependencies. Editions before 2021 and virtual workspaces do not default to
+//! it.
+//!
+//! `critical-section` guards the waiter lists only where `target_os = "none"`, but with `alloc` it
+//! guards `drain` on every target. In a hosted build, such as your tests, enable critical-section's own
+//! `std` feature.
+//!
+//! With `defmt`, to log a quota, two errors and a `Stats` takes 2,070 bytes of flash, against 18,680
+//! through `Debug`.
 // Doctests cannot run on loom's atomics. This hides only what follows it, so it comes first.
 #![cfg(not(all(doctest, loom)))]
 

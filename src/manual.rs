@@ -18,9 +18,6 @@ struct Keys;
 #[doc = include_str!("../docs/quotas.md")]
 struct Quotas;
 
-#[doc = include_str!("../docs/metrics.md")]
-struct Metrics;
-
 #[doc = include_str!("../docs/migration.md")]
 struct Migration;
 

@@ -1,5 +1,10 @@
 //! A batch client whose estimates are 25% too low, against an API with two quotas, on virtual time.
 //! `cargo test --test batch -- --nocapture` prints the figures that are in `docs/quotas.md`.
+//!
+//! It sends 5,000 prompts of 150 to 450 tokens and 1 to 3 s, 20 at a time. The server has a token bucket
+//! for 500 requests a minute, and one for 90,000 tokens. It charges as a request arrives, charges
+//! nothing for a refusal, and says what remains as it replies. Every client retries after the server's
+//! `Retry-After`.
 #![cfg(not(loom))]
 
 use std::{cell::RefCell, time::Duration};

@@ -14,6 +14,12 @@ use crate::{FleetError, sentinel::Sentinels};
 /// Where the server is. It is made from a URL, a [`redis::Client`], a [`ClusterClient`] or a
 /// [`SentinelClient`], and TLS and passwords come with that.
 ///
+/// | server | pass | |
+/// |---|---|---|
+/// | one address | its URL, or a `redis::Client` | after a failover the address must lead to the new primary. One node of a cluster of several shards is an error |
+/// | Sentinel | a `redis::sentinel::SentinelClient` | members subscribe to `+switch-master` and move at once. If they cannot subscribe, they ask each second |
+/// | a cluster | `Client::cluster(urls)` | or a `ClusterClient` of your own. Give that RESP3 and `TCP_NODELAY` yourself, as redis-rs cannot add them later |
+///
 /// ```
 /// use permit_pool_fleet::{Client, redis};
 ///
@@ -26,6 +32,27 @@ use crate::{FleetError, sentinel::Sentinels};
 /// let sentinel = Client::from(SentinelClient::build(sentinels, "main".to_owned(), None, Master)?);
 /// # Ok::<(), redis::RedisError>(())
 /// ```
+///
+/// # TLS
+///
+/// Depend on redis 1 yourself with its TLS feature for your runtime, and use a `rediss://` URL. With
+/// `tokio-rustls-comp` or `smol-rustls-comp`, rustls also needs a `CryptoProvider`: depend on rustls
+/// with exactly one of its features `ring` and `aws_lc_rs`, or call `install_default()` on a provider
+/// before connecting. Without one, rustls panics. `join` and `new` catch that and return
+/// `NoCryptoProvider`, unless the program aborts on a panic.
+///
+/// # Resharding
+///
+/// While a slot is migrated key by key, as by `--cluster reshard`, the server refuses scripts on it.
+/// That is an outage for the fleets and the limiters' keys in that slot, and no others. Afterwards they
+/// go on with what was spent.
+///
+/// # Passwords
+///
+/// No error or `Debug` output holds a password. A server can repeat one in its reply to a new
+/// connection, so such a reply is reworded or left out. redis-rs's cluster client logs that reply
+/// itself, through `log`: if a cluster's nodes may lack `HELLO` or `AUTH`, turn off the target
+/// `redis::cluster_handling`.
 #[derive(Clone)]
 pub struct Client(Result<Topology, FleetError>);
 

@@ -20,8 +20,8 @@
 //! # anyhow::Ok(()) }).unwrap();
 //! ```
 //!
-//! The server must be Valkey, or Redis 7.0 or later, and speak RESP3. `docs/fleet.md`, in permit-pool's manual, has the
-//! promises and says exactly when a limit can be passed.
+//! The server must be Valkey, or Redis 7.0 or later, and speak RESP3. [`Fleet`] has the promises, and
+//! `docs/fleet.md`, in permit-pool's manual, says exactly when a limit can be passed.
 //!
 //! # Features
 //!
@@ -32,6 +32,8 @@
 //! | `http` | a [`FleetRateLimiter`] can be the limiter of permit-pool's `RateLayer` |
 //! | `prometheus` | `FleetCollector`, for prometheus-client |
 //! | `cli` | the program `permit-pool-fleet`, which shows and steers a fleet through [`Admin`] |
+//!
+//! For smol, use `default-features = false, features = ["smol"]`, and permit-pool's `AsyncIoClock`.
 
 #![deny(unsafe_code)]
 
@@ -75,11 +77,3 @@ pub use redis;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/fleet.md")]
 struct Manual;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/fleet-operations.md")]
-struct Operations;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/fleet-keys.md")]
-struct PerKey;

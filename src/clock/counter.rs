@@ -20,6 +20,8 @@ const NANOS_PER_SECOND: u64 = 1_000_000_000;
 ///
 /// Threads may share it, and with the `critical-section` feature so may interrupts.
 ///
+/// If a limiter can stand idle for a turn, have a task call [`now`](Clock::now) twice in each.
+///
 /// ```
 /// use std::{cell::Cell, time::Duration};
 ///

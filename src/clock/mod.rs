@@ -11,6 +11,8 @@
 //! | `ManualClock` | `std` | tests |
 //!
 //! For anything else, implement [`Clock`] and [`Timer`].
+//!
+//! As a timeout, a period, a time limit or a delay, `Duration::MAX` means never.
 
 mod alarm;
 #[cfg(feature = "async-io")]

@@ -6,7 +6,8 @@ use super::Clock;
 /// Shared by every clock, so that clocks are `const` and take no space.
 pub(super) static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
 
-/// The operating system's monotonic clock. It cannot wake a task, so it serves checks alone.
+/// The operating system's monotonic clock. It cannot wake a task, so it serves checks alone: `acquire`
+/// and pools do not compile with it.
 ///
 /// `wasm32-unknown-unknown` has no such clock, and reading it there traps.
 ///

@@ -19,10 +19,21 @@ use crate::{
     clock::Timer,
 };
 
-/// The settings of a [`KeyedPool`]: the fields of a [`PoolConfig`], `per_key`, and optionally
-/// `max_keys` and `keys`.
+/// The settings of a [`KeyedPool`]: the fields of a [`PoolConfig`], and these.
 ///
-/// An entry in `keys` takes from `per_key` what it does not state. `rate = "none"` gives it no rate.
+/// | field | example | if absent | on a live pool |
+/// |---|---|---|---|
+/// | `per_key` | `{ limit = 2, rate = "5/s", max_queued = 100, share = 1 }` | required | changes |
+/// | `keys` | `{ gold = { limit = 8, share = 3 } }` | none | changes. A key that is removed goes back to `per_key` |
+/// | `max_keys` | `10_000` | a million | changes |
+///
+/// `per_key` is a [`PerKey`], which can also be read alone, and needs only `limit`. It can have `meters`
+/// and `adaptive` too, written as a pool's are.
+///
+/// An entry in `keys` has the same fields, and takes from `per_key` those that it does not state: `gold`
+/// above has 5 a second and a queue of 100. To lift those, write `rate = "none"` and
+/// `max_queued = "none"`. It takes each meter apart, and `meters.tokens = "none"` lifts one. If it
+/// states a `limit` and takes the adaptive rule, that limit is its ceiling.
 ///
 /// ```
 /// use permit_pool::{KeyedPoolConfig, clock::AsyncIoClock};

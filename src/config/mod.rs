@@ -1,4 +1,4 @@
-//! Settings from a file. `docs/configuration.md` is the format's reference.
+//! Settings from a file. The docs of [`PoolConfig`] and [`KeyedPoolConfig`] are the format's reference.
 //!
 //! Everything is checked as it is read, so building cannot fail, and a reload can fail only before
 //! it has changed anything.

@@ -20,11 +20,12 @@ use crate::{
     policy::MAX_METERS,
 };
 
-/// A pool's settings, from a file in any self-describing format. `docs/configuration.md` lists the
-/// fields.
+/// A pool's settings, from a file in any self-describing format.
 ///
 /// Reading checks everything: a number out of range, an unknown field or a limit outside the adaptive
-/// range is an error that names it.
+/// range is an error that names it. So is zero, except in `max_queued`, where it means that nothing
+/// waits, and in `reserve` and `seed`. Under `#[serde(flatten)]` a misspelt field is not caught, as
+/// serde does not pass it on.
 ///
 /// ```
 /// use permit_pool::{PoolConfig, Quota, clock::AsyncIoClock};
@@ -38,6 +39,47 @@ use crate::{
 /// assert_eq!((pool.limit(), pool.rate()), (20, Some(Quota::per_minute(500))));
 /// # Ok::<(), toml::de::Error>(())
 /// ```
+///
+/// # Fields
+///
+/// Each means what the [builder's](crate::PoolBuilder) method does.
+///
+/// | field | example | if absent | on a live pool |
+/// |---|---|---|---|
+/// | `limit` | `20` | required | changes |
+/// | `rate` | `"500/min, burst 20"`, or [any quota](crate::Quota#impl-FromStr-for-Quota) | none | can be added or changed, and not removed |
+/// | `meters` | `{ tokens = "90_000/min, burst 9_000", requests = "5000/hour, fixed window" }`, up to four | none | quotas change, and the names do not |
+/// | `max_queued` | `100` | no bound | fixed |
+/// | `shares` | `{ high = 8, normal = 4, low = 1 }` | strict priorities | fixed |
+/// | `adaptive` | `{ rule = "aimd", floor = 2, ceiling = 200 }`, or `"gradient"` | a fixed limit | fixed |
+/// | `retry_budget` | `{ percent = 10, reserve = 20 }` | none | fixed |
+/// | `max_retry_after` | `"10min"` | an hour | fixed |
+/// | `latency` | `true` | `false` | fixed |
+///
+/// A meter in the file is the [`Meter`] of the same name. To find a misspelt one at the start, and not
+/// as a job's `UnknownMeter`, call [`Pool::meter`]. Each distinct name that a pool is built with, or
+/// that a key's settings have, stays allocated for good.
+///
+/// # Values
+///
+/// These rules hold for keys and retries too. Any value may be text, in either case and with white space
+/// round it. A `null` is the same as leaving the field out.
+///
+/// | kind | is read from | is an error |
+/// |---|---|---|
+/// | a number | `50`, `50.0`, `"50"`, `"10_000"` | `1.5`, `"n/a"`, `""`; `"1,000"` and `"1.000"`, which depend on the country |
+/// | a switch | `true` and `false`, `"yes"` and `"no"`, `"on"` and `"off"`, `1` and `0` | anything else |
+/// | `rate`, `max_queued` | also `"none"` | |
+///
+/// A duration is text with a unit, as humantime reads it but in any case, or `"forever"`. A bare `M` is
+/// refused, since it could be a minute or a month.
+///
+/// # Later releases
+///
+/// This is format 1, and every later release reads it. A later release may add fields, which an earlier
+/// one refuses by name, as unknown. A meaning changes only to a safer one, and then the changelog says
+/// how to get the old. A pool, a `PerKey` and a retry may each say `format = 1`, which is also what its
+/// absence means. Any other format is refused.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PoolConfig {
     limit: usize,
@@ -182,6 +224,12 @@ impl PoolConfig {
     /// The limit, the rate and each meter's quota can change, as with [`Pool::set_limit`],
     /// [`Pool::set_rate`] and [`Pool::set_meter`]. An adaptive pool keeps the limit that it has found,
     /// unless `limit` itself was edited.
+    ///
+    /// Queued jobs are under the new settings too. Buckets keep their tokens, debts and resets, so
+    /// nobody gets a fresh burst. What the file sets replaces what the program has set since.
+    ///
+    /// The changes are made one after another, and a job that starts meanwhile can see some of them. A
+    /// limit falls before the others, and rises after them.
     ///
     /// ```
     /// use permit_pool::{PoolConfig, clock::ManualClock};

@@ -261,8 +261,21 @@ impl RetryTable {
     }
 }
 
-/// From a table with `backoff`, and any of `max_backoff`, `jitter`, `seed`, `attempts`, `time_limit`
-/// and `after_timeout`. Follow it with [`when`](Retry::when) to choose the errors.
+/// From a table of these fields, whose values are written as in a
+/// [`PoolConfig`](crate::PoolConfig#values). Follow it with [`when`](Retry::when) to choose the errors.
+///
+/// | field | example | if absent |
+/// |---|---|---|
+/// | `backoff` | `"100ms"`, the first delay, which doubles | required |
+/// | `max_backoff` | `"5s"`, at least `backoff` | a minute, or `backoff` if that is longer |
+/// | `jitter` | `false` | `true` |
+/// | `seed` | `7` | different in each run |
+/// | `attempts` | `5` | 3 |
+/// | `time_limit` | `"1min 30s"` | none |
+/// | `after_timeout` | `false` | `true` |
+///
+/// A retry belongs to a job and not to a pool, so a new one takes effect for the jobs that you pass it
+/// to.
 ///
 /// ```
 /// use permit_pool::{Retry, Verdict};

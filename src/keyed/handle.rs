@@ -59,6 +59,9 @@ impl<P: KeyedHandle, X, W> Job<P, X, W> {
     /// replace the default from this call on, for as long as the key is stored, and keep it no longer.
     /// Settings from [`set_key`](KeyedPool::set_key) and [`set_key_for`](KeyedPool::set_key_for) win.
     ///
+    /// Give them to every job of the key, since an idle key leaves and forgets them. The key counts
+    /// against the cap, and keys with equal settings share one copy.
+    ///
     /// ```
     /// use permit_pool::{KeyedPool, PerKey, Pool, clock::ManualClock};
     ///
@@ -67,6 +70,37 @@ impl<P: KeyedHandle, X, W> Job<P, X, W> {
     /// let _slot = tenants.job().key("acme").key_settings(pro).try_reserve()?;
     /// assert_eq!(tenants.key_stats("acme").limit, 8);
     /// # Ok::<(), permit_pool::PoolError>(())
+    /// ```
+    ///
+    /// With the feature `serde`, plans can be a table in a file. To reload, replace the table: each
+    /// tenant changes with its next job. These have a daily cap in tokens:
+    ///
+    /// ```
+    /// use std::{collections::HashMap, time::Duration};
+    ///
+    /// use permit_pool::{KeyedPool, Meter, Outcome, PerKey, Pool, Report, clock::ManualClock};
+    ///
+    /// const TOKENS: Meter = Meter::new("tokens");
+    /// const DAILY: Meter = Meter::new("daily");
+    ///
+    /// let plans: HashMap<String, PerKey> = toml::from_str(r#"
+    ///     free = { limit = 2, meters = { tokens = "10_000/min, burst 10_000", daily = "5_000/day, fixed window" } }
+    ///     pro = { limit = 16, meters = { tokens = "90_000/min, burst 90_000", daily = "900_000/day, fixed window" } }
+    /// "#).unwrap();
+    /// let tenants: KeyedPool<String, _> = Pool::builder(100).clock(ManualClock::new()).build().keyed(plans["free"]);
+    ///
+    /// // Each meter needs the estimate and the true cost. One that is left out is charged 1.
+    /// let job = |plan: &str| tenants.job().key("acme").key_settings(plans[plan]).cost(TOKENS, 1_000).cost(DAILY, 1_000);
+    /// let report = Report::new(Outcome::Success).cost(TOKENS, 4_500).cost(DAILY, 4_500);
+    ///
+    /// // A key's day begins with its first job, unless a report moves the reset.
+    /// let until_midnight = Duration::from_secs(3 * 3600);
+    /// job("free").try_admit().unwrap().finish(report.resets_in(DAILY, until_midnight)).unwrap();
+    ///
+    /// // A job that is awaited would wait until then.
+    /// assert_eq!(job("free").try_admit().unwrap_err().retry_after(), Some(until_midnight));
+    /// assert!(job("pro").try_admit().is_ok());
+    /// assert_eq!(tenants.key_stats("acme").meter(DAILY), Some(894_500));
     /// ```
     pub fn key_settings(mut self, per_key: PerKey) -> Self {
         match self.options.key() {

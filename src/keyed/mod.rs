@@ -69,6 +69,31 @@ use table::NameTable;
 /// A key is stored from its first job on, and leaves by itself soon after it has no job, full
 /// buckets and no delay. At most [a million](Self::set_max_keys) are kept. Every job of a pool with keys takes
 /// short locks, and may allocate while it waits.
+///
+/// # Order and room in the queue
+///
+/// Priorities hold within a key. Within a priority, each key's jobs start in order, even if their second
+/// keys differ, and keys divide whatever is scarce by their [shares](PerKey::share). The jobs without a
+/// key have a share of 1.
+///
+/// Under the pool's [`max_queued`](crate::PoolBuilder::max_queued), a key that has jobs waiting gets
+/// another place only while it holds fewer than its share times the places that are left, and never the
+/// last. So a lone key can fill half the queue, and quiet keys find room.
+///
+/// # The limits on a job
+///
+/// A job takes its key, its [second key](Job::also), one of its [upstreams](Job::via) and the pool in
+/// one step, or none of them.
+///
+/// - Its cost, and later its true cost, is charged to each of those that has the meter. A meter is
+///   unknown only if none of them has it, nor the default settings of the job's keys.
+/// - Each attempt pays each rate. One that fails keeps its costs, unless its report says
+///   `cost(meter, 0)` for each meter, even a daily count.
+/// - A refusal costs nothing, and `try_admit` tells the longest wait.
+/// - Keys divide a second key or upstreams by their shares: by cost if there is a meter, and else by
+///   weight.
+/// - A job that can never start gets `TooHeavyForKey` or `TooCostly`. If new settings make a waiting job
+///   too costly, it learns that when it is next.
 pub struct KeyedPool<K, C: Timer, S = RandomState>(Arc<NameTable<K, C, S>>);
 
 impl<C: Timer> Pool<C> {
@@ -183,6 +208,11 @@ impl<K: Hash + Eq, C: Timer, S: BuildHasher> KeyedPool<K, C, S> {
     /// running jobs. What it has spent carries over, down to an empty bucket, and a rate counts at least
     /// its last start.
     ///
+    /// So an upgrade takes effect at once, and a crawl delay runs from the request that found it. A debt
+    /// stays. What does not fit a smaller plan is kept until it would have refilled, and counts again on
+    /// a larger one. The new settings replace all of the old, so they must repeat any meter that the key
+    /// is to keep.
+    ///
     /// ```
     /// use permit_pool::{PerKey, Pool, clock::ManualClock};
     ///
@@ -199,8 +229,9 @@ impl<K: Hash + Eq, C: Timer, S: BuildHasher> KeyedPool<K, C, S> {
         });
     }
 
-    /// Like [`set_key`](Self::set_key), for settings that outsiders cause, such as a site's crawl delay. The
-    /// key counts against the cap. After `time_to_live` it is back on its jobs' settings or the default, and may leave.
+    /// Like [`set_key`](Self::set_key), for settings that outsiders cause, such as a site's crawl delay.
+    /// The key counts against the cap, and stays stored for `time_to_live`. After that it is back on its
+    /// jobs' settings or the default, and may leave.
     ///
     /// ```
     /// use std::time::Duration;

@@ -58,6 +58,9 @@ impl PerKey {
 
     /// Limits how often a key's jobs start. Each job, and each attempt, takes one token, or its
     /// [`rate_cost`](crate::Job::rate_cost).
+    ///
+    /// Requests may bunch on their way, so in a span `T` a host can count `burst + rate × T`, and as
+    /// many more as the key's limit.
     pub const fn rate(mut self, quota: Quota) -> Self {
         self.rate = Some(quota);
         self
@@ -103,6 +106,14 @@ impl PerKey {
 
     /// Has each key find its own limit from its jobs' outcomes, starting at the one that it was given. A
     /// key that has been idle for a minute may start again.
+    ///
+    /// An outcome goes to the first of these that has a rule: the job's upstream, its key or its second
+    /// key.
+    ///
+    /// If the pool has a rule too, it hears of every outcome but an overload that is one key's own. That
+    /// is so if the key has had an overload within its last 16 successes, and another key with jobs has
+    /// not. The key is then slowed instead: by its own rule, or else by AIMD up to its limit. When all
+    /// keys are overloaded, the pool's limit falls. The same holds among upstreams.
     ///
     /// ```
     /// use permit_pool::{Adaptive, KeyedPool, Outcome, PerKey, Pool, clock::ManualClock};

@@ -37,9 +37,12 @@ impl<K: Hash + Eq, C: Timer, S: BuildHasher> KeyedPool<K, C, S> {
         self.save_beside(self.pool().save())
     }
 
-    /// [`Pool::restore`], and the same for each key. Keys' settings are not saved, and may come later, as
-    /// with a job's [`key_settings`](crate::Job::key_settings). No key is left out at the
-    /// [cap](Self::set_max_keys): new ones then wait for room.
+    /// [`Pool::restore`], and the same for each key. Keys' settings are not saved, and may come later,
+    /// as with a job's [`key_settings`](crate::Job::key_settings). A restored key keeps its record until
+    /// its first start, so a plan that comes with that job finds all that it had spent. Until then,
+    /// `key_stats` shows it under the default settings.
+    ///
+    /// No key is left out at the [cap](Self::set_max_keys): new ones then wait for room.
     pub fn restore(&self, saved: SavedKeys<K>, elapsed: Duration) {
         self.pool().restore(saved.overall, elapsed);
         self.restore_keys(saved, elapsed);

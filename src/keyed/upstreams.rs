@@ -13,8 +13,15 @@ use crate::{
 /// Limits of which a job needs any one, from [`KeyedPool::upstreams`]. They are addressed by index.
 ///
 /// A job that goes [`via`](crate::Job::via) them gets the one with room for the most such jobs, in turn
-/// among equals, and a retry prefers one that it has not tried. A report's delay and `remaining` go to
-/// the upstream that the attempt had. Clones are the same upstreams.
+/// among equals, and a retry prefers one that it has not tried, but does not wait for it. A report's
+/// delay and `remaining` go to the upstream that the attempt had. Clones are the same upstreams.
+///
+/// An upstream that keeps failing rests. After three attempts in a row that fail or meet an overload, it
+/// gets no job for 100 ms, and after each further one for twice as long, up to 30 s. A success ends
+/// that. It rests only while another upstream is not failing.
+///
+/// Give an upstream a smaller burst than its server's. If no estimate is too low, it is enough to take
+/// off the upstream's limit times the largest estimate.
 ///
 /// ```
 /// use std::time::Duration;

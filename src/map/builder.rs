@@ -57,7 +57,57 @@ use crate::{
 /// their slots and locks. The slot of the item just yielded is free, but waiting for anything else
 /// that those jobs hold is a deadlock. `for_each` has no such hazard.
 ///
-/// The time from an item to the next poll counts against no job's timeouts or time limit.
+/// ```
+/// use futures_util::StreamExt;
+/// use tokio::{sync::Mutex, time::{Duration, sleep, timeout}};
+///
+/// #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// async fn main() {
+///     let (pool, saved) = (permit_pool::Pool::new(2), Mutex::new(0));
+///     let query = |_| async {
+///         let _connection = saved.lock().await;
+///         sleep(Duration::from_millis(10)).await;
+///     };
+///
+///     let mut rows = pool.map(0..2, query).unordered();
+///     rows.next().await;
+///     assert!(timeout(Duration::from_secs(60), saved.lock()).await.is_err()); // the second job has it
+///     drop(rows);
+///
+///     pool.map(0..2, query).for_each(|_| async { *saved.lock().await += 1 }).await;
+///     assert_eq!(*saved.lock().await, 2);
+/// }
+/// ```
+///
+/// The time from an item to the next poll counts against no job's timeouts or time limit, so a slow
+/// consumer fails no job. Backoffs and delays do go on. So do the timeouts once the stream has returned
+/// `Pending`, since it cannot tell waiting from being set aside, as by `ready_chunks` or a slow branch
+/// of a `select!`. In a pool without a clock, a map that is kept and not polled holds up less urgent
+/// jobs.
+///
+/// # A stream lets less urgent jobs in
+///
+/// Before it yields, a stream frees that job's slot and leaves the queue, because its consumer may need
+/// the pool. Whoever is queued gets the slot, even at a lower priority. `for_each` and an awaited map
+/// keep their turn.
+///
+/// ```
+/// use futures_util::{StreamExt, future::join};
+/// use permit_pool::{Pool, Priority::{High, Low}};
+/// use std::cell::RefCell;
+///
+/// #[tokio::main(flavor = "current_thread")]
+/// async fn main() {
+///     let (pool, log) = (Pool::new(1), &RefCell::new(String::new()));
+///     let work = |name| async move {
+///         log.borrow_mut().push(name);
+///         tokio::task::yield_now().await;
+///     };
+///     let urgent = pool.job().priority(High).map(['H', 'H'], work).unordered();
+///     join(urgent.count(), pool.job().priority(Low).spawn_limited(work('L'))).await.1.unwrap();
+///     assert_eq!(log.take(), "HLH");
+/// }
+/// ```
 #[must_use = "a map starts nothing by itself: `.await` it, or choose a form such as `ordered()`"]
 pub struct Map<
     P: PoolHandle,
@@ -354,6 +404,9 @@ impl<P: PoolHandle, I: Stream, F, X, W, G, R, C, K, L, U>
     /// the map was stopped, cancelled or dropped. Its result is still the error.
     ///
     /// So each input either reaches the map's closure, comes here, or is still in the source.
+    ///
+    /// To keep the inputs that were never pulled, lend the map `&mut source`. A map that is awaited for
+    /// a `Vec`, though, pulls the rest after a stop, to give each its error.
     ///
     /// ```
     /// use futures_util::{FutureExt, StreamExt};

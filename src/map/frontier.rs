@@ -36,6 +36,9 @@ use crate::sync::{Arc, AtomicUsize, Mutex, Ordering::Relaxed};
 ///
 /// To keep what is left when a map is stopped, lend it `&mut frontier`, and afterwards call
 /// [`into_inputs`](Self::into_inputs).
+///
+/// With `retry`, each attempt gets a clone of the input and the feed, and what a failed attempt pushed
+/// stays pushed.
 #[must_use = "a frontier does nothing until a map takes inputs from it"]
 pub struct Frontier<T>(Arc<Mutex<FrontierState<T>>>);
 
@@ -105,6 +108,9 @@ impl<T> Frontier<T> {
     /// Refuses a push while `max` inputs are waiting, here or in the look-ahead of a map on a pool
     /// with keys. Seeds are never refused.
     ///
+    /// All keys share the bound, and seeds count against it, so a slow host can fill it. Store the
+    /// inputs that are refused, and crawl them later.
+    ///
     /// ```
     /// let frontier = permit_pool::Frontier::new(["a"]).max_queued(1);
     /// assert_eq!(frontier.feed().push("b").unwrap_err().into_input(), "b");
@@ -136,6 +142,31 @@ impl<T> Frontier<T> {
     }
 
     /// The inputs that no map has pulled, in order. Later pushes fail.
+    ///
+    /// To resume after a stop, save each label whose result is `Cancelled` or `Closed`, and then these.
+    /// `shutdown` lets running jobs finish. `cancel_on` drops them, so they are among those to do again.
+    ///
+    /// ```
+    /// use permit_pool::{Frontier, KeyedPool, PerKey, Pool, clock::TokioClock};
+    /// use tokio::time::{Duration, sleep};
+    ///
+    /// #[tokio::main(flavor = "current_thread", start_paused = true)]
+    /// async fn main() {
+    ///     let hosts: KeyedPool<u32, _> = Pool::builder(4).clock(TokioClock::new()).build().keyed(PerKey::new(2));
+    ///     let (mut frontier, mut left) = (Frontier::new(0..100), Vec::new());
+    ///     hosts
+    ///         .job()
+    ///         .cancel_on(sleep(Duration::from_secs(3)))
+    ///         .map_stream(&mut frontier, |_| sleep(Duration::from_secs(2)))
+    ///         .key_by(|(page, _)| page / 10)
+    ///         .label_by(|(page, _)| *page)
+    ///         .for_each_mut(async |(page, result)| left.extend(result.is_err().then_some(page)))
+    ///         .await;
+    ///     left.extend(frontier.into_inputs());
+    ///     left.sort();
+    ///     assert!(left.into_iter().eq((2..10).chain(12..100))); // four were done
+    /// }
+    /// ```
     pub fn into_inputs(self) -> std::vec::Vec<T> {
         self.close().0.into()
     }

@@ -47,6 +47,15 @@ where
     ///
     /// A `queue_timeout` and a retry's time limit count from when an input is the first of its key.
     ///
+    /// A retry goes ahead of all its key's inputs but the first, which is already queued. Options for
+    /// each job come before the map, as in `hosts.job().timeout(..).map(..).key_by(..)`.
+    ///
+    /// While the pool's slots are what is scarce, a map starts its inputs in their order, passing only
+    /// busy keys. While the pool's tokens are, it looks ahead until it has a key for each free slot.
+    ///
+    /// A keyed stream holds up nobody while its consumer runs, and its keys keep their turns. Others use
+    /// the slots that it leaves free meanwhile.
+    ///
     /// ```
     /// use permit_pool::{KeyedPool, PerKey, Pool, clock::ManualClock};
     ///

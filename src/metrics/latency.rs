@@ -9,6 +9,9 @@ use super::{
 use crate::sync::const_fn;
 
 /// How long jobs waited and ran. [`Pool::latency`](crate::Pool::latency) returns it.
+///
+/// Each attempt of a retry counts by itself, without its backoff. A map queues one input at a time, so
+/// `queued` does not show the inputs behind that one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]

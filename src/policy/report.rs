@@ -11,6 +11,12 @@ use super::{MAX_METERS, Meter, Outcome};
 /// pool's [`max_retry_after`](crate::PoolBuilder::max_retry_after), and what remains can at most
 /// empty a meter. A true cost is charged in full. It can name up to five meters.
 ///
+/// Its parts apply in this order: the outcome, the delay, true costs, what remains, and resets. An
+/// attempt that times out or is dropped makes no report, so its estimate stands.
+///
+/// In a pool with keys, `remaining` and `resets_in` go to the first of these that has the meter: the
+/// job's upstream, its key, its second key and the pool. A true cost goes to all that have it.
+///
 /// ```
 /// use std::time::Duration;
 ///
@@ -54,15 +60,17 @@ impl Report {
         }
     }
 
-    /// What the attempt really cost. The difference from its estimate is refunded, or is charged,
-    /// into debt if need be.
+    /// What the attempt really cost. The difference from its estimate is refunded, or is charged, into
+    /// debt if need be. Later jobs wait a debt out, however long that takes. An
+    /// [`in_any_window`](crate::Quota::in_any_window) quota gets back only what has not refilled.
     #[cfg(feature = "alloc")]
     pub fn cost(self, meter: Meter, cost: u32) -> Self {
         self.with(meter, |reading| reading.cost = Some(cost))
     }
 
-    /// What the server says is left. It applies after [`cost`](Self::cost), and only ever lowers
-    /// the meter, unless [`resets_in`](Self::resets_in) shows that a new window has begun.
+    /// What the server says is left. It applies after [`cost`](Self::cost), and only ever lowers the
+    /// meter, unless [`resets_in`](Self::resets_in) shows that a new window has begun. If the quota is
+    /// paced, with no burst stated, only 0 has an effect.
     ///
     /// A [fixed window](crate::Quota::fixed_window) that it lowers also loses this job's estimate for
     /// each other job that is running, as the server may not have counted those yet.
@@ -94,12 +102,19 @@ impl Report {
     /// assert_eq!(pool.meter_available(REQUESTS)?, 5_000);
     /// # Ok::<(), permit_pool::PoolError>(())
     /// ```
+    ///
+    /// With 10 left and a reset in 60 s, 3,000 requests of 100 ms, 10 at a time, take 90 s on virtual
+    /// time, and none is refused. But if another client spends less of the quota than your running jobs
+    /// do, no reply shows it, and that many of the window's last requests can be refused. So can a run's
+    /// first requests, as many as the pool's limit, if others have spent the quota since the state was
+    /// saved.
     #[cfg(feature = "alloc")]
     pub fn resets_in(self, meter: Meter, wait: Duration) -> Self {
         self.with(meter, |reading| reading.resets_in = Some(wait))
     }
 
-    /// Starts nothing for `delay`: no job of this job's upstream if it has one, else of its key, else of the pool.
+    /// Starts nothing for `delay`: no job of this job's upstream if it has one, else of its key, else of
+    /// its second key, else of the pool. Of several delays, the latest deadline wins.
     pub const fn retry_after(mut self, delay: Duration) -> Self {
         self.delay = Some(delay);
         self

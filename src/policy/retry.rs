@@ -14,8 +14,12 @@ pub enum Verdict {
     Stop,
     /// Try again after the backoff's next delay.
     Backoff,
-    /// Try again after exactly this delay, such as a server's `Retry-After`. The backoff's cap does
-    /// not apply, so set a [time limit](Retry::time_limit) if the server is not yours.
+    /// Try again after exactly this delay, such as a server's `Retry-After`. The backoff's cap does not
+    /// apply, so set a [time limit](Retry::time_limit) if the server is not yours. `Duration::MAX` ends
+    /// the job.
+    ///
+    /// It delays only this job. To hold back the others too, [report](crate::Report::retry_after) the
+    /// delay, and then `Backoff` is enough.
     After(Duration),
 }
 

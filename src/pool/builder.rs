@@ -110,6 +110,9 @@ impl<C: PoolClock> PoolBuilder<C> {
     /// One job can cost up to the quota's [`max_cost`](Quota::max_cost). A second call for a meter
     /// replaces the first. This allocates, so it does not work in a `static`.
     ///
+    /// With no burst, a million a day is paced at 11.6 tokens a second. For a cap that resets each day,
+    /// use [`Quota::fixed_window`].
+    ///
     /// ```
     /// use permit_pool::{Meter, Pool, Quota, clock::AsyncIoClock};
     ///
@@ -145,8 +148,9 @@ impl<C: PoolClock> PoolBuilder<C> {
         self.with_meter(meter, quota)
     }
 
-    /// The longest delay that one [`Report`](crate::Report) can ask for. The default is an hour. A
-    /// true cost is always charged in full, and a job still waits for its own cost.
+    /// The longest delay that one [`Report`](crate::Report) can ask for. The default is an hour. A true
+    /// cost is always charged in full, and a job still waits for its own cost, which on a slow quota can
+    /// take longer than this.
     pub const fn max_retry_after(self, max: Duration) -> Self
     where
         C: Timer,
@@ -291,6 +295,29 @@ impl<C: PoolClock> PoolBuilder<C> {
     /// With `shares(8, 4, 1)` and jobs queued at every priority, high ones get 8 parts in 13 of the
     /// weight that starts. A priority with nothing queued leaves its part to the others, and saves
     /// nothing up.
+    ///
+    /// ```
+    /// use futures_util::future::{join, join_all};
+    /// use permit_pool::{Pool, Priority::{High, Low}};
+    /// use std::cell::RefCell;
+    ///
+    /// async fn order(pool: Pool) -> String {
+    ///     let log = &RefCell::new(String::new());
+    ///     pool.pause(); // so that every job queues
+    ///     let jobs = "LLHHHHHH".chars().map(|name| {
+    ///         let job = pool.job().priority(if name == 'H' { High } else { Low });
+    ///         job.spawn_limited(async move { log.borrow_mut().push(name) })
+    ///     });
+    ///     join(join_all(jobs), async { pool.resume() }).await;
+    ///     log.take()
+    /// }
+    ///
+    /// #[tokio::main(flavor = "current_thread")]
+    /// async fn main() {
+    ///     assert_eq!(order(Pool::new(1)).await, "HHHHHHLL");
+    ///     assert_eq!(order(Pool::builder(1).shares(3, 2, 1).build()).await, "HLHHHLHH");
+    /// }
+    /// ```
     ///
     /// # Panics
     ///

@@ -65,6 +65,32 @@ impl<C: PoolClock> Pool<C> {
     /// assert_eq!(pool.stats().completed, 5);
     /// # });
     /// ```
+    ///
+    /// A job that is neither polled nor dropped keeps it waiting, even after `close` and `clear`. A job
+    /// that awaits its own pool's drain waits for itself.
+    ///
+    /// ```
+    /// use futures_util::FutureExt;
+    ///
+    /// let pool = permit_pool::Pool::new(8);
+    /// let forgotten = pool.spawn_limited(async {});
+    /// pool.close();
+    /// assert_eq!(pool.drain().now_or_never(), None);
+    /// drop(forgotten);
+    /// assert_eq!(pool.drain().now_or_never(), Some(()));
+    /// ```
+    ///
+    /// A map accepts its inputs one at a time, so the pool can be idle while some are left:
+    ///
+    /// ```
+    /// use futures_util::{FutureExt, StreamExt};
+    ///
+    /// let pool = permit_pool::Pool::new(1);
+    /// let mut results = pool.map(0..3, std::future::ready).unordered();
+    /// assert_eq!(results.next().now_or_never(), Some(Some(Ok(0))));
+    /// assert_eq!(pool.drain().now_or_never(), Some(())); // two inputs are left
+    /// assert_eq!(results.count().now_or_never(), Some(2));
+    /// ```
     pub fn drain(&self) -> Drain<&Self> {
         Drain::new(self)
     }

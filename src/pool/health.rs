@@ -171,6 +171,17 @@ impl<C: Timer> Pool<C> {
 
     /// Like [`latency`](Self::latency), for the interval since `checkpoint` was last passed in. Each
     /// reader keeps its own, so readers do not disturb each other.
+    ///
+    /// ```
+    /// use permit_pool::{LatencyCheckpoint, Pool, clock::TokioClock};
+    ///
+    /// let pool = Pool::builder(50).max_queued(100).clock(TokioClock::new()).latency().build();
+    ///
+    /// // At each report: the figures since the last one. `pool.latency()` has them since the start.
+    /// let mut checkpoint = LatencyCheckpoint::new();
+    /// let recent = pool.latency_since(&mut checkpoint).unwrap();
+    /// println!("queued {:?}, running {:?}", recent.queued.p95, recent.running.p95);
+    /// ```
     pub fn latency_since(&self, checkpoint: &mut LatencyCheckpoint) -> Option<Latency> {
         Some(self.clocked.get()?.health.histograms()?.since(checkpoint))
     }

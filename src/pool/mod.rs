@@ -116,8 +116,47 @@ use drain::Drains;
 /// # Ok::<(), permit_pool::PoolError>(()) }).unwrap();
 /// ```
 ///
-/// A job that awaits another job of the same pool can deadlock, once every slot is held by one
-/// that is doing so. Use two pools, or give the inner job a [`queue_timeout`](Job::queue_timeout).
+/// A job that awaits another job of the same pool can deadlock, once every slot is held by one that is
+/// doing so. Use two pools. A [`queue_timeout`](Job::queue_timeout) on the inner job only turns the hang
+/// into an error.
+///
+/// ```
+/// use permit_pool::{Pool, PoolError, clock::TokioClock};
+/// use std::time::Duration;
+///
+/// #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// async fn main() {
+///     let pages = Pool::builder(1).clock(TokioClock::new()).build();
+///     let inner = pages.job().queue_timeout(Duration::from_secs(60)).spawn_limited(async { 7 });
+///     assert_eq!(pages.spawn_limited(inner).await, Ok(Err(PoolError::QueueTimeout)));
+///
+///     let images = Pool::new(1);
+///     assert_eq!(pages.spawn_limited(images.spawn_limited(async { 7 })).await, Ok(Ok(7)));
+/// }
+/// ```
+///
+/// # Yielding
+///
+/// A job that finds a slot free starts at once, and spends none of tokio's cooperative budget. So a loop
+/// that awaits nothing else must yield by itself:
+///
+/// ```
+/// #[tokio::main(flavor = "current_thread")]
+/// async fn main() {
+///     let pool = permit_pool::Pool::new(8);
+///     let other = tokio::spawn(async {});
+///     for _ in 0..1000 {
+///         pool.spawn_limited(async {}).await.unwrap();
+///     }
+///     assert!(!other.is_finished());
+///
+///     for _ in 0..1000 {
+///         pool.spawn_limited(async {}).await.unwrap();
+///         tokio::task::coop::consume_budget().await;
+///     }
+///     assert!(other.is_finished());
+/// }
+/// ```
 #[cfg_attr(not(target_os = "none"), repr(C))]
 pub struct Pool<C: PoolClock = NoClock> {
     // An uncontended job writes only the end of `counters` and the start of `queue`.
@@ -224,6 +263,11 @@ impl<C: PoolClock> Pool<C> {
 
     /// Waits for a slot first, so that a producer is held back before it spawns anything.
     ///
+    /// The slot comes with the job's tokens if the pool has a rate, so use it at once. A loop that
+    /// reserves and then spawns gives out slots in its own order, whereas spawned jobs queue in whatever
+    /// order the runtime first polls them. With a limit above 1, the runtime still decides which task
+    /// runs first.
+    ///
     /// ```
     /// # smol::block_on(async {
     /// let pool = permit_pool::Pool::new(8).shared();
@@ -292,6 +336,9 @@ impl<C: PoolClock> Pool<C> {
     ///
     /// The compiler cannot always prove a task `Send` if such a closure borrows. In a spawned task,
     /// `move` what it needs into it.
+    ///
+    /// With `retry`, such an attempt gives the error "captured variable cannot escape `FnMut` closure
+    /// body".
     ///
     /// ```
     /// use std::time::Duration;

@@ -30,6 +30,27 @@ struct Aligned<C: PoolClock>(Pool<C>);
 impl<C: PoolClock> Pool<C> {
     /// Moves the pool to the heap, so that its jobs can be spawned as tasks. An `Arc<Pool>` does not
     /// do that: its jobs still borrow it.
+    ///
+    /// A function that spawns should take a `&SharedPool`. That coerces to `&Pool`, whose jobs borrow
+    /// again.
+    ///
+    /// ```compile_fail,E0597
+    /// let pool = permit_pool::Pool::new(8);
+    /// tokio::spawn(pool.spawn_limited(async {})); // error[E0597]: `pool` does not live long enough
+    /// ```
+    ///
+    /// ```
+    /// use permit_pool::Pool;
+    ///
+    /// static POOL: Pool = Pool::new(8);
+    ///
+    /// #[tokio::main(flavor = "current_thread")]
+    /// async fn main() {
+    ///     let pool = Pool::new(8).shared();
+    ///     assert_eq!(tokio::spawn(pool.spawn_limited(async { 1 })).await.unwrap(), Ok(1));
+    ///     assert_eq!(tokio::spawn(POOL.spawn_limited(async { 2 })).await.unwrap(), Ok(2));
+    /// }
+    /// ```
     #[must_use = "this returns the shared pool"]
     pub fn shared(self) -> SharedPool<C> {
         SharedPool(Arc::new(Aligned(self)))

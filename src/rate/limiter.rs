@@ -62,6 +62,9 @@ impl<C: Clock> RateLimiter<C> {
     /// Waits for `cost` tokens. It fails only if `cost` is above the quota's
     /// [`max_cost`](Quota::max_cost).
     ///
+    /// Waiters pass by priority, and then in the order of their first polls, so a large cost holds up
+    /// smaller ones. A newcomer passes at once only if it leaves enough for those ahead of it.
+    ///
     /// ```
     /// use permit_pool::{Quota, RateLimiter, clock::TokioClock};
     ///
@@ -202,6 +205,8 @@ impl<C: Clock> RateLimiter<C> {
 
     /// What has been spent, with any debt, fraction of a token and window's reset, for
     /// [`restore`](Self::restore) after a restart. Keep the time beside it, on a clock that goes on.
+    ///
+    /// It needs no allocator, and firmware that never saves does not link it.
     ///
     /// ```
     /// use std::time::Duration;

@@ -1,4 +1,4 @@
-//! Rate limits. `docs/time.md` has the rules, and `docs/design.md` the algorithm.
+//! Rate limits. [`Quota`] has the rules, and `docs/design.md` the algorithm.
 //!
 //! `Gcra` is the arithmetic of a token bucket, as pure functions. `Bucket` keeps one bucket in an
 //! atomic word, and `Line` holds those who wait for it. A `Throttle` is the two together,

@@ -7,17 +7,17 @@ use crate::{
 
 /// How fast tokens come, and how many can be saved up.
 ///
-/// With no [`burst`](Self::burst) stated, tokens are paced: `per_second(50)` is one each 20 ms. A
-/// dearer call, of up to the period's tokens, passes when one of cost 1 would, and the next waits
-/// until it is paid for. A `RateLayer` refuses where others wait, so there the burst is the period's
-/// tokens.
+/// With no [`burst`](Self::burst) stated, tokens are paced: `per_second(50)` is one each 20 ms. A dearer
+/// call, of up to the period's tokens, passes when one of cost 1 would, and the next waits until it is
+/// paid for: at `per_minute(90_000)`, the call after one of 1,500 waits a second. A `RateLayer` refuses
+/// where others wait, so there the burst is the period's tokens.
 ///
-/// In any span `T`, at most `burst + rate × T` tokens pass, where the dearest call's cost stands for
-/// a burst that is not stated. The one exception: waiters whom a timer wakes late may catch up on
-/// 4 ms' worth, or two [ticks'](crate::clock::Timer::tick) if that is more. So may an `acquire` that
-/// comes beside them or follows straight on, and a longer stall earns no more. Otherwise rates above
-/// the timer's could not be reached. For "at most so many in any hour", use
-/// [`in_any_window`](Self::in_any_window). For a count that resets each hour, use
+/// In any span `T`, at most `burst + rate × T` tokens pass, where the dearest call's cost stands for a
+/// burst that is not stated. Tokens that you refund or charge do not count. The one exception: waiters
+/// whom a timer wakes late may catch up on 4 ms' worth, or two [ticks'](crate::clock::Timer::tick) if
+/// that is more. So may an `acquire` that comes beside them or follows straight on, and a longer stall
+/// earns no more. Otherwise rates above the timer's could not be reached. For "at most so many in any
+/// hour", use [`in_any_window`](Self::in_any_window). For a count that resets each hour, use
 /// [`fixed_window`](Self::fixed_window).
 ///
 /// ```
@@ -105,6 +105,15 @@ impl Quota {
     /// refusal's `retry_after` supposes that they use up each window, so it is too short if their costs
     /// leave gaps.
     ///
+    /// Twice the limit can pass around a reset. To spread the calls too, put the window in a pool's
+    /// meter, and give the pool a rate.
+    ///
+    /// A new limit holds at once, less what the open window has spent. One that is below that leaves the
+    /// window empty, with no new debt. If the limit is then raised, a fleet and a `KeyedPool`'s key
+    /// count the difference again, but a limiter and a pool's own quotas have forgotten it.
+    ///
+    /// Firmware that uses no fixed window does not link their code.
+    ///
     /// ```
     /// use std::time::Duration;
     ///
@@ -148,8 +157,12 @@ impl Quota {
     /// through in an hour.
     ///
     /// The bucket refills by `limit - burst` in each period, so a smaller burst leaves a higher rate.
-    /// Late waiters do not catch up, so give it a burst of at least a few timer ticks' worth. A
-    /// refund returns only what the bucket has not regained since the tokens were taken.
+    /// Late waiters do not catch up, so give it a burst of at least a few timer ticks' worth. A refund
+    /// returns only what the bucket has not regained since the tokens were taken. That keeps true costs
+    /// within the limit too, while no estimate is too low, but a slow job's high estimate is mostly
+    /// lost.
+    ///
+    /// Used greedily, `in_any_window(36_000, HOUR, 2_800)` passes from 33,200 to 36,000 in every hour.
     ///
     /// ```
     /// use std::time::Duration;

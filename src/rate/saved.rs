@@ -44,7 +44,7 @@ const NAME_HASH: Crc<u32, NoTable> = Crc::<u32, NoTable>::new(&CRC_32_ISO_HDLC);
 pub struct SavedLimiter(pub(super) Spent);
 
 impl SavedLimiter {
-    /// How many bytes it takes.
+    /// How many bytes it takes: 24.
     pub const LEN: usize = FRAME + BUCKET;
 
     /// With a format version and a checksum. They are the same on every target.
@@ -83,7 +83,7 @@ pub struct SavedPool {
 }
 
 impl SavedPool {
-    /// How many bytes it takes.
+    /// How many bytes it takes: 132.
     pub const LEN: usize = FRAME + BUCKET + 8 + METERS * (4 + BUCKET);
 
     /// Of a pool, or of one key.

@@ -107,6 +107,21 @@ fn print_period(period: Duration) -> String {
 /// like stand for both noun and period. A fraction, or a number above `u32::MAX`, gives the same rate
 /// over another period.
 ///
+/// | text | quota |
+/// |---|---|
+/// | `50/s`, `500 per minute`, `90_000/MIN` | `per_second(50)`, `per_minute(500)`, `per_minute(90_000)` |
+/// | `12r/s`, `80 requests per minute`, `80 rpm` | `per_second(12)`, `per_minute(80)`, `per_minute(80)` |
+/// | `0.5/s`, `10_000_000_000/day` | the same rate in whole tokens that fit a `u32`: 1 in 2 s, and 1,000,000,000 in 144 min |
+/// | `5/90s`, `5 every 1min 30s` | `new(5, Duration::from_secs(90))`. The period is any duration that humantime reads |
+/// | `100/forever` | `new(100, Duration::MAX)`, which never refills |
+/// | `60/min, burst 20, starting empty` | `per_minute(60).burst(20).starting_empty()` |
+/// | `5000/hour, fixed window` | `fixed_window(5_000, HOUR)` |
+/// | `36,000/h, burst 2,800, in any window` | `in_any_window(36_000, HOUR, 2_800)` |
+///
+/// A bare `M` is refused, since it could be a minute, a month or a million. So are `10.000`, which could
+/// be ten thousand, and `12/minute;90/hour`, which is two quotas. `50/s, burst 1` states a burst and
+/// `50/s` does not, and each prints as it was.
+///
 /// ```
 /// use std::time::Duration;
 ///

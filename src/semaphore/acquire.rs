@@ -71,6 +71,22 @@ pin_project! {
     /// It takes its place in the queue when first polled. Dropping it gives the place up, along
     /// with any permits that were set aside for it. That drop is the one semaphore operation that
     /// can wait for another thread: see [`Semaphore`].
+    ///
+    /// One that is kept and not polled is still granted its permits in its turn, and keeps them:
+    ///
+    /// ```
+    /// #[tokio::main(flavor = "current_thread")]
+    /// async fn main() {
+    ///     let semaphore = permit_pool::Semaphore::new(0);
+    ///     let mut waiting = Box::pin(semaphore.acquire());
+    ///     assert!(futures_util::poll!(&mut waiting).is_pending());
+    ///
+    ///     semaphore.add_permits(1);
+    ///     assert_eq!(semaphore.available_permits(), 0); // `waiting` has it
+    ///     drop(waiting);
+    ///     assert_eq!(semaphore.available_permits(), 1);
+    /// }
+    /// ```
     #[must_use = "no permit is taken, and nothing is limited, until this is awaited"]
     pub struct Acquire<'a> {
         #[pin]

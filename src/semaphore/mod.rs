@@ -62,6 +62,15 @@ use permit::Permits;
 ///
 /// It takes no part in tokio's cooperative budget, so a loop that always finds a permit free never
 /// yields. The blocking methods do not panic inside a runtime.
+///
+/// Releasing takes no mutex. Dropping a queued future can wait, as above, where tokio's takes its mutex.
+/// tokio-console does not see this semaphore, and the texts of errors, panics and `Debug` differ. The
+/// types are not tokio's, so code that demands those, such as tokio-util's `PollSemaphore`, does not
+/// take them.
+///
+/// It adds a `const` [`new`](Self::new), futures with names, [priorities](Acquire::priority), which are
+/// always strict, and [`reduce_permits`](Self::reduce_permits), which can remove permits that are in
+/// use.
 pub struct Semaphore {
     queue: Queue,
 }

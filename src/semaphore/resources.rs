@@ -25,6 +25,10 @@ use crate::{
 /// interrupts. It allocates nothing. A thing is lent where it lies, and comes back as its last borrower
 /// left it, even after a panic. To find a free one takes time in proportion to `N`.
 ///
+/// In firmware, the first value of a `static` is stored in flash too, so lend large buffers as
+/// `&'static mut [u8]`. Tasks that take from several pools must do so in the same order, or they can
+/// deadlock.
+///
 /// ```
 /// use permit_pool::ResourcePool;
 ///

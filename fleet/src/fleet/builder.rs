@@ -26,6 +26,8 @@ const MINUTE: Duration = Duration::from_secs(60);
 
 /// Sets up a member of a [`Fleet`]. A value that is out of range is an error from [`join`](Self::join).
 ///
+/// The limit, the rate and the meters are each optional. A quota must refill its burst within ten years.
+///
 /// ```
 /// use std::time::Duration;
 ///
@@ -128,8 +130,9 @@ impl FleetBuilder {
         self
     }
 
-    /// How often a member with work calls the server when nothing else makes it, from 10 ms to a
-    /// minute. That is all that a lost notice costs. The default is 250 ms.
+    /// How often a member with work calls the server when nothing else makes it, from 10 ms to a minute.
+    /// That is all that a lost notice costs. The default is 250 ms. An idle member calls three times a
+    /// lease.
     pub fn poll(mut self, poll: Duration) -> Self {
         self.timing.poll = poll;
         self
@@ -142,6 +145,10 @@ impl FleetBuilder {
     /// The fleet's limit, rate and meters do not hold these jobs back, so give each member no more than
     /// its part. What they spend is charged when the server is back, down to an empty bucket and no
     /// further, however long the outage was.
+    ///
+    /// True costs are charged too, and the fleet is left with no debt to wait out. If the fleet's
+    /// settings turn out to differ when the driver joins, the member stays on its fallback, and says why
+    /// in its [`status`](Fleet::status) and the log.
     pub fn fallback(mut self, limit: usize, rate: impl Into<Option<Quota>>) -> Self {
         self.fallback = Some((limit, rate.into()));
         self
@@ -153,6 +160,8 @@ impl FleetBuilder {
     /// Queued jobs go on waiting, and jobs that a fallback starts without a lease run. The pool cannot
     /// end work that it does not poll, such as that under a bare [`Slot`](permit_pool::Slot): give that
     /// [`Fleet::lease_lost`].
+    ///
+    /// An `HttpLayer` answers such a request with 500, but does not cut a response that has begun.
     pub fn cancel_on_lease_lost(mut self) -> Self {
         self.cancels_jobs = true;
         self
@@ -167,6 +176,9 @@ impl FleetBuilder {
 
     /// Replaces the limit and quotas of a running fleet with this builder's, for every member. Without
     /// it, to join with others is an [error](FleetError::SettingsDiffer).
+    ///
+    /// What was spent outlasts the settings. A bucket that is removed, or replaced by a newcomer to an
+    /// empty fleet, goes on refilling, and is there if its quota comes back. The latest 20 are kept.
     pub fn overwrite(mut self) -> Self {
         self.join = Kind::Overwrite;
         self
@@ -175,6 +187,12 @@ impl FleetBuilder {
     /// Connects, and puts every job that `pool` starts from now on under the fleet. Spawn the driver.
     ///
     /// If the future is dropped or fails, the pool is as it was.
+    ///
+    /// The first to join an empty fleet brings its own settings. Any other must bring those that the
+    /// fleet has now, or [was started with](Fleet::set_limit).
+    ///
+    /// If the server's `maxmemory-policy` can drop the fleet's keys, and it allows `INFO`, this logs a
+    /// warning through `log`. A lost link is logged too.
     ///
     /// # Errors
     ///
@@ -189,10 +207,11 @@ impl FleetBuilder {
     }
 
     /// Like [`join`](Self::join), and also holds each key's limit, rate, meters and delay across all
-    /// members. They know a key by its `Display`, so that must be the same in each, and differ between keys.
+    /// members. They know a key by its `Display`, so that must be the same in each, and differ between
+    /// keys. Any text is safe, at any length.
     ///
-    /// If members disagree on a key's settings, those of `set_key` count before a job's `key_settings`,
-    /// and those before a default. Among equals the latest count. No member goes beyond its own.
+    /// A key in use is a small fleet of its own, so [the promises](Fleet#promises) hold for each key. A
+    /// true cost, `remaining`, a `retry_after` and `pause_key_for` reach every member that uses the key.
     ///
     /// ```
     /// use permit_pool::{KeyedPool, PerKey, Pool, Quota, clock::TokioClock};
@@ -212,9 +231,54 @@ impl FleetBuilder {
     /// # anyhow::Ok(()) }).unwrap();
     /// ```
     ///
+    /// # What stays with each process
+    ///
+    /// - Second keys, upstreams, and any other set of keys on the pool.
+    /// - `share`, `max_queued`, and what an adaptive key has learned. Across the fleet such a key's
+    ///   limit is its rule's ceiling.
+    /// - `key_stats`. It shows this member's own limit and tokens, and the fleet's delay once this
+    ///   member has tried the key.
+    /// - A member's own delay of a key. `end_key_delay` on that member lifts it for all. On another, it
+    ///   lifts it for all but that one.
+    ///
+    /// # Waiting for the server
+    ///
+    /// A job that waits for its key's lease lets other keys go past. For the round trip, and 100 ms at
+    /// most, the pool keeps that one job's slots for it. Even under `max_queued(0)` such a job waits for
+    /// the server, for 100 ms at most. `try_reserve` and `try_admit` never wait, so they refuse a job
+    /// unless this member happens to hold a spare slot of its key.
+    ///
+    /// # When members disagree
+    ///
+    /// A member states a key's settings with that key's jobs. Among the members that are using the key:
+    ///
+    /// 1. Settings from `set_key` or `set_key_for` count before a job's `key_settings`, and those before
+    ///    a default.
+    /// 2. Among equals, the newest count. To repeat settings does not make them newer.
+    /// 3. No member goes beyond its own settings.
+    ///
+    /// So settings last only while their member uses the key. One that starts to use it with an old plan
+    /// imposes that on all, whose jobs may then be `TooCostly`. A change reaches the others within a
+    /// round trip of being stated. What the key has spent carries over, so an upgrade takes effect at
+    /// once, and a downgrade and an upgrade forgive nothing.
+    ///
+    /// # Outages
+    ///
+    /// Keys wait. With a [fallback](Self::fallback) they go on, each within its settings on each member
+    /// alone, and all within the fallback. A key does so once a call for it or for the member has
+    /// failed. What it spends is charged when the server is back, down to an empty bucket. Past 10,000
+    /// keys, a member forgets what idle ones have spent.
+    ///
+    /// After the server has lost its data, a key may wait for up to a lease, since slots that were given
+    /// back cannot be told from an absent member's.
+    ///
+    /// `cancel_on_lease_lost` and `lease_lost` follow the member's lease, and not each key's. In an
+    /// outage the two end about a poll apart, but if only a key's shard is down, its jobs run on.
+    ///
     /// # Errors
     ///
-    /// As for `join`.
+    /// As for `join`, or if a quota of the default settings takes over ten years to refill its burst.
+    /// With such a quota in any other settings, the key's jobs are too costly for a burst of 0.
     pub async fn join_keyed<K, C, S>(
         mut self,
         keyed: &KeyedPool<K, C, S>,

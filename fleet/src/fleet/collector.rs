@@ -14,8 +14,18 @@ use super::{Fleet, LinkState, Status};
 /// A collector for prometheus-client, which reads its members at each scrape, with no round trip.
 ///
 /// Put all of a registry's members in one collector, since a page may describe each metric only once.
-/// The label `fleet` tells them apart. Clones are the same collector. `docs/fleet-operations.md` lists
-/// the metrics.
+/// The label `fleet` tells them apart. Clones are the same collector. The fleet's figures are those of
+/// the member's last call.
+///
+/// | after `permit_pool_fleet_` | meaning |
+/// |---|---|
+/// | `link_up` | 1 while the last call was answered and the lease holds |
+/// | `leases_lost_total` | leases that ran out |
+/// | `on_fallback` | 1 while the member goes by its fallback |
+/// | `allowance`, `running` | the slots that the member may fill, and fills |
+/// | `limit`, `members`, `held`, `wanted` | the whole fleet's. With `wanted` above `limit`, slots are being rationed |
+/// | `tokens` | by `bucket`, which is `rate` or `meter:NAME`. A debt is negative |
+/// | `delay_seconds` | what is left of the fleet's delay. The pool's own `permit_pool_paused` is then 1 |
 ///
 /// ```
 /// use permit_pool_fleet::{Fleet, FleetCollector};

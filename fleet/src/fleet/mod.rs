@@ -47,6 +47,62 @@ use shared::Shared;
 /// fleet.leave().await;
 /// # anyhow::Ok(()) }).unwrap();
 /// ```
+///
+/// # Promises
+///
+/// 1. **The limit holds.** The slots that members hold under valid leases add up to no more than it. A
+///    lease is counted from before it was asked for, on the member's monotonic clock, and checked at
+///    each start. Members' clocks need not agree.
+/// 2. **The quota holds, with a slack.** In any span `T`, jobs start with at most
+///    `burst + rate × (T + 85 ms + a round trip)` of estimated costs, plus what was refunded: a bucket
+///    lends 25 ms ahead, and a token lapses 60 ms after it arrives. A member over 10 ms away may borrow
+///    its round trip too, which adds a second one at worst. An `in_any_window` quota lends no round
+///    trip, and is slowed by 125 ms a period to make up for the rest. So a distant member has its full
+///    share of one only if the burst covers two of its round trips. Its refunds are dated from when the
+///    tokens were drawn.
+/// 3. **Shares are max-min fair.** A lone member can use everything. One that wants less than an equal
+///    part has it, and the others split the rest. Slots that cannot be split evenly go round in turns of
+///    100 ms, as does room for a job that is heavier than a share. Tokens are shared by their number,
+///    whatever the jobs cost and however far a member is from the server. No running job is stopped:
+///    while long ones keep a member above its share, the others split what is left.
+/// 4. **Only a job above the whole limit or a quota's `max_cost()` is refused**, with `TooHeavy` or
+///    `TooCostly`. With no burst stated, a costly job starts on a full bucket, and its cost is the burst
+///    of promise 2.
+/// 5. **An idle member holds nothing.** It gives its slots back about 10 ms after its last job if others
+///    wait, and otherwise within about three polls. A crashed member's come back within its lease and a
+///    poll.
+/// 6. **Feedback reaches every member.** A true cost or `remaining` is sent within 20 ms. A
+///    `retry_after` without a key, or `pause_for`, is sent at once and holds the fleet for up to a day.
+///    `pool.paused_for()` shows it on every member, and `pool.end_delay()` on any of them lifts it for
+///    all.
+/// 7. **A lost or repeated message is counted once.** The driver reconnects with backoff, and no job
+///    sees an error.
+///
+/// Priorities hold within a member, not between members. `try_reserve` never waits for the server, so it
+/// fails on a member that holds no spare slot. A member of equally heavy jobs can leave part of its
+/// share unused. An `HttpLayer` answers a spent quota with 429 and the wait, as of the member's last
+/// call.
+///
+/// `docs/fleet.md`, in permit-pool's manual, lists the cases in which a limit can be passed.
+///
+/// # Fixed windows
+///
+/// The rate and a meter can be a [fixed window](permit_pool::Quota::fixed_window), which runs on the
+/// server's clock, from the first use by any member. It has no slack: nothing is lent, and a token
+/// lapses when its window ends. Members who wait for a reset share it evenly.
+///
+/// A report's `resets_in` moves a meter's reset for the whole fleet, though no nearer than about 100 ms,
+/// so that tokens in hand lapse first. `remaining` is read as in a lone pool, and the other members'
+/// slots count as jobs on their way.
+///
+/// # Outages
+///
+/// An outage is a failed call or a lease that has run out. A member's slots stay good until its lease
+/// ends, but its tokens soon run out. Jobs then wait, unless it has a
+/// [fallback](FleetBuilder::fallback). True costs are sent when the server is back.
+///
+/// After a loss of data, the first member to return says what it last saw the others hold, and that is
+/// kept for them. Jobs that were started over the limit meanwhile run to their end.
 #[derive(Clone)]
 pub struct Fleet {
     shared: Arc<Shared>,
@@ -155,6 +211,11 @@ impl Fleet {
     }
 
     /// Changes the limit for every member. Jobs that are running go on.
+    ///
+    /// The latest change outlasts a loss of data. A member that then joins with the settings that the
+    /// fleet was started with goes by the change. That holds for 30 days after the fleet's last use,
+    /// even if members with other settings came in between. [`overwrite`](FleetBuilder::overwrite) ends
+    /// it.
     ///
     /// ```
     /// # use permit_pool::{Meter, Pool, Quota, clock::TokioClock};

@@ -44,6 +44,13 @@ const DEFAULT_MAX_REMEMBERED: usize = 10_000;
 /// A quota that states no burst means what it does in [`Quota`]: checks are paced, but through a
 /// `RateLayer` a client may spend the period's tokens at once.
 ///
+/// Each key takes memory in the server until its bucket is full, and each check that passes does so for
+/// two timeouts. Bound that with the server's `maxmemory`. On a full server, keys that are stored are
+/// still counted and fleets go on, while a check of a new key is an outage. A key that the server loses
+/// has a full bucket again.
+///
+/// The quota may be a fixed window, which runs on the server's clock from the key's first use.
+///
 /// ```
 /// use permit_pool::Quota;
 /// use permit_pool_fleet::{CheckError, FleetRateLimiter};

@@ -65,6 +65,9 @@ where
     /// task's own waker, as in [`inline`](Self::inline). To know which input a result belongs to, call
     /// [`label_by`](Self::label_by) first.
     ///
+    /// Without `alloc` there is no `for_each`, and to call it gives the error "`Map<..>` is not an
+    /// iterator".
+    ///
     /// ```
     /// # smol::block_on(async {
     /// let (pool, mut sum) = (permit_pool::Pool::new(2), 0);

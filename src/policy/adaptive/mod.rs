@@ -26,8 +26,12 @@ use gradient::Gradient;
 /// under half of it is in use. An overload takes a tenth off, once for each round of jobs: those
 /// that were already running at the last cut do not cut it again. A failure changes nothing.
 ///
-/// Overloads that are rare (under one job in twenty) and go on at half the limit, or at the floor,
-/// are not caused by load. They cut nothing more, for as long as they stay rare.
+/// Overloads that are rare (under one job in twenty) and go on at half the limit, or at the floor, are
+/// not caused by load. They cut nothing more, for as long as they stay rare.
+///
+/// To tell such noise from overload, a rule has to try a lower limit, and jobs may queue meanwhile. That
+/// happens when rare overloads begin, unless the load is under half of the limit, and under the gradient
+/// when all work becomes slower.
 ///
 /// A job whose weight is within the ceiling is never too heavy. While the limit is below its weight,
 /// it runs alone.
@@ -67,6 +71,9 @@ impl Adaptive {
     /// The limit rises by one for each round of successes. It waits for 150 successes before it
     /// returns to the value that was last refused, so that refusals stay rare at small limits too.
     ///
+    /// It settles just under the point of refusal, with the server's queue full, and is refused now and
+    /// then as it looks for more room.
+    ///
     /// # Panics
     ///
     /// If `limits` is empty, starts at 0, or ends above the largest limit that a pool can have.
@@ -91,13 +98,15 @@ impl Adaptive {
     /// Follows latency, for a server that slows down without refusing.
     ///
     /// The limit settles where successful jobs take 1.3 times as long as on the unloaded server, on
-    /// average. To learn that unloaded latency, the rule halves the load for a few rounds now and
-    /// then, and whenever latency shifts. It does so only while jobs fill the limit, or once two
-    /// thirds of them have been slow for three measurements in a row.
-    /// Overloads cut the limit as they do for [`aimd`](Self::aimd).
+    /// average. To learn that unloaded latency, the rule halves the load for a few rounds now and then,
+    /// and whenever latency shifts. It does so only while jobs fill the limit, or once two thirds of
+    /// them have been slow for three measurements in a row. Overloads cut the limit as they do for
+    /// [`aimd`](Self::aimd), and from then on it climbs no faster than that does. Without them it
+    /// settles a little above the server's capacity.
     ///
-    /// It suits jobs of one kind. The more their times vary, the longer it measures before each step.
-    /// A rare job that takes over 16 times as long as is typical counts as only four times as long.
+    /// It suits jobs of one kind. The more their times vary, the longer it measures before each step, so
+    /// start it near your best guess. A rare job that takes over 16 times as long as is typical counts
+    /// as only four times as long.
     ///
     /// # Panics
     ///

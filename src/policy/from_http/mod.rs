@@ -61,11 +61,16 @@ impl Report {
     /// 2. `Retry-After`, as a date or in seconds, which may have a fraction;
     /// 3. for an overload, the last reset of [the quotas](Self::quota_from) that have nothing left.
     ///
-    /// A 403 with a delay or a spent quota is an overload, as GitHub means it. A success has no delay:
-    /// there `Retry-After` is about one redirect or poll, and not about load.
+    /// A 403 with a delay or a spent quota is an overload, as GitHub means it. So are the gRPC statuses
+    /// 4, 8 and 14. A success has no delay: there `Retry-After` is about one redirect or poll, and not
+    /// about load.
     ///
     /// A date counts from the response's own `Date`, so the two clocks need not agree, and without
     /// one from the system's time. A malformed header is ignored, and of several lines the longest counts.
+    ///
+    /// A job's `report` closure sees only its output. So call this in the job, before the body consumes
+    /// the response, and keep the `Report` in your output or your error. A proxy whose limit should
+    /// follow its upstream's 429 can give it to the jobs of an `HttpLayer` too.
     ///
     /// ```
     /// use std::time::Duration;
@@ -112,7 +117,16 @@ impl Report {
     /// | a policy's name or unit | that item of `RateLimit` |
     /// | a bucket's name, such as `search` | the headers beside an `X-RateLimit-Resource`, `X-RateLimit-Bucket` or `RateLimit-Name` that names it |
     ///
-    /// `requests` reads whichever bucket the response is about, so name yours if there are several.
+    /// `requests` reads whichever bucket the response is about, so name yours if there are several. On
+    /// GitHub that is `core`, or a search's small quota is read into the same meter.
+    ///
+    /// A success has no delay, so this is the way to stop before the first refusal. Make the meter a
+    /// [fixed window](crate::Quota::fixed_window) of the server's largest quota, even if the server
+    /// refills steadily: no other kind waits for the reset that a response names.
+    ///
+    /// These are the headers of GitHub, GitLab, OpenAI, Anthropic, Discord, Reddit, X, Shopify and
+    /// Azure. They are tested against the vendors' published formats, and not against their live
+    /// servers.
     ///
     /// A reset may be seconds from now or from 1970, `6m0s`, `00:06:00`, an HTTP date, or RFC 3339 in
     /// UTC. Of several quotas, the one with the least left counts. The report stays as it is if the

@@ -36,6 +36,10 @@ pin_project! {
     ///
     /// Dropping it cancels the job: it leaves the queue, or its future is dropped and its slot is
     /// given back.
+    ///
+    /// A job that is kept and not polled is still given its slot in its turn, and keeps it. Its turn at
+    /// a rate or among keys passes to the next in line after about 200 ms, and it is first again when it
+    /// is polled. On bare metal, though, it holds up those behind it.
     #[must_use = "`spawn_limited` starts nothing by itself: `.await` this, or pass it to your runtime's `spawn`"]
     pub struct Limited<P: PoolHandle, F, X = NoSignal, W = Unwatched> {
         #[pin]

@@ -21,7 +21,8 @@ const NAT64: Ipv6Net = Ipv6Net::new_assert(Ipv6Addr::new(0x64, 0xff9b, 0, 0, 0, 
 /// stands left of that was written by the client, and is never looked at. A proxy that names no
 /// address, as with `unknown`, is itself the client.
 ///
-/// Ports are dropped, and an IPv6 address is cut to its [prefix](Self::ipv6_prefix).
+/// Ports are dropped, and an IPv6 address is cut to its [prefix](Self::ipv6_prefix). One that stands for
+/// an IPv4 address is that address.
 ///
 /// ```
 /// use permit_pool::tower::ClientAddress;
@@ -51,8 +52,9 @@ impl ClientAddress {
         }
     }
 
-    /// Adds networks of your own proxies, each of which appends its peer to the header. List no
-    /// network that has clients in it: they could choose their own addresses.
+    /// Adds networks of your own proxies, each of which appends its peer to the header. List no network
+    /// that has clients in it: they could choose their own addresses. One address is written
+    /// `127.0.0.1/32` or `::1/128`.
     pub fn trust(mut self, proxies: impl IntoIterator<Item = IpNet>) -> Self {
         self.trusted = self.trusted.iter().copied().chain(proxies).collect();
         self

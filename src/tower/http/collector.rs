@@ -15,8 +15,15 @@ use crate::sync::{Mutex, Ordering::Relaxed, Total};
 /// A collector for prometheus-client, which counts the requests of each layer that is given it with
 /// `metrics`. Use one for all of a registry's layers. Clones are the same collector.
 ///
-/// The label `layer` is the name that you gave, and `reason` is a [rejection's](super::Rejection::reason).
-/// Nothing from a request is ever a label. `docs/service.md` lists the metrics.
+/// The label `layer` is the name that you gave, and `reason` is a
+/// [rejection's](super::Rejection::reason). Nothing from a request is ever a label. Each name begins
+/// with `permit_pool_requests_`:
+///
+/// | counter | requests that |
+/// |---|---|
+/// | `allowed_total`, `skipped_total` | were within the limit; passed untouched |
+/// | `refused_total` | the layer answered itself, by `reason`. One that timed out was allowed first |
+/// | `would_refuse_total` | passed only because of a dry run, by `reason` |
 ///
 /// ```
 /// use permit_pool::{Pool, tower::{HttpLayer, LayerCollector}};

@@ -41,6 +41,19 @@ impl Rejection {
     /// | both | `over_rate`, `too_costly`, `too_many_keys` |
     /// | `RateLayer` | `unavailable`, `no_peer` |
     /// | `HttpLayer` | `key_full`, `pool_full`, `paused`, `closed`, `timeout`, `cancelled`, `unknown_meter` |
+    ///
+    /// Each reason has its status:
+    ///
+    /// | `reason` | HTTP | gRPC |
+    /// |---|---|---|
+    /// | `over_rate`, `key_full` | 429 | `RESOURCE_EXHAUSTED` |
+    /// | `too_costly` | 429, with no `Retry-After` | `RESOURCE_EXHAUSTED`, with a pushback of -1: do not retry |
+    /// | `pool_full`, `too_many_keys` | 503 | `RESOURCE_EXHAUSTED` |
+    /// | `paused`, `closed`; `unavailable`, for a limiter's outage | 503 | `UNAVAILABLE` |
+    /// | `timeout` | 504 | `DEADLINE_EXCEEDED` |
+    /// | `no_peer`, `unknown_meter`; `cancelled`, for a handler that a fleet ended with its lease | 500 | `INTERNAL` |
+    ///
+    /// Over gRPC, any wait is sent as `grpc-retry-pushback-ms`.
     pub fn reason(&self) -> &'static str {
         self.reason.label()
     }

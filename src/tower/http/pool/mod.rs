@@ -39,13 +39,24 @@ use stalls::Stalls;
 /// | 504 | the response did not begin within the job's [`timeout`](Job::timeout) | none |
 /// | 500 | the job's cost names a meter that the pool lacks, or a fleet has cancelled the handler | none |
 ///
-/// The outcome is [read from the status](crate::Outcome::from_http), unless the job has an `outcome`
-/// or a `report`. But a 4xx, even a 429, is about the client: it has no outcome, and moves neither
-/// the error rate nor an adaptive limit. An error, of the service or of the body, is a failure. A
-/// request whose client leaves counts as cancelled, and never as a success.
+/// The outcome is [read from the status](crate::Outcome::from_http), unless the job has an `outcome` or
+/// a `report`. But a 4xx, even a 429, is about the client: it has no outcome, and moves neither the
+/// error rate nor an adaptive limit. An error, of the service or of the body, is a failure. A request
+/// whose client leaves counts as cancelled, and never as a success. If the head had come, its report's
+/// costs still count.
 ///
-/// For a gRPC call the outcome is its `grpc-status`, in the head or the trailers, and the layer's own
-/// answers are gRPC's: `docs/service.md` has the codes.
+/// Latency, and so an adaptive limit, includes the time until the server has taken the body's last
+/// frame.
+///
+/// A gRPC call is known by its `content-type`, and the layer's own answers to it [are
+/// gRPC's](super::Rejection::reason). Its outcome is its `grpc-status`, in the head or the trailers:
+///
+/// | status | outcome |
+/// |---|---|
+/// | `OK` | a success |
+/// | `UNAVAILABLE`, `DEADLINE_EXCEEDED` | an overload |
+/// | `UNKNOWN`, `INTERNAL`, `DATA_LOSS`, or trailers without one | a failure |
+/// | any other, even `RESOURCE_EXHAUSTED` | none, as for a 4xx: a client can bring these about |
 ///
 /// ```
 /// use axum::{Router, body::Body, extract::Request, routing::get};
@@ -147,6 +158,13 @@ impl<P: PoolHandle, J, R> HttpLayer<P, J, R> {
     ///
     /// The time is the pool's, or without a clock the system's. While bodies are being streamed, one thread
     /// of the process sleeps until the next is due.
+    ///
+    /// A server asks for more only when the socket has room. On Linux's loopback, by default, a client
+    /// that read 32 KB/s kept its slot, and one that read 16 KB/s did not.
+    ///
+    /// Two kinds of response free their slots without waiting for the client. A body of one frame, such
+    /// as a `String` or `Bytes`, does so however large it is, since hyper takes it whole and holds it
+    /// until the client has read it. A 101, as for a WebSocket, or a tunnel does so at the head.
     ///
     /// ```
     /// use permit_pool::{Pool, tower::HttpLayer};

@@ -44,6 +44,21 @@ use replies::{Replies, ReplyRules};
 /// assert!((0..59).all(|_| get().status() == 200));
 /// assert_eq!(get().status(), 429);
 /// ```
+///
+/// With [several quotas](crate::KeyedRateLimiter::and_quota), `Retry-After` is the longest wait. It is
+/// always rounded up. A new key at the limiter's cap gets 503, unless its cost is 0.
+///
+/// ```
+/// use permit_pool::{KeyedRateLimiter, Quota, clock::TokioClock, tower::{ClientAddress, RateLayer}};
+/// use std::{sync::Arc, time::Duration};
+///
+/// let daily = Quota::fixed_window(1_000, Duration::from_secs(24 * 60 * 60));
+/// let clients = Arc::new(KeyedRateLimiter::new(Quota::per_second(10), TokioClock::new()).and_quota(daily));
+/// let app: axum::Router = axum::Router::new().layer(RateLayer::by_client(clients.clone(), ClientAddress::new()));
+///
+/// clients.set_quota(Quota::per_second(5)); // for every client, from now on
+/// clients.reset(&"192.0.2.7".parse().unwrap()); // forgets what it has spent, of both quotas
+/// ```
 pub struct RateLayer<L, K, N, R = EmptyBody> {
     limiter: Arc<L>,
     key: K,
@@ -97,6 +112,14 @@ impl<L, K, N, R> RateLayer<L, K, N, R> {
     /// Whether responses have `RateLimit` and `RateLimit-Policy`, as they do by default.
     /// `Retry-After` is sent either way.
     ///
+    /// | header | meaning |
+    /// |---|---|
+    /// | `RateLimit-Policy: "60/60s";q=60;w=60` | the key's quota is `q` tokens in `w` seconds. Each quota has an item, under a name of its own |
+    /// | `RateLimit: "60/60s";r=19;t=1;a=19;w=19` | it has `r` tokens now, and more in `t` seconds. Spreading `a` tokens over `w` seconds uses at least 90% of the rate, and is never refused. A fixed window's `a` and `w` are what is left of it |
+    ///
+    /// They follow the IETF's draft 12, with the `r` and `t` of earlier drafts. On a refusal, `t` and
+    /// `w` are the `Retry-After`. No header holds a key.
+    ///
     /// ```
     /// # use permit_pool::{KeyedRateLimiter, Quota, clock::StdClock, tower::RateLayer};
     /// # let everyone = KeyedRateLimiter::new(Quota::per_second(10), StdClock::new());
@@ -109,7 +132,8 @@ impl<L, K, N, R> RateLayer<L, K, N, R> {
     }
 
     /// Whether responses have `X-RateLimit-Limit`, `-Remaining` and `-Reset`, which by default they do
-    /// not. They tell of the quota with the least left, and the reset is in seconds from now.
+    /// not. They tell of the quota with the least left, and are the `q`, `r` and `t` of [the other
+    /// headers](Self::headers). So the reset is in seconds from now.
     ///
     /// ```
     /// # use permit_pool::{KeyedRateLimiter, Quota, clock::StdClock, tower::RateLayer};
