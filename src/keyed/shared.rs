@@ -1,9 +1,10 @@
 //! The scheduler behind its lock.
 
-use core::time::Duration;
+use core::{task::Waker, time::Duration};
+use std::{sync::Weak, task::Wake};
 
 use super::{DueWakers, PoolLimit, Scheduler};
-use crate::sync::{AtomicBool, AtomicU32, Mutex, Ordering::Relaxed};
+use crate::sync::{Arc, AtomicBool, AtomicU32, Mutex, Ordering::Relaxed};
 
 /// The atomics are copies of what is under the lock, for callers who have yet to take it. They are
 /// Relaxed, because no stale reading can start a job that should wait, or strand one.
@@ -83,6 +84,22 @@ impl SharedScheduler {
             scheduler.set_time(now);
         }
         call(&mut scheduler)
+    }
+
+    /// Waking it has every waiter judged again. It is for a fleet, which cannot reach the pool.
+    pub(crate) fn recheck_waker(self: &Arc<Self>) -> Waker {
+        Arc::new(RecheckWaker(Arc::downgrade(self))).into()
+    }
+}
+
+/// Weak, because the scheduler's leases own the fleet's member, which owns this.
+struct RecheckWaker(Weak<SharedScheduler>);
+
+impl Wake for RecheckWaker {
+    fn wake(self: Arc<Self>) {
+        if let Some(shared) = self.0.upgrade() {
+            drop(shared.with(None, Scheduler::ask_for_recheck));
+        }
     }
 }
 

@@ -66,6 +66,8 @@ impl Allowance for Fleet {
         Poll::Pending
     }
 
+    fn wake_on_leave(&self, _: Waker) {}
+
     fn refund(&self, _: &JobCosts) {
         self.0.lock().unwrap().refunded += 1;
     }

@@ -140,6 +140,10 @@ impl Allowance for Membership {
         self.shared.poll_prompt(priority, waker)
     }
 
+    fn wake_on_leave(&self, waker: Waker) {
+        self.shared.update(|state, _| state.on_leave.replace(waker));
+    }
+
     fn token_wait(&self, costs: &JobCosts) -> Duration {
         self.shared.read(|state, now| {
             let job = self.job(state.member.settings(), 0, costs);

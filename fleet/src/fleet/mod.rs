@@ -11,7 +11,7 @@ mod per_key;
 mod shared;
 mod status;
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{fmt, sync::Arc, task::Waker, time::Duration};
 
 use permit_pool::{Meter, Quota};
 
@@ -277,10 +277,16 @@ impl Fleet {
     /// the lease runs out by itself. Once this has been polled, the member leaves even if it is dropped.
     /// A job that awaits it waits for itself.
     ///
+    /// In a pool without keys, a job that waits for one of the pool's own slots, or for `resume`, is
+    /// refused when it gets that.
+    ///
     /// See [the type](Self) for an example.
     pub async fn leave(&self) {
-        self.shared
-            .update_and_prompt(|state, _| state.member.leave());
+        let on_leave = self.shared.update_and_prompt(|state, _| {
+            state.member.leave();
+            state.on_leave.take()
+        });
+        on_leave.into_iter().for_each(Waker::wake);
         self.shared.keys.as_ref().inspect(|keys| keys.close());
         loop {
             let changed = self.shared.leaving.listen();

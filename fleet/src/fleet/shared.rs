@@ -31,6 +31,8 @@ pub(super) struct State {
     pub(super) alarm: Duration,
     /// For each priority, since each has its own next job.
     listeners: [Listener; 3],
+    /// For the jobs that wait for their keys.
+    pub(super) on_leave: Option<Waker>,
     /// Why the link is down.
     pub(super) error: Option<FleetError>,
     pub(super) has_driver: bool,
@@ -50,6 +52,7 @@ impl Shared {
                 member,
                 alarm: Duration::ZERO,
                 listeners: Default::default(),
+                on_leave: None,
                 error: None,
                 has_driver: true,
             }),

@@ -133,6 +133,8 @@ pub(crate) struct Scheduler {
     ready: u32,
     reserved: Reserved,
     hold: Option<Hold>,
+    /// From `ask_for_recheck` until the next call that has the pool.
+    needs_recheck: bool,
     /// Whether tokens or a fleet have turned the first in the pool's line down, since the last grant.
     is_out_of_tokens: bool,
     timers: Timers,
@@ -201,6 +203,7 @@ impl Scheduler {
             ready: 0,
             reserved: Reserved::default(),
             hold: None,
+            needs_recheck: false,
             is_out_of_tokens: false,
             timers: Timers::default(),
             tasks: Arena::new(),
@@ -260,6 +263,9 @@ impl Scheduler {
     }
 
     fn serve_tasks(&mut self, pool: &dyn PoolLimit) {
+        if self.needs_recheck {
+            self.recheck(pool);
+        }
         self.serve_timers(pool);
         self.pass_overdue(pool);
         self.dispatch(pool);
@@ -505,9 +511,16 @@ impl Scheduler {
         self.refresh(request.key, pool);
     }
 
+    /// For a caller that lacks the pool: wakes the waiters, the first of which then does the `recheck`.
+    pub(crate) fn ask_for_recheck(&mut self) -> DueWakers {
+        self.needs_recheck = true;
+        self.wake_waiting();
+        core::mem::take(&mut self.wakers)
+    }
+
     /// Follows any steering of the pool, and any news from its fleet.
     pub(crate) fn recheck(&mut self, pool: &dyn PoolLimit) {
-        self.hold = None;
+        (self.hold, self.needs_recheck) = (None, false);
         if self
             .dearest
             .is_none_or(|dearest| pool.judge(&dearest).is_ok())

@@ -264,9 +264,13 @@ impl Scheduler {
     #[inline]
     pub(super) fn start_backstops(&mut self) {
         if !core::mem::replace(&mut self.has_backstops, true) {
-            for id in self.tasks.ids_where(|task| task.waiting > 0) {
-                self.wake(id);
-            }
+            self.wake_waiting();
+        }
+    }
+
+    pub(super) fn wake_waiting(&mut self) {
+        for id in self.tasks.ids_where(|task| task.waiting > 0) {
+            self.wake(id);
         }
     }
 

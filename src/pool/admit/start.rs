@@ -112,7 +112,12 @@ impl<P: PoolHandle> JobGuard<P> {
         if let Some(conditions) = pool.conditions().filter(|all| {
             allowance.is_some() || origin == SlotOrigin::Offered && all.takes_in_steps()
         }) {
-            conditions.check(charge, 0).map_err(|_| wait(conditions))?;
+            if conditions.check(charge, 0).is_err() {
+                // Or a job that the fleet refuses would first wait out the pool's own quota.
+                let verdict = allowance.map(|fleet| fleet.check(self.options.weight, &costs));
+                verdict.transpose().map_err(Obstacle::Refused)?;
+                return Err(wait(conditions));
+            }
         }
         if let Some(allowance) = allowance {
             self.take_allowance(allowance, charge, origin)?;

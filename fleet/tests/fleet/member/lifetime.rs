@@ -163,3 +163,56 @@ async fn overwriting_gives_every_member_the_new_settings() {
         .await
         .unwrap_err();
 }
+
+#[tokio::test]
+async fn leaving_refuses_jobs_that_wait_for_the_pools_own_quota() {
+    let server = Server::start();
+    let builder = Pool::builder(8).clock(TokioClock::new());
+    let pool = builder.rate(Quota::per_hour(1)).build().shared();
+    drop(pool.try_reserve().unwrap());
+    let queued = [(); 3].map(|()| tokio::spawn(pool.spawn_limited(async {})));
+    until("they are queued", || pool.stats().queued == 3).await;
+    let (fleet, driver) = quiet(server.url()).join(&pool).await.unwrap();
+    tokio::spawn(driver);
+
+    soon(fleet.leave()).await;
+    for job in queued {
+        assert_eq!(soon(job).await.unwrap(), Err(PoolError::Closed));
+    }
+}
+
+#[tokio::test]
+async fn leaving_refuses_a_job_or_a_map_that_waits_for_its_keys_own_quota() {
+    #[derive(Clone, Copy, PartialEq)]
+    enum Keys {
+        Joined,
+        BeforeJoin,
+        AfterJoin,
+    }
+    let daily = PerKey::new(1).rate(Quota::per_hour(1));
+    let cases = [Keys::Joined, Keys::BeforeJoin, Keys::AfterJoin];
+    for (keys, is_map) in cases.into_iter().flat_map(|it| [(it, false), (it, true)]) {
+        let (server, pool) = (Server::start(), pool());
+        let keyed = || -> KeyedPool<u8, _> { pool.clone().keyed(daily) };
+        let early = (keys != Keys::AfterJoin).then(keyed);
+        let joined = match early.as_ref().filter(|_| keys == Keys::Joined) {
+            Some(hosts) => quiet(server.url()).join_keyed(hosts).await,
+            None => quiet(server.url()).join(&pool).await,
+        };
+        let (fleet, driver) = joined.unwrap();
+        tokio::spawn(driver);
+        let hosts = early.unwrap_or_else(keyed);
+        drop(soon(hosts.job().key(&1).reserve()).await.unwrap());
+
+        // A task of its own, so that only the pool can wake it.
+        let queued = tokio::spawn(async move {
+            match is_map {
+                true => hosts.map([()], async |()| {}).key_by(|()| 1).await[0],
+                false => hosts.job().key(&1).spawn_limited(async {}).await,
+            }
+        });
+        until("it is queued", || pool.stats().queued == 1).await;
+        soon(fleet.leave()).await;
+        assert_eq!(soon(queued).await.unwrap(), Err(PoolError::Closed));
+    }
+}

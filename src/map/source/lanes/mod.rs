@@ -192,9 +192,7 @@ impl<P: PoolHandle, T, L> Lanes<P, T, L> {
             return Ok(None);
         };
         match (guard.options.request(role, 0), &*next) {
-            (Ok(request), _) => guard
-                .check_fleet()
-                .map(|()| Some((request.key, request.priority))),
+            (Ok(request), _) => Ok(Some((request.key, request.priority))),
             (Err(PoolError::TooManyKeys { .. }), Some(Next::Input(input)))
                 if self.waits_for_a_key(input.position) =>
             {

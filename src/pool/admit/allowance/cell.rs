@@ -45,11 +45,14 @@ pub fn is_set<C: Timer>(pool: &Pool<C>) -> bool {
 
 /// Puts all later starts under `allowance`, unless the pool has one. Says whether it did.
 pub fn set<C: Timer>(pool: &Pool<C>, allowance: impl Allowance + 'static) -> bool {
-    pool.timed_conditions()
-        .allowance
-        .0
-        .set(Box::new(allowance))
-        .is_ok()
+    let cell = &pool.timed_conditions().allowance;
+    let is_new = cell.0.set(Box::new(allowance)).is_ok();
+    if is_new {
+        // So that jobs which are waiting already listen to the fleet too.
+        pool.have_scheduler_hear_of_leave();
+        pool.recheck();
+    }
+    is_new
 }
 
 pub(crate) struct AllowanceCell(OnceLock<Box<dyn Allowance>>);

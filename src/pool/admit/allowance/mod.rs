@@ -5,7 +5,8 @@
 //! `permit-pool-fleet`, which pins this crate's exact version.
 //!
 //! An allowance is eased by a driver that cannot reach the pool, and so cannot call `recheck`. The job
-//! that was last turned down at each priority listens for it instead, through `poll_change`.
+//! that was last turned down at each priority listens for it instead, through `poll_change`. A job
+//! that waits for its key never gets so far, so the scheduler listens too, through `wake_on_leave`.
 
 #![cfg_attr(
     not(feature = "std"),
@@ -42,6 +43,9 @@ pub trait Allowance: Send + Sync + RefUnwindSafe {
 
     /// Ready if an answer to a job of `priority` may have changed since it last was.
     fn poll_change(&self, priority: Priority, waker: &Waker) -> Poll<()>;
+
+    /// Has `waker` woken when the member leaves, after which `check` refuses every job.
+    fn wake_on_leave(&self, waker: Waker);
 
     /// How long until the fleet's buckets could hold `costs`, as far as this member knows.
     fn token_wait(&self, costs: &JobCosts) -> Duration;

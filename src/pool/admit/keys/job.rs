@@ -145,14 +145,6 @@ impl<P: PoolHandle> JobGuard<P> {
         self.inquire(Scheduler::check_newcomer)
             .map_err(Denial::Refused)?
     }
-
-    /// Refuses a job that the pool's fleet could never start, before it waits for anything else.
-    pub(crate) fn check_fleet(&self) -> Result<(), PoolError> {
-        match self.handle.pool().allowance() {
-            Some(fleet) => fleet.check(self.options.weight, &self.options.costs()?),
-            None => Ok(()),
-        }
-    }
 }
 
 impl<P: PoolHandle> Admission<P> {
@@ -167,7 +159,6 @@ impl<P: PoolHandle> Admission<P> {
         let mut waker = None;
         if self.stance != Stance::Scheduled {
             self.as_mut().leave_queue();
-            guard.check_fleet()?;
             *self.as_mut().project().stance = Stance::Scheduled;
             waker = Some(cx.waker().clone());
         }

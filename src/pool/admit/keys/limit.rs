@@ -61,7 +61,8 @@ impl<C: PoolClock> PoolLimit for WholePool<'_, C> {
             refusal => Err(refusal),
         };
         verdict.map_err(|status| self.pool.error(status, weight, costs))?;
-        self.pool.check_rate_cost(costs)
+        self.pool.check_rate_cost(costs)?;
+        (self.pool.allowance()).map_or(Ok(()), |fleet| fleet.check(weight, costs))
     }
 
     fn free_slots(&self) -> usize {

@@ -23,7 +23,7 @@ use core::{
     pin::Pin,
     task::{Context, Poll},
 };
-use std::{boxed::Box, sync::OnceLock};
+use std::sync::OnceLock;
 
 pub(crate) use job::Place;
 pub(crate) use limit::Started;
@@ -33,11 +33,11 @@ use crate::{
     clock::Alarm,
     keyed::{DueWakers, PoolLimit, Scheduler, SharedScheduler, Sleep},
     pool::{Pool, PoolClock},
-    sync::{Ordering, fence},
+    sync::{Arc, Ordering, fence},
 };
 use limit::WholePool;
 
-pub(crate) type SchedulerCell = OnceLock<Box<SharedScheduler>>;
+pub(crate) type SchedulerCell = OnceLock<Arc<SharedScheduler>>;
 
 impl<C: PoolClock> Pool<C> {
     pub(crate) fn start_scheduler(&self) {
@@ -49,13 +49,22 @@ impl<C: PoolClock> Pool<C> {
         let scheduler = || Scheduler::new(self.rules().shares, catch_up);
         conditions
             .scheduler
-            .get_or_init(|| Box::new(SharedScheduler::new(scheduler())));
+            .get_or_init(|| Arc::new(SharedScheduler::new(scheduler())));
+        self.have_scheduler_hear_of_leave();
         self.rules().note_keys();
         // This write to the balance pairs with the fence in `has_scheduler_now`. A release comes
         // either before it, and `reschedule` finds those slots, or after, and sees the scheduler.
         self.queue.release(0);
         scopeguard::defer!(self.reschedule());
         self.queue.submit();
+    }
+
+    /// A pool can be given keys and a fleet in either order, so each of the two calls this.
+    pub(crate) fn have_scheduler_hear_of_leave(&self) {
+        let scheduler = self.conditions().and_then(|all| all.scheduler.get());
+        if let Some((fleet, scheduler)) = self.allowance().zip(scheduler) {
+            fleet.wake_on_leave(scheduler.recheck_waker());
+        }
     }
 
     /// For a pool that `has_keys`.
