@@ -62,7 +62,8 @@ impl<C: Timer> Pool<C> {
     }
 
     /// How long until the pool's delay, rate and meters let a job start that costs 1 on each. It takes
-    /// nothing, and looks at neither slots, queued jobs nor a fleet. `None` is never.
+    /// nothing, and looks at neither slots nor queued jobs. A fleet's delay and quotas count too, as of this
+    /// member's last call. `None` is never.
     ///
     /// ```
     /// use std::time::Duration;

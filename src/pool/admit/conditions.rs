@@ -176,10 +176,15 @@ impl Conditions {
 
     /// The longest wait, for a job that costs 1 on each meter. `None` is never.
     pub(crate) fn ready_in(&self, now: Duration) -> Option<Duration> {
-        let answers = self.buckets(&[1; MAX_METERS + 1]);
+        let costs = &[1; MAX_METERS + 1];
+        let of_fleet = self.allowance.get().map_or(Duration::ZERO, |fleet| {
+            fleet.delay_left().max(fleet.token_wait(costs))
+        });
+        let answers = self.buckets(costs);
         let answers = answers.map(|(tokens, cost)| tokens.check(cost, 0, now));
         let longest = answers.fold(self.delay.check(now), Denial::longer);
-        longest.map_or_else(|denial| denial.retry_after(), |()| Some(Duration::ZERO))
+        let own = longest.map_or_else(|denial| denial.retry_after(), |()| Some(Duration::ZERO));
+        Some(own?.max(of_fleet))
     }
 
     /// The longest wait, for a job that has `ahead` others like it to let by first.

@@ -350,3 +350,18 @@ async fn a_layer_answers_a_spent_quota_with_429_and_the_true_wait() {
         assert!((3570..=3600).contains(&wait.parse().unwrap()), "{wait}");
     }
 }
+
+#[tokio::test]
+async fn ready_in_counts_the_fleets_quota_and_its_delay() {
+    let server = Server::start();
+    let (pool, _) = join(quiet(server.url()).rate(Quota::per_hour(1))).await;
+    let is_about = |wait: Duration| {
+        let ready_in = pool.ready_in().unwrap();
+        wait - millis(60_000) < ready_in && ready_in <= wait
+    };
+    assert_eq!(pool.ready_in(), Some(Duration::ZERO));
+    soon(pool.spawn_limited(async {})).await.unwrap();
+    assert!(is_about(HOUR), "{:?}", pool.ready_in());
+    pool.pause_for(2 * HOUR);
+    assert!(is_about(2 * HOUR), "{:?}", pool.ready_in());
+}
