@@ -98,6 +98,14 @@ impl Gcra {
         self.burst.saturating_add(self.terms.credit)
     }
 
+    /// The same ticks, with a credit for as much of `max_cost` as they can count.
+    pub(crate) fn with_max_cost(mut self, max_cost: u32) -> Self {
+        let room = MAX_TICKS - u128::from(self.per_micro) * AHEAD_MICROS;
+        let max_cost = u128::from(max_cost).min(room / u128::from(self.per_token)) as u32;
+        self.terms.credit = max_cost.saturating_sub(self.burst);
+        self
+    }
+
     /// The same bucket for a rate layer, where a burst that was not stated is the period's tokens.
     #[cfg(feature = "http")]
     pub(crate) fn unpaced(mut self) -> Self {
@@ -191,9 +199,11 @@ mod tests {
                 assert!(fill >= MAX_FILL.as_nanos(), "{quota:?}");
                 continue;
             };
-            let span =
-                u128::from(gcra.worth(gcra.max_cost())) + u128::from(gcra.per_micro) * AHEAD_MICROS;
-            assert!(span <= MAX_TICKS && gcra.per_micro > 0, "{quota:?}");
+            for gcra in [gcra, gcra.with_max_cost(u32::MAX)] {
+                let dearest = u128::from(gcra.worth(gcra.max_cost()));
+                let span = dearest + u128::from(gcra.per_micro) * AHEAD_MICROS;
+                assert!(span <= MAX_TICKS && gcra.per_micro > 0, "{quota:?}");
+            }
             let ours = u128::from(gcra.per_token) * u128::from(tokens) * 1000;
             let asked = u128::from(gcra.per_micro) * u128::from(nanos);
             assert!(ours >= asked, "{quota:?}");

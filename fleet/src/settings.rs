@@ -70,11 +70,15 @@ impl Settings {
         quota: Quota,
     ) -> Result<(), FleetError> {
         check_name("a meter's name", meter.unwrap_or_default())?;
-        // A job costs 1 of the rate, so that needs no credit.
-        let quota = meter.map_or(quota.burst(quota.burst_size()), |_| quota);
+        let mut gcra = Gcra::of(quota, SLACK)?;
+        if meter.is_none() {
+            // Members must send the same bytes, and those of version 0.1 size a rate's ticks for its burst.
+            let paced = Gcra::of(quota.burst(quota.burst_size()), SLACK)?;
+            gcra = paced.with_max_cost(gcra.max_cost());
+        }
         let bucket = Bucket {
             name: meter.map_or(RATE.to_owned(), |meter| [METER, meter].concat()),
-            gcra: Gcra::of(quota, SLACK)?,
+            gcra,
             starts_empty: quota.starts_empty(),
         };
         match self

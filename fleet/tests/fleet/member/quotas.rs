@@ -365,3 +365,16 @@ async fn ready_in_counts_the_fleets_quota_and_its_delay() {
     pool.pause_for(2 * HOUR);
     assert!(is_about(2 * HOUR), "{:?}", pool.ready_in());
 }
+
+#[tokio::test]
+async fn a_rate_that_states_no_burst_takes_a_cost_up_to_its_periods_tokens() {
+    let server = Server::start();
+    let (pool, fleet) = join(quiet(server.url()).rate(Quota::per_hour(10))).await;
+    let job = |cost| pool.job().rate_cost(cost).spawn_limited(async {});
+    assert!(matches!(
+        soon(job(11)).await,
+        Err(PoolError::TooCostlyForRate { burst: 10, .. })
+    ));
+    assert_eq!(soon(job(10)).await, Ok(()));
+    assert_eq!(fleet.available(None), Some(-9));
+}
