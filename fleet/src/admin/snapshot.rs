@@ -32,6 +32,8 @@ pub struct BucketSnapshot {
     pub per_second: f64,
     /// The most that it holds.
     pub burst: u32,
+    /// The most that a job may cost: the burst if the quota states one, and else its period's tokens.
+    pub max_cost: u32,
     /// The whole tokens that it holds. A debt is negative.
     pub available: i64,
     /// The length of its fixed window, if it has one.
@@ -85,6 +87,7 @@ fn bucket((bucket, level): (&Bucket, Level)) -> BucketSnapshot {
         meter: bucket.meter().map(str::to_owned),
         per_second: gcra.per_micro as f64 * 1e6 / gcra.per_token as f64,
         burst: gcra.burst,
+        max_cost: gcra.max_cost(),
         available: gcra.available(level),
         window: gcra.window.map(Duration::from_micros),
         resets_in: unless_zero(level.resets_in),

@@ -139,9 +139,9 @@ async fn the_program_prints_and_steers() {
 LIMIT  DELAY  CHANGED LIVE
 6      -      yes
 
-BUCKET  QUOTA               AVAILABLE  RESETS IN
-tokens  100/day, burst 100  70         -
-(rate)  500/min, burst 10   10         -
+BUCKET  QUOTA               SAME RATE               AVAILABLE  RESETS IN
+tokens  100/day, burst 100  -                       70         -
+(rate)  500/min, burst 10   30000/hour, 720000/day  10         -
 
 MEMBER      ID        HELD  WANTED  WAITS FOR TOKENS  LEASE LEFT
 web\\u{1b}3  ";
@@ -184,5 +184,35 @@ web\\u{1b}3  ";
     assert!(
         error.contains(r#"old quota "5/day, fixed window""#),
         "{error}"
+    );
+}
+
+#[tokio::test]
+async fn the_program_shows_a_quota_as_it_was_typed() {
+    let server = Server::start();
+    let _member = join(builder(&server)).await;
+    // The columns of the quota and of its other forms.
+    let shown = |change: &[&str], bucket: &str| {
+        let tables = program(&server, &[&["a"], change].concat()).unwrap();
+        let row = tables.lines().find(|row| row.starts_with(bucket)).unwrap();
+        let cells = row.split("  ").map(str::trim).filter(|it| !it.is_empty());
+        Vec::from_iter(cells.skip(1).take(2).map(str::to_owned))
+    };
+    for (quota, others) in [
+        ("30000/day", "1250/hour"),
+        ("30000/day, burst 30000", "1250/hour"),
+        ("13337/day", "-"),
+        ("120/min", "2/s, 7200/hour, 172800/day"),
+    ] {
+        let change = ["set-meter", "tokens", quota];
+        assert_eq!(shown(&change, "tokens"), [quota, others]);
+    }
+    for (quota, others) in [("30000/day", "1250/hour"), ("7/day", "-")] {
+        assert_eq!(shown(&["set-rate", quota], "(rate)"), [quota, others]);
+    }
+    // Nothing that the server keeps tells this from 1250/hour.
+    assert_eq!(
+        shown(&["set-rate", "30000/day, burst 5"], "(rate)"),
+        ["1250/hour, burst 5", "30000/day"]
     );
 }

@@ -40,13 +40,14 @@ pub fn tables(fleet: &Snapshot, out: &mut dyn Write) -> io::Result<()> {
         "LIMIT\tDELAY\tCHANGED LIVE\n{limit}\t{delay}\t{changed}"
     )?;
 
-    writeln!(out, "\nBUCKET\tQUOTA\tAVAILABLE\tRESETS IN")?;
+    writeln!(out, "\nBUCKET\tQUOTA\tSAME RATE\tAVAILABLE\tRESETS IN")?;
     for it in &fleet.buckets {
         let name = it.meter.as_deref().unwrap_or("(rate)").escape_debug();
         writeln!(
             out,
-            "{name}\t{}\t{}\t{}",
+            "{name}\t{}\t{}\t{}\t{}",
             quota(it),
+            same_rate(it),
             it.available,
             time(it.resets_in)
         )?;
@@ -68,24 +69,45 @@ pub fn tables(fleet: &Snapshot, out: &mut dyn Write) -> io::Result<()> {
     out.flush()
 }
 
-/// The server keeps a rate in lowest terms, so this takes the shortest unit that makes it whole.
 pub fn quota(bucket: &BucketSnapshot) -> String {
     if let Some(window) = bucket.window {
         return Quota::fixed_window(bucket.burst, window).to_string();
     }
-    let units = [
-        ("s", 1.0),
-        ("min", 60.0),
-        ("hour", 3600.0),
-        ("day", 86_400.0),
-    ];
-    let rates =
-        units.map(|(unit, seconds)| (unit, (bucket.per_second * seconds * 1e4).round() / 1e4));
-    let whole = rates
-        .iter()
-        .find(|(_, rate)| *rate >= 1.0 && rate.fract() == 0.0);
-    let (unit, rate) = whole.unwrap_or(&rates[3]);
-    format!("{rate}/{unit}, burst {}", bucket.burst)
+    let (tokens, unit) = likeliest_rate(bucket);
+    match bucket.max_cost > bucket.burst {
+        true => format!("{tokens}/{unit}"),
+        false => format!("{tokens}/{unit}, burst {}", bucket.burst),
+    }
+}
+
+/// The other ways to write the quota's rate, since it may have been given in any of them.
+fn same_rate(bucket: &BucketSnapshot) -> String {
+    let others = whole_rates(bucket).filter(|&rate| rate != likeliest_rate(bucket));
+    let others = Vec::from_iter(others.map(|(tokens, unit)| format!("{tokens}/{unit}")));
+    match others.is_empty() || bucket.window.is_some() {
+        true => "-".to_owned(),
+        false => others.join(", "),
+    }
+}
+
+/// The server keeps a rate in lowest terms, and not its period. But with no burst stated, `max_cost` is
+/// the period's tokens. Failing that, this takes the shortest unit that makes the rate whole.
+fn likeliest_rate(bucket: &BucketSnapshot) -> (f64, &'static str) {
+    let told = whole_rates(bucket).find(|&(tokens, _)| tokens == f64::from(bucket.max_cost));
+    let [.., daily] = rates(bucket);
+    told.or(whole_rates(bucket).next()).unwrap_or(daily)
+}
+
+fn whole_rates(bucket: &BucketSnapshot) -> impl Iterator<Item = (f64, &'static str)> {
+    let is_whole = |&(tokens, _): &(f64, _)| tokens >= 1.0 && tokens.fract() == 0.0;
+    rates(bucket).into_iter().filter(is_whole)
+}
+
+/// The tokens in each unit of time, to four decimal places.
+fn rates(bucket: &BucketSnapshot) -> [(f64, &'static str); 4] {
+    let units = [(1, "s"), (60, "min"), (3600, "hour"), (86_400, "day")];
+    let tokens = |seconds| (bucket.per_second * f64::from(seconds) * 1e4).round() / 1e4;
+    units.map(|(seconds, unit)| (tokens(seconds), unit))
 }
 
 /// To the millisecond under a second, and otherwise to the second.
