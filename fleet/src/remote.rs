@@ -12,6 +12,7 @@ use crate::{
     member::Call,
     runtime,
     script::EXCHANGE,
+    settings::Settings,
     wire::{Reply, Request, Revised},
 };
 
@@ -49,6 +50,23 @@ impl Remote {
         match self.call(request, SETUP_TIMEOUT).await? {
             Reply::Settings(revised) => Ok(revised),
             other => Err(FleetError::unreadable(other)),
+        }
+    }
+
+    /// Applies `set` to the settings of `request`, and returns those that the fleet then has. It is a
+    /// compare-and-swap loop, so that changes of different settings at once are all kept.
+    pub(crate) async fn change(
+        &self,
+        mut request: Request,
+        set: impl Fn(&mut Settings) -> Result<(), FleetError>,
+    ) -> Result<Revised, FleetError> {
+        loop {
+            set(&mut request.settings)?;
+            let current = self.steer(&request).await?;
+            if current.settings == request.settings {
+                return Ok(current);
+            }
+            (request.settings, request.revision) = (current.settings, current.revision);
         }
     }
 

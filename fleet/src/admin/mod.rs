@@ -95,21 +95,17 @@ impl Admin {
         }
     }
 
-    /// A compare-and-swap loop, so that changes of different settings at once are all kept.
     async fn change(
         &self,
         set: impl Fn(&mut Settings) -> Result<(), FleetError>,
     ) -> Result<(), FleetError> {
-        let (_, mut current) = self.describe().await?;
-        loop {
-            let mut request = request(Kind::Steer);
-            (request.settings, request.revision) = (current.settings, current.revision);
-            set(&mut request.settings)?;
-            current = self.0.steer(&request).await?;
-            if current.settings == request.settings {
-                return Ok(());
-            }
-        }
+        let (_, Revised { settings, revision }) = self.describe().await?;
+        let request = Request {
+            settings,
+            revision,
+            ..request(Kind::Steer)
+        };
+        self.0.change(request, set).await.map(drop)
     }
 }
 

@@ -252,22 +252,15 @@ impl Fleet {
             .await
     }
 
-    /// A compare-and-swap loop, so that changes of different settings at once are all kept.
     async fn change(
         &self,
         set: impl Fn(&mut Settings) -> Result<(), FleetError>,
     ) -> Result<(), FleetError> {
-        loop {
-            let mut request = self.shared.read(|state, _| state.member.change_request());
-            set(&mut request.settings)?;
-            let revised = self.remote.steer(&request).await?;
-            let is_done = revised.settings == request.settings;
-            self.shared
-                .update_and_prompt(|state, _| state.member.adopt(revised));
-            if is_done {
-                return Ok(());
-            }
-        }
+        let request = self.shared.read(|state, _| state.member.change_request());
+        let revised = self.remote.change(request, set).await?;
+        self.shared
+            .update_and_prompt(|state, _| state.member.adopt(revised));
+        Ok(())
     }
 
     /// Starts no more jobs, gives each slot back as its job ends, and returns when the last has.
