@@ -10,14 +10,14 @@ use redis::Value;
 use test_servers::Server;
 
 use super::{
-    SECOND, millis,
-    world::{TIMEOUT, TIMING, delays},
+    SECOND, TIMEOUT, TIMING, millis,
+    network::{Exchange, SERVER_ORIGIN, delays},
+    timeline::{Host, Timeline},
 };
 use crate::{
     gcra::micros,
     keys::PerKeyNames,
     member::{Call, Member, Roster},
-    script,
     wire::Reply,
 };
 
@@ -35,9 +35,7 @@ struct Tenant {
 
 struct Process {
     roster: Roster,
-    speed: f64,
-    frozen_until: Duration,
-    alarm: Duration,
+    host: Host,
     /// By key: the jobs that wait, and those that run, by the count of lapsed leases at their start.
     waiting: [u32; KEYS],
     running: [BTreeMap<u64, u64>; KEYS],
@@ -64,30 +62,20 @@ struct World {
     random: fastrand::Rng,
     is_faulty: bool,
     has_work: bool,
-    connection: redis::Connection,
-    subscriber: redis::Connection,
-    notices: std::sync::mpsc::Receiver<redis::PushInfo>,
-    script: String,
-    now: Duration,
     tenants: Vec<Tenant>,
     processes: Vec<Process>,
-    events: BTreeMap<(Duration, u64), (usize, Event)>,
-    serial: u64,
+    timeline: Timeline<Event>,
     /// The longest round trip that lengthened a token's life.
     round_trip: Duration,
-    stale_requests: u64,
+    exchange: Exchange,
     lapses: u64,
 }
 
 impl World {
     fn new(server: &Server, seed: u64) -> Self {
-        server.run::<()>(&["FLUSHALL"]);
         let (mut random, names) = (fastrand::Rng::with_seed(seed), PerKeyNames::new("a"));
-        let client = redis::Client::open(server.url() + "?protocol=3").unwrap();
-        let mut subscriber = client.get_connection().unwrap();
-        let (sender, notices) = std::sync::mpsc::channel();
-        subscriber.set_push_sender(sender);
-        subscriber.psubscribe_resp3("*").unwrap();
+        let mut exchange = Exchange::new(server);
+        exchange.subscriber.psubscribe_resp3("*").unwrap();
         let tenants = Vec::from_iter((0..KEYS).map(|key| {
             let (limit, rate) = (random.u64(1..5), random.u32(10..60));
             let rate = Quota::per_second(rate).burst(random.u32(1..8));
@@ -102,55 +90,42 @@ impl World {
         }));
         let processes = Vec::from_iter((0..3).map(|id| Process {
             roster: Roster::new(id.to_string(), "keys".to_owned(), TIMING, false),
-            speed: 0.99 + 0.02 * random.f64(),
-            frozen_until: Duration::ZERO,
-            alarm: Duration::ZERO,
+            host: Host::new(Duration::ZERO, &mut random),
             waiting: [0; KEYS],
             running: Default::default(),
             awaited: BTreeMap::new(),
         }));
-        let source = script::on_injected_time(script::EXCHANGE_BODY);
         let mut world = Self {
             seed,
             random,
             is_faulty: true,
             has_work: true,
-            connection: server.connection(),
-            subscriber,
-            notices,
-            script: server.run(&["SCRIPT", "LOAD", &source]),
-            now: Duration::ZERO,
+            exchange,
             tenants,
             processes,
-            events: BTreeMap::new(),
-            serial: 0,
+            timeline: Timeline::new(),
             round_trip: Duration::ZERO,
-            stale_requests: 0,
             lapses: 0,
         };
-        (0..3).for_each(|index| world.schedule(Duration::ZERO, index, Event::Submit));
+        (0..3).for_each(|index| {
+            world
+                .timeline
+                .schedule(Duration::ZERO, index, Event::Submit)
+        });
         world
     }
 
     fn run_for(&mut self, time: Duration) {
-        let end = self.now + time;
-        while let Some(first) = self.events.first_entry().filter(|it| it.key().0 <= end) {
-            let ((at, _), (index, event)) = first.remove_entry();
-            self.now = at;
+        let end = self.timeline.now + time;
+        while let Some((index, event)) = self.timeline.next_until(end) {
             self.step(index, event);
             self.check_limits();
         }
-        self.now = end;
-    }
-
-    fn schedule(&mut self, delay: Duration, index: usize, event: Event) {
-        self.serial += 1;
-        (self.events).insert((self.now + delay, self.serial), (index, event));
     }
 
     fn send(&mut self, index: usize, message: &Event) {
         for delay in delays(&mut self.random, self.is_faulty) {
-            self.schedule(delay, index, message.clone());
+            self.timeline.schedule(delay, index, message.clone());
         }
     }
 
@@ -159,14 +134,14 @@ impl World {
             return self.serve(index, number, &call);
         }
         let process = &mut self.processes[index];
-        if self.is_faulty && process.frozen_until <= self.now && self.random.u16(..600) == 0 {
-            process.frozen_until = self.now + millis(self.random.u64(..2500));
+        let odds = self.is_faulty.then_some(600);
+        if let Some(frozen_for) = process
+            .host
+            .frozen_for(self.timeline.now, odds, &mut self.random)
+        {
+            return self.timeline.schedule(frozen_for, index, event);
         }
-        if process.frozen_until > self.now {
-            let frozen_for = process.frozen_until - self.now;
-            return self.schedule(frozen_for, index, event);
-        }
-        let now = self.now.mul_f64(process.speed);
+        let now = process.host.clock(self.timeline.now);
         // As a scheduler does, it asks again only for these keys and those that are prompted.
         let mut asking = Vec::new();
         match event {
@@ -175,7 +150,7 @@ impl World {
                 process.waiting[key] += self.random.u32(1..12);
                 asking.push(key);
                 let pause = millis(self.random.u64(..300));
-                self.schedule(pause, index, Event::Submit);
+                self.timeline.schedule(pause, index, Event::Submit);
             }
             Event::Answer(number, reply) => {
                 if let Some(entry) = process.awaited.remove(&number) {
@@ -195,20 +170,16 @@ impl World {
             self.start_jobs(index, key, now);
         }
         while let Some(call) = self.processes[index].roster.poll(now) {
-            let number = self.serial;
+            let number = self.timeline.scheduled;
             self.processes[index].awaited.insert(number, call.index);
-            self.schedule(TIMEOUT, index, Event::Answer(number, None));
+            self.timeline
+                .schedule(TIMEOUT, index, Event::Answer(number, None));
             self.send(index, &Event::Arrive(number, Box::new(call)));
         }
         let process = &mut self.processes[index];
         let due = process.roster.due();
-        assert!(due > now, "seed {}: the driver would spin", self.seed);
-        if due != Duration::MAX {
-            let delay = (due - now).div_f64(process.speed) + Duration::from_micros(1);
-            if process.alarm <= self.now || self.now + delay < process.alarm {
-                process.alarm = self.now + delay;
-                self.schedule(delay, index, Event::Alarm);
-            }
+        if let Some(delay) = process.host.set_alarm(self.timeline.now, due, self.seed) {
+            self.timeline.schedule(delay, index, Event::Alarm);
         }
     }
 
@@ -244,28 +215,17 @@ impl World {
             *process.running[key].entry(lapses).or_default() += 1;
             self.check_quota(key);
             let lasts = millis(self.random.u64(1..60));
-            self.schedule(lasts, index, Event::End { key, lapses });
+            self.timeline
+                .schedule(lasts, index, Event::End { key, lapses });
         }
     }
 
     fn serve(&mut self, index: usize, number: u64, Call { keys, request, .. }: &Call) {
-        let mut command = redis::cmd("EVALSHA");
-        request.write(keys, command.arg(&self.script));
-        command.arg(1_800_000_000_000_000 + micros(self.now));
-        let mut commands = redis::pipe();
-        commands.atomic().add_command(command);
-        // Expiry runs on real time.
-        for key in &keys.0 {
-            commands.persist(key).ignore();
-        }
-        let (reply,): (Value,) = commands.query(&mut self.connection).unwrap();
-        let reply = request.read(keys, &reply).unwrap();
-        self.stale_requests += u64::from(matches!(reply, Reply::Stale));
+        let time = SERVER_ORIGIN + micros(self.timeline.now);
+        let reply = self.exchange.call(keys, request, time);
         self.send(index, &Event::Answer(number, Some(Box::new(reply))));
 
-        // Its reply comes after any notices that the script published.
-        redis::cmd("PING").exec(&mut self.subscriber).unwrap();
-        while let Ok(push) = self.notices.try_recv() {
+        for push in self.exchange.take_pushes() {
             let words = redis::from_redis_value(Value::Array(push.data));
             if let Ok::<(String, String, String), _>((_, channel, name)) = words {
                 for index in (0..3).filter(|it| format!("keys:{it}").starts_with(&channel)) {
@@ -280,13 +240,13 @@ impl World {
         for (key, tenant) in self.tenants.iter().enumerate() {
             let in_use = |process: &Process| {
                 let member = process.roster.member(&tenant.name)?;
-                let now = self.now.mul_f64(process.speed);
+                let now = process.host.clock(self.timeline.now);
                 let running = process.running[key].get(&member.lapses());
                 let covered = running.filter(|_| now < member.valid_until());
                 Some(member.allowance(now).max(covered.copied().unwrap_or(0)))
             };
             let each = Vec::from_iter(self.processes.iter().filter_map(in_use));
-            let (seed, now, limit) = (self.seed, self.now, tenant.limit);
+            let (seed, now, limit) = (self.seed, self.timeline.now, tenant.limit);
             assert!(
                 each.iter().sum::<u64>() <= limit,
                 "seed {seed} at {now:?}: key {key} has {each:?} of {limit}"
@@ -300,9 +260,9 @@ impl World {
         let (rate, (excess, at)) = (f64::from(tenant.rate.tokens()), tenant.excess);
         let slack = millis(25) + (millis(60) + self.round_trip).div_f64(0.99);
         let most = f64::from(tenant.rate.burst_size()) + rate * slack.as_secs_f64();
-        let excess = f64::max(excess - rate * (self.now - at).as_secs_f64(), 0.0) + 1.0;
-        (tenant.excess, tenant.started) = ((excess, self.now), tenant.started + 1);
-        let (seed, now) = (self.seed, self.now);
+        let excess = f64::max(excess - rate * (self.timeline.now - at).as_secs_f64(), 0.0) + 1.0;
+        (tenant.excess, tenant.started) = ((excess, self.timeline.now), tenant.started + 1);
+        let (seed, now) = (self.seed, self.timeline.now);
         assert!(
             excess <= most,
             "seed {seed} at {now:?}: key {key} has used {excess} of {most}"
@@ -325,7 +285,7 @@ fn each_keys_limit_and_quota_hold_on_a_faulty_network_and_every_key_leaves() {
             assert_eq!(left, ([0; KEYS], 0), "seed {seed}");
         }
         assert!(world.tenants.iter().all(|tenant| tenant.started > 0));
-        (lapses, stale) = (lapses + world.lapses, stale + world.stale_requests);
+        (lapses, stale) = (lapses + world.lapses, stale + world.exchange.stale_requests);
     }
     assert!(
         lapses >= seeds && stale >= seeds,

@@ -4,6 +4,8 @@
 //! repeats messages. `FLEET_SEEDS=500` runs more of them.
 
 mod keys;
+mod network;
+mod timeline;
 mod world;
 
 use std::time::Duration;
@@ -11,10 +13,15 @@ use std::time::Duration;
 use permit_pool::Quota;
 use test_servers::Server;
 
-use crate::settings::Settings;
+use crate::{member::Timing, settings::Settings};
 use world::{Work, World};
 
 const SECOND: Duration = Duration::from_secs(1);
+const TIMING: Timing = Timing {
+    lease: Duration::from_secs(1),
+    poll: Duration::from_millis(250),
+};
+const TIMEOUT: Duration = Duration::from_millis(300);
 
 fn millis(count: u64) -> Duration {
     Duration::from_millis(count)
@@ -50,9 +57,9 @@ fn the_limit_and_the_quota_hold_on_a_faulty_network_and_all_recover() {
                 ..Work::of(random.u64(1..40))
             });
         }
-        world.faulty = true;
+        world.is_faulty = true;
         world.run_for(12 * SECOND);
-        world.faulty = false;
+        world.is_faulty = false;
         world.run_for(3 * SECOND);
         let started = world.run_for(10 * SECOND);
         assert!(
@@ -67,7 +74,7 @@ fn the_limit_and_the_quota_hold_on_a_faulty_network_and_all_recover() {
         world.run_for(2 * SECOND);
         assert_eq!(world.fleet_held(), 0, "seed {seed}");
         lapses += world.lapses();
-        stale += world.stale_requests;
+        stale += world.exchange.stale_requests;
     }
     assert!(
         lapses >= seeds && stale >= seeds,
@@ -227,7 +234,7 @@ fn no_token_is_used_outside_its_fixed_window_on_a_faulty_network() {
                 ..Work::of(4)
             });
         }
-        world.faulty = seed >= 2;
+        world.is_faulty = seed >= 2;
         world.run_for(6 * SECOND);
         let spent = world.spent_by_window(period);
         assert!(spent.len() > 20 && !spent.contains_key(&None), "{spent:?}");

@@ -1,3 +1,5 @@
+//! The members of one fleet against the real script.
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     ops::RangeInclusive,
@@ -5,24 +7,21 @@ use std::{
 };
 
 use permit_pool::Quota;
-use redis::{PushKind, Value};
+use redis::PushKind;
 use test_servers::Server;
 
-use super::millis;
+use super::{
+    TIMEOUT, TIMING, millis,
+    network::{Exchange, SERVER_ORIGIN, delays},
+    timeline::{Host, Timeline},
+};
 use crate::{
     gcra::micros,
     keys::FleetKeys,
-    member::{Answer, Backlog, Job, Member, Timing},
-    script,
+    member::{Answer, Backlog, Job, Member},
     settings::Settings,
     wire::{Kind, Reply, Request},
 };
-
-pub(super) const TIMING: Timing = Timing {
-    lease: Duration::from_secs(1),
-    poll: Duration::from_millis(250),
-};
-pub(super) const TIMEOUT: Duration = Duration::from_millis(300);
 
 /// `callers` loops, each of which submits a job when its last has ended.
 #[derive(Clone)]
@@ -56,17 +55,13 @@ pub(super) struct Tally {
 
 struct Process {
     member: Member,
-    /// Its clock reads `origin + speed × true time`.
-    origin: Duration,
-    speed: f64,
-    frozen_until: Duration,
+    host: Host,
     work: Work,
     head: Option<Job>,
     jobs: u64,
     /// The weight that runs, by the count of lapsed leases when it started.
     running: BTreeMap<u64, u64>,
     awaited: Option<u64>,
-    alarm: Duration,
     tally: Tally,
 }
 
@@ -80,21 +75,15 @@ enum Event {
 }
 
 pub(super) struct World {
-    pub(super) faulty: bool,
+    pub(super) is_faulty: bool,
     pub(super) server_origin: u64,
-    pub(super) stale_requests: u64,
+    pub(super) exchange: Exchange,
     seed: u64,
     random: fastrand::Rng,
     settings: Settings,
     keys: FleetKeys,
-    connection: redis::Connection,
-    subscriber: redis::Connection,
-    notices: std::sync::mpsc::Receiver<redis::PushInfo>,
-    script: String,
-    now: Duration,
     processes: Vec<Process>,
-    events: BTreeMap<(Duration, u64), (usize, Event)>,
-    scheduled: u64,
+    timeline: Timeline<Event>,
     /// When each job started, and its cost.
     starts: Vec<(Duration, u32)>,
     /// When each fixed window opened, on the server's clock.
@@ -103,54 +92,18 @@ pub(super) struct World {
     round_trip: Duration,
 }
 
-/// A message arrives once, or on a faulty network, late, never or more than once.
-pub(super) fn delays(random: &mut fastrand::Rng, faulty: bool) -> Vec<Duration> {
-    let copies = match random.u8(..100) {
-        0..2 if faulty => 0,
-        2..10 if faulty => 3,
-        _ => 1,
-    };
-    let delay = |_| {
-        let longest = match random.u8(..100) {
-            0..2 if faulty => 2_000_000,
-            2..20 if faulty => 20_000,
-            _ => 400,
-        };
-        Duration::from_micros(random.u64(100..longest))
-    };
-    (0..copies).map(delay).collect()
-}
-
-impl Process {
-    fn clock(&self, now: Duration) -> Duration {
-        self.origin + now.mul_f64(self.speed)
-    }
-}
-
 impl World {
     pub(super) fn new(server: &Server, seed: u64, settings: Settings) -> Self {
-        server.run::<()>(&["FLUSHALL"]);
-        let client = redis::Client::open(server.url() + "?protocol=3").unwrap();
-        let mut subscriber = client.get_connection().unwrap();
-        let (sender, notices) = std::sync::mpsc::channel();
-        subscriber.set_push_sender(sender);
-        let source = script::on_injected_time(script::EXCHANGE_BODY);
         Self {
-            faulty: false,
-            server_origin: 1_800_000_000_000_000,
-            stale_requests: 0,
+            is_faulty: false,
+            server_origin: SERVER_ORIGIN,
             seed,
             random: fastrand::Rng::with_seed(seed),
             settings,
             keys: FleetKeys::new("simulation").unwrap(),
-            script: server.run(&["SCRIPT", "LOAD", &source]),
-            connection: server.connection(),
-            subscriber,
-            notices,
-            now: Duration::ZERO,
+            exchange: Exchange::new(server),
             processes: Vec::new(),
-            events: BTreeMap::new(),
-            scheduled: 0,
+            timeline: Timeline::new(),
             starts: Vec::new(),
             windows: BTreeSet::new(),
             round_trip: Duration::ZERO,
@@ -161,9 +114,13 @@ impl World {
         let index = self.processes.len();
         for channel in self.keys.channels(&index.to_string()) {
             let subscribe = redis::cmd("SSUBSCRIBE").arg(channel).get_packed_command();
-            self.subscriber.send_packed_command(&subscribe).unwrap();
+            self.exchange
+                .subscriber
+                .send_packed_command(&subscribe)
+                .unwrap();
         }
-        redis::cmd("PING").exec(&mut self.subscriber).unwrap();
+        self.exchange.take_pushes();
+        let origin = Duration::from_secs(self.random.u64(1..200));
         self.processes.push(Process {
             member: Member::new(
                 index.to_string(),
@@ -173,51 +130,35 @@ impl World {
                 TIMING,
                 None,
             ),
-            origin: Duration::from_secs(self.random.u64(1..200)),
-            speed: 0.99 + 0.02 * self.random.f64(),
-            frozen_until: Duration::ZERO,
+            host: Host::new(origin, &mut self.random),
             work,
             head: None,
             jobs: 0,
             running: BTreeMap::new(),
             awaited: None,
-            alarm: Duration::ZERO,
             tally: Tally::default(),
         });
-        self.schedule(Duration::ZERO, index, Event::Alarm);
+        self.timeline.schedule(Duration::ZERO, index, Event::Alarm);
     }
 
     /// Returns what each member started meanwhile.
     pub(super) fn run_for(&mut self, time: Duration) -> Vec<Tally> {
-        let end = self.now + time;
-        while self
-            .events
-            .first_key_value()
-            .is_some_and(|((at, _), _)| *at <= end)
-        {
-            let ((at, _), (index, event)) = self.events.pop_first().unwrap();
-            self.now = at;
+        let end = self.timeline.now + time;
+        while let Some((index, event)) = self.timeline.next_until(end) {
             self.step(index, event);
             self.check_limit();
         }
-        self.now = end;
         self.processes
             .iter_mut()
             .map(|process| std::mem::take(&mut process.tally))
             .collect()
     }
 
-    fn schedule(&mut self, delay: Duration, index: usize, event: Event) {
-        self.scheduled += 1;
-        self.events
-            .insert((self.now + delay, self.scheduled), (index, event));
-    }
-
     fn send(&mut self, index: usize, message: impl Fn() -> Event) {
-        for delay in delays(&mut self.random, self.faulty) {
+        for delay in delays(&mut self.random, self.is_faulty) {
             let message = message();
             let way = usize::from(!matches!(message, Event::Arrive(_)));
-            self.schedule(
+            self.timeline.schedule(
                 delay + self.processes[index].work.latency[way],
                 index,
                 message,
@@ -230,14 +171,14 @@ impl World {
             return self.serve(index, &request);
         }
         let process = &mut self.processes[index];
-        if self.faulty && process.frozen_until <= self.now && self.random.u16(..1500) == 0 {
-            process.frozen_until = self.now + millis(self.random.u64(..2500));
+        let odds = self.is_faulty.then_some(1500);
+        if let Some(frozen_for) = process
+            .host
+            .frozen_for(self.timeline.now, odds, &mut self.random)
+        {
+            return self.timeline.schedule(frozen_for, index, event);
         }
-        if process.frozen_until > self.now {
-            let frozen_for = process.frozen_until - self.now;
-            return self.schedule(frozen_for, index, event);
-        }
-        let now = process.clock(self.now);
+        let now = process.host.clock(self.timeline.now);
         match event {
             Event::Reply(sequence, reply) if process.awaited == Some(sequence) => {
                 process.awaited = None;
@@ -265,17 +206,13 @@ impl World {
         if let Some(request) = process.member.poll(now) {
             process.awaited = Some(request.sequence);
             process.tally.calls += 1;
-            self.schedule(TIMEOUT, index, Event::Timeout(request.sequence));
+            self.timeline
+                .schedule(TIMEOUT, index, Event::Timeout(request.sequence));
             return self.send(index, || Event::Arrive(Box::new(request.clone())));
         }
         let due = process.member.due();
-        assert!(due > now, "seed {}: the driver would spin", self.seed);
-        if due != Duration::MAX {
-            let delay = (due - now).div_f64(process.speed) + Duration::from_micros(1);
-            if process.alarm <= self.now || self.now + delay < process.alarm {
-                process.alarm = self.now + delay;
-                self.schedule(delay, index, Event::Alarm);
-            }
+        if let Some(delay) = process.host.set_alarm(self.timeline.now, due, self.seed) {
+            self.timeline.schedule(delay, index, Event::Alarm);
         }
     }
 
@@ -312,34 +249,23 @@ impl World {
             let (weight, lapses) = (job.weight, member.lapses());
             *running.entry(lapses).or_default() += u64::from(weight);
             let lasts = millis(self.random.u64(work.millis.clone()));
-            self.starts.push((self.now, job.costs[0]));
-            self.schedule(lasts, index, Event::End { weight, lapses });
+            self.starts.push((self.timeline.now, job.costs[0]));
+            self.timeline
+                .schedule(lasts, index, Event::End { weight, lapses });
         }
     }
 
     fn serve(&mut self, index: usize, request: &Request) {
-        let mut command = redis::cmd("EVALSHA");
-        request.write(&self.keys, command.arg(&self.script));
-        command.arg(self.server_origin + micros(self.now));
-        let mut commands = redis::pipe();
-        commands.atomic().add_command(command);
-        // Expiry runs on real time.
-        for key in &self.keys.0 {
-            commands.persist(key).ignore();
-        }
-        let (reply,): (Value,) = commands.query(&mut self.connection).unwrap();
-        let reply = request.read(&self.keys, &reply).unwrap();
+        let time = self.server_origin + micros(self.timeline.now);
+        let reply = self.exchange.call(&self.keys, request, time);
         if let Reply::Lease(lease, _) = &reply {
             self.windows.extend(lease.levels.iter().map(|it| it.opened));
         }
-        self.stale_requests += u64::from(matches!(reply, Reply::Stale));
         self.send(index, || {
             Event::Reply(request.sequence, Box::new(reply.clone()))
         });
 
-        // Its reply comes after any notices that the script published.
-        redis::cmd("PING").exec(&mut self.subscriber).unwrap();
-        while let Ok(push) = self.notices.try_recv() {
+        for push in self.exchange.take_pushes() {
             let channel: String = redis::from_redis_value_ref(&push.data[0]).unwrap();
             for member in (0..self.processes.len()).filter(|_| push.kind == PushKind::SMessage) {
                 if self.keys.channels(&member.to_string()).contains(&channel) {
@@ -353,7 +279,7 @@ impl World {
     /// raised to what its member runs, leaving out only jobs that have outlived a lease.
     fn check_limit(&self) {
         let in_use = |process: &Process| {
-            let (member, now) = (&process.member, process.clock(self.now));
+            let (member, now) = (&process.member, process.host.clock(self.timeline.now));
             let covered = process
                 .running
                 .get(&member.lapses())
@@ -361,7 +287,7 @@ impl World {
             member.allowance(now).max(covered.copied().unwrap_or(0))
         };
         let each: Vec<u64> = self.processes.iter().map(in_use).collect();
-        let (seed, now, limit) = (self.seed, self.now, self.settings.limit);
+        let (seed, now, limit) = (self.seed, self.timeline.now, self.settings.limit);
         assert!(
             each.iter().sum::<u64>() <= limit,
             "seed {seed} at {now:?}: {each:?} of {limit}"
@@ -405,7 +331,11 @@ impl World {
     }
 
     pub(super) fn allowances(&self) -> Vec<u64> {
-        let allowance = |process: &Process| process.member.allowance(process.clock(self.now));
+        let allowance = |process: &Process| {
+            process
+                .member
+                .allowance(process.host.clock(self.timeline.now))
+        };
         self.processes.iter().map(allowance).collect()
     }
 
