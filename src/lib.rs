@@ -158,7 +158,7 @@ pub mod allowance {
     pub use crate::policy::{JobCosts, RATE};
     pub use crate::pool::allowance::{
         Allowance, Answer, Backlog, Reading, WatchId,
-        cell::{is_set, meters_of, set, too_costly, too_costly_for_rate, too_heavy},
+        cell::{is_set, meters_of, set, too_costly, too_heavy},
     };
 }
 

@@ -45,7 +45,7 @@ compile_error!("permit-pool-fleet needs the feature `tokio` or `smol`");
 mod error;
 
 mod gcra;
-mod keys;
+mod names;
 mod runtime;
 mod script;
 

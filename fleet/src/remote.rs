@@ -1,4 +1,4 @@
-//! One fleet's keys, and a link to their server.
+//! One fleet's names, and a link to its server.
 
 use std::time::Duration;
 
@@ -7,9 +7,9 @@ use redis::Cmd;
 
 use crate::{
     FleetError,
-    keys::FleetKeys,
     link::{Link, SETUP_TIMEOUT},
     member::Call,
+    names::FleetNames,
     runtime,
     script::EXCHANGE,
     settings::Settings,
@@ -21,7 +21,7 @@ pub(crate) const HAND_IN_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(crate) struct Remote {
     pub(crate) link: Link,
-    pub(crate) keys: FleetKeys,
+    pub(crate) names: FleetNames,
 }
 
 impl Remote {
@@ -30,19 +30,19 @@ impl Remote {
         request: &Request,
         timeout: Duration,
     ) -> Result<Reply, FleetError> {
-        self.call_at(&self.keys, request, timeout).await
+        self.call_at(&self.names, request, timeout).await
     }
 
     /// For the fleet itself, or for one key of its pool.
     pub(crate) async fn call_at(
         &self,
-        keys: &FleetKeys,
+        names: &FleetNames,
         request: &Request,
         timeout: Duration,
     ) -> Result<Reply, FleetError> {
-        let arguments = |command: &mut Cmd| request.write(keys, command);
+        let arguments = |command: &mut Cmd| request.write(names, command);
         let reply = self.link.call(&EXCHANGE, arguments, timeout).await?;
-        request.read(keys, &reply)
+        request.read(names, &reply)
     }
 
     /// Makes a call that is answered with the fleet's settings.
@@ -73,23 +73,23 @@ impl Remote {
     /// Sends the last requests of a member and of its keys, and blocks. The runtime of our own link may
     /// have stopped.
     pub(crate) fn hand_in(&self, own: Option<Request>, of_keys: Vec<Call>) {
-        let own = own.map(|request| (self.keys.clone(), request));
-        let of_keys = of_keys.into_iter().map(|call| (call.keys, call.request));
+        let own = own.map(|request| (self.names.clone(), request));
+        let of_keys = of_keys.into_iter().map(|call| (call.names, call.request));
         let requests = Vec::from_iter(own.into_iter().chain(of_keys));
         if requests.is_empty() {
             return;
         }
-        let (link, keys) = (self.link.apart(), self.keys.clone());
+        let (link, names) = (self.link.apart(), self.names.clone());
         let calling = async move {
-            let remote = Self { link, keys };
+            let remote = Self { link, names };
             let calls = requests.iter();
-            let calls = calls.map(|(keys, it)| remote.call_at(keys, it, HAND_IN_TIMEOUT));
+            let calls = calls.map(|(names, it)| remote.call_at(names, it, HAND_IN_TIMEOUT));
             let mut replies = join_all(calls).await.into_iter();
             replies.try_for_each(|reply| reply.map(drop))
         };
         let reply = runtime::wait_apart(HAND_IN_TIMEOUT, calling);
         if let Err(error) = reply.unwrap_or_else(|| Err(FleetError::timed_out(HAND_IN_TIMEOUT))) {
-            let key = self.keys.hash();
+            let key = self.names.hash();
             log::warn!("a member of {key} could not hand in its costs and slots: {error}");
         }
     }

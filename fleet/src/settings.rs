@@ -5,7 +5,7 @@ use std::{fmt, time::Duration};
 use permit_pool::Quota;
 use serde::{Deserialize, Serialize};
 
-use crate::{FleetError, error::check_range, gcra::Gcra, keys::check_name};
+use crate::{FleetError, error::check_range, gcra::Gcra, names::check_name};
 
 pub(crate) const MAX_METERS: usize = 4;
 

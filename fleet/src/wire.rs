@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use crate::{
     FleetError,
     gcra::{Level, Terms},
-    keys::FleetKeys,
+    names::FleetNames,
     script,
     settings::{MAX_BUCKETS, Settings},
 };
@@ -174,7 +174,7 @@ pub(crate) struct Lease {
 
 /// The whole fleet, for one who has not joined it.
 #[derive(Clone, Debug, Deserialize)]
-pub(crate) struct Description {
+pub(crate) struct FleetRecord {
     pub(crate) levels: Vec<Level>,
     pub(crate) members: Vec<MemberRecord>,
     pub(crate) pause: u64,
@@ -207,11 +207,11 @@ pub(crate) enum Reply {
     Left,
     /// The answer to a `Change`, a `Steer` or a `Lift`.
     Settings(Revised),
-    Snapshot(Description, Revised),
+    Snapshot(FleetRecord, Revised),
 }
 
 impl Request {
-    pub(crate) fn write(&self, keys: &FleetKeys, command: &mut Cmd) {
+    pub(crate) fn write(&self, names: &FleetNames, command: &mut Cmd) {
         #[derive(Serialize)]
         struct WithTerms<'a> {
             #[serde(flatten)]
@@ -225,7 +225,7 @@ impl Request {
             .iter()
             .map(|it| it.gcra.terms)
             .collect();
-        command.arg(keys.0.len()).arg(&keys.0[..]);
+        command.arg(names.0.len()).arg(&names.0[..]);
         command
             .arg(pack(&WithTerms {
                 request: self,
@@ -235,7 +235,7 @@ impl Request {
             .arg(pack(&self.declared));
     }
 
-    pub(crate) fn read(&self, keys: &FleetKeys, reply: &Value) -> Result<Reply, FleetError> {
+    pub(crate) fn read(&self, names: &FleetNames, reply: &Value) -> Result<Reply, FleetError> {
         #[derive(Deserialize)]
         struct Revision {
             revision: u64,
@@ -243,10 +243,10 @@ impl Request {
             terms: Vec<Terms>,
         }
 
-        let (word, body, settings) = match script::split(reply, keys.hash())? {
+        let (word, body, settings) = match script::split(reply, names.hash())? {
             (b"stale", []) => return Ok(Reply::Stale),
             (b"absent", []) => {
-                let key = keys.hash().to_owned();
+                let key = names.hash().to_owned();
                 return Err(FleetError::NoSuchFleet { key });
             }
             (word, [Value::BulkString(body), Value::BulkString(settings)]) => {

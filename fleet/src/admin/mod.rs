@@ -10,11 +10,11 @@ pub use snapshot::{BucketSnapshot, MemberSnapshot, Snapshot};
 
 use crate::{
     Client, FleetError,
-    keys::FleetKeys,
     link::{Link, SETUP_TIMEOUT},
+    names::FleetNames,
     remote::Remote,
     settings::Settings,
-    wire::{Description, Kind, Reply, Request, Revised},
+    wire::{FleetRecord, Kind, Reply, Request, Revised},
 };
 
 /// Reads a fleet, changes its settings or lifts its delay, without joining it or knowing its settings.
@@ -53,17 +53,17 @@ impl Admin {
     ///
     /// If the URL is bad, or `name` is over 256 bytes.
     pub fn new(name: &str, client: impl Into<Client>) -> Result<Self, FleetError> {
-        let (keys, link) = (
-            FleetKeys::new(name)?,
+        let (names, link) = (
+            FleetNames::new(name)?,
             Link::new(client.into().open()?, None),
         );
-        Ok(Self(Arc::new(Remote { link, keys })))
+        Ok(Self(Arc::new(Remote { link, names })))
     }
 
     /// The settings, the buckets and the members, all at one moment. It changes nothing.
     pub async fn read(&self) -> Result<Snapshot, FleetError> {
-        let (description, revised) = self.describe().await?;
-        Ok(Snapshot::new(description, &revised.settings))
+        let (record, revised) = self.describe().await?;
+        Ok(Snapshot::new(record, &revised.settings))
     }
 
     /// As [`Fleet::set_limit`](crate::Fleet::set_limit).
@@ -88,9 +88,9 @@ impl Admin {
         self.0.steer(&request(Kind::Lift)).await.map(drop)
     }
 
-    async fn describe(&self) -> Result<(Description, Revised), FleetError> {
+    async fn describe(&self) -> Result<(FleetRecord, Revised), FleetError> {
         match self.0.call(&request(Kind::Read), SETUP_TIMEOUT).await? {
-            Reply::Snapshot(description, revised) => Ok((description, revised)),
+            Reply::Snapshot(record, revised) => Ok((record, revised)),
             other => Err(FleetError::unreadable(other)),
         }
     }
@@ -118,7 +118,7 @@ fn request(kind: Kind) -> Request {
 
 impl fmt::Debug for Admin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let key = self.0.keys.hash();
+        let key = self.0.names.hash();
         f.debug_struct("Admin")
             .field("key", &key)
             .finish_non_exhaustive()

@@ -3,7 +3,7 @@ use std::time::Duration;
 use crate::{
     gcra::Level,
     settings::{Bucket, Settings},
-    wire::{Description, MemberRecord},
+    wire::{FleetRecord, MemberRecord},
 };
 
 /// A fleet at one moment, from [`Admin::read`](crate::Admin::read). [`Admin`](crate::Admin) has an example.
@@ -63,7 +63,7 @@ pub struct MemberSnapshot {
 }
 
 impl Snapshot {
-    pub(super) fn new(fleet: Description, settings: &Settings) -> Self {
+    pub(super) fn new(fleet: FleetRecord, settings: &Settings) -> Self {
         let mut members = Vec::from_iter(fleet.members.into_iter().map(member));
         members.sort_by(|one, other| (&one.label, &one.id).cmp(&(&other.label, &other.id)));
         Self {

@@ -7,16 +7,16 @@ use super::{
     driver::exchange,
     lease_lost::Watches,
     membership::{Membership, MeterTable},
-    per_key::{KeyMembership, Keys},
     shared::Shared,
+    shared_roster::{KeyMembership, SharedRoster},
 };
 use crate::{
     Client, FleetError,
     error::check_range,
     gcra::Gcra,
-    keys::{self, FleetKeys, PerKeyNames},
     link::{Link, Notice, SETUP_TIMEOUT, Subscription},
     member::{Fallback, Member, Roster, Timing, settings_of},
+    names::{self, FleetNames, KeyNames},
     remote::Remote,
     settings::Settings,
     wire::Kind,
@@ -294,18 +294,18 @@ impl FleetBuilder {
         let (fleet, driver) = self.join_pool(keyed.pool()).await?;
 
         let shared = &fleet.shared;
-        let keys = shared.keys.as_ref().expect("there is a `per_key`");
+        let roster = shared.roster.as_ref().expect("there is a `per_key`");
         let round_trip = shared.read(|state, _| state.member.round_trip());
-        keys.with(|roster, _| roster.round_trip = round_trip);
+        roster.with(|roster, _| roster.round_trip = round_trip);
         let membership = KeyMembership {
-            keys: keys.clone(),
+            roster: roster.clone(),
             shared: shared.clone(),
             has_fallback,
         };
         if let Some(per_key) = stated {
             keyed.set_default(per_key);
         }
-        (keys.prompt).get_or_init(|| allowance::set_for_keys(keyed, membership));
+        (roster.prompt).get_or_init(|| allowance::set_for_keys(keyed, membership));
         Ok((fleet, driver))
     }
 
@@ -330,16 +330,18 @@ impl FleetBuilder {
                 .transpose()?;
             Ok(Fallback::new(limit, rate))
         });
-        let (keys, id) = (FleetKeys::new(&self.name)?, keys::unique_id());
-        let channels = keys.channels(&id);
-        keys::check_name("a member's label", &self.label)?;
+        let (names, id) = (FleetNames::new(&self.name)?, names::unique_id());
+        let channels = names.channels(&id);
+        names::check_name("a member's label", &self.label)?;
         let (settings, fallback) = (self.settings?, fallback.transpose()?);
-        let names = self.per_key.map(|_| PerKeyNames::new(&self.name));
-        let key_channels = names.as_ref().map(|names| names.channels(&id));
-        let pool_keys = names.zip(key_channels.clone()).map(|(names, [all, _])| {
-            let roster = Roster::new(id.clone(), all, timing, fallback.is_some());
-            Arc::new(Keys::new(names, roster))
-        });
+        let key_names = self.per_key.map(|_| KeyNames::new(&self.name));
+        let key_channels = key_names.as_ref().map(|it| it.channels(&id));
+        let roster = key_names
+            .zip(key_channels.clone())
+            .map(|(key_names, [all, _])| {
+                let roster = Roster::new(id.clone(), all, timing, fallback.is_some());
+                Arc::new(SharedRoster::new(key_names, roster))
+            });
         let member = Member::new(id, self.label, self.join, settings, timing, fallback);
         let meters = MeterTable::new(allowance::meters_of(pool).chain(self.meters))?;
         let topology = self.client.open()?;
@@ -347,7 +349,7 @@ impl FleetBuilder {
             return Err(FleetError::AlreadyJoined);
         }
 
-        let shared = Arc::new(Shared::new(member, pool_keys));
+        let shared = Arc::new(Shared::new(member, roster));
         let listener = shared.clone();
         let on_notice = Arc::new(move |notice: Notice<'_>| listener.notice(notice));
         let link = Link::new(
@@ -358,7 +360,7 @@ impl FleetBuilder {
                 on_notice,
             }),
         );
-        let remote = Arc::new(Remote { link, keys });
+        let remote = Arc::new(Remote { link, names });
         // More than once only if a request was resent, and so answered as stale.
         while let Some(request) = shared.update(|state, now| {
             state

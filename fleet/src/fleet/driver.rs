@@ -29,7 +29,7 @@ pub(super) async fn exchange(
     request: &Request,
     timeout: Duration,
 ) -> Result<(), FleetError> {
-    let (reply, key) = (remote.call(request, timeout).await, remote.keys.hash());
+    let (reply, key) = (remote.call(request, timeout).await, remote.names.hash());
     if let Ok(Reply::Lease(lease, _)) = &reply
         && let Some(policy) = &lease.eviction_policy
     {
@@ -101,10 +101,10 @@ async fn drive(shared: Arc<Shared>, remote: Arc<Remote>, timing: Timing) {
     // A renewal is sent by a third of the lease, so one can be lost and the next still be in time.
     let timeout = (timing.lease / 3).min(MAX_TIMEOUT);
     let own = drive_member(&shared, &remote, timing, timeout);
-    match &shared.keys {
-        Some(keys) => {
-            let own = own.map(|()| keys.close());
-            join(own, keys.drive(&shared, &remote, timeout)).await;
+    match &shared.roster {
+        Some(roster) => {
+            let own = own.map(|()| roster.close());
+            join(own, roster.drive(&shared, &remote, timeout)).await;
         }
         None => own.await,
     }
@@ -174,7 +174,7 @@ pub(super) fn stop(
         state.member.failed(now);
         last
     });
-    let of_keys = shared.keys.as_ref().map(|keys| keys.stop(last));
+    let of_keys = shared.roster.as_ref().map(|roster| roster.stop(last));
     remote.hand_in(own, of_keys.unwrap_or_default());
 }
 

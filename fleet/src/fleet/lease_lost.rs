@@ -20,7 +20,7 @@ pub(super) fn lease_lost(shared: Arc<Shared>) -> impl Future<Output = ()> + Send
     // a job may run without a lease, so only the loss of a later one counts.
     let lost = shared.read(|state, now| match &state.member {
         member if member.has_fallback() => member.leases_lost(now),
-        member => member.lapses(),
+        member => member.lease_gaps(),
     });
     async move {
         while let Some(wait) = shared.read(|state, now| {

@@ -9,13 +9,13 @@ use std::{
 
 use permit_pool::{
     Meter, PoolError, Priority,
-    allowance::{self, Allowance, JobCosts, RATE, Reading, WatchId},
+    allowance::{self, Allowance, Backlog, JobCosts, RATE, Reading, WatchId},
 };
 
 use super::{lease_lost::Watches, shared::Shared};
 use crate::{
     FleetError,
-    member::{Answer, Backlog, Job, Member},
+    member::{Answer, Job, Member},
     remote::Remote,
     runtime,
     settings::{MAX_BUCKETS, MAX_METERS, Settings},
@@ -86,10 +86,8 @@ impl Membership {
                 let bucket = &settings.buckets[index];
                 let (cost, burst) = (job.costs[index], bucket.gcra.max_cost());
                 // A meter that no job here has named costs 1, which fits any burst.
-                match bucket.meter().and_then(|name| self.meters.find(name)) {
-                    Some((_, meter)) => allowance::too_costly(meter, cost, burst),
-                    None => allowance::too_costly_for_rate(cost, burst),
-                }
+                let named = bucket.meter().and_then(|name| self.meters.find(name));
+                allowance::too_costly(named.map(|(_, meter)| meter), cost, burst)
             }
             Answer::Left => PoolError::Closed,
         })
@@ -119,16 +117,7 @@ impl Allowance for Membership {
         })
     }
 
-    fn take(
-        &self,
-        weight: u32,
-        costs: &JobCosts,
-        backlog: allowance::Backlog,
-    ) -> allowance::Answer {
-        let backlog = Backlog {
-            queued: backlog.queued.into(),
-            pool_limit: backlog.limit as u64,
-        };
+    fn take(&self, weight: u32, costs: &JobCosts, backlog: Backlog) -> allowance::Answer {
         self.shared.update(|state, now| {
             let job = self.job(state.member.settings(), weight, costs);
             let answer = state.member.start(now, job, backlog);
@@ -212,8 +201,8 @@ impl Drop for Membership {
             (last.flatten(), state.has_driver)
         });
         // The keys of jobs that have outlasted the driver.
-        let keys = self.shared.keys.as_ref().filter(|_| !has_driver);
-        let of_keys = keys.map(|keys| keys.stop(Member::hand_in));
+        let roster = self.shared.roster.as_ref().filter(|_| !has_driver);
+        let of_keys = roster.map(|roster| roster.stop(Member::hand_in));
         self.remote.hand_in(last, of_keys.unwrap_or_default());
     }
 }

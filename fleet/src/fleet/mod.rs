@@ -7,8 +7,8 @@ mod driver;
 mod exit;
 mod lease_lost;
 mod membership;
-mod per_key;
 mod shared;
+mod shared_roster;
 mod status;
 
 use std::{fmt, sync::Arc, task::Waker, time::Duration};
@@ -131,8 +131,8 @@ impl Fleet {
     /// ```
     pub fn status(&self) -> Status {
         let notices = self.remote.link.is_subscribed();
-        let keys = self.shared.keys.as_ref();
-        let keys = keys.map_or(0, |keys| keys.with(|roster, _| roster.len()));
+        let roster = self.shared.roster.as_ref();
+        let keys = roster.map_or(0, |it| it.with(|roster, _| roster.len()));
         let count = |count: u64| usize::try_from(count).unwrap_or(usize::MAX);
         self.shared.read(|state, now| {
             let (member, lease) = (&state.member, state.member.lease());
@@ -280,7 +280,7 @@ impl Fleet {
             state.on_leave.take()
         });
         on_leave.into_iter().for_each(Waker::wake);
-        self.shared.keys.as_ref().inspect(|keys| keys.close());
+        self.shared.roster.as_ref().inspect(|roster| roster.close());
         loop {
             let changed = self.shared.leaving.listen();
             let wait = self.shared.read(|state, now| match &state.member {
@@ -294,9 +294,9 @@ impl Fleet {
                 _ => drop(runtime::timeout(wait, changed).await),
             }
         }
-        if let Some(keys) = &self.shared.keys {
+        if let Some(roster) = &self.shared.roster {
             let lease = self.shared.read(|state, _| state.member.timing().lease);
-            runtime::timeout(lease, keys.left()).await;
+            runtime::timeout(lease, roster.left()).await;
         }
     }
 }
@@ -304,7 +304,7 @@ impl Fleet {
 impl fmt::Debug for Fleet {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Fleet")
-            .field("key", &self.remote.keys.hash())
+            .field("key", &self.remote.names.hash())
             .field("status", &self.status())
             .finish()
     }

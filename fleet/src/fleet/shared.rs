@@ -11,7 +11,7 @@ use event_listener::Event;
 use parking_lot::Mutex;
 use permit_pool::Priority;
 
-use super::per_key::Keys;
+use super::shared_roster::SharedRoster;
 use crate::{FleetError, link::Notice, member::Member};
 
 /// What the pool, the driver and the user's handles have in common.
@@ -22,7 +22,7 @@ pub(super) struct Shared {
     /// Tells `leave` to look again.
     pub(super) leaving: Event,
     /// If the pool's keys have joined too.
-    pub(super) keys: Option<Arc<Keys>>,
+    pub(super) roster: Option<Arc<SharedRoster>>,
 }
 
 pub(super) struct State {
@@ -45,7 +45,7 @@ struct Listener {
 }
 
 impl Shared {
-    pub(super) fn new(member: Member, keys: Option<Arc<Keys>>) -> Self {
+    pub(super) fn new(member: Member, roster: Option<Arc<SharedRoster>>) -> Self {
         Self {
             origin: Instant::now(),
             state: Mutex::new(State {
@@ -58,7 +58,7 @@ impl Shared {
             }),
             wake_driver: Event::new(),
             leaving: Event::new(),
-            keys,
+            roster,
         }
     }
 
@@ -88,9 +88,9 @@ impl Shared {
         if !matches!(notice, Notice::Key(_)) {
             self.update(|state, _| state.member.notice());
         }
-        match (&self.keys, notice) {
-            (Some(keys), Notice::Key(name)) => keys.notice(Some(name)),
-            (Some(keys), Notice::Lost) => keys.notice(None),
+        match (&self.roster, notice) {
+            (Some(roster), Notice::Key(name)) => roster.notice(Some(name)),
+            (Some(roster), Notice::Lost) => roster.notice(None),
             _ => {}
         }
     }

@@ -10,7 +10,7 @@ impl<K: Display> RateCheck<K> for FleetRateLimiter {
     type Future = Pin<Box<dyn Future<Output = RateDecision> + Send>>;
 
     fn check_rate(&self, key: K, cost: u32) -> Checked<Self::Future> {
-        let (key, gcra) = (key.to_string().into_bytes(), self.shared.gcra.unpaced());
+        let (key, gcra) = (key.to_string().into_bytes(), self.checker.gcra.unpaced());
         if let Some(decision) = self.decide_here(&key, gcra, cost) {
             return Checked::Now(self.for_layer(decision));
         }
@@ -35,9 +35,9 @@ impl FleetRateLimiter {
         let Some(level) = level else {
             return decision;
         };
-        let gcra = self.shared.gcra.unpaced();
+        let gcra = self.checker.gcra.unpaced();
         let remaining = gcra.available(level).max(0) as u32;
         let next_token = gcra.wait(level, remaining.saturating_add(1));
-        decision.bucket(self.shared.quota.burst(gcra.burst), remaining, next_token)
+        decision.bucket(self.checker.quota.burst(gcra.burst), remaining, next_token)
     }
 }

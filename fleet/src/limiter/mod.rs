@@ -24,8 +24,8 @@ use redis::{Cmd, Value};
 use crate::{
     Client, FleetError,
     gcra::{Gcra, Level},
-    keys::{self, LimiterKeys, MAX_KEY},
     link::{Link, SETUP_TIMEOUT},
+    names::{self, LimiterNames, MAX_KEY},
     script::{self, CHECK},
 };
 
@@ -66,16 +66,16 @@ const DEFAULT_MAX_REMEMBERED: usize = 10_000;
 /// ```
 #[derive(Clone)]
 pub struct FleetRateLimiter {
-    shared: Arc<Shared>,
+    checker: Arc<Checker>,
     /// The hasher is std's, because clients choose the keys.
-    refused: Arc<Cache<Vec<u8>, Reading, UnitWeighter, RandomState>>,
+    refused: Arc<Cache<Vec<u8>, KnownLevel, UnitWeighter, RandomState>>,
     timeout: Duration,
     fails_open: bool,
 }
 
-struct Shared {
+struct Checker {
     link: Link,
-    keys: LimiterKeys,
+    names: LimiterNames,
     quota: Quota,
     gcra: Gcra,
     /// With a count of checks, this names each check's receipt.
@@ -85,7 +85,7 @@ struct Shared {
 
 /// A bucket's level at some moment between `sent` and `received`.
 #[derive(Clone, Copy)]
-struct Reading {
+struct KnownLevel {
     level: Level,
     sent: Instant,
     received: Instant,
@@ -109,21 +109,21 @@ impl FleetRateLimiter {
                 "a FleetRateLimiter's quota cannot start empty, since a full bucket is not stored";
             return Err(FleetError::invalid(reason.to_owned()));
         }
-        let shared = Shared {
-            keys: LimiterKeys::new(name)?,
+        let checker = Checker {
+            names: LimiterNames::new(name)?,
             quota,
             gcra: Gcra::of(quota, Duration::ZERO)?,
             link: Link::new(client.into().open()?, None),
-            id: keys::unique_id(),
+            id: names::unique_id(),
             checks: AtomicU64::new(0),
         };
         // A real check, on a key of its own, shows a refused command now and not under load.
         let brief = Gcra::of(Quota::per_second(1000), Duration::ZERO)?;
-        shared
-            .check(shared.id.as_bytes(), brief, 1, SETUP_TIMEOUT)
+        checker
+            .check(checker.id.as_bytes(), brief, 1, SETUP_TIMEOUT)
             .await?;
         Ok(Self {
-            shared: Arc::new(shared),
+            checker: Arc::new(checker),
             refused: cache(DEFAULT_MAX_REMEMBERED),
             timeout: DEFAULT_TIMEOUT,
             fails_open: false,
@@ -185,7 +185,7 @@ impl FleetRateLimiter {
     /// [`Failed`](CheckError::Failed) if there was no answer. Any other is a refusal, which charges
     /// nothing.
     pub async fn try_acquire(&self, key: impl AsRef<[u8]>, cost: u32) -> Result<(), CheckError> {
-        let (key, gcra) = (key.as_ref(), self.shared.gcra);
+        let (key, gcra) = (key.as_ref(), self.checker.gcra);
         match self.decide_here(key, gcra, cost) {
             Some(decision) => decision.result,
             None => self.ask_server(key, gcra, cost).await.result,
@@ -204,7 +204,7 @@ impl FleetRateLimiter {
         }
         // Others can only add to a deficit. Counted from `sent` it is sure to be too much still, and
         // counted from `received` the wait is sure to be long enough.
-        let Reading {
+        let KnownLevel {
             level,
             sent,
             received,
@@ -216,7 +216,7 @@ impl FleetRateLimiter {
 
     async fn ask_server(&self, key: &[u8], gcra: Gcra, cost: u32) -> Decision {
         let sent = Instant::now();
-        match self.shared.check(key, gcra, cost, self.timeout).await {
+        match self.checker.check(key, gcra, cost, self.timeout).await {
             Ok((true, level)) => Decision {
                 result: Ok(()),
                 level: Some(level),
@@ -225,7 +225,7 @@ impl FleetRateLimiter {
                 let received = Instant::now();
                 self.refused.insert(
                     key.to_vec(),
-                    Reading {
+                    KnownLevel {
                         level,
                         sent,
                         received,
@@ -268,7 +268,7 @@ impl From<Result<(), CheckError>> for Decision {
     }
 }
 
-fn cache(keys: usize) -> Arc<Cache<Vec<u8>, Reading, UnitWeighter, RandomState>> {
+fn cache(keys: usize) -> Arc<Cache<Vec<u8>, KnownLevel, UnitWeighter, RandomState>> {
     let (hasher, lifecycle) = (RandomState::new(), DefaultLifecycle::default());
     Arc::new(Cache::with(
         keys,
@@ -279,7 +279,7 @@ fn cache(keys: usize) -> Arc<Cache<Vec<u8>, Reading, UnitWeighter, RandomState>>
     ))
 }
 
-impl Shared {
+impl Checker {
     /// Whether the check passed, and the level after it.
     async fn check(
         &self,
@@ -288,7 +288,7 @@ impl Shared {
         cost: u32,
         timeout: Duration,
     ) -> Result<(bool, Level), FleetError> {
-        let bucket = self.keys.bucket(key);
+        let bucket = self.names.bucket(key);
         let receipt = format!("{bucket}:{}:{}", self.id, self.checks.fetch_add(1, Relaxed));
         // No resend starts after the timeout, and one gets as long again to arrive.
         let keep = 2 * timeout;
@@ -322,7 +322,7 @@ fn read_check(reply: &Value, bucket: &str) -> Result<(bool, Level), FleetError> 
 impl fmt::Debug for FleetRateLimiter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("FleetRateLimiter")
-            .field("quota", &self.shared.quota)
+            .field("quota", &self.checker.quota)
             .field("timeout", &self.timeout)
             .field("fails_open", &self.fails_open)
             .finish_non_exhaustive()

@@ -12,8 +12,8 @@ use crate::{
 const BATCH_FOR: Duration = Duration::from_millis(20);
 
 /// How long a want outlasts its jobs, between once and twice this, while others wait and otherwise.
-const BRIEF_WINDOW: Duration = Duration::from_millis(5);
-const LONG_WINDOW: Duration = Duration::from_millis(200);
+const BRIEF_INTERVAL: Duration = Duration::from_millis(5);
+const LONG_INTERVAL: Duration = Duration::from_millis(200);
 
 /// For a late timer or a busy core, besides the round trips.
 const PATIENCE: Duration = Duration::from_millis(30);
@@ -35,15 +35,15 @@ impl Member {
             .map_or(0, |waiting| waiting.want)
             .max(self.running);
         let may_shrink = self.lease.contended && self.allowance > needed;
-        let window_ends = match may_shrink {
-            true => self.peak.ends(BRIEF_WINDOW),
+        let interval_ends = match may_shrink {
+            true => self.peak.ends(BRIEF_INTERVAL),
             false => Duration::MAX,
         };
         let gone_at = self
             .waiting
             .map_or(Duration::MAX, |waiting| waiting.gone_at);
         self.call_at()
-            .min(window_ends)
+            .min(interval_ends)
             .min(gone_at)
             .min(self.stock.next_lapse())
     }
@@ -55,18 +55,18 @@ impl Member {
         }
         self.waiting.take_if(|waiting| waiting.gone_at <= now);
         self.stock.lapse(now);
-        let window = if self.lease.contended {
-            BRIEF_WINDOW
+        let interval = if self.lease.contended {
+            BRIEF_INTERVAL
         } else {
-            LONG_WINDOW
+            LONG_INTERVAL
         };
-        self.peak.advance(now, window, self.running);
+        self.peak.advance(now, interval, self.running);
         (self.call_at() <= now).then(|| self.request(now))
     }
 
     /// Something has changed at the server.
     pub(crate) fn notice(&mut self) {
-        self.noticed = true;
+        self.must_call = true;
     }
 
     pub(crate) fn set_hears_notices(&mut self, hears: bool) {
@@ -84,7 +84,10 @@ impl Member {
     fn call_at(&self) -> Duration {
         if !self.link_up {
             self.next_call
-        } else if self.noticed || self.can_give_back() || self.needs_slots() || self.needs_tokens()
+        } else if self.must_call
+            || self.can_give_back()
+            || self.needs_slots()
+            || self.needs_tokens()
         {
             Duration::ZERO
         } else if self.stock.has_news() {
@@ -172,7 +175,7 @@ impl Member {
             lifts: self.lifts,
         };
         self.sequence += 1;
-        self.noticed = false;
+        self.must_call = false;
         self.in_flight = Some(sent);
         let pause = self.unshared_pause.map(|until| until.saturating_sub(now));
         Request {
@@ -213,7 +216,7 @@ impl Member {
     }
 
     /// Whether it knows of a cost or a delay that the server may lack.
-    pub(super) fn has_news(&self) -> bool {
+    pub(super) fn has_unbooked_news(&self) -> bool {
         self.stock.has_unbooked_costs()
             || self.unshared_pause.is_some()
             || self.lifts > self.told.lifts
@@ -222,7 +225,7 @@ impl Member {
     /// A last request, for a process that may be about to end, unless it has nothing to hand in. It
     /// takes the place of any that is out, and its reply is not wanted.
     pub(crate) fn hand_in(&mut self, now: Duration) -> Option<Request> {
-        if self.has_left() || self.valid_until <= now && !self.has_news() {
+        if self.has_left() || self.valid_until <= now && !self.has_unbooked_news() {
             return None;
         }
         self.give_up();
@@ -270,7 +273,7 @@ impl Member {
         match reply {
             Reply::Lease(lease, revised) => self.renew(now, sent, lease, revised),
             Reply::Left => self.finish(now),
-            Reply::Stale | Reply::Settings(_) | Reply::Snapshot(..) => self.noticed = true,
+            Reply::Stale | Reply::Settings(_) | Reply::Snapshot(..) => self.must_call = true,
         }
     }
 
@@ -290,13 +293,13 @@ impl Member {
     }
 
     fn finish(&mut self, now: Duration) {
-        self.lapses = self.leases_lost(now);
+        self.lease_gaps = self.leases_lost(now);
         self.phase = Phase::Left;
         self.valid_until = Duration::ZERO;
     }
 
     fn renew(&mut self, now: Duration, sent: Sent, mut lease: Lease, revised: Revised) {
-        self.lapses = self.leases_lost(now);
+        self.lease_gaps = self.leases_lost(now);
         if self.is_joining() {
             self.phase = Phase::Joined;
         }

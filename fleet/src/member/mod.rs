@@ -21,7 +21,7 @@ mod stock;
 
 use std::time::Duration;
 
-use permit_pool::allowance::Reading;
+use permit_pool::allowance::{Backlog, Reading};
 
 use crate::{
     gcra::micros,
@@ -46,13 +46,6 @@ pub(crate) type Costs = [u32; MAX_BUCKETS];
 pub(crate) struct Job {
     pub(crate) weight: u32,
     pub(crate) costs: Costs,
-}
-
-/// What the pool could start besides a job that has to wait.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Backlog {
-    pub(crate) queued: u64,
-    pub(crate) pool_limit: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -139,12 +132,12 @@ pub(crate) struct Member {
     lease: Lease,
     valid_until: Duration,
     /// How many leases ran out before the next came.
-    lapses: u64,
+    lease_gaps: u64,
     round_trip: Duration,
     /// The shorter of the last two round trips, so that one freeze does not count.
     distance: Duration,
     next_call: Duration,
-    noticed: bool,
+    must_call: bool,
     hears_notices: bool,
     link_up: bool,
 }
@@ -185,11 +178,11 @@ impl Member {
             told: Sent::default(),
             lease: Lease::default(),
             valid_until: Duration::ZERO,
-            lapses: 0,
+            lease_gaps: 0,
             round_trip: Duration::ZERO,
             distance: Duration::ZERO,
             next_call: Duration::ZERO,
-            noticed: false,
+            must_call: false,
             hears_notices: true,
             link_up: true,
         }
@@ -241,7 +234,7 @@ impl Member {
             return Answer::Now;
         }
 
-        let Backlog { queued, pool_limit } = backlog;
+        let (queued, pool_limit) = (u64::from(backlog.queued), backlog.limit as u64);
         let weight = u64::from(job.weight);
         let pool_room = pool_limit.saturating_sub(needed);
         // A map stands in the queue once however many inputs it has, so its want doubles instead.
@@ -279,7 +272,7 @@ impl Member {
             };
             let backlog = Backlog {
                 queued: 0,
-                pool_limit: weight,
+                limit: weight as usize,
             };
             self.start_if(now, job, backlog, || false);
         }
@@ -361,7 +354,7 @@ impl Member {
         if until > self.paused_until.max(now) {
             self.paused_until = until;
             self.unshared_pause = Some(until);
-            self.noticed = true;
+            self.must_call = true;
         }
         delay <= MAX_PAUSE
     }
@@ -369,7 +362,7 @@ impl Member {
     pub(crate) fn end_delay(&mut self) {
         (self.paused_until, self.unshared_pause) = (Duration::ZERO, None);
         self.lifts += 1;
-        self.noticed = true;
+        self.must_call = true;
     }
 
     pub(crate) fn delay_left(&self, now: Duration) -> Duration {
@@ -381,7 +374,7 @@ impl Member {
         if !self.is_leaving() {
             self.phase = Phase::Leaving;
             self.give_up();
-            self.noticed = true;
+            self.must_call = true;
         }
     }
 
@@ -399,7 +392,7 @@ impl Member {
             self.stock.rearrange(&revised.settings);
             // Its costs were in the old order. It is about to ask again.
             self.waiting = None;
-            self.noticed = true;
+            self.must_call = true;
         }
         self.current = revised;
     }
@@ -407,7 +400,7 @@ impl Member {
     /// For a key, whose members state their settings in every request.
     fn declare(&mut self, settings: Settings) {
         self.declared = settings;
-        self.noticed = true;
+        self.must_call = true;
     }
 
     pub(crate) fn round_trip(&self) -> Duration {
@@ -444,13 +437,13 @@ impl Member {
         self.valid_until
     }
 
-    pub(crate) fn lapses(&self) -> u64 {
-        self.lapses
+    pub(crate) fn lease_gaps(&self) -> u64 {
+        self.lease_gaps
     }
 
-    /// The `lapses`, and the last lease too if it has run out.
+    /// The `lease_gaps`, and the last lease too if it has run out.
     pub(crate) fn leases_lost(&self, now: Duration) -> u64 {
-        self.lapses + u64::from(self.acked > 0 && !self.has_left() && self.valid_until <= now)
+        self.lease_gaps + u64::from(self.acked > 0 && !self.has_left() && self.valid_until <= now)
     }
 
     pub(crate) fn timing(&self) -> Timing {

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-/// The most slots that were needed in this window of time and the one before.
+/// The most slots that were needed in this interval and the one before.
 #[derive(Debug, Default)]
 pub(super) struct Peak {
     started: Duration,
@@ -17,13 +17,13 @@ impl Peak {
         self.current.max(self.previous)
     }
 
-    pub(super) fn ends(&self, window: Duration) -> Duration {
-        self.started + window
+    pub(super) fn ends(&self, interval: Duration) -> Duration {
+        self.started + interval
     }
 
     /// One step however late it is: a process that was held up has not been idle.
-    pub(super) fn advance(&mut self, now: Duration, window: Duration, running: u64) {
-        if self.ends(window) <= now {
+    pub(super) fn advance(&mut self, now: Duration, interval: Duration, running: u64) {
+        if self.ends(interval) <= now {
             *self = Self {
                 started: now,
                 current: running,

@@ -11,8 +11,8 @@ use crate::{
 /// How long a token can be used after it was drawn. It is part of the slack in `burst + rate × T`.
 pub(super) const LIFE: Duration = Duration::from_millis(60);
 
-/// Recent use is counted over this window and the one before, well within a token's life.
-const WINDOW: Duration = Duration::from_millis(15);
+/// Recent use is counted over this interval and the one before, well within a token's life.
+const INTERVAL: Duration = Duration::from_millis(15);
 
 #[derive(Debug)]
 pub(super) struct Stock {
@@ -20,8 +20,8 @@ pub(super) struct Stock {
     /// removed, whose totals must go on from where they were if they come back.
     accounts: Vec<Account>,
     active: usize,
-    window_started: Duration,
-    /// In this window and the one before.
+    interval_started: Duration,
+    /// In this interval and the one before.
     used: [Use; 2],
     /// Jobs started since the last draw, and when that draw lapses.
     streak: (u64, Duration),
@@ -41,7 +41,7 @@ impl Stock {
         Self {
             accounts: settings.buckets.iter().map(Account::new).collect(),
             active: settings.buckets.len(),
-            window_started: Duration::ZERO,
+            interval_started: Duration::ZERO,
             used: Default::default(),
             streak: (0, Duration::ZERO),
             plentiful: false,
@@ -101,19 +101,19 @@ impl Stock {
         self.running_low = low && self.plentiful && self.recent_jobs() >= 2;
     }
 
-    /// Gives up the tokens that are too old, and moves the window of recent use on.
+    /// Gives up the tokens that are too old, and moves the interval of recent use on.
     pub(super) fn lapse(&mut self, now: Duration) {
         self.active_mut()
             .iter_mut()
             .for_each(|account| account.give_back(now));
-        let age = now.saturating_sub(self.window_started);
-        if age >= WINDOW {
-            let previous = if age < 2 * WINDOW {
+        let age = now.saturating_sub(self.interval_started);
+        if age >= INTERVAL {
+            let previous = if age < 2 * INTERVAL {
                 self.used[0]
             } else {
                 Use::default()
             };
-            (self.used, self.window_started) = ([Use::default(), previous], now);
+            (self.used, self.interval_started) = ([Use::default(), previous], now);
         }
     }
 

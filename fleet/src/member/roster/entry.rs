@@ -54,13 +54,6 @@ pub(crate) fn settings_of(per_key: &PerKey) -> Result<Settings, (Option<Meter>, 
     Ok(settings)
 }
 
-pub(super) fn too_costly(meter: Option<Meter>, cost: u32, burst: u32) -> PoolError {
-    match meter {
-        Some(meter) => allowance::too_costly(meter, cost, burst),
-        None => allowance::too_costly_for_rate(cost, burst),
-    }
-}
-
 impl Entry {
     pub(super) fn new(key: Key<'_>, member: Member, now: Duration) -> Self {
         Self {
@@ -134,7 +127,7 @@ impl Entry {
             Answer::TooCostly(index) => {
                 let bucket = &settings.buckets[index];
                 let cost = self.job(job).costs[index];
-                too_costly(
+                allowance::too_costly(
                     bucket.meter().and_then(job.meter),
                     cost,
                     bucket.gcra.max_cost(),
@@ -167,7 +160,7 @@ impl Entry {
 
     pub(super) fn due(&self, now: Duration) -> Duration {
         let due = self.member.due().max(self.retry_at(now));
-        match self.sent_at.is_some() || self.member.has_news() {
+        match self.sent_at.is_some() || self.member.has_unbooked_news() {
             true => due,
             false => due.min(self.idle_at()),
         }

@@ -1,8 +1,8 @@
 //! The keys that one process is using. Each is a [`Member`] of a small fleet of its own, from its first
 //! job until it is idle. Like a member, the roster is handed the time and does no I/O.
 
+mod depth;
 mod entry;
-mod window;
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -13,18 +13,18 @@ use std::{
 
 use permit_pool::{
     Meter, PoolError,
-    allowance::{Key, KeyAnswer, KeyJob},
+    allowance::{self, Key, KeyAnswer, KeyJob},
 };
 use slab::Slab;
 
-use super::{Answer, Backlog, Fallback, Member, Timing};
+use super::{Answer, Fallback, Member, Timing};
 use crate::{
-    keys::FleetKeys,
+    names::FleetNames,
     wire::{Kind, Reply, Request},
 };
+use depth::Depth;
 use entry::Entry;
 pub(crate) use entry::settings_of;
-use window::Window;
 
 /// An older call no longer counts, so that a silent shard does not stop the others.
 const SLOW: Duration = Duration::from_millis(100);
@@ -43,11 +43,11 @@ pub(crate) struct Roster {
     entries: Slab<Entry>,
     /// Not those that are leaving for being idle: a new job gets a new member.
     by_name: HashMap<Arc<str>, usize>,
-    joined: u64,
+    members_made: u64,
     /// When to look at each entry. Those that have joined come first, so newcomers cannot cost them a lease.
     agenda: [BTreeSet<(Duration, usize)>; 2],
     pipeline: BTreeSet<(Duration, usize)>,
-    window: Window,
+    depth: Depth,
     prompts: Vec<usize>,
     is_closed: bool,
     is_handed_in: bool,
@@ -62,7 +62,7 @@ pub(crate) struct Roster {
 #[derive(Clone, Debug)]
 pub(crate) struct Call {
     pub(crate) index: usize,
-    pub(crate) keys: FleetKeys,
+    pub(crate) names: FleetNames,
     pub(crate) request: Request,
 }
 
@@ -75,10 +75,10 @@ impl Roster {
             has_fallback,
             entries: Slab::new(),
             by_name: HashMap::new(),
-            joined: 0,
+            members_made: 0,
             agenda: Default::default(),
             pipeline: BTreeSet::new(),
-            window: Window::new(),
+            depth: Depth::new(),
             prompts: Vec::new(),
             is_closed: false,
             is_handed_in: false,
@@ -111,8 +111,8 @@ impl Roster {
             self.entries[index].state(key, settings);
             return Ok(index);
         }
-        self.joined += 1;
-        let id = format!("{}.{}", self.id, self.joined);
+        self.members_made += 1;
+        let id = format!("{}.{}", self.id, self.members_made);
         // The key's own limit and the fleet's fallback are what hold then.
         let fallback = self.has_fallback.then(|| Fallback::new(u64::MAX, None));
         let mut member = Member::new(
@@ -142,15 +142,13 @@ impl Roster {
         }
         let index = match self.enter(now, key) {
             Ok(index) => index,
-            Err(meter) => return KeyAnswer::Never(entry::too_costly(meter, (job.cost)(meter), 0)),
+            Err(meter) => {
+                return KeyAnswer::Never(allowance::too_costly(meter, (job.cost)(meter), 0));
+            }
         };
         let entry = &mut self.entries[index];
-        let backlog = Backlog {
-            queued: job.backlog.queued.into(),
-            pool_limit: job.backlog.limit as u64,
-        };
         let running = entry.member.running();
-        let answer = (entry.member).start_if(now, entry.job(job), backlog, confirm);
+        let answer = (entry.member).start_if(now, entry.job(job), job.backlog, confirm);
         entry.is_awaited = entry.member.running() == running;
         let is_asking =
             entry.member.link_up && (entry.sent_at.is_some() || entry.member.due() <= now);
@@ -254,9 +252,7 @@ impl Roster {
         let firsts = self.agenda.iter().filter_map(|agenda| agenda.first());
         let due = firsts.map(|&(due, _)| due).min().unwrap_or(Duration::MAX);
         match self.pipeline.first() {
-            Some(&(oldest, _)) if self.pipeline.len() >= self.window.size() => {
-                due.max(oldest + SLOW)
-            }
+            Some(&(oldest, _)) if self.pipeline.len() >= self.depth.get() => due.max(oldest + SLOW),
             _ => due,
         }
     }
@@ -266,7 +262,7 @@ impl Roster {
         while self.pipeline.first().is_some_and(|it| it.0 + SLOW <= now) {
             self.pipeline.pop_first();
         }
-        while self.pipeline.len() < self.window.size() {
+        while self.pipeline.len() < self.depth.get() {
             let mut agendas = self.agenda.iter_mut();
             let agenda = agendas.find(|agenda| agenda.first().is_some_and(|it| it.0 <= now))?;
             let (_, index) = agenda.pop_first()?;
@@ -291,7 +287,7 @@ impl Roster {
     fn stays(&mut self, now: Duration, index: usize) -> bool {
         let is_crowded = self.entries.len() > MAX_OWING;
         let entry = &mut self.entries[index];
-        let has_news = entry.member.has_news();
+        let has_news = entry.member.has_unbooked_news();
         if now < entry.idle_at() || has_news && (entry.member.link_up || !is_crowded) {
             return true;
         }
@@ -308,10 +304,10 @@ impl Roster {
     fn call(&mut self, index: usize, mut request: Request) -> Call {
         let entry = &mut self.entries[index];
         entry.complete(&mut request, &self.channel);
-        let keys = FleetKeys::under(&entry.name);
+        let names = FleetNames::under(&entry.name);
         Call {
             index,
-            keys,
+            names,
             request,
         }
     }
@@ -330,7 +326,7 @@ impl Roster {
                 entry.note_lease();
                 entry.member.replied(now, reply);
                 self.round_trip = entry.member.round_trip;
-                self.window.observe(self.round_trip);
+                self.depth.observe(self.round_trip);
             }
             Some(reply) => entry.member.replied(now, reply),
             // Or the key's next job would wait out the lease of a member that left for being idle.
@@ -379,7 +375,7 @@ impl Roster {
         if self.by_name.get(&entry.name) == Some(&index) {
             self.by_name.remove(&entry.name);
         }
-        if self.entries.is_empty() && self.entries.capacity() > window::MOST {
+        if self.entries.is_empty() && self.entries.capacity() > depth::MOST {
             (self.entries, self.by_name) = Default::default();
         }
     }

@@ -16,8 +16,8 @@ use super::{
 };
 use crate::{
     gcra::micros,
-    keys::PerKeyNames,
     member::{Call, Member, Roster},
+    names::KeyNames,
     wire::Reply,
 };
 
@@ -36,7 +36,7 @@ struct Tenant {
 struct Process {
     roster: Roster,
     host: Host,
-    /// By key: the jobs that wait, and those that run, by the count of lapsed leases at their start.
+    /// By key: the jobs that wait, and those that run, by the count of gaps between leases at their start.
     waiting: [u32; KEYS],
     running: [BTreeMap<u64, u64>; KEYS],
     /// The entry of each call that is out, by the call's number.
@@ -53,7 +53,7 @@ enum Event {
     Alarm,
     End {
         key: usize,
-        lapses: u64,
+        gaps: u64,
     },
 }
 
@@ -68,12 +68,12 @@ struct World {
     /// The longest round trip that lengthened a token's life.
     round_trip: Duration,
     exchange: Exchange,
-    lapses: u64,
+    gaps: u64,
 }
 
 impl World {
     fn new(server: &Server, seed: u64) -> Self {
-        let (mut random, names) = (fastrand::Rng::with_seed(seed), PerKeyNames::new("a"));
+        let (mut random, names) = (fastrand::Rng::with_seed(seed), KeyNames::new("a"));
         let mut exchange = Exchange::new(server);
         exchange.subscriber.psubscribe_resp3("*").unwrap();
         let tenants = Vec::from_iter((0..KEYS).map(|key| {
@@ -105,7 +105,7 @@ impl World {
             processes,
             timeline: Timeline::new(),
             round_trip: Duration::ZERO,
-            lapses: 0,
+            gaps: 0,
         };
         (0..3).for_each(|index| {
             world
@@ -158,9 +158,9 @@ impl World {
                 }
             }
             Event::Notice(name) => process.roster.change(now, &name, Member::notice),
-            Event::End { key, lapses } => {
+            Event::End { key, gaps } => {
                 process.roster.end(now, &self.tenants[key].name, 1, None);
-                *process.running[key].get_mut(&lapses).unwrap() -= 1;
+                *process.running[key].get_mut(&gaps).unwrap() -= 1;
                 asking.push(key);
             }
             _ => {}
@@ -209,20 +209,20 @@ impl World {
                 KeyAnswer::Never(error) => panic!("seed {}: {error}", self.seed),
                 _ => return,
             }
-            let lapses = member.lapses();
-            self.lapses += lapses;
+            let gaps = member.lease_gaps();
+            self.gaps += gaps;
             process.waiting[key] -= 1;
-            *process.running[key].entry(lapses).or_default() += 1;
+            *process.running[key].entry(gaps).or_default() += 1;
             self.check_quota(key);
             let lasts = millis(self.random.u64(1..60));
             self.timeline
-                .schedule(lasts, index, Event::End { key, lapses });
+                .schedule(lasts, index, Event::End { key, gaps });
         }
     }
 
-    fn serve(&mut self, index: usize, number: u64, Call { keys, request, .. }: &Call) {
+    fn serve(&mut self, index: usize, number: u64, Call { names, request, .. }: &Call) {
         let time = SERVER_ORIGIN + micros(self.timeline.now);
-        let reply = self.exchange.call(keys, request, time);
+        let reply = self.exchange.call(names, request, time);
         self.send(index, &Event::Answer(number, Some(Box::new(reply))));
 
         for push in self.exchange.take_pushes() {
@@ -241,7 +241,7 @@ impl World {
             let in_use = |process: &Process| {
                 let member = process.roster.member(&tenant.name)?;
                 let now = process.host.clock(self.timeline.now);
-                let running = process.running[key].get(&member.lapses());
+                let running = process.running[key].get(&member.lease_gaps());
                 let covered = running.filter(|_| now < member.valid_until());
                 Some(member.allowance(now).max(covered.copied().unwrap_or(0)))
             };
@@ -274,7 +274,7 @@ impl World {
 fn each_keys_limit_and_quota_hold_on_a_faulty_network_and_every_key_leaves() {
     let server = Server::start();
     let seeds = std::env::var("FLEET_SEEDS").map_or(6, |seeds| seeds.parse().unwrap());
-    let (mut lapses, mut stale) = (0, 0);
+    let (mut gaps, mut stale) = (0, 0);
     for seed in 0..seeds {
         let mut world = World::new(&server, seed);
         world.run_for(10 * SECOND);
@@ -285,10 +285,10 @@ fn each_keys_limit_and_quota_hold_on_a_faulty_network_and_every_key_leaves() {
             assert_eq!(left, ([0; KEYS], 0), "seed {seed}");
         }
         assert!(world.tenants.iter().all(|tenant| tenant.started > 0));
-        (lapses, stale) = (lapses + world.lapses, stale + world.exchange.stale_requests);
+        (gaps, stale) = (gaps + world.gaps, stale + world.exchange.stale_requests);
     }
     assert!(
-        lapses >= seeds && stale >= seeds,
-        "{lapses} lapses and {stale} stale requests"
+        gaps >= seeds && stale >= seeds,
+        "{gaps} gaps and {stale} stale requests"
     );
 }

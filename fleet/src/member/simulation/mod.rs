@@ -41,7 +41,7 @@ fn settings(limit: usize, meter: Option<Quota>) -> Settings {
 fn the_limit_and_the_quota_hold_on_a_faulty_network_and_all_recover() {
     let server = Server::start();
     let seeds = std::env::var("FLEET_SEEDS").map_or(16, |seeds| seeds.parse().unwrap());
-    let (mut lapses, mut stale) = (0, 0);
+    let (mut gaps, mut stale) = (0, 0);
     for seed in 0..seeds {
         let mut random = fastrand::Rng::with_seed(seed);
         let limit = [1, 3, 4, 10, 64][random.usize(..5)];
@@ -73,12 +73,12 @@ fn the_limit_and_the_quota_hold_on_a_faulty_network_and_all_recover() {
         world.stop_work();
         world.run_for(2 * SECOND);
         assert_eq!(world.fleet_held(), 0, "seed {seed}");
-        lapses += world.lapses();
+        gaps += world.lease_gaps();
         stale += world.exchange.stale_requests;
     }
     assert!(
-        lapses >= seeds && stale >= seeds,
-        "{lapses} lapses and {stale} stale requests"
+        gaps >= seeds && stale >= seeds,
+        "{gaps} gaps and {stale} stale requests"
     );
 }
 

@@ -6,7 +6,7 @@ use redis::{Connection, PushInfo, Value};
 use test_servers::Server;
 
 use crate::{
-    keys::FleetKeys,
+    names::FleetNames,
     script,
     wire::{Reply, Request},
 };
@@ -59,18 +59,18 @@ impl Exchange {
     }
 
     /// Runs the script while the server's clock reads `time`.
-    pub(super) fn call(&mut self, keys: &FleetKeys, request: &Request, time: u64) -> Reply {
+    pub(super) fn call(&mut self, names: &FleetNames, request: &Request, time: u64) -> Reply {
         let mut command = redis::cmd("EVALSHA");
-        request.write(keys, command.arg(&self.script_hash));
+        request.write(names, command.arg(&self.script_hash));
         command.arg(time);
         let mut commands = redis::pipe();
         commands.atomic().add_command(command);
         // Expiry runs on real time.
-        for key in &keys.0 {
+        for key in &names.0 {
             commands.persist(key).ignore();
         }
         let (reply,): (Value,) = commands.query(&mut self.connection).unwrap();
-        let reply = request.read(keys, &reply).unwrap();
+        let reply = request.read(names, &reply).unwrap();
         self.stale_requests += u64::from(matches!(reply, Reply::Stale));
         reply
     }

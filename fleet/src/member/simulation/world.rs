@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use permit_pool::Quota;
+use permit_pool::{Quota, allowance::Backlog};
 use redis::PushKind;
 use test_servers::Server;
 
@@ -17,8 +17,8 @@ use super::{
 };
 use crate::{
     gcra::micros,
-    keys::FleetKeys,
-    member::{Answer, Backlog, Job, Member},
+    member::{Answer, Job, Member},
+    names::FleetNames,
     settings::Settings,
     wire::{Kind, Reply, Request},
 };
@@ -59,7 +59,7 @@ struct Process {
     work: Work,
     head: Option<Job>,
     jobs: u64,
-    /// The weight that runs, by the count of lapsed leases when it started.
+    /// The weight that runs, by the count of gaps between leases when it started.
     running: BTreeMap<u64, u64>,
     awaited: Option<u64>,
     tally: Tally,
@@ -71,7 +71,7 @@ enum Event {
     Timeout(u64),
     Notice,
     Alarm,
-    End { weight: u32, lapses: u64 },
+    End { weight: u32, gaps: u64 },
 }
 
 pub(super) struct World {
@@ -81,7 +81,7 @@ pub(super) struct World {
     seed: u64,
     random: fastrand::Rng,
     settings: Settings,
-    keys: FleetKeys,
+    names: FleetNames,
     processes: Vec<Process>,
     timeline: Timeline<Event>,
     /// When each job started, and its cost.
@@ -100,7 +100,7 @@ impl World {
             seed,
             random: fastrand::Rng::with_seed(seed),
             settings,
-            keys: FleetKeys::new("simulation").unwrap(),
+            names: FleetNames::new("simulation").unwrap(),
             exchange: Exchange::new(server),
             processes: Vec::new(),
             timeline: Timeline::new(),
@@ -112,7 +112,7 @@ impl World {
 
     pub(super) fn join(&mut self, work: Work) {
         let index = self.processes.len();
-        for channel in self.keys.channels(&index.to_string()) {
+        for channel in self.names.channels(&index.to_string()) {
             let subscribe = redis::cmd("SSUBSCRIBE").arg(channel).get_packed_command();
             self.exchange
                 .subscriber
@@ -191,10 +191,10 @@ impl World {
                 process.member.failed(now);
             }
             Event::Notice => process.member.notice(),
-            Event::End { weight, lapses } => {
+            Event::End { weight, gaps } => {
                 process.member.end(weight);
                 process.jobs -= 1;
-                *process.running.get_mut(&lapses).unwrap() -= u64::from(weight);
+                *process.running.get_mut(&gaps).unwrap() -= u64::from(weight);
             }
             Event::Alarm => {}
             _ => return,
@@ -235,8 +235,8 @@ impl World {
                 costs: [self.random.u32(work.costs.clone()), 0, 0, 0, 0],
             });
             let backlog = Backlog {
-                queued: work.callers - *jobs - 1,
-                pool_limit: 1000,
+                queued: (work.callers - *jobs - 1) as u32,
+                limit: 1000,
             };
             match member.start(now, job, backlog) {
                 Answer::Now => {}
@@ -246,18 +246,18 @@ impl World {
             (*head, *jobs) = (None, *jobs + 1);
             tally.jobs += 1;
             tally.tokens += u64::from(job.costs[0]);
-            let (weight, lapses) = (job.weight, member.lapses());
-            *running.entry(lapses).or_default() += u64::from(weight);
+            let (weight, gaps) = (job.weight, member.lease_gaps());
+            *running.entry(gaps).or_default() += u64::from(weight);
             let lasts = millis(self.random.u64(work.millis.clone()));
             self.starts.push((self.timeline.now, job.costs[0]));
             self.timeline
-                .schedule(lasts, index, Event::End { weight, lapses });
+                .schedule(lasts, index, Event::End { weight, gaps });
         }
     }
 
     fn serve(&mut self, index: usize, request: &Request) {
         let time = self.server_origin + micros(self.timeline.now);
-        let reply = self.exchange.call(&self.keys, request, time);
+        let reply = self.exchange.call(&self.names, request, time);
         if let Reply::Lease(lease, _) = &reply {
             self.windows.extend(lease.levels.iter().map(|it| it.opened));
         }
@@ -268,7 +268,7 @@ impl World {
         for push in self.exchange.take_pushes() {
             let channel: String = redis::from_redis_value_ref(&push.data[0]).unwrap();
             for member in (0..self.processes.len()).filter(|_| push.kind == PushKind::SMessage) {
-                if self.keys.channels(&member.to_string()).contains(&channel) {
+                if self.names.channels(&member.to_string()).contains(&channel) {
                     self.send(member, || Event::Notice);
                 }
             }
@@ -282,7 +282,7 @@ impl World {
             let (member, now) = (&process.member, process.host.clock(self.timeline.now));
             let covered = process
                 .running
-                .get(&member.lapses())
+                .get(&member.lease_gaps())
                 .filter(|_| now < member.valid_until());
             member.allowance(now).max(covered.copied().unwrap_or(0))
         };
@@ -345,10 +345,10 @@ impl World {
         leases.max_by_key(|lease| lease.time).unwrap().fleet_held
     }
 
-    pub(super) fn lapses(&self) -> u64 {
+    pub(super) fn lease_gaps(&self) -> u64 {
         self.processes
             .iter()
-            .map(|process| process.member.lapses())
+            .map(|process| process.member.lease_gaps())
             .sum()
     }
 }

@@ -18,15 +18,12 @@ pub fn too_heavy(weight: u32, limit: usize) -> PoolError {
     PoolError::TooHeavy { weight, limit }
 }
 
-/// `PoolError::TooCostly`, likewise.
-pub fn too_costly(meter: Meter, cost: u32, burst: u32) -> PoolError {
-    let meter = MeterName::of(meter);
-    PoolError::TooCostly { meter, cost, burst }
-}
-
-/// `PoolError::TooCostlyForRate`, likewise.
-pub fn too_costly_for_rate(cost: u32, burst: u32) -> PoolError {
-    PoolError::TooCostlyForRate { cost, burst }
+/// `PoolError::TooCostly`, likewise, or without a meter `TooCostlyForRate`.
+pub fn too_costly(meter: Option<Meter>, cost: u32, burst: u32) -> PoolError {
+    match meter.map(MeterName::of) {
+        Some(meter) => PoolError::TooCostly { meter, cost, burst },
+        None => PoolError::TooCostlyForRate { cost, burst },
+    }
 }
 
 /// The pool's own meters, in the order of a job's costs.

@@ -1,4 +1,4 @@
-//! The names of keys and channels.
+//! The names of what the server stores, and of channels.
 //!
 //! A user's text is percent-encoded, so it holds no brace and no colon. It can neither end the hash
 //! tag nor pass for another name.
@@ -27,11 +27,11 @@ pub(crate) fn check_name(what: &str, name: &str) -> Result<(), FleetError> {
     }
 }
 
-/// A fleet's keys, in the order that `store.lua` takes them.
+/// A fleet's hash and sorted sets, in the order that `store.lua` takes them.
 #[derive(Clone, Debug)]
-pub(crate) struct FleetKeys(pub(crate) [String; 5]);
+pub(crate) struct FleetNames(pub(crate) [String; 5]);
 
-impl FleetKeys {
+impl FleetNames {
     pub(crate) fn new(name: &str) -> Result<Self, FleetError> {
         check_name("a fleet's name", name)?;
         let name = escape(name.as_bytes());
@@ -59,9 +59,9 @@ impl FleetKeys {
 
 /// The hashes of a keyed pool's keys. Each has its own hash tag, so that a cluster spreads them.
 #[derive(Debug)]
-pub(crate) struct PerKeyNames(String);
+pub(crate) struct KeyNames(String);
 
-impl PerKeyNames {
+impl KeyNames {
     pub(crate) fn new(fleet: &str) -> Self {
         Self(escape(fleet.as_bytes()).to_string())
     }
@@ -84,11 +84,11 @@ impl PerKeyNames {
     }
 }
 
-/// A limiter's keys. Each bucket has its own hash tag, so that a cluster spreads them.
+/// A limiter's buckets. Each has its own hash tag, so that a cluster spreads them.
 #[derive(Debug)]
-pub(crate) struct LimiterKeys(String);
+pub(crate) struct LimiterNames(String);
 
-impl LimiterKeys {
+impl LimiterNames {
     pub(crate) fn new(name: &str) -> Result<Self, FleetError> {
         check_name("a rate limiter's name", name)?;
         Ok(Self(escape(name.as_bytes()).to_string()))

@@ -24,22 +24,22 @@ use permit_pool::{
 use super::shared::Shared;
 use crate::{
     FleetError,
-    keys::PerKeyNames,
     member::{Call, Member, Roster},
+    names::KeyNames,
     remote::Remote,
     runtime,
     wire::{Kind, Reply, Request},
 };
 
-pub(super) struct Keys {
-    names: PerKeyNames,
+pub(super) struct SharedRoster {
+    names: KeyNames,
     origin: Instant,
-    state: Mutex<State>,
+    state: Mutex<RosterState>,
     pub(super) prompt: OnceLock<Prompt>,
-    has_left: Event,
+    all_left: Event,
 }
 
-struct State {
+struct RosterState {
     roster: Roster,
     /// The driver, and when it will next look by itself.
     waker: Option<Waker>,
@@ -47,25 +47,25 @@ struct State {
     has_driver: bool,
 }
 
-impl State {
+impl RosterState {
     fn has_work(&self) -> bool {
         self.roster.due() < self.alarm || self.roster.has_left()
     }
 }
 
-impl Keys {
-    pub(super) fn new(names: PerKeyNames, roster: Roster) -> Self {
+impl SharedRoster {
+    pub(super) fn new(names: KeyNames, roster: Roster) -> Self {
         Self {
             names,
             origin: Instant::now(),
-            state: Mutex::new(State {
+            state: Mutex::new(RosterState {
                 roster,
                 waker: None,
                 alarm: Duration::ZERO,
                 has_driver: true,
             }),
             prompt: OnceLock::new(),
-            has_left: Event::new(),
+            all_left: Event::new(),
         }
     }
 
@@ -113,8 +113,8 @@ impl Keys {
 
     /// Ends when every key has left, or there is no driver to see to that.
     pub(super) async fn left(&self) {
-        let told = self.has_left.listen();
-        let is_over = |state: &State| !state.has_driver || state.roster.has_left();
+        let told = self.all_left.listen();
+        let is_over = |state: &RosterState| !state.has_driver || state.roster.has_left();
         if !is_over(&self.state.lock()) {
             told.await;
         }
@@ -127,7 +127,7 @@ impl Keys {
         let calls = state.roster.hand_in(self.origin.elapsed(), last);
         let prompts = state.roster.take_prompts();
         drop(state);
-        self.has_left.notify(usize::MAX);
+        self.all_left.notify(usize::MAX);
         self.prompt.get().inspect(|prompt| prompt(&prompts));
         calls
     }
@@ -141,15 +141,12 @@ impl Keys {
                 log_if_new(reply, &mut last_error, remote);
             }
             let hears_notices = remote.link.is_subscribed();
-            if self
-                .take_replies(mem::take(&mut replies), hears_notices)
-                .is_none()
-            {
+            if !self.take_replies(mem::take(&mut replies), hears_notices) {
                 return;
             }
             let (due, wait) = self.take_calls();
             let Some(wait) = wait else {
-                self.has_left.notify(usize::MAX);
+                self.all_left.notify(usize::MAX);
                 return;
             };
             // So that the first job of an idle process waits for both replies at once.
@@ -158,7 +155,7 @@ impl Keys {
                 shared.update(|state, now| state.member.expect(now, first.request.weight));
             }
             calls.extend(due.into_iter().map(|call| async move {
-                let reply = remote.call_at(&call.keys, &call.request, timeout).await;
+                let reply = remote.call_at(&call.names, &call.request, timeout).await;
                 (call.index, reply)
             }));
             let mut alarm = pin!(runtime::timeout(
@@ -178,10 +175,12 @@ impl Keys {
         }
     }
 
-    /// `None` once the keys have been handed in, after which no reply is wanted.
-    fn take_replies(&self, replies: Vec<(usize, Answered)>, hears_notices: bool) -> Option<()> {
+    /// False once the keys have been handed in, after which no reply is wanted.
+    fn take_replies(&self, replies: Vec<(usize, Answered)>, hears_notices: bool) -> bool {
         let mut state = self.state.lock();
-        state.has_driver.then_some(())?;
+        if !state.has_driver {
+            return false;
+        }
         let (roster, now) = (&mut state.roster, self.origin.elapsed());
         roster.hears_notices = hears_notices;
         for (index, reply) in replies {
@@ -191,7 +190,7 @@ impl Keys {
         state.alarm = Duration::ZERO;
         drop(state);
         self.update(|_, _| {});
-        Some(())
+        true
     }
 
     /// What to send now, and how long to sleep then, unless the work is over.
@@ -225,13 +224,13 @@ fn log_if_new(reply: &Answered, last: &mut Option<mem::Discriminant<FleetError>>
     if let Err(error) = reply
         && last.replace(mem::discriminant(error)) != Some(mem::discriminant(error))
     {
-        log::warn!("a key of {} has no link: {error}", remote.keys.hash());
+        log::warn!("a key of {} has no link: {error}", remote.names.hash());
     }
 }
 
 /// The keys as their pool sees them.
 pub(super) struct KeyMembership {
-    pub(super) keys: Arc<Keys>,
+    pub(super) roster: Arc<SharedRoster>,
     pub(super) shared: Arc<Shared>,
     pub(super) has_fallback: bool,
 }
@@ -242,43 +241,43 @@ impl UnwindSafe for KeyMembership {}
 
 impl KeyAllowance for KeyMembership {
     fn name(&self, text: &str) -> Arc<str> {
-        self.keys.names.of(text).into()
+        self.roster.names.of(text).into()
     }
 
     fn take(&self, key: Key<'_>, job: KeyJob<'_>, confirm: &mut dyn FnMut() -> bool) -> KeyAnswer {
         let is_in_outage =
             self.has_fallback && (self.shared).read(|it, now| it.member.is_on_fallback(now));
-        self.keys.with(|roster, now| {
+        self.roster.with(|roster, now| {
             roster.is_in_outage = is_in_outage;
             roster.start_if(now, key, job, confirm)
         })
     }
 
     fn release(&self, name: &str, weight: u32, unused: Option<KeyJob<'_>>) {
-        (self.keys).with(|roster, now| roster.end(now, name, weight, unused));
+        (self.roster).with(|roster, now| roster.end(now, name, weight, unused));
     }
 
     fn report(&self, name: &str, meter: Meter, reading: Reading) {
-        self.keys.with(|roster, now| {
+        self.roster.with(|roster, now| {
             roster.change(now, name, |it| it.report(now, meter.name(), reading));
         });
     }
 
     fn set_delay(&self, key: Key<'_>, delay: Option<Duration>) {
-        (self.keys).with(|roster, now| roster.set_delay(now, key, delay));
+        (self.roster).with(|roster, now| roster.set_delay(now, key, delay));
     }
 
     fn delay_left(&self, name: &str) -> Duration {
         let left = |roster: &mut Roster, now| Some(roster.member(name)?.delay_left(now));
-        self.keys.with(left).unwrap_or_default()
+        self.roster.with(left).unwrap_or_default()
     }
 
     fn token_wait(&self, name: &str, job: KeyJob<'_>) -> Duration {
-        (self.keys).with(|roster, now| roster.token_wait(now, name, job))
+        (self.roster).with(|roster, now| roster.token_wait(now, name, job))
     }
 
     fn is_full(&self, name: &str, weight: u32) -> bool {
-        (self.keys).with(|roster, now| {
+        (self.roster).with(|roster, now| {
             roster
                 .member(name)
                 .is_some_and(|it| it.is_full(now, weight))
@@ -290,6 +289,6 @@ impl KeyAllowance for KeyMembership {
     }
 
     fn take_waker(&self) -> Option<Waker> {
-        self.keys.take_waker()
+        self.roster.take_waker()
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! A crowd of keys must queue in the roster, where no token ages and no timeout runs. Behind a long
 //! pipeline every token would lapse before its job saw it, and every key would ask again. A distant
-//! server needs many calls out, though. So the window grows until replies come late, and then shrinks.
+//! server needs many calls out, though. So the depth grows until replies come late, and then shrinks.
 
 use std::time::Duration;
 
@@ -13,30 +13,30 @@ pub(super) const MOST: usize = 256;
 const QUEUEING: Duration = Duration::from_millis(10);
 
 #[derive(Debug)]
-pub(super) struct Window {
-    size: usize,
-    /// The shortest round trip since the window was last at its least.
+pub(super) struct Depth {
+    calls: usize,
+    /// The shortest round trip since the depth was last at its least.
     distance: Duration,
 }
 
-impl Window {
+impl Depth {
     pub(super) fn new() -> Self {
         Self {
-            size: LEAST,
+            calls: LEAST,
             distance: Duration::MAX,
         }
     }
 
-    pub(super) fn size(&self) -> usize {
-        self.size
+    pub(super) fn get(&self) -> usize {
+        self.calls
     }
 
     pub(super) fn observe(&mut self, round_trip: Duration) {
         self.distance = self.distance.min(round_trip);
         if round_trip - self.distance <= QUEUEING {
-            self.size = MOST.min(self.size + 1);
-        } else if self.size > LEAST {
-            self.size -= 1;
+            self.calls = MOST.min(self.calls + 1);
+        } else if self.calls > LEAST {
+            self.calls -= 1;
         } else {
             // The pipeline is not the cause, so the server has moved further away.
             self.distance = round_trip;
@@ -48,24 +48,24 @@ impl Window {
 mod tests {
     use super::*;
 
-    /// The size after many replies from a server that is `distance` ms away, and takes `each` µs a call.
-    fn settle(window: &mut Window, distance: u64, each: u64) -> usize {
+    /// The depth after many replies from a server that is `distance` ms away, and takes `each` µs a call.
+    fn settle(depth: &mut Depth, distance: u64, each: u64) -> usize {
         for _ in 0..1000 {
-            let micros = 1000 * distance + each * window.size() as u64;
-            window.observe(Duration::from_micros(micros));
+            let micros = 1000 * distance + each * depth.get() as u64;
+            depth.observe(Duration::from_micros(micros));
         }
-        window.size()
+        depth.get()
     }
 
     #[test]
     fn a_busy_server_gets_only_as_many_calls_as_it_answers_soon() {
-        assert_eq!(settle(&mut Window::new(), 0, 500), LEAST + 20);
+        assert_eq!(settle(&mut Depth::new(), 0, 500), LEAST + 20);
     }
 
     #[test]
     fn a_distant_server_gets_a_whole_pipeline_even_if_it_was_near() {
-        let mut window = Window::new();
-        assert_eq!(settle(&mut window, 0, 10), MOST);
-        assert_eq!(settle(&mut window, 80, 10), MOST);
+        let mut depth = Depth::new();
+        assert_eq!(settle(&mut depth, 0, 10), MOST);
+        assert_eq!(settle(&mut depth, 80, 10), MOST);
     }
 }
