@@ -7,6 +7,7 @@
 //! an `i128`.
 //!
 //! A fixed window is one such number too, which `window.rs` explains. Every function here takes both.
+//! `Gcra` has more methods in `true_cost.rs`, `convert.rs` and `spent.rs`.
 
 use core::time::Duration;
 
@@ -62,48 +63,6 @@ pub(crate) struct TokenRequest {
     pub(crate) backdate_to: Duration,
     /// Tokens that must be left for those who came first.
     pub(crate) reserved: u64,
-}
-
-/// What a take turned out to cost.
-#[derive(Clone, Copy)]
-pub(crate) struct TrueCost {
-    /// The tokens that were taken.
-    pub(crate) estimate: u32,
-    pub(crate) cost: u32,
-    /// How long ago they were taken. `Duration::MAX` if that is not known.
-    pub(crate) age: Duration,
-}
-
-impl TrueCost {
-    pub(crate) fn unused(estimate: u32, age: Duration) -> Self {
-        Self {
-            estimate,
-            cost: 0,
-            age,
-        }
-    }
-}
-
-/// What a reply says of one bucket.
-#[derive(Clone, Copy)]
-pub(crate) struct Correction {
-    pub(crate) spent: TrueCost,
-    pub(crate) remaining: Option<u32>,
-    pub(crate) resets_in: Option<Duration>,
-    /// The tokens of other jobs that are running, which `remaining` may not count yet.
-    pub(crate) in_flight: u64,
-}
-
-impl Correction {
-    /// From a limiter's caller, who has settled the cost, and does not say when it was taken.
-    pub(super) fn of_reset(wait: Duration, remaining: Option<u32>) -> Self {
-        Self {
-            spent: TrueCost::unused(0, Duration::ZERO),
-            remaining,
-            resets_in: Some(wait),
-            in_flight: 0,
-        }
-    }
 }
 
 /// What a take left in its bucket, at the least.
@@ -373,42 +332,8 @@ impl Gcra {
         }
     }
 
-    fn give_back(self, full_at: Ticks, now: Duration, ticks: Ticks) -> Ticks {
+    pub(super) fn give_back(self, full_at: Ticks, now: Duration, ticks: Ticks) -> Ticks {
         (full_at - ticks).max(self.ticks(now).min(full_at))
-    }
-
-    /// Replaces an estimate by the true cost. What is missing is charged in full.
-    ///
-    /// A window's quota gets back no more of the estimate than has yet to flow in again. Had only the
-    /// true cost been taken, the rest might have overflowed, and returning it would add to a burst.
-    /// A fixed window gets back only what was taken in it.
-    pub(crate) fn settle(self, full_at: Ticks, now: Duration, spent: TrueCost) -> Ticks {
-        if let Some(window) = self.window(full_at, now) {
-            return window.settle(spent);
-        }
-        let TrueCost {
-            estimate,
-            cost,
-            age,
-        } = spent;
-        if cost > estimate {
-            return self.charge(full_at, now, cost - estimate);
-        }
-        let mut unused = self.worth(estimate - cost);
-        if self.is_windowed {
-            unused = unused.min(self.worth(estimate) - self.ticks(age)).max(0);
-        }
-        self.give_back(full_at, now, unused)
-    }
-
-    /// Settles a true cost, and then goes by what the server says. Only a fixed window has a reset.
-    pub(crate) fn correct(self, full_at: Ticks, now: Duration, correction: Correction) -> Ticks {
-        if let Some(window) = self.window(full_at, now) {
-            return window.correct(correction);
-        }
-        let settled = self.settle(full_at, now, correction.spent);
-        let lowered = |left| self.lower_to(settled, now, left);
-        correction.remaining.map_or(settled, lowered)
     }
 
     /// Takes the tokens whether or not they are there. Later takes wait until the debt is paid.
@@ -473,67 +398,6 @@ impl Gcra {
         };
         let answer = self.take(full_at, request);
         answer.map_or_else(|refusal| refusal.retry_after(), |_| Some(Duration::ZERO))
-    }
-
-    /// The same tokens in a bucket of the `new` quota, as far as they fit, or the same debt. A fixed
-    /// window keeps its reset. From one to another it is what was spent that carries over, since no
-    /// refill would bring a new limit into effect before the reset.
-    ///
-    /// A `now` from before the last take never gains tokens, but looks like a debt, which a slower
-    /// quota would take longer to pay. So `max_debt` is the deepest [`debt`](Self::debt) that the bucket
-    /// has had. Whatever more it seems to owe shows that `now` is stale, and is carried over as time.
-    pub(crate) fn convert_owing(
-        self,
-        full_at: Ticks,
-        now: Duration,
-        new: Self,
-        max_debt: u32,
-    ) -> Ticks {
-        if self.is_fixed_window() && new.is_fixed_window() {
-            return self.carry_spent(full_at, now, new, max_debt);
-        }
-        if self.is_fixed_window() || new.is_fixed_window() {
-            let now = self.not_stale(full_at, now, max_debt);
-            let missing = new.capacity() - self.rescale(self.level(full_at, now), new);
-            let resets_in = self.window(full_at, now).and_then(|it| it.resets_in());
-            return new.lacking(missing.max(0), new.ticks(now), resets_in);
-        }
-        let level = self.level(full_at, now);
-        if level >= 0 {
-            return new.ticks(now) + (new.capacity() - self.rescale(level, new)).max(0);
-        }
-        let debt = match max_debt {
-            u32::MAX => -level,
-            _ => self.worth(max_debt).min(-level),
-        };
-        let stale_by = match self.per_nano {
-            0 => Duration::ZERO,
-            _ => self.duration(-level - debt),
-        };
-        new.ticks(now.saturating_add(stale_by)) + new.capacity() - self.rescale(-debt, new)
-    }
-
-    /// `now`, or if the bucket then seems to owe more than it ever has, the moment when it does not.
-    pub(super) fn not_stale(self, full_at: Ticks, now: Duration, max_debt: u32) -> Duration {
-        let excess = -self.level(full_at, now) - self.worth(max_debt);
-        if excess <= 0 || max_debt == u32::MAX || self.per_nano == 0 {
-            return now;
-        }
-        now.saturating_add(match self.window(full_at, now) {
-            Some(window) => Duration::from_nanos(window.resets_in().unwrap_or(0)),
-            None => self.duration(excess),
-        })
-    }
-
-    /// The same level in the ticks of `new`, rounded down.
-    fn rescale(self, level: Ticks, new: Self) -> Ticks {
-        let whole = match level {
-            0.. => quotient(level as u128, self.per_token) as Ticks,
-            _ => -(quotient_up(-level as u128, self.per_token) as Ticks),
-        };
-        let part = (level - whole * Ticks::from(self.per_token)) as u128;
-        let part = quotient(part * u128::from(new.per_token), self.per_token);
-        (whole.saturating_mul(new.per_token.into()) + part as Ticks).max(-MAX_DEBT)
     }
 }
 

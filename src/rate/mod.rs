@@ -14,6 +14,7 @@
     path = "locked_bucket.rs"
 )]
 mod bucket;
+mod convert;
 #[cfg(feature = "embedded-hal-async")]
 mod delay;
 mod divide;
@@ -32,6 +33,7 @@ mod spent;
 #[cfg(feature = "serde")]
 mod text;
 mod throttle;
+mod true_cost;
 mod window;
 
 #[cfg(feature = "std")]
@@ -52,6 +54,7 @@ pub(crate) use text::sum_of_terms;
 use throttle::Throttle;
 pub(crate) use {
     bucket::Bucket,
-    gcra::{Correction, Gcra, Surplus, Ticks, TokenRequest, TrueCost, catch_up},
+    gcra::{Gcra, Surplus, Ticks, TokenRequest, catch_up},
     spent::Spent,
+    true_cost::{Correction, TrueCost},
 };

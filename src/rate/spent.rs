@@ -36,7 +36,7 @@ impl Gcra {
 
     /// A bucket of this quota from which `spent` was gone at the moment `at`. It is at worst empty, or
     /// owes what the old one did.
-    fn after(self, spent: Spent, at: Ticks) -> Ticks {
+    pub(super) fn after(self, spent: Spent, at: Ticks) -> Ticks {
         let per_token = u128::from(self.per_token);
         let part = (u128::from(spent.fraction) * per_token).div_ceil(1 << 64);
         let missing = (u128::from(spent.tokens.min(MAX_SPENT)) * per_token + part) as Ticks;
@@ -68,20 +68,6 @@ impl Gcra {
         };
         let missing = (old.0.saturating_add(own.0)).min(self.capacity() + MAX_DEBT);
         self.lacking(missing, self.ticks(now), resets_in)
-    }
-
-    /// The rule for a key or a fixed window whose quota changes: what it has spent carries over,
-    /// down to an empty bucket, and so do a debt and a window's reset. For `max_debt`, see
-    /// [`convert_owing`](Self::convert_owing).
-    pub(crate) fn carry_spent(
-        self,
-        full_at: Ticks,
-        now: Duration,
-        new: Self,
-        max_debt: u32,
-    ) -> Ticks {
-        let now = self.not_stale(full_at, now, max_debt);
-        new.after(self.spent(full_at, now), new.ticks(now))
     }
 
     /// The bucket of a key that gains this quota at `now`, and last started a job at `started_at`.

@@ -5,7 +5,8 @@ use core::{convert::Infallible, time::Duration};
 use super::{
     Line, Quota, Refusal, Spent,
     bucket::Bucket,
-    gcra::{Correction, Gcra, TokenRequest, TrueCost},
+    gcra::{Gcra, TokenRequest},
+    true_cost::{Correction, TrueCost},
 };
 use crate::sync::const_fn;
 

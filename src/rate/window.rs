@@ -14,7 +14,8 @@ use core::time::Duration;
 
 use super::{
     divide::{quotient, quotient_up},
-    gcra::{Correction, MAX_DEBT, Ticks, TrueCost},
+    gcra::{MAX_DEBT, Ticks},
+    true_cost::{Correction, TrueCost},
 };
 
 pub(super) const MAX_SPENT: u64 = 1 << 56;

@@ -1,15 +1,15 @@
-//! Changing a key's settings and its delay, and reading them.
+//! Changing a key's settings and its delay, reading them, and following the pool's own steering.
 
 use core::time::Duration;
 use std::vec::Vec;
 
 use super::{
     super::{KeyStats, PerKey},
-    KeyId, PoolLimit, Scheduler, SetId,
+    DueWakers, JobRequest, KeyId, PoolLimit, Scheduler, SetId,
     keys::{PlanSource, SetKind},
     limit::Limit,
     plans::KeyPlan,
-    waiter::WaiterState,
+    waiter::{JobWaiter, WaiterState},
     way::Usage,
 };
 use crate::sync::Arc;
@@ -174,6 +174,52 @@ impl Scheduler {
         self.list_sooner(id);
         self.touch(id);
         self.settle(pool);
+    }
+
+    /// For a caller that lacks the pool: wakes the waiters, the first of which then does the `recheck`.
+    pub(crate) fn ask_for_recheck(&mut self) -> DueWakers {
+        self.needs_recheck = true;
+        self.wake_waiting();
+        core::mem::take(&mut self.wakers)
+    }
+
+    /// Follows any steering of the pool, and any news from its fleet.
+    pub(crate) fn recheck(&mut self, pool: &dyn PoolLimit) {
+        (self.hold, self.needs_recheck) = (None, false);
+        if self
+            .dearest
+            .is_none_or(|dearest| pool.judge(&dearest).is_ok())
+        {
+            return;
+        }
+        self.dearest = None;
+        let mut ids = self
+            .waiters
+            .ids_where(|waiter| waiter.state.is_waiting() || waiter.state == WaiterState::Granted);
+        ids.sort_unstable_by_key(|&id| self.waiters[id].arrival);
+        ids.retain(|&id| {
+            let JobWaiter { request, state, .. } = self.waiters[id];
+            let Err(error) = pool.judge(&request) else {
+                self.note_request(&request);
+                return false;
+            };
+            if state == WaiterState::Granted {
+                self.take_grant_back(id, false, pool);
+            }
+            self.refuse(id, error, pool);
+            true
+        });
+        for id in ids {
+            self.refresh(self.waiters[id].request.key, pool);
+        }
+    }
+
+    #[inline]
+    pub(super) fn note_request(&mut self, request: &JobRequest) {
+        self.dearest = Some(
+            self.dearest
+                .map_or(*request, |dearest| dearest.covering(request)),
+        );
     }
 
     /// The caller refreshes the key.

@@ -156,12 +156,14 @@ impl Pair {
         for task in &self.tasks {
             for &(job, waiter) in &task.waiters {
                 let state = match real.waiters[waiter].state {
-                    real::WaiterState::InLine => WaiterState::InLine,
-                    real::WaiterState::Ready => WaiterState::Ready,
-                    real::WaiterState::Aside => WaiterState::Aside,
-                    real::WaiterState::Granted => WaiterState::Granted,
-                    real::WaiterState::Refused(error) => WaiterState::Refused(error),
-                    real::WaiterState::Claim | real::WaiterState::Unlisted => WaiterState::Gone,
+                    real::waiter::WaiterState::InLine => WaiterState::InLine,
+                    real::waiter::WaiterState::Ready => WaiterState::Ready,
+                    real::waiter::WaiterState::Aside => WaiterState::Aside,
+                    real::waiter::WaiterState::Granted => WaiterState::Granted,
+                    real::waiter::WaiterState::Refused(error) => WaiterState::Refused(error),
+                    real::waiter::WaiterState::Claim | real::waiter::WaiterState::Unlisted => {
+                        WaiterState::Gone
+                    }
                 };
                 assert_eq!(
                     state, model.jobs[job].state,

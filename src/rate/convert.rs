@@ -1,0 +1,85 @@
+//! Carrying a bucket over to a new quota.
+
+use core::time::Duration;
+
+use super::{
+    divide::{quotient, quotient_up},
+    gcra::{Gcra, MAX_DEBT, Ticks},
+};
+
+impl Gcra {
+    /// The same tokens in a bucket of the `new` quota, as far as they fit, or the same debt. A fixed
+    /// window keeps its reset. From one to another it is what was spent that carries over, since no
+    /// refill would bring a new limit into effect before the reset.
+    ///
+    /// A `now` from before the last take never gains tokens, but looks like a debt, which a slower
+    /// quota would take longer to pay. So `max_debt` is the deepest [`debt`](Self::debt) that the bucket
+    /// has had. Whatever more it seems to owe shows that `now` is stale, and is carried over as time.
+    pub(crate) fn convert_owing(
+        self,
+        full_at: Ticks,
+        now: Duration,
+        new: Self,
+        max_debt: u32,
+    ) -> Ticks {
+        if self.is_fixed_window() && new.is_fixed_window() {
+            return self.carry_spent(full_at, now, new, max_debt);
+        }
+        if self.is_fixed_window() || new.is_fixed_window() {
+            let now = self.not_stale(full_at, now, max_debt);
+            let missing = new.capacity() - self.rescale(self.level(full_at, now), new);
+            let resets_in = self.window(full_at, now).and_then(|it| it.resets_in());
+            return new.lacking(missing.max(0), new.ticks(now), resets_in);
+        }
+        let level = self.level(full_at, now);
+        if level >= 0 {
+            return new.ticks(now) + (new.capacity() - self.rescale(level, new)).max(0);
+        }
+        let debt = match max_debt {
+            u32::MAX => -level,
+            _ => self.worth(max_debt).min(-level),
+        };
+        let stale_by = match self.per_nano {
+            0 => Duration::ZERO,
+            _ => self.duration(-level - debt),
+        };
+        new.ticks(now.saturating_add(stale_by)) + new.capacity() - self.rescale(-debt, new)
+    }
+
+    /// The rule for a key or a fixed window whose quota changes: what it has spent carries over,
+    /// down to an empty bucket, and so do a debt and a window's reset. For `max_debt`, see
+    /// [`convert_owing`](Self::convert_owing).
+    pub(crate) fn carry_spent(
+        self,
+        full_at: Ticks,
+        now: Duration,
+        new: Self,
+        max_debt: u32,
+    ) -> Ticks {
+        let now = self.not_stale(full_at, now, max_debt);
+        new.after(self.spent(full_at, now), new.ticks(now))
+    }
+
+    /// `now`, or if the bucket then seems to owe more than it ever has, the moment when it does not.
+    fn not_stale(self, full_at: Ticks, now: Duration, max_debt: u32) -> Duration {
+        let excess = -self.level(full_at, now) - self.worth(max_debt);
+        if excess <= 0 || max_debt == u32::MAX || self.per_nano == 0 {
+            return now;
+        }
+        now.saturating_add(match self.window(full_at, now) {
+            Some(window) => Duration::from_nanos(window.resets_in().unwrap_or(0)),
+            None => self.duration(excess),
+        })
+    }
+
+    /// The same level in the ticks of `new`, rounded down.
+    fn rescale(self, level: Ticks, new: Self) -> Ticks {
+        let whole = match level {
+            0.. => quotient(level as u128, self.per_token) as Ticks,
+            _ => -(quotient_up(-level as u128, self.per_token) as Ticks),
+        };
+        let part = (level - whole * Ticks::from(self.per_token)) as u128;
+        let part = quotient(part * u128::from(new.per_token), self.per_token);
+        (whole.saturating_mul(new.per_token.into()) + part as Ticks).max(-MAX_DEBT)
+    }
+}
