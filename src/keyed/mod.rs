@@ -119,10 +119,10 @@ impl<C: Timer> SharedPool<C> {
 impl<K, C: Timer, S> KeyedPool<K, C, S> {
     /// Like [`Pool::keyed`], with another hasher.
     pub fn with_hasher(pool: impl Into<SharedPool<C>>, per_key: PerKey, hasher: S) -> Self {
-        Self::at_stage(SetKind::Keys, pool.into(), per_key, hasher)
+        Self::of_kind(SetKind::Keys, pool.into(), per_key, hasher)
     }
 
-    fn at_stage(kind: SetKind, pool: SharedPool<C>, per_key: PerKey, hasher: S) -> Self {
+    fn of_kind(kind: SetKind, pool: SharedPool<C>, per_key: PerKey, hasher: S) -> Self {
         Self(Arc::new(NameTable::new(pool, kind, per_key, hasher)))
     }
 

@@ -37,7 +37,7 @@ impl<K, C: Timer, S> KeyedPool<K, C, S> {
     #[must_use = "this returns the keys"]
     pub fn second_keys<Second>(&self, per_key: PerKey) -> SecondKeys<Second, C> {
         let (pool, hasher) = (self.pool().clone(), RandomState::new());
-        SecondKeys(KeyedPool::at_stage(
+        SecondKeys(KeyedPool::of_kind(
             SetKind::SecondKeys,
             pool,
             per_key,

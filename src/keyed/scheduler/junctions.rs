@@ -59,13 +59,13 @@ impl Junction {
 impl Scheduler {
     /// The key's line or its junction is to be looked at again.
     pub(super) fn touch(&mut self, id: KeyId) {
-        let (kind, id) = match self.set_of(id).map(|set| &set.kind) {
+        let (depth, id) = match self.set_of(id).map(|set| &set.kind) {
             Some(SetKind::Keys) | None => (0, id),
             Some(SetKind::SecondKeys) => (1, id),
             Some(SetKind::Upstreams { members, .. }) => (2, members[0]),
         };
         if self.keys[id].queued > 0 || self.junctions.contains_key(&id) {
-            self.stale.insert((kind, id));
+            self.stale.insert((depth, id));
         }
     }
 
@@ -85,10 +85,10 @@ impl Scheduler {
 
     #[inline(never)]
     fn settle_stale(&mut self, pool: &dyn PoolLimit) {
-        while let Some((kind, id)) = self.stale.pop_first() {
-            match kind {
+        while let Some((depth, id)) = self.stale.pop_first() {
+            match depth {
                 0 => self.refresh_heads(id, pool),
-                _ => self.refresh_junction(id, kind - 1, pool),
+                _ => self.refresh_junction(id, depth - 1, pool),
             }
         }
     }

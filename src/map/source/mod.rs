@@ -73,7 +73,7 @@ pub(super) struct Situation {
     pub(super) has_retries: bool,
 }
 
-pub(super) enum Advance {
+pub(super) enum SourceProgress {
     /// Nothing can happen until a wake-up.
     None,
     /// Something did, and there may be more.
@@ -189,20 +189,20 @@ impl<P: PoolHandle, T, L> Source<P, T, L> {
         situation: Situation,
         may_queue: bool,
         cx: &mut Context<'_>,
-    ) -> Advance {
+    ) -> SourceProgress {
         if self.pool().rules().has_keys() {
             return self.poll_lanes(situation);
         }
         let mut this = self.as_mut().project();
         let Some(next) = this.next else {
-            return Advance::None;
+            return SourceProgress::None;
         };
         if !this.admitter.admission.is_waiting() {
             // A place costs far more than a try, and a map that has other work to do is about to
             // free a slot of its own. But slots that its claim keeps from others must not stand idle.
             let has_rivals = || this.admitter.guard.handle.pool().rules().has_waiters();
             if !(may_queue || this.claim.is_some() && has_rivals()) {
-                return Advance::None;
+                return SourceProgress::None;
             }
         }
         *this.has_queued = true;
@@ -212,17 +212,17 @@ impl<P: PoolHandle, T, L> Source<P, T, L> {
             .as_mut()
             .poll(applicant, situation.absence, cx)
         {
-            return Advance::Decided(decision);
+            return SourceProgress::Decided(decision);
         }
         self.set_claim(true);
-        Advance::None
+        SourceProgress::None
     }
 
     #[inline(never)]
-    fn poll_lanes(self: Pin<&mut Self>, situation: Situation) -> Advance {
+    fn poll_lanes(self: Pin<&mut Self>, situation: Situation) -> SourceProgress {
         let mut this = self.project();
         let Some(lanes) = this.lanes.get_mut() else {
-            return Advance::None;
+            return SourceProgress::None;
         };
         if lanes.is_none() {
             // It may have been in the pool's queue before the pool was given keys.

@@ -2,7 +2,7 @@
 
 use core::{convert::Infallible, marker::PhantomData, pin::Pin, task::Context};
 
-use super::{Advance, Input, Next, Situation};
+use super::{Input, Next, Situation, SourceProgress};
 use crate::pool::{JobAlarm, JobGuard, JobOptions, PoolHandle};
 
 pub(super) struct Lanes<P, T, L>(Infallible, PhantomData<(P, T, L)>);
@@ -27,7 +27,7 @@ impl<P: PoolHandle, T, L> Lanes<P, T, L> {
         fn has_lanes() -> bool;
         fn wants_input() -> bool;
         fn take_keyless() -> Option<Input<T, L>>;
-        fn poll(&mut Option<Next<T, L>>, &mut JobGuard<P>, Situation) -> Advance;
+        fn poll(&mut Option<Next<T, L>>, &mut JobGuard<P>, Situation) -> SourceProgress;
         fn withdraw(bool);
         fn pop_withdrawn() -> Option<Next<T, L>>;
         fn remove_retry(usize, &JobOptions<P>) -> Option<Next<T, L>>;

@@ -1,6 +1,6 @@
 //! Samples at the edges: more in use than the limit, and times that a coarse clock rounds to zero.
 
-use super::{window::Sampler, *};
+use super::{window::LatencyWindow, *};
 
 const MS: Duration = Duration::from_millis(1);
 
@@ -39,7 +39,7 @@ fn jobs_heavier_than_the_limit_cut_it_as_others_do() {
 
 #[test]
 fn a_coarse_clock_makes_no_stragglers_of_the_jobs_that_see_it_tick() {
-    let mut window = Sampler::new();
+    let mut window = LatencyWindow::new();
     let mut readings = (1..).filter_map(|job| {
         window.add(&Sample {
             outcome: Outcome::Success,

@@ -11,7 +11,7 @@
 //! A probe holds jobs back, so it waits for a reason: see [`Pressure`].
 
 use super::pressure::Pressure;
-use super::window::{RoundStats, Sampler};
+use super::window::{LatencyReading, LatencyWindow};
 use super::{Sample, is_well_used};
 
 /// The latency to aim at, in percent of the unloaded latency.
@@ -36,7 +36,7 @@ const READINGS_BEFORE_SECOND_LOOK: u32 = 4;
 /// Steers the limit to where latency is a little above the unloaded latency.
 #[derive(Debug)]
 pub(super) struct Gradient {
-    window: Sampler,
+    window: LatencyWindow,
     pressure: Pressure,
     /// In nanoseconds.
     unloaded: Option<u64>,
@@ -55,15 +55,15 @@ enum GradientPhase {
 #[derive(Clone, Copy, Debug)]
 struct Probe {
     limit_before: usize,
-    before: RoundStats,
+    before: LatencyReading,
     /// The reading before the latest halving.
-    previous: RoundStats,
+    previous: LatencyReading,
 }
 
 impl Gradient {
     pub(super) const fn new() -> Self {
         Self {
-            window: Sampler::new(),
+            window: LatencyWindow::new(),
             pressure: Pressure::new(),
             unloaded: None,
             state: GradientPhase::Steering {
@@ -128,7 +128,7 @@ impl Gradient {
     fn steer(
         &mut self,
         limit: usize,
-        reading: RoundStats,
+        reading: LatencyReading,
         probe_due: bool,
         highest_limit: usize,
     ) -> Option<usize> {
@@ -164,7 +164,7 @@ impl Gradient {
         probe.previous.load / 2
     }
 
-    fn continue_probe(&mut self, probe: Probe, reading: RoundStats) -> usize {
+    fn continue_probe(&mut self, probe: Probe, reading: LatencyReading) -> usize {
         let still_falling =
             reading.latency < percent(probe.previous.latency, STILL_FALLING_PERCENT);
         // Less load cannot raise latency: the server has changed, and the two do not compare.
@@ -214,8 +214,8 @@ fn scale(limit: usize, numerator: u64, denominator: u64) -> usize {
 mod tests {
     use super::*;
 
-    fn reading(latency: u64, load: usize) -> RoundStats {
-        RoundStats {
+    fn reading(latency: u64, load: usize) -> LatencyReading {
+        LatencyReading {
             latency,
             doubt: 0,
             load,
@@ -224,7 +224,7 @@ mod tests {
     }
 
     /// The step from a limit of 100, with an unloaded latency of 1000.
-    fn step(reading: RoundStats) -> Option<usize> {
+    fn step(reading: LatencyReading) -> Option<usize> {
         let mut gradient = Gradient::new();
         gradient.unloaded = Some(1000);
         gradient.steer(100, reading, false, 100)
@@ -248,7 +248,7 @@ mod tests {
 
     #[test]
     fn doubt_counts_in_favour_of_growth() {
-        let rough = RoundStats {
+        let rough = LatencyReading {
             doubt: 300,
             ..reading(1500, 100)
         };

@@ -2,7 +2,7 @@
 
 use std::vec::Vec;
 
-use super::{window::Sampler, *};
+use super::{window::LatencyWindow, *};
 
 const MS: Duration = Duration::from_millis(1);
 
@@ -286,7 +286,7 @@ fn the_gradient_rises_with_the_safe_limit_only_if_nothing_else_holds_it() {
 
 #[test]
 fn a_window_measures_a_whole_round() {
-    let mut window = Sampler::new();
+    let mut window = LatencyWindow::new();
     let jobs = (1..).find(|_| window.add(&success(MS, 100)).is_some());
     assert_eq!(jobs, Some(100));
 }
@@ -294,7 +294,7 @@ fn a_window_measures_a_whole_round() {
 #[test]
 fn a_window_measures_for_longer_when_times_vary() {
     let jobs_to_fill = |times: [u32; 2]| {
-        let mut window = Sampler::new();
+        let mut window = LatencyWindow::new();
         (1..).find(|job| window.add(&success(times[job % 2] * MS, 20)).is_some())
     };
     assert_eq!(jobs_to_fill([10, 10]), Some(24));
@@ -304,7 +304,7 @@ fn a_window_measures_for_longer_when_times_vary() {
 
 #[test]
 fn after_a_rise_a_window_lets_a_round_of_the_new_load_go_by() {
-    let mut window = Sampler::new();
+    let mut window = LatencyWindow::new();
     (0..32).find_map(|_| window.add(&success(10 * MS, 32)));
     // The load doubles, and latency follows only as the server's queue fills.
     let times = [10; 32].into_iter().chain([15; 32]).chain([20; 64]);
@@ -315,7 +315,7 @@ fn after_a_rise_a_window_lets_a_round_of_the_new_load_go_by() {
 #[test]
 fn a_window_that_runs_out_of_rounds_says_how_rough_it_is() {
     let doubt_at = |load| {
-        let mut window = Sampler::new();
+        let mut window = LatencyWindow::new();
         let times = [19, 1].into_iter().cycle();
         let mut readings = times.filter_map(|ms| window.add(&success(ms * MS, load)));
         readings.next().unwrap().doubt

@@ -28,7 +28,7 @@ const TYPICAL_JOBS: u64 = 32;
 
 /// What a full window saw.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct RoundStats {
+pub(super) struct LatencyReading {
     /// The mean, in nanoseconds. Never zero.
     pub(super) latency: u64,
     /// How far off the mean may well be, if the window ran out of rounds before it was precise.
@@ -39,7 +39,7 @@ pub(super) struct RoundStats {
     pub(super) mean_load: usize,
 }
 
-impl RoundStats {
+impl LatencyReading {
     pub(super) fn at_most(&self) -> u64 {
         self.latency.saturating_add(self.doubt)
     }
@@ -50,7 +50,7 @@ impl RoundStats {
 /// Jobs are taken in the order in which they end. To pick those that *started* under the new limit
 /// would favour the quick ones, since the slow ones have yet to report.
 #[derive(Debug)]
-pub(super) struct Sampler {
+pub(super) struct LatencyWindow {
     /// Whether the first round is still going by. Until it has, `load` is what was in use when the
     /// limit moved, and `weight` is that of the jobs let by.
     is_settling: bool,
@@ -67,7 +67,7 @@ pub(super) struct Sampler {
     total_of_squares: u128,
 }
 
-impl Sampler {
+impl LatencyWindow {
     pub(super) const fn new() -> Self {
         Self {
             is_settling: false,
@@ -83,7 +83,7 @@ impl Sampler {
     }
 
     /// Adds a job. If that fills the window, returns its reading and starts the next.
-    pub(super) fn add(&mut self, job: &Sample) -> Option<RoundStats> {
+    pub(super) fn add(&mut self, job: &Sample) -> Option<LatencyReading> {
         let latency = self.clip(job.nanos());
         self.weight = self.weight.saturating_add(job.weight);
         if self.is_settling {
@@ -110,7 +110,7 @@ impl Sampler {
         if !is_precise && self.weight < self.load.saturating_mul(MAX_NOISY_ROUNDS) {
             return None;
         }
-        let reading = RoundStats {
+        let reading = LatencyReading {
             latency,
             doubt: self.doubt(latency, needed),
             load: self.load,

@@ -22,7 +22,7 @@ use std::{
     vec::Vec,
 };
 
-use super::{Advance, Input, Next, Situation};
+use super::{Input, Next, Situation, SourceProgress};
 use crate::{
     keyed::{PoolLimit, Scheduler, Sleep},
     map::frontier::Unstarted,
@@ -119,11 +119,11 @@ impl<P: PoolHandle, T, L> Lanes<P, T, L> {
         next: &mut Option<Next<T, L>>,
         guard: &mut JobGuard<P>,
         situation: Situation,
-    ) -> Advance {
+    ) -> SourceProgress {
         self.heads.situation = situation;
         let key = match self.lane_of(next, guard) {
             Ok(key) => key,
-            Err(error) => return Advance::Decided(Err(error)),
+            Err(error) => return SourceProgress::Decided(Err(error)),
         };
         let (heads, has_newcomer, wanted_input) =
             (&mut self.heads, key.is_some(), self.wants_input);
@@ -165,9 +165,9 @@ impl<P: PoolHandle, T, L> Lanes<P, T, L> {
         let Some((head, since, result)) = decided else {
             let may_do_more = has_newcomer || self.wants_input && !wanted_input;
             return if may_do_more {
-                Advance::Some
+                SourceProgress::Some
             } else {
-                Advance::None
+                SourceProgress::None
             };
         };
         self.inputs -= usize::from(head.next.is_input());
@@ -179,7 +179,7 @@ impl<P: PoolHandle, T, L> Lanes<P, T, L> {
             }
             Err(_) => self.handle.pool().record_refused_wait(Some(since)),
         }
-        Advance::Decided(result.map(drop))
+        SourceProgress::Decided(result.map(drop))
     }
 
     /// The lane of `next`, if there is a `next` and it is not moved to `keyless`.
