@@ -13,6 +13,7 @@ use core::{convert::Infallible, time::Duration};
 
 use super::{
     Quota,
+    convert::Excess,
     gcra::{Gcra, Surplus, Ticks},
 };
 use crate::sync::{AtomicU32, AtomicU64, Ordering, TryLock, WindowsNote, const_fn};
@@ -28,7 +29,7 @@ const UNSTARTED: u64 = u64::MAX - 1;
 pub(crate) struct Bucket {
     word: AtomicU64,
     pages: [SharedPage; 2],
-    writer: TryLock<()>,
+    writer: TryLock<Excess>,
     /// The most tokens that were ever owed. It lets a change of quota tell a debt from a stale time.
     max_debt: AtomicU32,
     /// Of the first quota.
@@ -159,7 +160,7 @@ impl Bucket {
             Self {
                 word: AtomicU64::new(if quota.starts_at_first_use() { UNSTARTED } else { 0 }),
                 pages: [SharedPage::first(gcra), SharedPage::first(gcra)],
-                writer: TryLock::new(()),
+                writer: TryLock::new(Excess::NONE),
                 max_debt: AtomicU32::new(0),
                 note: quota.note,
             }
@@ -260,7 +261,7 @@ impl Bucket {
             let (gcra, full_at) = change(page.gcra, full_at)?;
             let Some(next) = page.encode(full_at, word & 1) else {
                 // No one page need hold both the old moment and the new, so this is a single step.
-                return self.rewrite(now, &change);
+                return self.rewrite(now, &|gcra, full_at, _| change(gcra, full_at));
             };
             // Release: whoever sees a debt in the word sees it in `max_debt`.
             let swapped =
@@ -289,12 +290,12 @@ impl Bucket {
     #[cold]
     fn turn_page(&self, now: Duration, new: Option<Gcra>) {
         self.note.note_use();
-        let Ok(_) = self.rewrite::<Infallible>(now, &|old, full_at| {
+        let Ok(_) = self.rewrite::<Infallible>(now, &|old, full_at, excess| {
             let Some(new) = new else {
                 return Ok((old, full_at));
             };
             let max_debt = self.max_debt.load(Ordering::Relaxed);
-            Ok((new, old.convert_owing(full_at, now, new, max_debt)))
+            Ok((new, old.convert_owing(full_at, now, new, max_debt, excess)))
         });
     }
 
@@ -303,14 +304,17 @@ impl Bucket {
     fn rewrite<E>(
         &self,
         now: Duration,
-        change: &impl Fn(Gcra, Ticks) -> Result<(Gcra, Ticks), E>,
+        change: &impl Fn(Gcra, Ticks, &mut Excess) -> Result<(Gcra, Ticks), E>,
     ) -> Result<(Gcra, Ticks), E> {
-        self.writer.wait_with(|()| {
+        self.writer.wait_with(|kept| {
             loop {
-                let (word, old) = self.snapshot();
-                match change(old.gcra, old.decode(word, now)) {
+                let ((word, old), mut excess) = (self.snapshot(), *kept);
+                match change(old.gcra, old.decode(word, now), &mut excess) {
                     Ok((gcra, full_at)) if !self.try_turn_page(word, now, gcra, full_at) => {}
-                    decided => break decided,
+                    decided => {
+                        *kept = excess;
+                        break decided;
+                    }
                 }
             }
         })

@@ -3,9 +3,37 @@
 use core::time::Duration;
 
 use super::{
+    Spent,
     divide::{quotient, quotient_up},
     gcra::{Gcra, MAX_DEBT, Ticks},
 };
+
+/// What a fixed window has spent beyond a limit that was lowered since. The bucket's one number could hold it
+/// only as a debt, which would spill into later windows. So it is kept here, and counts again if the limit is raised.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Excess {
+    tokens: u32,
+    /// When its window resets, in nanoseconds on the clock. It wraps.
+    reset: u64,
+}
+
+impl Excess {
+    pub(super) const NONE: Self = Self {
+        tokens: 0,
+        reset: 0,
+    };
+
+    #[cfg(feature = "std")]
+    pub(super) fn is_none(self) -> bool {
+        self.tokens == 0
+    }
+}
+
+impl Default for Excess {
+    fn default() -> Self {
+        Self::NONE
+    }
+}
 
 impl Gcra {
     /// The same tokens in a bucket of the `new` quota, as far as they fit, or the same debt. A fixed
@@ -15,15 +43,16 @@ impl Gcra {
     /// A `now` from before the last take never gains tokens, but looks like a debt, which a slower
     /// quota would take longer to pay. So `max_debt` is the deepest [`debt`](Self::debt) that the bucket
     /// has had. Whatever more it seems to owe shows that `now` is stale, and is carried over as time.
-    pub(crate) fn convert_owing(
+    pub(super) fn convert_owing(
         self,
         full_at: Ticks,
         now: Duration,
         new: Self,
         max_debt: u32,
+        excess: &mut Excess,
     ) -> Ticks {
-        if self.is_fixed_window() && new.is_fixed_window() {
-            return self.carry_spent(full_at, now, new, max_debt);
+        if let Some(full_at) = self.carry_window(full_at, now, new, max_debt, excess) {
+            return full_at;
         }
         if self.is_fixed_window() || new.is_fixed_window() {
             let now = self.not_stale(full_at, now, max_debt);
@@ -46,9 +75,10 @@ impl Gcra {
         new.ticks(now.saturating_add(stale_by)) + new.capacity() - self.rescale(-debt, new)
     }
 
-    /// The rule for a key or a fixed window whose quota changes: what it has spent carries over,
+    /// The rule for a key whose quota changes: what it has spent carries over,
     /// down to an empty bucket, and so do a debt and a window's reset. For `max_debt`, see
     /// [`convert_owing`](Self::convert_owing).
+    #[cfg(feature = "std")]
     pub(crate) fn carry_spent(
         self,
         full_at: Ticks,
@@ -58,6 +88,47 @@ impl Gcra {
     ) -> Ticks {
         let now = self.not_stale(full_at, now, max_debt);
         new.after(self.spent(full_at, now), new.ticks(now))
+    }
+
+    /// From one fixed window to another: what was spent carries over, and what finds no room is left in
+    /// `excess`. Any other change gives `None`, and leaves no excess.
+    #[inline(always)]
+    pub(super) fn carry_window(
+        self,
+        full_at: Ticks,
+        now: Duration,
+        new: Self,
+        max_debt: u32,
+        excess: &mut Excess,
+    ) -> Option<Ticks> {
+        if !self.is_fixed_window() {
+            return None;
+        }
+        let old = core::mem::take(excess);
+        if !new.is_fixed_window() {
+            return None;
+        }
+        let now = self.not_stale(full_at, now, max_debt);
+        let reset_of = |spent: Spent| Some((now.as_nanos() as u64).wrapping_add(spent.resets_in?));
+        let mut spent = self.spent(full_at, now);
+        // `move_reset` may have moved it. As in `Window::correct`, a reset within half a period is the same window's.
+        let distance = |reset: u64| (reset.wrapping_sub(old.reset) as i64).unsigned_abs();
+        if reset_of(spent).is_some_and(|reset| distance(reset) <= self.per_token / 2) {
+            // The burst rises too, since what is above it is a debt.
+            spent.tokens += u64::from(old.tokens);
+            spent.burst = spent.burst.saturating_add(old.tokens);
+        }
+        let full_at = new.after(spent, new.ticks(now));
+        let carried = new.spent(full_at, now);
+        *excess = Excess {
+            tokens: spent
+                .tokens
+                .saturating_sub(carried.tokens)
+                .try_into()
+                .unwrap_or(u32::MAX),
+            reset: reset_of(carried).unwrap_or(0),
+        };
+        Some(full_at)
     }
 
     /// `now`, or if the bucket then seems to owe more than it ever has, the moment when it does not.

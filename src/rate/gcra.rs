@@ -431,7 +431,13 @@ mod tests {
             deepest(fast)
         );
         assert_eq!(
-            fast.convert_owing(deepest(fast), Duration::MAX, slow, u32::MAX),
+            fast.convert_owing(
+                deepest(fast),
+                Duration::MAX,
+                slow,
+                u32::MAX,
+                &mut Default::default()
+            ),
             deepest(slow)
         );
         assert_eq!(slow.debt(deepest(slow), Duration::ZERO), u32::MAX);

@@ -7,6 +7,7 @@ use core::time::Duration;
 
 use super::{
     Quota,
+    convert::Excess,
     gcra::{Gcra, Surplus, Ticks},
 };
 use crate::sync::{TryLock, WindowsNote};
@@ -14,7 +15,8 @@ use crate::sync::{TryLock, WindowsNote};
 /// `full_at` of a bucket that starts at its first use, and has had none.
 const UNSTARTED: Ticks = Ticks::MIN;
 
-pub(crate) struct Bucket(TryLock<BucketState>);
+/// Only `set_quota` copies and compares the `Excess`.
+pub(crate) struct Bucket(TryLock<(BucketState, Excess)>);
 
 #[derive(Clone, Copy, PartialEq)]
 struct BucketState {
@@ -28,26 +30,29 @@ struct BucketState {
 
 impl Bucket {
     pub(crate) const fn new(quota: Quota) -> Self {
-        Self(TryLock::new(BucketState {
-            gcra: Gcra::of(quota),
-            full_at: if quota.starts_at_first_use() {
-                UNSTARTED
-            } else {
-                0
+        Self(TryLock::new((
+            BucketState {
+                gcra: Gcra::of(quota),
+                full_at: if quota.starts_at_first_use() {
+                    UNSTARTED
+                } else {
+                    0
+                },
+                max_debt: 0,
+                note: quota.note,
             },
-            max_debt: 0,
-            note: quota.note,
-        }))
+            Excess::NONE,
+        )))
     }
 
     #[inline(never)]
     fn load(&self) -> BucketState {
-        self.0.wait_with(|state| *state)
+        self.0.wait_with(|(state, _)| *state)
     }
 
     #[inline(never)]
     fn compare_and_swap(&self, old: &BucketState, new: &BucketState) -> bool {
-        self.0.wait_with(|state| {
+        self.0.wait_with(|(state, _)| {
             let is_same = state == old;
             if is_same {
                 *state = *new;
@@ -120,13 +125,23 @@ impl Bucket {
         quota.note.note_use();
         let gcra = Gcra::of(quota);
         loop {
-            let old = self.started(now);
-            let new = BucketState {
-                gcra,
-                full_at: old.gcra.convert_owing(old.full_at, now, gcra, old.max_debt),
-                ..old
-            };
-            if self.compare_and_swap(&old, &new) {
+            let old = (self.started(now), self.0.wait_with(|(_, excess)| *excess));
+            let (state, mut excess) = old;
+            let full_at =
+                (state.gcra).convert_owing(state.full_at, now, gcra, state.max_debt, &mut excess);
+            let new = (
+                BucketState {
+                    gcra,
+                    full_at,
+                    ..state
+                },
+                excess,
+            );
+            if self
+                .0
+                .wait_with(|own| (*own == old).then(|| *own = new))
+                .is_some()
+            {
                 return;
             }
         }

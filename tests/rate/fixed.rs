@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use futures_util::future::join_all;
-use permit_pool::{KeyedRateLimiter, Quota, RateLimiter, clock::ManualClock};
+use futures_util::{FutureExt, future::join_all};
+use permit_pool::{KeyedRateLimiter, Pool, Quota, RateLimiter, clock::ManualClock};
 
 use crate::{Dial, passes, support::*};
 
@@ -100,6 +100,83 @@ fn a_new_limit_holds_in_the_window_that_is_open() {
             "{spent} spent, then {limit}"
         );
     }
+}
+
+/// Runs `test` on each holder of a bucket of `TEN`. It is handed the clock, a call that sets the limit,
+/// and one that takes up to so many tokens and counts them.
+fn on_every_holder(test: impl Fn(&ManualClock, &dyn Fn(u32), &dyn Fn(usize) -> usize)) {
+    let run = |clock: &ManualClock, set: &dyn Fn(Quota), take: &dyn Fn() -> bool| {
+        let set_limit = |limit| set(Quota::fixed_window(limit, MINUTE));
+        test(clock, &set_limit, &|most| {
+            (0..most).filter(|_| take()).count()
+        });
+    };
+    let clock = ManualClock::new();
+    let plain = RateLimiter::new(TEN, clock.clone());
+    run(&clock, &|it| plain.set_quota(it), &|| {
+        plain.try_acquire(1).is_ok()
+    });
+
+    let keyed = KeyedRateLimiter::<u8, _>::new(TEN, clock.clone());
+    let take = |key| keyed.try_acquire(&key, 1).is_ok();
+    run(&clock, &|it| keyed.set_key_quota(0, it), &|| take(0));
+    // Each use sweeps a little.
+    let after_a_sweep = |quota| {
+        (0..10_000).for_each(|_| drop(keyed.try_acquire(&1, 0)));
+        keyed.set_quota(quota);
+    };
+    run(&clock, &after_a_sweep, &|| take(1));
+
+    let pool = Pool::builder(1).clock(clock.clone()).rate(TEN).build();
+    run(&clock, &|it| pool.set_rate(it), &|| {
+        pool.spawn_limited(async {}).now_or_never().is_some()
+    });
+}
+
+#[test]
+fn a_limit_that_is_lowered_and_raised_forgets_nothing() {
+    on_every_holder(|clock, set_limit, take| {
+        assert_eq!(take(8), 8);
+        for (limit, left) in [(2, 0), (1, 0), (5, 0), (10, 2), (3, 0), (14, 4)] {
+            clock.advance(SECOND);
+            set_limit(limit);
+            assert_eq!(take(99), left, "at {limit}");
+        }
+    });
+}
+
+#[test]
+fn what_a_lowered_limit_had_no_room_for_ends_with_its_window() {
+    on_every_holder(|clock, set_limit, take| {
+        assert_eq!(take(8), 8);
+        set_limit(2);
+        clock.advance(MINUTE);
+        assert_eq!(take(99), 2);
+        set_limit(10);
+        assert_eq!(take(99), 8);
+    });
+}
+
+#[test]
+fn a_lowered_limit_keeps_a_debt_and_follows_a_moved_reset() {
+    let limiter = RateLimiter::new(TEN, ManualClock::new());
+    limiter.charge(13);
+    limiter.set_quota(Quota::fixed_window(2, MINUTE));
+    limiter.move_reset(50 * SECOND, None);
+    limiter.set_quota(Quota::fixed_window(6, MINUTE));
+    limiter.set_quota(Quota::fixed_window(20, MINUTE));
+    assert_eq!(limiter.available(), 7);
+}
+
+#[test]
+fn a_key_that_is_reset_forgets_what_a_lowered_limit_had_no_room_for() {
+    let keyed = KeyedRateLimiter::<u8, _>::new(TEN, ManualClock::new());
+    keyed.try_acquire(&0, 8).unwrap();
+    keyed.set_quota(Quota::fixed_window(2, MINUTE));
+    keyed.reset(&0);
+    keyed.try_acquire(&0, 1).unwrap();
+    keyed.set_quota(TEN);
+    assert_eq!(keyed.available(&0), 9);
 }
 
 #[test]

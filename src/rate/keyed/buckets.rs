@@ -109,9 +109,7 @@ impl<K: Hash + Eq, S: BuildHasher> Buckets<K, S> {
     }
 
     pub(super) fn reset(&self, state: &mut KeyState, now: Duration) {
-        self.change(state, |gcra, bucket| {
-            bucket.full_at = gcra.first_full_at(now)
-        });
+        self.change(state, |gcra, bucket| bucket.reset(gcra, now));
     }
 
     pub(super) fn is_idle(&self, state: &KeyState, now: Duration) -> bool {

@@ -1,11 +1,11 @@
 //! What is stored for one key. A check's cost is mostly the cache miss on this, so it is kept small.
 
-use core::{iter, time::Duration};
+use core::{iter, mem, time::Duration};
 use std::{boxed::Box, vec::Vec};
 
 use super::waiting::KeyLine;
 use crate::{
-    rate::{Gcra, Ticks},
+    rate::{Gcra, Ticks, convert::Excess},
     sync::Arc,
 };
 
@@ -24,6 +24,7 @@ struct RareState {
     line: Option<Arc<KeyLine>>,
     /// The most tokens that it has owed. See [`Gcra::convert_owing`].
     max_debt: u32,
+    excess: Excess,
     /// Its buckets of the limiter's further quotas, in their order. They have no lines or others.
     others: Vec<KeyState>,
 }
@@ -107,11 +108,28 @@ impl KeyState {
     pub(super) fn carry(&mut self, old: Gcra, new: Gcra, now: Duration) {
         let max_debt = self.rare.as_ref().map_or(0, |rare| rare.max_debt);
         let is_idle = old.idle_at(self.full_at) <= old.ticks(now);
+        let mut excess = self.take_excess();
         // An idle bucket is the same as none, so the result must not depend on the last sweep.
-        self.full_at = match self.own_gcra().is_none() && is_idle {
-            true => new.first_full_at(now),
-            false => old.carry_spent(self.full_at, now, new, max_debt),
-        };
+        if self.own_gcra().is_none() && is_idle {
+            return self.reset(new, now);
+        }
+        let window = old.carry_window(self.full_at, now, new, max_debt, &mut excess);
+        self.full_at = window.unwrap_or_else(|| old.carry_spent(self.full_at, now, new, max_debt));
+        if !excess.is_none() {
+            self.rare.get_or_insert_default().excess = excess;
+        }
+    }
+
+    /// Forgets what this bucket has spent.
+    pub(super) fn reset(&mut self, gcra: Gcra, now: Duration) {
+        self.full_at = gcra.first_full_at(now);
+        self.take_excess();
+    }
+
+    fn take_excess(&mut self) -> Excess {
+        self.rare
+            .as_mut()
+            .map_or(Excess::NONE, |rare| mem::take(&mut rare.excess))
     }
 
     /// For a key on the common quotas: drops what it no longer needs, and says whether that is all.
@@ -122,7 +140,9 @@ impl KeyState {
                 Arc::strong_count(line) == 1 && (is_full || !line.line.is_behind())
             };
             rare.line.take_if(is_over);
-            rare.line.is_none() && rare.others.is_empty() && (is_full || rare.max_debt == 0)
+            rare.line.is_none()
+                && rare.others.is_empty()
+                && (is_full || rare.max_debt == 0 && rare.excess.is_none())
         });
         is_full && self.line().is_none()
     }
