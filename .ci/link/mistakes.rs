@@ -3,10 +3,15 @@
 
 use permit_pool::{Outcome, Pool, Report, clock::Timer};
 
-// error: an awaited map makes a `Vec`, which needs permit-pool's `alloc` feature
+// error: to await a map, or to call its `for_each`, needs permit-pool's `alloc` feature
 // note: without one, use `.for_each_inline::<N>(
 async fn a_map_is_awaited_without_a_heap(pool: &Pool) {
     pool.map(0..2, |_| async {}).await;
+}
+
+// note: required by a bound in `permit_pool::map::forms::heap::<impl permit_pool::Map<P, I, F, X, W, G, R, D>>::for_each`
+async fn a_map_has_a_body_without_a_heap(pool: &Pool) {
+    pool.map(0..2, |_| async {}).for_each(|_| async {}).await;
 }
 
 // error: this job's `outcome` or `report` cannot read outputs of type `u8`
