@@ -7,7 +7,7 @@ use core::{
 use std::{collections::BTreeMap, sync::Mutex};
 
 use super::{Clock, Timer};
-use crate::sync::{Arc, during_unwind};
+use crate::sync::{Arc, for_each_despite_panic};
 
 /// A clock for tests, which starts at zero and moves only when told to. Clones share one time.
 ///
@@ -49,11 +49,7 @@ impl ManualClock {
         let later = timeline.sleepers.split_off(&first_not_due);
         let due = core::mem::replace(&mut timeline.sleepers, later);
         drop(timeline);
-        // If a waker panics, the others are still woken.
-        let mut due = scopeguard::guard(due.into_values(), |due| {
-            due.for_each(|waker| during_unwind(|| waker.wake()));
-        });
-        due.by_ref().for_each(Waker::wake);
+        for_each_despite_panic(due.into_values(), Waker::wake);
     }
 
     /// The earliest time that a polled sleep is waiting for. A simulation can jump straight there.

@@ -166,3 +166,9 @@ impl<T: Timer + ?Sized> Timer for &T {
         T::tick(self)
     }
 }
+
+/// It stops at `u64::MAX`, which is 584 years.
+#[inline]
+pub(crate) fn saturating_nanos(time: Duration) -> u64 {
+    u64::try_from(time.as_nanos()).unwrap_or(u64::MAX)
+}

@@ -12,11 +12,11 @@ use serde::{Deserialize, Deserializer, de::Error};
 use super::{
     error::{Cause, ConfigError},
     scalar::optional,
-    tables::{AdaptiveConfig, AdaptiveTable, BudgetTable, PoolTable, SharesTable},
+    tables::{BudgetTable, PoolTable, SharesTable},
     values::{at, duration, flag, number, or_none},
 };
 use crate::{
-    Meter, Pool, PoolBuilder, PoolClock, Quota, RetryBudget, bounds, clock::Timer,
+    Adaptive, Meter, Pool, PoolBuilder, PoolClock, Quota, RetryBudget, bounds, clock::Timer,
     policy::MAX_METERS,
 };
 
@@ -87,7 +87,7 @@ pub struct PoolConfig {
     shares: Option<[u16; 3]>,
     rate: Option<Quota>,
     meters: BTreeMap<String, Quota>,
-    adaptive: Option<AdaptiveConfig>,
+    adaptive: Option<Adaptive>,
     retry_budget: Option<RetryBudget>,
     max_retry_after: Duration,
     latency: bool,
@@ -118,15 +118,10 @@ impl PoolConfig {
     pub(super) fn check<K>(table: PoolTable<K>) -> Result<Self, String> {
         let limit = table.limit.read("limit", number)?;
         drop(at("limit", Pool::try_builder(limit))?);
-        let adaptive = at(
-            "adaptive",
-            table.adaptive.map(AdaptiveTable::check).transpose(),
-        )?;
-        if let Some(adaptive) = adaptive {
-            at(
-                "limit",
-                at("adaptive", adaptive.rule())?.try_check_start(limit),
-            )?;
+        let adaptive = table.adaptive.map(|table| table.check(None));
+        let adaptive = at("adaptive", adaptive.transpose())?;
+        if let Some(rule) = adaptive {
+            at("limit", rule.check_start(limit))?;
         }
         let mut meters = BTreeMap::new();
         for (name, quota) in table.meters.into_iter().flat_map(|named| named.0) {
@@ -169,7 +164,7 @@ impl PoolConfig {
             builder = builder.meter(meter_named(name), quota);
         }
         if let Some(adaptive) = self.adaptive {
-            builder = builder.adaptive(bounds::or_panic(adaptive.rule()));
+            builder = builder.adaptive(adaptive);
         }
         if let Some(budget) = self.retry_budget {
             builder = builder.retry_budget(budget);

@@ -14,7 +14,7 @@ use super::{
     scalar::{Scalar, optional},
     values::{Format, Named, at, duration, flag, number, or_none},
 };
-use crate::{Adaptive, Backoff, InvalidSetting, PerKey, Quota, Retry, RetryBudget, policy::Shares};
+use crate::{Adaptive, Backoff, PerKey, Quota, Retry, RetryBudget, policy::Shares};
 
 /// One table serves pools with keys and without, because serde cannot refuse unknown fields in a
 /// table that it flattens into another.
@@ -79,40 +79,22 @@ fn rule_name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Scalar, D::Er
 }
 
 impl AdaptiveTable {
-    pub(super) fn check(self) -> Result<AdaptiveConfig, String> {
-        let rule = |text: &str| match text.to_ascii_lowercase().as_str() {
-            "aimd" => Ok(Rule::Aimd),
-            "gradient" => Ok(Rule::Gradient),
+    /// `own_ceiling` replaces the table's, and lowers the floor if it is below that.
+    pub(super) fn check(&self, own_ceiling: Option<usize>) -> Result<Adaptive, String> {
+        let is_aimd = |text: &str| match text.to_ascii_lowercase().as_str() {
+            "aimd" => Ok(true),
+            "gradient" => Ok(false),
             _ => Err(format!("{RULES}, but is {text:?}")),
         };
-        Ok(AdaptiveConfig {
-            rule: self.rule.read("rule", rule)?,
-            floor: self.floor.read("floor", number)?,
-            ceiling: self.ceiling.read("ceiling", number)?,
-        })
-    }
-}
-
-/// An [`Adaptive`] that a reload can compare.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct AdaptiveConfig {
-    rule: Rule,
-    floor: usize,
-    ceiling: usize,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Rule {
-    Aimd,
-    Gradient,
-}
-
-impl AdaptiveConfig {
-    pub(super) fn rule(self) -> Result<Adaptive, InvalidSetting> {
-        match self.rule {
-            Rule::Aimd => Adaptive::try_aimd(self.floor..=self.ceiling),
-            Rule::Gradient => Adaptive::try_gradient(self.floor..=self.ceiling),
-        }
+        let is_aimd = self.rule.read("rule", is_aimd)?;
+        let floor: usize = self.floor.read("floor", number)?;
+        let ceiling = self.ceiling.read("ceiling", number)?;
+        let limits = own_ceiling.map_or(floor..=ceiling, |own| floor.min(own)..=own);
+        let rule = match is_aimd {
+            true => Adaptive::try_aimd(limits),
+            false => Adaptive::try_gradient(limits),
+        };
+        rule.map_err(|error| error.to_string())
     }
 }
 
@@ -179,12 +161,11 @@ impl KeyEntry {
                 key = at(&field, key.try_meter(meter_named(name), quota))?;
             }
         }
-        if let Some(table) = self.adaptive.clone() {
-            let mut adaptive = at("adaptive", table.check())?;
-            if self.limit_is_ceiling {
-                (adaptive.floor, adaptive.ceiling) = (adaptive.floor.min(limit), limit);
-            }
-            let rule = at("adaptive", adaptive.rule())?;
+        if let Some(table) = &self.adaptive {
+            let rule = at(
+                "adaptive",
+                table.check(self.limit_is_ceiling.then_some(limit)),
+            )?;
             key = at("limit", key.try_adaptive(rule))?;
         }
         if let Some(max) = optional(&self.max_queued, "max_queued", or_none(number))?.flatten() {

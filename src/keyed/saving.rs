@@ -2,8 +2,11 @@
 
 use core::{
     hash::{BuildHasher, Hash},
+    iter,
+    ops::Deref,
     time::Duration,
 };
+use std::vec::Vec;
 
 use super::{KeyId, KeyedPool, SecondKeys, Upstreams};
 use crate::{
@@ -52,14 +55,7 @@ impl<K: Hash + Eq, C: Timer, S: BuildHasher> KeyedPool<K, C, S> {
     where
         K: Clone,
     {
-        let keys = self.0.all();
-        save(
-            self.pool(),
-            overall,
-            &keys,
-            |(_, id)| **id,
-            |(name, _)| name.clone(),
-        )
+        save(self.pool(), overall, &self.0.all())
     }
 
     fn restore_keys(&self, saved: SavedKeys<K>, elapsed: Duration) {
@@ -90,14 +86,8 @@ impl<K: Hash + Eq, C: Timer> SecondKeys<K, C> {
 impl<C: Timer> Upstreams<C> {
     /// What each has spent and what is left of its delay, by index.
     pub fn save(&self) -> SavedKeys<usize> {
-        let each = std::vec::Vec::from_iter(self.ids().iter().copied().enumerate());
-        save(
-            &self.open_set().pool,
-            SavedPool::empty(),
-            &each,
-            |own| own.1,
-            |own| own.0,
-        )
+        let each = Vec::from_iter(self.ids().iter().enumerate());
+        save(&self.open_set().pool, SavedPool::empty(), &each)
     }
 
     /// [`Pool::restore`] for each index that there still is. So keep the upstreams in the same order.
@@ -113,26 +103,21 @@ impl<C: Timer> Upstreams<C> {
     }
 }
 
-/// `name` is foreign code, and runs under no lock.
-fn save<T, K, C: Timer>(
+/// The names are cloned after the scheduler's lock, since that is foreign code.
+fn save<K: Clone, C: Timer>(
     pool: &Pool<C>,
     overall: SavedPool,
-    keys: &[T],
-    id: impl Fn(&T) -> KeyId,
-    name: impl Fn(&T) -> K,
+    keys: &[(K, impl Deref<Target = KeyId>)],
 ) -> SavedKeys<K> {
     let parts = pool.read_scheduler(|scheduler, _| {
-        let parts = keys.iter().flat_map(|key| {
-            scheduler
-                .save_key(id(key))
-                .into_iter()
-                .map(move |part| (key, part))
-        });
-        std::vec::Vec::from_iter(parts)
+        let each = keys
+            .iter()
+            .map(|(name, id)| (name, scheduler.save_key(**id)));
+        Vec::from_iter(each.flat_map(|(name, parts)| iter::repeat(name).zip(parts)))
     });
     let parts = parts
         .into_iter()
-        .map(|(key, (saved, span))| ((name(key), saved), span));
+        .map(|(name, (saved, span))| ((name.clone(), saved), span));
     let (keys, spans) = parts.unzip();
     SavedKeys {
         overall,

@@ -57,8 +57,10 @@ impl<K, C: Timer, S> KeyedPool<K, C, S> {
     #[track_caller]
     #[must_use = "this returns the upstreams"]
     pub fn upstreams(&self, each: impl IntoIterator<Item = PerKey>) -> Upstreams<C> {
-        self.try_upstreams(each)
-            .unwrap_or_else(|invalid| invalid.panic())
+        match self.try_upstreams(each) {
+            Ok(upstreams) => upstreams,
+            Err(invalid) => invalid.panic(),
+        }
     }
 
     /// Like [`upstreams`](Self::upstreams), but returns an error where that panics.

@@ -3,7 +3,10 @@
 use core::time::Duration;
 
 use super::{HistogramSnapshot, sum::Sum};
-use crate::sync::{Ordering, Total};
+use crate::{
+    clock::saturating_nanos,
+    sync::{Ordering, Total},
+};
 
 /// Enough to reach from zero to more than three days.
 const BUCKETS: usize = 240;
@@ -42,13 +45,9 @@ pub(super) fn end_of(bucket: usize) -> Duration {
         .map_or(Duration::MAX, |&end| Duration::from_nanos(end))
 }
 
-fn nanos_of(duration: Duration) -> u64 {
-    u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX)
-}
-
 /// The last bucket also takes whatever is too long for it.
 fn bucket_of(duration: Duration) -> usize {
-    let nanos = nanos_of(duration);
+    let nanos = saturating_nanos(duration);
     BUCKET_ENDS[..BUCKETS - 1].partition_point(|&end| end < nanos)
 }
 
@@ -78,7 +77,7 @@ impl Histogram {
     pub(crate) fn record(&self, duration: Duration) {
         // Relaxed, here and in `counts`: each count stands alone and publishes nothing.
         self.buckets[bucket_of(duration)].increment(Ordering::Relaxed);
-        self.sum.add(nanos_of(duration));
+        self.sum.add(saturating_nanos(duration));
     }
 
     pub(super) fn snapshot(&self) -> HistogramSnapshot {

@@ -1,6 +1,6 @@
 use core::time::Duration;
 
-use crate::sync::entropy;
+use crate::{clock::saturating_nanos, sync::entropy};
 
 const DEFAULT_CAP: Duration = Duration::from_secs(60);
 
@@ -85,6 +85,6 @@ impl Backoff {
             .unwrap_or_else(|| entropy() ^ now.as_nanos() as u64);
         let mix = |seed, salt| fastrand::Rng::with_seed(seed).u64(..) ^ salt;
         let mut random = fastrand::Rng::with_seed(mix(mix(seed, job), failures.into()));
-        Duration::from_nanos(random.u64(..=u64::try_from(longest.as_nanos()).unwrap_or(u64::MAX)))
+        Duration::from_nanos(random.u64(..=saturating_nanos(longest)))
     }
 }

@@ -74,9 +74,7 @@ impl RetryBudget {
         ));
         Ok(Self { percent, reserve })
     }
-}
 
-impl RetryBudget {
     /// The balance of a new pool.
     pub(crate) const fn initial_balance(self) -> u32 {
         self.reserve * RETRY_COST

@@ -187,7 +187,7 @@ impl<C: PoolClock> PoolBuilder<C> {
     where
         C: Timer,
     {
-        rule.check_start(self.limit);
+        bounds::or_panic(rule.check_start(self.limit));
         self.with_adaptive(rule)
     }
 
@@ -196,7 +196,7 @@ impl<C: PoolClock> PoolBuilder<C> {
     where
         C: Timer,
     {
-        rule.try_check_start(self.limit)?;
+        rule.check_start(self.limit)?;
         Ok(self.with_adaptive(rule))
     }
 

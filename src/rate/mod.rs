@@ -38,6 +38,8 @@ mod window;
 
 #[cfg(feature = "std")]
 pub use keyed::KeyedRateLimiter;
+#[cfg(feature = "http")]
+pub(crate) use keyed::{BucketLevel, Levels};
 pub use limiter::{AcquireTokens, RateLimiter};
 use line::{Line, TokenWaiter};
 pub use quota::Quota;

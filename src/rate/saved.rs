@@ -18,6 +18,7 @@ use core::{error::Error, fmt, time::Duration};
 use crc::{CRC_16_IBM_3740, CRC_32_ISO_HDLC, Crc, NoTable};
 
 use super::spent::Spent;
+use crate::clock::saturating_nanos;
 
 const VERSION: u8 = 1;
 /// The version and the checksum.
@@ -96,7 +97,7 @@ impl SavedPool {
         let hashed = |(name, spent): (&str, _)| (NAME_HASH.checksum(name.as_bytes()), spent);
         Self {
             rate,
-            delay: u64::try_from(delay.as_nanos()).unwrap_or(u64::MAX),
+            delay: saturating_nanos(delay),
             meters: core::array::from_fn(|_| meters.next().map(hashed)),
         }
     }

@@ -76,6 +76,15 @@ pub(crate) fn during_unwind(f: impl FnOnce()) {
     f();
 }
 
+/// Calls `f` on each item. If a call panics, as a waker may, the rest are still made.
+#[cfg(feature = "std")]
+pub(crate) fn for_each_despite_panic<T>(items: impl IntoIterator<Item = T>, f: impl Fn(T)) {
+    let mut items = scopeguard::guard(items.into_iter(), |rest| {
+        rest.for_each(|item| during_unwind(|| f(item)));
+    });
+    items.by_ref().for_each(&f);
+}
+
 /// Differs from call to call and from process to process.
 #[cfg(feature = "std")]
 pub(crate) fn entropy() -> u64 {

@@ -144,9 +144,9 @@ impl<K: Hash + Eq, V, S: BuildHasher> KeyGuard<'_, K, V, S> {
     }
 
     /// Stores a key that `find` did not, as pinned.
-    pub(crate) fn insert_pinned(&mut self, key: K, value: V) -> &mut V {
+    pub(crate) fn insert_pinned(&mut self, key: K, value: V) {
         self.shard.pinned.reserve(&self.table.rehash());
-        self.shard.pinned.insert(self.hash, key, value)
+        self.shard.pinned.insert(self.hash, key, value);
     }
 
     /// From now on the key never leaves, and is outside the cap. `None` if it is not stored.

@@ -79,7 +79,7 @@ fn a_pinned_key_never_leaves_and_is_outside_the_cap() {
     let hashes = Hashes::default();
     let table = Numbers::new(1, &hashes);
     let get = |key| table.get_or_insert(key, is_unheld);
-    (100..400).for_each(|key| _ = table.lock(&key).insert_pinned(key, Rc::new(key)));
+    (100..400).for_each(|key| table.lock(&key).insert_pinned(key, Rc::new(key)));
     get(1).unwrap();
     assert_eq!(table.lock(&1).pin(&1), Some(&mut Rc::new(1)));
     assert_eq!(table.lock(&2).pin(&2), None);

@@ -74,15 +74,17 @@ pub(super) struct Arena<T> {
     len: usize,
 }
 
-impl<T> Arena<T> {
-    pub(super) fn new() -> Self {
+impl<T> Default for Arena<T> {
+    fn default() -> Self {
         Self {
             pages: Vec::new(),
             with_room: BTreeSet::new(),
             len: 0,
         }
     }
+}
 
+impl<T> Arena<T> {
     #[inline]
     pub(super) fn len(&self) -> usize {
         self.len
@@ -180,6 +182,12 @@ pub(super) trait Linked: Sized {
 pub(super) struct IdList<T> {
     pub(super) first: Option<Id<T>>,
     pub(super) last: Option<Id<T>>,
+}
+
+impl<T: Linked> Default for IdList<T> {
+    fn default() -> Self {
+        Self::EMPTY
+    }
 }
 
 impl<T: Linked> IdList<T> {

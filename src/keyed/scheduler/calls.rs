@@ -34,7 +34,7 @@ impl Scheduler {
         self.make_way(request, pool);
         let is_next =
             self.order.is_empty() || self.ready == 0 && !self.order.outranks(request.priority);
-        // Its callers must bring the time from now on, in case the claim's map is never polled.
+        // A claim may have refused it. Backstops make `needs_time` true, so that later calls can find that map overdue.
         if !is_next && self.maps > 0 {
             self.start_backstops();
         }

@@ -245,7 +245,8 @@ impl Scheduler {
         started.is_ok()
     }
 
-    /// Leaves a granted waiter `Unlisted`, with the turn that it had. The caller refreshes its key.
+    /// Leaves a granted waiter `Unlisted`, with the turn that it had. It `waits_on` if the caller will put it back
+    /// in line. The caller refreshes its key.
     pub(super) fn take_grant_back(&mut self, id: WaiterId, waits_on: bool, pool: &dyn PoolLimit) {
         let (request, turn) = (self.waiters[id].request, self.waiters[id].turn);
         self.cancel(&request, pool);

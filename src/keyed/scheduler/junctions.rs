@@ -57,7 +57,8 @@ impl Junction {
 }
 
 impl Scheduler {
-    /// The key's line or its junction is to be looked at again.
+    /// Has `settle` look at the key's line, or at its junction. The `depth` is 0 for a key, 1 for a second key and
+    /// 2 for upstreams, so that a head which moves on is seen at its next stop in the same `settle`.
     pub(super) fn touch(&mut self, id: KeyId) {
         let (depth, id) = match self.set_of(id).map(|set| &set.kind) {
             Some(SetKind::Keys) | None => (0, id),

@@ -172,13 +172,6 @@ impl KeySet {
     pub(super) fn is_held(&self) -> bool {
         self.holders.strong_count() > 0
     }
-
-    pub(super) fn upstreams(&self) -> &[KeyId] {
-        match &self.kind {
-            SetKind::Upstreams { members, .. } => members,
-            _ => &[],
-        }
-    }
 }
 
 impl Scheduler {
@@ -211,7 +204,10 @@ impl Scheduler {
     }
 
     pub(crate) fn upstreams_of(&self, set: SetId) -> &[KeyId] {
-        self.sets[set].upstreams()
+        match &self.sets[set].kind {
+            SetKind::Upstreams { members, .. } => members,
+            _ => &[],
+        }
     }
 
     #[inline]
@@ -234,11 +230,7 @@ impl Scheduler {
             }
             self.sets.remove(set);
             for id in self.keys.ids_where(|key| key.is_in(set)) {
-                self.cancel_expiry(id);
-                self.overridden.remove(&id);
-                self.restored.remove(&id);
-                self.remainders.remove(&id);
-                self.remove_lease(id);
+                self.forget_records_of(id);
                 // Only a job that was leaked can still have a key of the set, and that key is leaked too.
                 match &mut self.keys[id] {
                     KeyRecord { jobs: 0, .. } => drop(self.keys.remove(id)),
@@ -246,6 +238,15 @@ impl Scheduler {
                 }
             }
         }
+    }
+
+    /// Drops all that the scheduler holds about the key outside its `KeyRecord`.
+    fn forget_records_of(&mut self, id: KeyId) {
+        self.cancel_expiry(id);
+        self.overridden.remove(&id);
+        self.restored.remove(&id);
+        self.remainders.remove(&id);
+        self.remove_lease(id);
     }
 
     pub(crate) fn set_max_keys(&mut self, set: SetId, max_keys: usize) {
@@ -392,14 +393,9 @@ impl Scheduler {
             if key.jobs > 0 || key.source == PlanSource::Pinned {
                 continue;
             }
-            let expiry = self.expiry_of.get(&id).copied().unwrap_or_default();
-            let at = key
-                .limit
-                .forgettable_at(self.now)
-                .max(key.idle_since.get())
-                .max(expiry);
-            let hash = key.hash;
-            let at = at
+            let (hash, idle_since) = (key.hash, key.idle_since.get());
+            let at = (key.limit.forgettable_at(self.now).max(idle_since))
+                .max(self.expiry_of.get(&id).copied().unwrap_or_default())
                 .max(self.restored_until(id))
                 .max(self.remainders_until(id));
             if !is_over(at) {
@@ -408,11 +404,7 @@ impl Scheduler {
             }
             tries += 1;
             if forget(hash, id) {
-                self.cancel_expiry(id);
-                self.overridden.remove(&id);
-                self.restored.remove(&id);
-                self.remainders.remove(&id);
-                self.remove_lease(id);
+                self.forget_records_of(id);
                 self.keys.remove(id);
                 self.sets[set].counted -= 1;
             } else {

@@ -43,7 +43,7 @@ pub(super) struct Limit {
     pub(super) adapted: Option<Box<Adapted>>,
     /// The weight of the jobs that have reserved or started, and their number.
     pub(super) in_use: usize,
-    running: u32,
+    pub(super) running: u32,
     /// Those of them that have not started.
     reserved: u32,
     /// A bit for each bucket whose last start left some catching up to do: see `Moment::request`.
@@ -98,10 +98,6 @@ impl Limit {
     #[inline]
     pub(super) fn has_reservations(&self) -> bool {
         self.reserved > 0
-    }
-
-    pub(super) fn running(&self) -> u32 {
-        self.running
     }
 
     /// Why the job could never pass, if that is so.
@@ -177,7 +173,7 @@ impl Limit {
         self.reserve_tokens(job);
     }
 
-    /// The part of `reserve` that `set` forgets.
+    /// The part of `reserve` that must be done again after `set`, which makes the buckets anew.
     #[inline]
     pub(super) fn reserve_tokens(&mut self, job: &Usage<'_>) {
         for (quota, bucket) in self.quotas_mut() {
@@ -273,7 +269,8 @@ impl Limit {
     /// What each meter has spent carries over, and the rate counts at least the last start. The caller
     /// then has each grant `reserve_tokens` again.
     ///
-    /// If it `may_have_left`, a bucket with nothing to remember begins as a new key's would.
+    /// `may_have_left` is true of a key that is not pinned. A sweep could have removed it, so a bucket with nothing
+    /// to remember begins as a new key's would.
     pub(super) fn set(&mut self, plan: Arc<KeyPlan>, may_have_left: bool, now: Duration) {
         let last_start = self.has_started().then(|| self.last_start.get());
         let carry = |new: &PlannedQuota| {

@@ -278,11 +278,11 @@ impl Scheduler {
     /// only a key that holds none may take the last. So a loud key leaves room for any number of quiet ones.
     #[inline]
     pub(super) fn has_place(&self, request: &JobRequest, pool: &dyn PoolLimit) -> bool {
-        let (key, second) = (
-            request.key,
-            request.way.and_then(|way| self.ways[way].second),
-        );
-        // This job is counted there already.
+        let key = request.key;
+        let second = request
+            .way
+            .and_then(|way| Some(self.ways[way].stops[0]?.junction));
+        // `open_way` has counted this job at its second key already, hence `<=`.
         let has_place =
             |id| self.waiting_for(id) as usize <= self.keys[id].limit.per_key().max_queued;
         let left = pool.places().saturating_sub(self.queued.into());

@@ -88,11 +88,15 @@ use waiter::JobWaiter;
 use way::Way;
 
 /// A caller goes through `set_time`, then any of the other methods, and then `finish`.
+///
+/// `Default` only serves `new`, which adds the record of `KeyId::UNKEYED`.
+#[derive(Default)]
 pub(crate) struct Scheduler {
     /// The latest time that it has been handed.
     now: Duration,
     /// How much of a late wake-up a rate makes good.
     catch_up: Duration,
+    /// Counts up, to order arrivals and idle keys.
     serial: u64,
     wakers: DueWakers,
 
@@ -108,10 +112,11 @@ pub(crate) struct Scheduler {
     restored: BTreeMap<KeyId, Vec<Restored>>,
     remainders: BTreeMap<KeyId, Vec<Spending>>,
     leases: Option<Box<Leases>>,
-    /// Whether any key has ever had a quota, a delay or an expiry, and an adaptive limit.
+    /// Whether any key has ever had a quota, a delay or an expiry.
     has_key_timers: bool,
+    /// Whether any key has ever had an adaptive limit.
     has_adaptive_keys: bool,
-    /// The first keys that have a job, and have had no recent overload.
+    /// How many keys, not counting second keys and upstreams, have a job and are not `is_troubled`.
     calm_keys: u32,
 
     ways: Arena<Way>,
@@ -125,7 +130,7 @@ pub(crate) struct Scheduler {
     followed: BTreeSet<(TaskId, WaiterId)>,
 
     waiters: Arena<JobWaiter>,
-    /// Covers every waiter, so that a live change which refuses nobody need not look at any.
+    /// The greatest weight and costs of any waiter. If the pool's new settings pass this, `recheck` looks at none.
     dearest: Option<JobRequest>,
     /// The pool's line, and how many waiters in it are `Ready`.
     order: Order,
@@ -150,7 +155,9 @@ pub(crate) struct Scheduler {
     lender: Option<TaskId>,
     /// The first few of those grants. Any that are unused when it is back are decided again.
     loans: Vec<WaiterId>,
+    /// Whether each waiting task must set a backstop alarm. See `tasks`.
     has_backstops: bool,
+    /// When a task was found overdue. `GRACE` later, this becomes `overdue_before`.
     overdue_noticed_at: Option<Duration>,
     /// A task that was expected before this is away.
     overdue_before: Duration,
@@ -158,51 +165,13 @@ pub(crate) struct Scheduler {
 
 impl Scheduler {
     pub(crate) fn new(shares: Shares, catch_up: Duration) -> Self {
-        let mut keys = Arena::new();
-        keys.insert(KeyRecord::unkeyed());
-        Self {
-            now: Duration::ZERO,
+        let mut scheduler = Self {
             catch_up,
-            serial: 0,
-            wakers: DueWakers::default(),
-            keys,
-            sets: Arena::new(),
-            closed_sets: Vec::new(),
-            plans: KeyPlans::default(),
-            expiries: BTreeSet::new(),
-            expiry_of: BTreeMap::new(),
-            overridden: BTreeMap::new(),
-            restored: BTreeMap::new(),
-            remainders: BTreeMap::new(),
-            leases: None,
-            has_key_timers: false,
-            has_adaptive_keys: false,
-            calm_keys: 0,
-            ways: Arena::new(),
-            junctions: BTreeMap::new(),
-            stale: BTreeSet::new(),
-            hidden: BTreeSet::new(),
-            followed: BTreeSet::new(),
-            waiters: Arena::new(),
-            dearest: None,
-            order: Order::new(shares),
-            ready: 0,
-            reserved: Reserved::default(),
-            hold: None,
-            needs_recheck: false,
-            is_out_of_tokens: false,
-            timers: Timers::default(),
-            tasks: Arena::new(),
-            maps: 0,
-            queued: 0,
-            awaited: IdList::EMPTY,
-            aside: BTreeSet::new(),
-            lender: None,
-            loans: Vec::new(),
-            has_backstops: false,
-            overdue_noticed_at: None,
-            overdue_before: Duration::ZERO,
-        }
+            ..Self::default()
+        };
+        scheduler.order.shares = shares;
+        scheduler.keys.insert(KeyRecord::unkeyed());
+        scheduler
     }
 
     /// Callers read the clock before they lock, so their times can come out of order.

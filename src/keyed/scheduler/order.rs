@@ -72,6 +72,12 @@ pub(super) struct Order {
     scarce: Scarce,
 }
 
+impl Default for Order {
+    fn default() -> Self {
+        Self::new(Shares::STRICT)
+    }
+}
+
 impl Order {
     pub(super) fn new(shares: Shares) -> Self {
         Self {

@@ -273,9 +273,6 @@ impl Scheduler {
     /// How many jobs with this junction on their way hold nothing yet.
     pub(super) fn waiting_for(&self, junction: KeyId) -> u32 {
         let members = self.members(&junction).iter();
-        self.keys[junction].jobs
-            - members
-                .map(|&id| self.keys[id].limit.running())
-                .sum::<u32>()
+        self.keys[junction].jobs - members.map(|&id| self.keys[id].limit.running).sum::<u32>()
     }
 }

@@ -32,12 +32,9 @@ impl DueWakers {
     #[inline(never)]
     fn wake_all(&mut self) {
         let all = self.first.take().into_iter().chain(self.rest.drain(..));
-        // If one waker panics, the others are still owed their wake-ups.
-        let mut all = scopeguard::guard(all, |rest| {
-            rest.for_each(|waker| sync::during_unwind(|| waker.wake()));
-        });
-        if !std::thread::panicking() {
-            all.by_ref().for_each(Waker::wake);
+        match std::thread::panicking() {
+            true => all.for_each(|waker| sync::during_unwind(|| waker.wake())),
+            false => sync::for_each_despite_panic(all, Waker::wake),
         }
     }
 }

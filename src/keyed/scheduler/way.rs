@@ -35,7 +35,6 @@ pub(crate) struct WayOptions {
 /// It lasts from when a job asks until it is turned away or ends.
 pub(crate) struct Way {
     options: Arc<WayOptions>,
-    pub(super) second: Option<KeyId>,
     /// The one that was chosen at the grant, and its index.
     pub(super) upstream: Option<(KeyId, u16)>,
     /// The second key's junction, and then the upstreams'.
@@ -112,7 +111,7 @@ impl Scheduler {
     fn add_way(&mut self, options: Arc<WayOptions>) -> WayId {
         let second = options.second.as_ref().and_then(|(key, _)| key.id().ok());
         let upstreams = options.upstreams.as_ref();
-        let upstreams = upstreams.map(|set| self.sets[set.id()].upstreams()[0]);
+        let upstreams = upstreams.map(|set| self.upstreams_of(set.id())[0]);
         let stops = [second, upstreams].map(|junction| {
             let junction = junction?;
             self.keys[junction].jobs += 1;
@@ -124,7 +123,6 @@ impl Scheduler {
         });
         self.ways.insert(Way {
             options,
-            second,
             upstream: None,
             stops,
         })
@@ -167,7 +165,7 @@ impl Scheduler {
     pub(super) fn limits_of(&self, request: &JobRequest) -> impl Iterator<Item = KeyId> + use<> {
         let way = request.way.map(|way| &self.ways[way]);
         let upstream = way.and_then(|way| Some(way.upstream?.0));
-        let second = way.and_then(|way| way.second);
+        let second = way.and_then(|way| Some(way.stops[0]?.junction));
         present([upstream, Some(request.key), second])
     }
 

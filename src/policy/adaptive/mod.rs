@@ -15,6 +15,7 @@ use core::{fmt, ops::RangeInclusive, time::Duration};
 use super::Outcome;
 use crate::{
     bounds::{self, InvalidSetting, const_try},
+    clock::saturating_nanos,
     queue::MAX_PERMITS,
 };
 use aimd::Aimd;
@@ -166,19 +167,13 @@ impl Adaptive {
     }
 
     /// Fails unless a pool may start from `limit`.
-    pub(crate) const fn try_check_start(&self, limit: usize) -> Result<(), InvalidSetting> {
+    pub(crate) const fn check_start(&self, limit: usize) -> Result<(), InvalidSetting> {
         bounds::try_check(
             "an adaptive pool's first limit",
             limit,
             self.floor(),
             self.ceiling(),
         )
-    }
-
-    /// Panics unless a pool may start from `limit`.
-    #[track_caller]
-    pub(crate) const fn check_start(&self, limit: usize) {
-        bounds::or_panic(self.try_check_start(limit));
     }
 
     /// Returns the limit that should follow `limit`, now that `job` has ended.
@@ -232,7 +227,7 @@ pub(crate) struct Sample {
 
 impl Sample {
     fn nanos(&self) -> u64 {
-        u64::try_from(self.ended.saturating_sub(self.started).as_nanos()).unwrap_or(u64::MAX)
+        saturating_nanos(self.ended.saturating_sub(self.started))
     }
 }
 

@@ -12,6 +12,7 @@ use std::{borrow::ToOwned, sync::Once, vec::Vec};
 use super::{common::CommonGcra, state::KeyState, waiting::KeyLine};
 use crate::{
     bounds::DEFAULT_MAX_KEYS,
+    clock::saturating_nanos,
     rate::{Gcra, Quota, Refusal, Ticks},
     sync::{Arc, AtomicU64, Mutex, Ordering::Relaxed},
     table::{AtCap, KeyGuard, KeyTable},
@@ -261,7 +262,7 @@ impl<K: Hash + Eq, S: BuildHasher> Buckets<K, S> {
         });
         let is_idle = state.tidy(is_full);
         if is_idle {
-            let nanos = u64::try_from(now.as_nanos()).unwrap_or(u64::MAX);
+            let nanos = saturating_nanos(now);
             if self.swept_at.load(Relaxed) < nanos {
                 self.swept_at.fetch_max(nanos, Relaxed);
             }

@@ -17,6 +17,29 @@ use crate::{
     rate::{Gcra, Quota, Refusal, Ticks},
 };
 
+/// The buckets of one key. The first is apart, so that a key with one quota allocates nothing.
+#[derive(Debug)]
+pub(crate) struct Levels {
+    pub(crate) first: BucketLevel,
+    pub(crate) others: Vec<BucketLevel>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct BucketLevel {
+    pub(crate) quota: Quota,
+    pub(crate) remaining: u32,
+    /// How long until it has one more.
+    pub(crate) next_token: Duration,
+}
+
+impl Levels {
+    #[inline]
+    pub(crate) fn of(first: BucketLevel) -> Self {
+        let others = Vec::new();
+        Self { first, others }
+    }
+}
+
 impl<K: Hash + Eq + Clone, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
     /// From the first call on, a burst that was not stated is the period's tokens. That holds for the
     /// whole limiter, so that `available` and a change of quota see the bucket that requests meet.
@@ -34,14 +57,14 @@ impl<K: Hash + Eq + Clone, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
         });
     }
 
-    /// [`try_acquire`](Self::try_acquire), with a reading of each of the key's buckets. After a refusal,
+    /// [`try_acquire`](Self::try_acquire), with the level of each of the key's buckets. After a refusal,
     /// the first is of the one that refuses longest. The outer error is for a key that has no bucket.
     #[inline]
     pub(crate) fn try_acquire_and_read(
         &self,
         key: &K,
         cost: u32,
-    ) -> Result<(Result<(), Refusal>, Readings), Refusal> {
+    ) -> Result<(Result<(), Refusal>, Levels), Refusal> {
         let result = self.watch_then(key, move |state, now| {
             let answer = self.check(state, cost, now);
             Ok((
@@ -59,11 +82,11 @@ impl<K: Hash + Eq + Clone, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
     }
 
     #[inline]
-    fn read(&self, state: &KeyState, now: Duration, refused_cost: Option<u32>) -> Readings {
+    fn read(&self, state: &KeyState, now: Duration, refused_cost: Option<u32>) -> Levels {
         let reserved = newcomer(state, 0, now).reserved;
         let read = |(gcra, full_at)| level(gcra, full_at, now, reserved);
         if state.others().is_empty() {
-            return (read((self.buckets.gcra(state), state.full_at)), Vec::new());
+            return Levels::of(read((self.buckets.gcra(state), state.full_at)));
         }
         let mut buckets = Vec::from_iter(self.buckets.each(state));
         if let Some(request) = refused_cost.map(|cost| newcomer(state, cost, now)) {
@@ -71,15 +94,15 @@ impl<K: Hash + Eq + Clone, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
                 Reverse(gcra.take(full_at, request).err().map(|it| lasts(&it)))
             });
         }
-        (
-            read(buckets.remove(0)),
-            buckets.into_iter().map(read).collect(),
-        )
+        Levels {
+            first: read(buckets.remove(0)),
+            others: buckets.into_iter().map(read).collect(),
+        }
     }
 }
 
 #[inline]
-fn level(gcra: Gcra, full_at: Ticks, now: Duration, reserved: u64) -> BucketReading {
+fn level(gcra: Gcra, full_at: Ticks, now: Duration, reserved: u64) -> BucketLevel {
     let remaining = gcra.available(full_at, now, reserved);
     let next = Ticks::from(remaining) + 1 + Ticks::from(reserved.min(u32::MAX.into()));
     let missing = full_at - gcra.ticks(now) - gcra.capacity() + next * Ticks::from(gcra.per_token);
@@ -90,11 +113,9 @@ fn level(gcra: Gcra, full_at: Ticks, now: Duration, reserved: u64) -> BucketRead
             .unwrap_or(Duration::MAX),
         false => gcra.duration(missing.max(0)),
     };
-    (gcra.quota(), remaining, next_token)
+    BucketLevel {
+        quota: gcra.quota(),
+        remaining,
+        next_token,
+    }
 }
-
-/// The first apart, so that a key with one quota allocates nothing.
-type Readings = (BucketReading, Vec<BucketReading>);
-
-/// A quota, the tokens that are left, and the time until there is one more.
-type BucketReading = (Quota, u32, Duration);

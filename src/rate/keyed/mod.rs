@@ -21,14 +21,16 @@ use core::{
 };
 use std::{borrow::ToOwned, hash::RandomState};
 
-use super::{Correction, Quota, Refusal, Throttle, TrueCost, line::leave_or_refund};
+use super::{Correction, Line, Quota, Refusal, Throttle, TrueCost, line::leave_or_refund};
 use crate::{
     bounds::InvalidSetting,
     clock::{Clock, Timer},
-    sync::{Arc, during_unwind},
+    sync::{Arc, for_each_despite_panic},
 };
 use buckets::Buckets;
 use decide::{newcomer, unasked};
+#[cfg(feature = "http")]
+pub(crate) use level::{BucketLevel, Levels};
 use state::KeyState;
 use waiting::{CostSum, KeyLine, KeyWaiter, Overall};
 
@@ -355,14 +357,12 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
             });
             state.line().cloned()
         });
-        let Some(Overall { throttle, .. }) = &self.overall else {
-            return wake_head(line);
-        };
-        throttle.refund(unused, now);
-        let on_panic = scopeguard::guard((), |()| during_unwind(|| throttle.line().wake_head()));
-        wake_head(line);
-        scopeguard::ScopeGuard::into_inner(on_panic);
-        throttle.line().wake_head();
+        let overall = self.overall.as_ref().map(|Overall { throttle, .. }| {
+            throttle.refund(unused, now);
+            throttle.line()
+        });
+        let lines = line.iter().map(|key| &key.line).chain(overall);
+        for_each_despite_panic(lines, Line::wake_head);
     }
 
     /// How many keys are stored, with the idle ones that have yet to leave.

@@ -11,7 +11,7 @@ use crate::{
     bounds::{self, InvalidSetting},
     clock::Clock,
     rate::{Gcra, Quota},
-    sync::during_unwind,
+    sync::for_each_despite_panic,
 };
 
 /// As many as a saved key has room for.
@@ -118,11 +118,7 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
     fn set_common(&self, quotas: &[Quota]) {
         let gcras = Vec::from_iter(quotas.iter().copied().map(Gcra::of));
         let lines = self.buckets.set_common(&gcras, self.clock.now());
-        // If a waker panics, the other heads are still woken.
-        let mut lines = scopeguard::guard(lines.into_iter(), |rest| {
-            rest.for_each(|key| during_unwind(|| key.line.wake_head()));
-        });
-        lines.by_ref().for_each(|key| key.line.wake_head());
+        for_each_despite_panic(lines, |key| key.line.wake_head());
     }
 
     /// Gives `key` a quota of its own, such as a paid tier's, until it is

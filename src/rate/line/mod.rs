@@ -10,12 +10,12 @@ mod waiter;
 use core::{panic::UnwindSafe, pin::pin, task::Waker, time::Duration};
 
 use super::gcra::{Gcra, Ticks, TokenRequest};
-use crate::queue::Priority;
 use crate::sync::{
     AtomicBool, AtomicU32, AtomicU64,
     Ordering::{self, Relaxed},
     TryLock, const_fn,
 };
+use crate::{clock::saturating_nanos, queue::Priority};
 use roll::{PASSES_OVERDUE, Roll};
 use waiter::LineNode;
 pub(super) use waiter::{TokenWaiter, leave_or_refund};
@@ -26,7 +26,7 @@ pub(crate) struct Line {
     /// A copy of the roll's. Checks load it Relaxed: a stale value only lets one go before a waiter
     /// that is just arriving, or wait for one that is just leaving. The bucket keeps the rate.
     demand: AtomicU64,
-    /// A copy of `Roll::watch_at`, in nanoseconds. Relaxed: `Roll::watch` decides again under the lock.
+    /// A copy of `Roll::watch_at`, in nanoseconds. Relaxed, and it may saturate: `Roll::watch` decides again under the lock.
     watch_at: AtomicU64,
     /// A copy of `Roll::cost_in_overall_line`. Relaxed, as for `demand`.
     #[cfg(feature = "std")]
@@ -127,7 +127,7 @@ impl Line {
     /// Whether `watch` has something to do.
     #[inline]
     pub(super) fn needs_watch(&self, now: Duration) -> bool {
-        PASSES_OVERDUE && self.demand() != 0 && self.watch_at.load(Relaxed) <= nanos(now)
+        PASSES_OVERDUE && self.demand() != 0 && self.watch_at.load(Relaxed) <= saturating_nanos(now)
     }
 
     /// Looks whether the head is kept and not polled, and in time passes it. It may run wakers.
@@ -163,7 +163,7 @@ impl Line {
             let difference = roll.demand.wrapping_sub(old_demand);
             self.demand.fetch_add(difference, Ordering::Acquire);
             if PASSES_OVERDUE {
-                let watch_at = roll.watch_at().map_or(u64::MAX, nanos);
+                let watch_at = roll.watch_at().map_or(u64::MAX, saturating_nanos);
                 self.watch_at.store(watch_at, Relaxed);
             }
             #[cfg(feature = "std")]
@@ -174,10 +174,4 @@ impl Line {
         woken.into_iter().for_each(Waker::wake);
         output
     }
-}
-
-/// It saturates, and from then on `watch` always locks.
-#[inline]
-fn nanos(time: Duration) -> u64 {
-    u64::try_from(time.as_nanos()).unwrap_or(u64::MAX)
 }

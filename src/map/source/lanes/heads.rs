@@ -162,13 +162,12 @@ impl<P: PoolHandle, T, L> Heads<P, T, L> {
         }
     }
 
+    /// A map with no lane left closes its task too.
     pub(super) fn drop_claim(&mut self, scheduler: &mut Scheduler) {
-        match self.task.take_if(|_| self.lanes.is_empty()) {
-            Some(task) => scheduler.close_task(task),
-            None => self
-                .task
-                .into_iter()
-                .for_each(|task| scheduler.drop_claim(task)),
+        if let Some(task) = self.task.take_if(|_| self.lanes.is_empty()) {
+            scheduler.close_task(task);
+        } else if let Some(task) = self.task {
+            scheduler.drop_claim(task);
         }
     }
 

@@ -1,4 +1,6 @@
-//! Wakes the waiting requests that have yet to set a timer.
+//! Wakes the waiting requests when a layer parks its first job, so that they set their alarms.
+//!
+//! Until then they set none: a timer would make a paused clock jump, in a test that streams no body.
 //!
 //! An `Event` would wake under its lock, and does not survive a waker that panics.
 
@@ -7,7 +9,7 @@ use core::task::Waker;
 
 use slab::Slab;
 
-use crate::sync::{Mutex, during_unwind};
+use crate::sync::{Mutex, for_each_despite_panic};
 
 /// It has a place for each `Listener`, which is `None` once that has been woken.
 pub(super) struct Bell(Mutex<Slab<Option<Waker>>>);
@@ -28,11 +30,7 @@ impl Bell {
         let mut state = self.0.lock();
         let wakers = Vec::from_iter(state.iter_mut().filter_map(|(_, it)| it.take()));
         drop(state);
-        // If one panics, the rest are still woken.
-        let mut wakers = scopeguard::guard(wakers.into_iter(), |rest| {
-            rest.for_each(|waker| during_unwind(|| waker.wake()));
-        });
-        wakers.by_ref().for_each(Waker::wake);
+        for_each_despite_panic(wakers, Waker::wake);
     }
 }
 

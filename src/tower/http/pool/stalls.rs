@@ -1,9 +1,13 @@
 //! How a slot passes on from a client that has stopped reading.
 //!
 //! A server does not poll a body while its socket is full, so the body can watch no timer. Instead it
-//! *parks* its job here whenever it is the server's turn to ask, and takes it back when asked. A request
-//! that finds no slot ends the jobs that have been parked too long, and looks again when the next is due. The
-//! `sweeper` does the same by the real time, for everyone else.
+//! *parks* its job here whenever it is the server's turn to ask, and takes it back when asked. Two callers
+//! end the jobs that have been parked too long, and neither can do the other's part:
+//!
+//! - A request that finds no slot sweeps, and sets an alarm on the pool's timer for the next job that is due. Only
+//!   that follows a paused or manual clock.
+//! - The `sweeper` thread sleeps by the real time. Only it serves a `drain`, another layer or another member of a
+//!   fleet, who want the slot when no request of this layer does.
 
 use alloc::{
     boxed::Box,

@@ -7,10 +7,9 @@ use core::{
     time::Duration,
 };
 
-use super::headers::{BucketLevel, Levels};
 use crate::{
     clock::Clock,
-    rate::{KeyedRateLimiter, Quota, Refusal},
+    rate::{BucketLevel, KeyedRateLimiter, Levels, Quota, Refusal},
     tower::{BoxError, http::reason::Reason},
 };
 
@@ -189,22 +188,17 @@ impl<K: Hash + Eq + Clone, C: Clock, S: BuildHasher> RateCheck<K> for KeyedRateL
     #[inline]
     fn check_rate(&self, key: K, cost: u32) -> Checked<Self::Future> {
         self.stop_pacing();
-        let (answer, ((quota, remaining, next_token), others)) =
-            match self.try_acquire_and_read(&key, cost) {
-                Ok(read) => read,
-                Err(refusal) => return Checked::Now(RateDecision::of_refusal(refusal)),
-            };
-        let mut decision = match answer {
-            Ok(()) => RateDecision::allowed().bucket(quota, remaining, next_token),
-            Err(refusal) => {
-                // If the overall quota refused, the key's own tokens cannot be had either.
-                let remaining = remaining.min(cost.saturating_sub(1));
-                RateDecision::of_refusal(refusal).bucket(quota, remaining, next_token)
-            }
+        let (answer, mut levels) = match self.try_acquire_and_read(&key, cost) {
+            Ok(read) => read,
+            Err(refusal) => return Checked::Now(RateDecision::of_refusal(refusal)),
         };
-        for (quota, remaining, next_token) in others {
-            decision = decision.bucket(quota, remaining, next_token);
+        if answer.is_err() {
+            // If the overall quota refused, the key's own tokens cannot be had either.
+            levels.first.remaining = levels.first.remaining.min(cost.saturating_sub(1));
         }
+        let mut decision =
+            answer.map_or_else(RateDecision::of_refusal, |()| RateDecision::allowed());
+        decision.levels = Some(levels);
         Checked::Now(decision)
     }
 

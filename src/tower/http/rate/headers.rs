@@ -1,11 +1,13 @@
 //! The headers that tell a client its quotas. They count in whole seconds, and hold only numbers.
 
-use alloc::vec::Vec;
 use core::time::Duration;
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-use crate::{rate::Quota, tower::http::rejection::whole_seconds};
+use crate::{
+    rate::{BucketLevel, Levels, Quota},
+    tower::http::rejection::whole_seconds,
+};
 
 /// The largest integer of a structured field.
 const MAX_INTEGER: u64 = 999_999_999_999_999;
@@ -22,27 +24,7 @@ pub(super) struct Fields {
     pub(super) legacy: bool,
 }
 
-/// The buckets of one key.
-#[derive(Debug)]
-pub(super) struct Levels {
-    first: BucketLevel,
-    pub(super) others: Vec<BucketLevel>,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(super) struct BucketLevel {
-    pub(super) quota: Quota,
-    pub(super) remaining: u32,
-    pub(super) next_token: Duration,
-}
-
 impl Levels {
-    #[inline]
-    pub(super) fn of(first: BucketLevel) -> Self {
-        let others = Vec::new();
-        Self { first, others }
-    }
-
     /// A client may read `Retry-After` or these, so beside that they name the same moment, and leave
     /// out the levels of the quotas that it is not about.
     pub(super) fn write(
