@@ -109,8 +109,8 @@ impl Quota {
     /// meter, and give the pool a rate.
     ///
     /// A new limit holds at once, less what the open window has spent. One that is below that leaves the
-    /// window empty, with no new debt. If the limit is then raised, a fleet and a `KeyedPool`'s key
-    /// count the difference again, but a limiter and a pool's own quotas have forgotten it.
+    /// window empty, with no new debt. If the limit is raised again in that window, all that it has spent
+    /// counts. A limiter's or a pool's `save` holds only as much as the limit in force has room for.
     ///
     /// Firmware that uses no fixed window does not link their code.
     ///

@@ -122,7 +122,7 @@ fn on_every_holder(test: impl Fn(&ManualClock, &dyn Fn(u32), &dyn Fn(usize) -> u
     run(&clock, &|it| keyed.set_key_quota(0, it), &|| take(0));
     // Each use sweeps a little.
     let after_a_sweep = |quota| {
-        (0..10_000).for_each(|_| drop(keyed.try_acquire(&1, 0)));
+        (0..10_000).for_each(|_| keyed.try_acquire(&1, 0).unwrap());
         keyed.set_quota(quota);
     };
     run(&clock, &after_a_sweep, &|| take(1));
