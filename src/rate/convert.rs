@@ -10,11 +10,11 @@ use super::{
 
 /// What a fixed window has spent beyond a limit that was lowered since. The bucket's one number could hold it
 /// only as a debt, which would spill into later windows. So it is kept here, and counts again if the limit is raised.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub(super) struct Excess {
-    tokens: u32,
+    pub(super) tokens: u32,
     /// When its window resets, in nanoseconds on the clock. It wraps.
-    reset: u64,
+    pub(super) reset: u64,
 }
 
 impl Excess {
@@ -22,17 +22,6 @@ impl Excess {
         tokens: 0,
         reset: 0,
     };
-
-    #[cfg(feature = "std")]
-    pub(super) fn is_none(self) -> bool {
-        self.tokens == 0
-    }
-}
-
-impl Default for Excess {
-    fn default() -> Self {
-        Self::NONE
-    }
 }
 
 impl Gcra {

@@ -115,7 +115,7 @@ impl KeyState {
         }
         let window = old.carry_window(self.full_at, now, new, max_debt, &mut excess);
         self.full_at = window.unwrap_or_else(|| old.carry_spent(self.full_at, now, new, max_debt));
-        if !excess.is_none() {
+        if excess.tokens != 0 {
             self.rare.get_or_insert_default().excess = excess;
         }
     }
@@ -142,7 +142,7 @@ impl KeyState {
             rare.line.take_if(is_over);
             rare.line.is_none()
                 && rare.others.is_empty()
-                && (is_full || rare.max_debt == 0 && rare.excess.is_none())
+                && (is_full || rare.max_debt == 0 && rare.excess.tokens == 0)
         });
         is_full && self.line().is_none()
     }
