@@ -77,6 +77,11 @@ pub(crate) const fn check(what: &'static str, value: usize, min: usize, max: usi
     }
 }
 
+#[cfg(feature = "std")]
+pub(crate) const fn check_max_keys(max: usize) -> Result<(), InvalidSetting> {
+    try_check("a cap on keys", max, 1, usize::MAX)
+}
+
 /// `?` for a `const fn`, which cannot use the operator.
 macro_rules! const_try {
     ($result:expr) => {
@@ -92,6 +97,16 @@ pub(crate) use const_try;
 #[inline]
 #[track_caller]
 pub(crate) const fn or_panic<T: Copy>(result: Result<T, InvalidSetting>) -> T {
+    match result {
+        Ok(value) => value,
+        Err(invalid) => invalid.panic(),
+    }
+}
+
+/// [`or_panic`] for a value with a destructor, which a `const fn` cannot move out of a `Result`.
+#[inline]
+#[track_caller]
+pub(crate) fn owned_or_panic<T>(result: Result<T, InvalidSetting>) -> T {
     match result {
         Ok(value) => value,
         Err(invalid) => invalid.panic(),

@@ -76,10 +76,7 @@ impl<K: Hash + Eq + fmt::Debug> KeyedPoolConfig<K> {
         // First, so that its errors are not blamed on a key that inherits them.
         let per_key = at("per_key", defaults.check())?;
         let max_keys = optional(&table.max_keys, "max_keys", number)?.unwrap_or(DEFAULT_MAX_KEYS);
-        at(
-            "max_keys",
-            bounds::try_check("a cap on keys", max_keys, 1, usize::MAX),
-        )?;
+        at("max_keys", bounds::check_max_keys(max_keys))?;
         let mut keys = HashMap::new();
         for (key, own) in table.keys.take().into_iter().flat_map(|named| named.0) {
             let own = at(&format!("keys.{key:?}"), own.or(defaults.clone()).check())?;

@@ -177,7 +177,7 @@ impl<K, C: Timer, S> KeyedPool<K, C, S> {
     ///
     /// If `max` is 0.
     pub fn set_max_keys(&self, max: usize) -> Result<(), InvalidSetting> {
-        bounds::try_check("a cap on keys", max, 1, usize::MAX)?;
+        bounds::check_max_keys(max)?;
         self.0.set_max_keys(max);
         Ok(())
     }

@@ -57,10 +57,7 @@ impl<K, C: Timer, S> KeyedPool<K, C, S> {
     #[track_caller]
     #[must_use = "this returns the upstreams"]
     pub fn upstreams(&self, each: impl IntoIterator<Item = PerKey>) -> Upstreams<C> {
-        match self.try_upstreams(each) {
-            Ok(upstreams) => upstreams,
-            Err(invalid) => invalid.panic(),
-        }
+        bounds::owned_or_panic(self.try_upstreams(each))
     }
 
     /// Like [`upstreams`](Self::upstreams), but returns an error where that panics.

@@ -230,10 +230,7 @@ impl<P: PoolHandle, I: Stream, F, X, W, G, R, D> Map<P, I, F, X, W, G, R, D> {
     /// If `window` is 0.
     #[track_caller]
     pub fn window(self, window: usize) -> Self {
-        match self.try_window(window) {
-            Ok(map) => map,
-            Err(invalid) => invalid.panic(),
-        }
+        bounds::owned_or_panic(self.try_window(window))
     }
 
     /// Like [`window`](Self::window), but returns an error where that panics.

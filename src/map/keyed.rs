@@ -105,10 +105,7 @@ where
     /// If `inputs` is 0.
     #[track_caller]
     pub fn look_ahead(self, inputs: usize) -> Self {
-        match self.try_look_ahead(inputs) {
-            Ok(map) => map,
-            Err(invalid) => invalid.panic(),
-        }
+        bounds::owned_or_panic(self.try_look_ahead(inputs))
     }
 
     /// Like [`look_ahead`](Self::look_ahead), but returns an error where that panics.

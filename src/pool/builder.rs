@@ -133,10 +133,7 @@ impl<C: PoolClock> PoolBuilder<C> {
     where
         C: Timer,
     {
-        match self.try_meter(meter, quota) {
-            Ok(builder) => builder,
-            Err(invalid) => invalid.panic(),
-        }
+        bounds::owned_or_panic(self.try_meter(meter, quota))
     }
 
     /// Like [`meter`](Self::meter), but returns an error where that panics.

@@ -198,14 +198,16 @@ impl Gcra {
         }
     }
 
-    /// From when on the bucket has nothing to remember: it is full, and no window is open.
+    /// The ticks until the bucket has nothing to remember: it is full, and no window is open. `None` if it is so now.
+    #[cfg(feature = "std")]
     #[inline]
-    #[cfg_attr(not(feature = "std"), allow(dead_code))]
-    pub(crate) fn idle_at(self, full_at: Ticks) -> Ticks {
-        match self.is_fixed_window() {
-            true => full_at + self.capacity(),
-            false => full_at,
-        }
+    pub(crate) fn until_idle(self, full_at: Ticks, now: Duration) -> Option<Ticks> {
+        let open_for = if self.is_fixed_window() {
+            self.capacity()
+        } else {
+            0
+        };
+        Some(full_at + open_for - self.ticks(now)).filter(|&ticks| ticks > 0)
     }
 
     #[cfg_attr(not(target_os = "none"), inline)]

@@ -1,4 +1,4 @@
-//! A fixed window, in the one number that a [`Gcra`] keeps.
+//! A fixed window, in the one number that a `Gcra` keeps.
 //!
 //! A nanosecond is `limit` ticks. The number is the reset at which the bucket will be full, in ticks,
 //! less one tick for each token that is left in the window before that reset. Fewer than `limit` are,

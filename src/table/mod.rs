@@ -117,7 +117,7 @@ impl<K, V, S> KeyTable<K, V, S> {
 
     /// Keys beyond a lower cap stay until they are idle.
     pub(crate) fn set_max_keys(&mut self, max: usize) -> Result<(), crate::InvalidSetting> {
-        crate::bounds::try_check("a cap on keys", max, 1, usize::MAX)?;
+        crate::bounds::check_max_keys(max)?;
         self.max_keys = max;
         Ok(())
     }

@@ -278,7 +278,7 @@ impl Limit {
             let carried = old
                 .map(|(old, bucket)| (old.gcra, bucket.full_at))
                 .filter(|&(old, full_at)| {
-                    !may_have_left || last_start.is_some() && old.idle_at(full_at) > old.ticks(now)
+                    !may_have_left || last_start.is_some() && old.until_idle(full_at, now).is_some()
                 })
                 .map(|(old, full_at)| old.carry_spent(full_at, now, new.gcra, u32::MAX));
             let counted = last_start
@@ -344,8 +344,8 @@ impl Limit {
     /// From when on a limit with no job has nothing to remember.
     pub(super) fn forgettable_at(&self, now: Duration) -> Duration {
         let refills = self.quotas().filter_map(|(quota, bucket)| {
-            let missing = quota.gcra.idle_at(bucket.full_at) - quota.gcra.ticks(now);
-            (missing > 0).then(|| now.saturating_add(quota.gcra.duration(missing)))
+            let ticks = quota.gcra.until_idle(bucket.full_at, now)?;
+            Some(now.saturating_add(quota.gcra.duration(ticks)))
         });
         let learned = self.adapted.as_ref();
         refills

@@ -33,10 +33,8 @@ impl Spending {
     }
 
     pub(super) fn idle_in(&self, now: Duration) -> Duration {
-        match self.gcra.idle_at(self.full_at) - self.gcra.ticks(now) {
-            ..=0 => Duration::ZERO,
-            missing => self.gcra.duration(missing),
-        }
+        let ticks = self.gcra.until_idle(self.full_at, now);
+        ticks.map_or(Duration::ZERO, |ticks| self.gcra.duration(ticks))
     }
 
     fn less(self, tokens: u32, now: Duration) -> Self {

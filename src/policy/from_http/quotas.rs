@@ -102,7 +102,7 @@ pub(super) fn find(headers: &HeaderMap, name: &str) -> Option<ServerQuota> {
 }
 
 impl HeaderSet {
-    /// The quota, if `header` is the one of this form that says what remains.
+    /// The quota, if `header` is the one of this set that says what remains.
     fn read(&self, header: &str, headers: &HeaderMap) -> Option<ServerQuota> {
         let star = match self.remaining.split_once('*') {
             Some((start, end)) => header.strip_prefix(start)?.strip_suffix(end)?,

@@ -115,7 +115,7 @@ impl<K: Hash + Eq, S: BuildHasher> Buckets<K, S> {
 
     pub(super) fn is_idle(&self, state: &KeyState, now: Duration) -> bool {
         self.each(state)
-            .all(|(gcra, full_at)| gcra.idle_at(full_at) <= gcra.ticks(now))
+            .all(|(gcra, full_at)| gcra.until_idle(full_at, now).is_none())
     }
 
     /// Gives the key these quotas of its own, and the common ones beyond them.

@@ -23,7 +23,7 @@ use std::{borrow::ToOwned, hash::RandomState};
 
 use super::{Correction, Line, Quota, Refusal, Throttle, TrueCost, line::leave_or_refund};
 use crate::{
-    bounds::InvalidSetting,
+    bounds::{self, InvalidSetting},
     clock::{Clock, Timer},
     sync::{Arc, for_each_despite_panic},
 };
@@ -107,10 +107,7 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
     #[must_use = "this returns the limiter"]
     #[track_caller]
     pub fn max_keys(self, max: usize) -> Self {
-        match self.try_max_keys(max) {
-            Ok(limiter) => limiter,
-            Err(invalid) => invalid.panic(),
-        }
+        bounds::owned_or_panic(self.try_max_keys(max))
     }
 
     /// Like [`max_keys`](Self::max_keys), with an error in place of the panic.

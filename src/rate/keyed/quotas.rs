@@ -40,10 +40,7 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
     #[must_use = "this returns the limiter"]
     #[track_caller]
     pub fn and_quota(self, quota: Quota) -> Self {
-        match self.try_and_quota(quota) {
-            Ok(limiter) => limiter,
-            Err(invalid) => invalid.panic(),
-        }
+        bounds::owned_or_panic(self.try_and_quota(quota))
     }
 
     /// Like [`and_quota`](Self::and_quota), with an error in place of the panic.

@@ -107,7 +107,7 @@ impl KeyState {
     /// Moves what this bucket has spent from one quota to another.
     pub(super) fn carry(&mut self, old: Gcra, new: Gcra, now: Duration) {
         let max_debt = self.rare.as_ref().map_or(0, |rare| rare.max_debt);
-        let is_idle = old.idle_at(self.full_at) <= old.ticks(now);
+        let is_idle = old.until_idle(self.full_at, now).is_none();
         let mut excess = self.take_excess();
         // An idle bucket is the same as none, so the result must not depend on the last sweep.
         if self.own_gcra().is_none() && is_idle {

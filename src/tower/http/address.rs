@@ -81,10 +81,7 @@ impl ClientAddress {
     /// If `bits` is not from 1 to 128.
     #[track_caller]
     pub fn ipv6_prefix(self, bits: u8) -> Self {
-        match self.try_ipv6_prefix(bits) {
-            Ok(address) => address,
-            Err(invalid) => invalid.panic(),
-        }
+        bounds::owned_or_panic(self.try_ipv6_prefix(bits))
     }
 
     /// Like [`ipv6_prefix`](Self::ipv6_prefix), with an error in place of the panic.
