@@ -53,11 +53,22 @@ pub fn run(track: &mut Track) {
             (RELEASE, &release::ordered),
         ],
     );
+    track.race(
+        "map, awaited",
+        2,
+        &[
+            ("permit-pool", &tree::awaited),
+            ("futures-buffered", &|| {
+                collect(inputs().map(job).buffered_ordered(LIMIT))
+            }),
+            ("buffered", &|| collect(inputs().map(job).buffered(LIMIT))),
+            (RELEASE, &release::awaited),
+        ],
+    );
     let mut beside_release = |workload, ours: fn() -> f64, released: fn() -> f64| {
         track.race(workload, 0, &[("permit-pool", &ours), (RELEASE, &released)]);
     };
     beside_release("map, inline", tree::inline, release::inline);
-    beside_release("map, awaited", tree::awaited, release::awaited);
     beside_release("map, fail_fast", tree::fail_fast, release::fail_fast);
     beside_release("map, for_each", tree::for_each, release::for_each);
 
@@ -77,6 +88,13 @@ pub fn sum(outputs: impl Stream<Item = usize>) -> f64 {
     time(JOBS, || {
         let sum = block_on(outputs.fold(0, |sum, n| std::future::ready(sum + n)));
         assert_eq!(sum, SUM);
+    })
+}
+
+fn collect(outputs: impl Stream<Item = usize>) -> f64 {
+    time(JOBS, || {
+        let outputs: Vec<_> = block_on(outputs.collect());
+        assert_eq!(outputs.into_iter().sum::<usize>(), SUM);
     })
 }
 
