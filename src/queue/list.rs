@@ -63,14 +63,16 @@ impl<M> List<M> {
     /// Puts `node` ahead of the first node that fails `test`.
     #[cold]
     pub(super) fn insert_after_leading(&mut self, node: Loose<M>, test: impl Fn(&Node<M>) -> bool) {
-        let mut leading = Self::new();
-        while let Some(ahead) = self.pop_front_if(&test) {
-            leading.push_front(ahead);
+        // Turn the ring until that place is at its back, and afterwards turn it to where it was.
+        let (first, mut leader) = (self.front, None);
+        while let Some(ahead) = self.front().filter(|&front| test(front)) {
+            (self.front, leader) = (ahead.next.get(), first);
+            if self.front == first {
+                break;
+            }
         }
-        self.push_front(node);
-        while let Some(ahead) = leading.pop_front() {
-            self.push_front(ahead);
-        }
+        let node = self.push_back(node);
+        self.front = leader.or(Some(node));
     }
 
     #[inline]
@@ -161,16 +163,24 @@ mod tests {
                     assert_eq!(unsafe { list.remove(node.into()) }.need, node.need);
                     deque.retain(|&need| need != node.need);
                 }
-                (false, at_front) => {
+                (false, _) => {
                     // SAFETY: the node is in no list, and outlives this one.
                     let loose = unsafe { Loose::new(node.into()) };
-                    if at_front {
-                        list.push_front(loose);
-                        deque.push_front(node.need);
-                    } else {
-                        list.push_back(loose);
-                        deque.push_back(node.need);
-                    }
+                    let place = match random.u8(..3) {
+                        0 => {
+                            list.push_front(loose);
+                            0
+                        }
+                        1 => {
+                            list.push_back(loose);
+                            deque.len()
+                        }
+                        _ => {
+                            list.insert_after_leading(loose, |other| other.need < node.need);
+                            deque.iter().take_while(|&&need| need < node.need).count()
+                        }
+                    };
+                    deque.insert(place, node.need);
                 }
             }
             assert_eq!(walk(&list, &nodes), deque);
