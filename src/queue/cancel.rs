@@ -27,7 +27,7 @@ impl<R: Rules> Queue<R> {
     pub(super) unsafe fn try_cancel(&self, storage: &mut Storage<R>) -> bool {
         let Some(node) = &*storage else { return true };
         if node.decision().is_none() {
-            if Self::CANCELS_QUICKLY && self.inbox.try_unpark(node) {
+            if Self::SKIPS_ROUNDS && self.inbox.try_unpark(node) {
                 // SAFETY: the inbox was its place, and it has no decision.
                 let (need, _waker) = (node.need, unsafe { node.take_waker() });
                 *storage = None;

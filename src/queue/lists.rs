@@ -346,7 +346,7 @@ impl<R: Rules> Lists<R> {
         queue: &Queue<R>,
         node: &Node<R::Mark>,
     ) -> bool {
-        if !Queue::<R>::CANCELS_QUICKLY || node.demand.get() != Demand::Posted {
+        if !Queue::<R>::SKIPS_ROUNDS || node.demand.get() != Demand::Posted {
             // SAFETY: the caller's promise.
             unsafe { self.cancel(queue, node) };
             return false;

@@ -18,7 +18,7 @@
 //! the free permits, so no grant is wrong, but demand on its way to a list makes it too low. So whoever
 //! raises it (by bringing a node, or adding to a negative balance) then *submits*: becomes the owner
 //! and runs a [`Pass`], or marks the inbox so that the present owner runs another *round*, which is
-//! one look at the lists. Only [`Queue::admit`] and [`Queue::take_back`] skip that, when nothing could
+//! one look at the lists. Only [`Queue::park`] and [`Queue::take_back`] skip that, when nothing could
 //! be granted. Nobody waits for the owner, except in [`Queue::cancel`].
 
 #![allow(unsafe_code)]
@@ -100,8 +100,9 @@ impl<R: Rules> Queue<R> {
     /// Whether [`Pass::hand_over`] and [`Pass::enlist`] are used. They do the commonest work faster than
     /// [`Lists::round`], and bare metal leaves them out to save flash.
     const HAS_SHORTCUTS: bool = cfg!(not(target_os = "none"));
-    /// Whether a cancel may use [`Queue::take_back`] or [`Lists::cancel_without_round`].
-    const CANCELS_QUICKLY: bool = Self::HAS_SHORTCUTS && R::IS_PLAIN;
+    /// Whether a waiter may come and go with no round at all: by [`Queue::park`], [`Queue::take_back`] and
+    /// [`Lists::cancel_without_round`].
+    const SKIPS_ROUNDS: bool = Self::HAS_SHORTCUTS && R::IS_PLAIN;
 
     const_fn! {
         /// `permits` is at most `MAX_PERMITS`, as is every count that is passed to a queue.
@@ -149,7 +150,7 @@ impl<R: Rules> Queue<R> {
     /// are one side of the handshake in [`Queue::take_back`].
     #[inline]
     fn read_as_owner(&self) -> i64 {
-        if Self::CANCELS_QUICKLY {
+        if Self::SKIPS_ROUNDS {
             between_seq_cst_accesses();
         }
         self.balance.read() as i64
@@ -232,18 +233,25 @@ impl<R: Rules> Queue<R> {
     }
 
     /// Sees to it that a new node is listed before anything is granted.
-    ///
-    /// Mostly no permit is free, and a pass would only list it. So if `R::IS_PLAIN`, the node is
-    /// *parked*: left in the unowned inbox, for the next owner to list. Only then is the credit read. A
-    /// release that came before the parking shows in that credit, and this thread submits. One that
-    /// comes after finds the balance negative, submits, and so finds the node.
-    #[cfg_attr(not(target_os = "none"), inline)]
+    #[inline]
     fn admit(&self, node: Loose<R::Mark>) {
-        if Self::HAS_SHORTCUTS && !R::IS_PLAIN {
-            return Pass::enlist(self, node);
+        if Self::SKIPS_ROUNDS {
+            self.park(node);
+        } else if Self::HAS_SHORTCUTS {
+            Pass::enlist(self, node);
+        } else {
+            self.submit_with(Some(node));
         }
+    }
+
+    /// Mostly no permit is free, and a pass would only list a new node. So it is *parked*: left in the
+    /// unowned inbox, for the next owner to list. Only then is the credit read. A release that came
+    /// before the parking shows in that credit, and this thread submits. One that comes after finds the
+    /// balance negative, submits, and so finds the node.
+    #[inline]
+    fn park(&self, node: Loose<R::Mark>) {
         let need = node.need;
-        let parked = match R::IS_PLAIN && node.demand.get() == Demand::Posted {
+        let parked = match node.demand.get() == Demand::Posted {
             true => self.inbox.try_park(node),
             false => Err(node),
         };

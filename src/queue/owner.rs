@@ -31,8 +31,8 @@ impl<'q, R: Rules> Owner<'q, R> {
             arrivals: Arrivals::NONE,
             _uninterrupted: uninterrupted,
         };
-        // `Queue::admit` parks a node only if `R::IS_PLAIN`, so other rules need none of this code.
-        if let Some(node) = parked.filter(|_| R::IS_PLAIN) {
+        // The filter only lets a queue that parks no node go without this code.
+        if let Some(node) = parked.filter(|_| Queue::<R>::SKIPS_ROUNDS) {
             owner.with_lists(|lists| lists.enlist_parked(queue, node));
         }
         Some(owner)

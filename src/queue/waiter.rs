@@ -143,9 +143,7 @@ impl<H: Host<R>, R: Rules> Waiter<H, R> {
         post: Post,
         cx: &mut Context<'_>,
     ) -> Poll<WaitResult<R>> {
-        // SAFETY: no node is queued, so none is moved or overwritten.
-        let Self { host, node } = unsafe { self.as_mut().get_unchecked_mut() };
-        let queue = host.as_ref().expect(FINISHED).queue();
+        let queue = self.host().queue();
         if !post.may_stand() || request.need == 0 || queue.is_closed() {
             return self.start_without_demand(request, post, cx);
         }
@@ -154,19 +152,7 @@ impl<H: Host<R>, R: Rules> Waiter<H, R> {
         let on_panic = scopeguard::guard((), move |()| queue.release(request.need as usize));
         let waker = cx.waker().clone();
         ScopeGuard::into_inner(on_panic);
-        let node = &*node.insert(Node::new(request, Demand::Posted, waker));
-        // SAFETY: the node is new and pinned, and `cancel` runs before it is dropped.
-        queue.admit(unsafe { Loose::new(NonNull::from(node)) });
-        match node.decision() {
-            None => Poll::Pending,
-            Some(_) => self.take_early_decision(),
-        }
-    }
-
-    /// For a node that was decided while it was being admitted. That is rare, and inlined it would
-    /// make `start_waiting` save more registers.
-    #[cold]
-    fn take_early_decision(self: Pin<&mut Self>) -> Poll<WaitResult<R>> {
+        self.as_mut().enqueue(request, Demand::Posted, waker);
         self.take_decision()
     }
 
