@@ -129,8 +129,8 @@ fn a_job_that_turns_an_offer_down_is_counted_once_throughout() {
 #[test]
 fn a_reminded_job_that_is_decided_during_its_poll_is_polled_again() {
     at_every_step(|step| {
-        let pool = &Pool::builder(1).clock(ManualClock::new()).build();
-        let running = pool.try_reserve();
+        let pool = &Pool::builder(2).clock(ManualClock::new()).build();
+        let running = pool.job().weight(2).try_reserve();
         let [_offered, mut job] = [(); 2].map(|()| Task::start(pool.reserve()).unwrap());
         pool.pause_for(SECOND);
         drop(running);
@@ -140,6 +140,24 @@ fn a_reminded_job_that_is_decided_during_its_poll_is_polled_again() {
         let poll = || (job.0.as_mut().poll(&mut Context::from_waker(&waker))).is_ready();
         let (has_ended, ()) = without_waiting(step, poll, || pool.clear())?;
         assert!(has_ended || job.settle().is_some(), "step {step}");
+        Some(())
+    });
+}
+
+#[test]
+fn a_job_that_turns_its_offer_down_behind_a_frozen_owner_sets_a_backstop() {
+    at_every_step(|step| {
+        let clock = ManualClock::new();
+        let pool = &Pool::builder(1).clock(clock.clone()).build();
+        let running = pool.try_reserve();
+        let mut job = Task::start(pool.reserve()).unwrap();
+        // With no end to the delay, the job has no other reason to set its alarm.
+        pool.pause_for(Duration::MAX);
+        drop(running);
+        let ((), started) = without_waiting(step, || pool.resume(), || job.poll())?;
+        assert!(started.is_pending() && job.settle().is_none());
+        clock.advance(SECOND);
+        assert!(job.1.0.load(SeqCst), "step {step}");
         Some(())
     });
 }

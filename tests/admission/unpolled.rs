@@ -79,7 +79,7 @@ fn a_map_that_is_kept_loses_its_claim_and_takes_it_again_when_polled() {
     let mut map = Task::waiting(with(Priority::High).map(0..9, |_| pending::<()>()));
     let low = with(Priority::Low).weight(3).reserve();
     let ((slots, start), ()) = sim.run(join(sim.timed(low), sim.call_at(10, || drop(running))));
-    assert_eq!(start, 200);
+    assert_eq!(start, 110);
 
     assert!(map.settle().is_none());
     let mut low = Task::waiting(with(Priority::Low).spawn_limited(ready(())));
@@ -149,8 +149,8 @@ fn a_job_that_queued_before_a_kept_maps_claim_passes_it() {
 #[test]
 fn a_reminded_job_lets_go_of_each_waker_once_however_it_leaves() {
     let sim = &Sim::default();
-    let pool = sim.pool(1);
-    let running = pool.try_reserve().unwrap();
+    let pool = sim.pool(2);
+    let running = pool.job().weight(2).try_reserve().unwrap();
     let jobs = [(); 4].map(|()| Task::waiting(pool.reserve()));
     let wakes = jobs.each_ref().map(|job| job.wakes.clone());
     let [offered, dropped, mut polled, mut refused] = jobs;
@@ -166,4 +166,22 @@ fn a_reminded_job_lets_go_of_each_waker_once_however_it_leaves() {
     drop((offered, refused));
     assert_eq!(wakes.each_ref().map(Wakes::clones), [0; 4]);
     assert_idle(&pool);
+}
+
+#[test]
+fn waiters_set_timers_only_once_a_slot_has_stood_idle_beside_them() {
+    let sim = &Sim::default();
+    let pool = sim.builder(2).rate(Quota::per_second(1).burst(100)).build();
+    let running = pool.job().weight(2).try_reserve().unwrap();
+    let mut jobs = [(); 4].map(|()| Task::waiting(pool.reserve()));
+    drop(running);
+    let slots = [jobs[0].finish(), jobs[1].finish()];
+    sim.0.advance(ms(60_000));
+    assert!(!jobs[2].is_woken() && !jobs[3].is_woken());
+
+    pool.pause_for(ms(10));
+    drop(slots);
+    let [_, _, _kept, mut last] = jobs;
+    let (slot, start) = sim.run(sim.timed(last.future.as_mut()));
+    assert_eq!((slot.is_ok(), start), (true, 60_100));
 }

@@ -24,10 +24,7 @@ impl Watchdog {
     pub(super) fn note_movement(&self) {}
 
     #[inline(always)]
-    pub(super) fn note_offer(&self) {}
-
-    #[inline(always)]
-    pub(super) fn note_choice(&self, _: Priority, _: impl Fn(Priority) -> bool) {}
+    pub(super) fn note_choice(&self, _: Priority, _: bool, _: impl Fn(Priority) -> bool) {}
 
     #[inline(always)]
     pub(super) fn note_arrival(&self, _: Position) {}
@@ -43,12 +40,12 @@ impl Watchdog {
 
 impl<C: PoolClock> Pool<C> {
     #[inline(always)]
-    pub(super) fn needs_watchdog(&self, _: Priority) -> bool {
+    pub(super) fn needs_backstop(&self, _: bool) -> bool {
         false
     }
 
     #[inline(always)]
-    pub(super) fn back_of_queue(&self, _: Priority) -> Position {
+    pub(super) fn back_of_queue(&self) -> Position {
         Position::Back
     }
 

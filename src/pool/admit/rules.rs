@@ -348,15 +348,12 @@ impl<T: Presence> Rules for PoolRules<T> {
         let is_claimed = self.claims.snapshot();
         let is_waiting = |priority| has_waiter(priority) || is_claimed(priority);
         let next = state.debts.next(is_waiting)?;
+        let may_offer = |all: &Conditions| all.offers.allow(next, all.watchdog.passed());
+        let is_served = has_waiter(next) && self.used_conditions().is_none_or(may_offer);
         if let Some(conditions) = self.conditions.get() {
-            conditions.watchdog.note_choice(next, &has_waiter);
+            conditions.watchdog.note_choice(next, is_served, has_waiter);
         }
-        if !has_waiter(next) {
-            return None;
-        }
-        self.used_conditions()
-            .is_none_or(|all| all.offers.allow(next, all.watchdog.passed()))
-            .then_some(next)
+        is_served.then_some(next)
     }
 
     #[inline]
@@ -383,7 +380,7 @@ impl<T: Presence> Rules for PoolRules<T> {
         self.occupy(need);
         if let Some(conditions) = self.active_conditions() {
             conditions.offers.open(need);
-            conditions.watchdog.note_offer();
+            conditions.watchdog.note_movement();
             let turn = mark
                 .position
                 .returned()

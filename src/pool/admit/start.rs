@@ -9,6 +9,7 @@ use super::{
     allowance::{Allowance, Answer, Backlog},
     conditions::{Charge, Conditions, Held},
     mark::{Mark, Position, Status},
+    offers::MAX_OPEN,
     tokens::Moment,
 };
 use crate::{
@@ -136,9 +137,9 @@ impl<P: PoolHandle> JobGuard<P> {
             }
             wait(conditions)
         })?;
-        // Only a job from the queue may have others behind it, to whom offers can go out together.
-        let is_followed = origin == SlotOrigin::Offered;
-        conditions.offers.set_room(if is_followed {
+        // Unless the take has shown the room, it is worth counting only if others may be queued behind.
+        let is_counted = surplus.covers(MAX_OPEN) || origin == SlotOrigin::Offered;
+        conditions.offers.set_room(if is_counted {
             conditions.room(surplus, moment.now)
         } else {
             0

@@ -12,6 +12,7 @@ use core::{
 use super::{
     Admission, Applicant, Role, Stance,
     mark::{Mark, Position, Status},
+    offers::Version,
     start::{Obstacle, SlotOrigin},
     ticket::Ticket,
 };
@@ -156,7 +157,7 @@ impl<P: PoolHandle> Admission<P> {
         if let Some(due) = ticket.due_time() {
             return due;
         }
-        if !pool.needs_watchdog(guard.options.priority) {
+        if !pool.needs_backstop(ticket.has_returned) {
             return Duration::MAX;
         }
         let now = pool.now();
@@ -185,8 +186,7 @@ impl<P: PoolHandle> Admission<P> {
         ticket.map_or(Duration::ZERO, Ticket::lateness)
     }
 
-    /// Joins the queue or polls it. The queue decides on a refusal, a slot, or a slot on offer. A job that
-    /// cannot take an offer up joins again, at the front.
+    /// Joins the queue or polls it. The queue decides on a refusal, a slot, or a slot on offer.
     #[cfg_attr(not(target_os = "none"), inline)]
     fn poll_queue(
         mut self: Pin<&mut Self>,
@@ -197,26 +197,7 @@ impl<P: PoolHandle> Admission<P> {
         let mut decision = ready!(if self.is_queued() {
             self.as_mut().waiter().poll_decision(cx)
         } else {
-            guard.check()?;
-            // These two may panic, so they come before `take_place` counts the job as queued.
-            ready!(self.as_mut().poll_leave_queue(cx));
-            let waker = cx.waker().clone();
-            let is_bounded = matches!(
-                status,
-                Status::Waiting {
-                    role: Role::Job,
-                    ..
-                }
-            );
-            if !guard
-                .handle
-                .pool()
-                .take_place(guard.options.weight, is_bounded)
-            {
-                return Poll::Ready(Err(PoolError::QueueFull));
-            }
-            let back = guard.handle.pool().back_of_queue(guard.options.priority);
-            self.as_mut().join(guard, status, back, waker);
+            ready!(self.as_mut().poll_join(guard, status, cx))?;
             self.as_mut().waiter().take_decision()
         });
         // It goes round only if the queue offers the slot again at once, because a condition eased.
@@ -232,51 +213,88 @@ impl<P: PoolHandle> Admission<P> {
                 return Poll::Pending;
             }
             let mark = decision.map_err(|mark| guard.error(mark.status))?;
-            let Some(conditions) = guard.handle.pool().conditions() else {
-                guard.occupy();
-                return Poll::Ready(Ok(()));
-            };
-            let checked = conditions.offers.version();
-            let Some(turn) = mark.position.offered() else {
-                guard.occupy();
+            guard.occupy();
+            let version = (guard.handle.pool().conditions()).map(|all| all.offers.version());
+            let Some(offer) = mark.position.offered().zip(version) else {
                 // No condition was active at the grant. One that came since does not hold this job back.
                 if guard.handle.pool().measures_time() {
                     guard.note_time(guard.handle.pool().now());
                 }
                 return Poll::Ready(Ok(()));
             };
-            guard.receive_offer();
-
-            // Until it takes the offer up the job is queued, so steering still reaches it.
-            let pool = guard.handle.pool();
-            let status = pool.rules().steering().apply(status);
-            if !matches!(status, Status::Waiting { .. }) {
-                return Poll::Ready(Err(guard.error(status)));
+            if self.as_mut().answer_offer(guard, status, offer, cx)? {
+                return Poll::Ready(Ok(()));
             }
-            let due = match pool.is_paused() {
-                true => None,
-                false => match guard.take_the_rest(self.lateness(), SlotOrigin::Offered) {
-                    Ok(()) => {
-                        guard.accept_offer();
-                        return Poll::Ready(Ok(()));
-                    }
-                    Err(Obstacle::Conditions { due }) => Some(due),
-                    Err(Obstacle::Refused(error)) => return Poll::Ready(Err(error)),
-                },
-            };
-
-            // Back in the queue before the offer ends, so that the next one cannot pass it by.
-            let (pool, waker) = (guard.handle.pool(), cx.waker().clone());
-            if let (Some(due), Some(conditions)) = (due, pool.conditions()) {
-                self.as_mut().ticket_mut().wait_until(due);
-                conditions.offers.hold(guard.options.priority, checked);
-            }
-            guard.keep_place();
-            self.as_mut()
-                .join(guard, status, Position::Front { turn }, waker);
-            guard.vacate();
             decision = ready!(self.as_mut().waiter().take_decision());
         }
+    }
+
+    /// Joins at the back, unless the job could never start or the queue is full.
+    #[inline]
+    fn poll_join(
+        mut self: Pin<&mut Self>,
+        guard: &JobGuard<P>,
+        status: Status,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<(), PoolError>> {
+        guard.check()?;
+        // These two may panic, so they come before `take_place` counts the job as queued.
+        ready!(self.as_mut().poll_leave_queue(cx));
+        let waker = cx.waker().clone();
+        let is_bounded = matches!(
+            status,
+            Status::Waiting {
+                role: Role::Job,
+                ..
+            }
+        );
+        let pool = guard.handle.pool();
+        if !pool.take_place(guard.options.weight, is_bounded) {
+            return Poll::Ready(Err(PoolError::QueueFull));
+        }
+        self.join(guard, status, pool.back_of_queue(), waker);
+        Poll::Ready(Ok(()))
+    }
+
+    /// For a job whose slot is only on offer. Returns whether it may start. If not, it has given the
+    /// slot back, and is at the front of the queue with the same `turn`.
+    #[inline]
+    fn answer_offer(
+        mut self: Pin<&mut Self>,
+        guard: &mut JobGuard<P>,
+        status: Status,
+        (turn, checked): (u8, Version),
+        cx: &mut Context<'_>,
+    ) -> Result<bool, PoolError> {
+        guard.receive_offer();
+        // Until it takes the offer up the job is queued, so steering still reaches it.
+        let pool = guard.handle.pool();
+        let status = pool.rules().steering().apply(status);
+        if !matches!(status, Status::Waiting { .. }) {
+            return Err(guard.error(status));
+        }
+        let due = match pool.is_paused() {
+            true => None,
+            false => match guard.take_the_rest(self.lateness(), SlotOrigin::Offered) {
+                Ok(()) => {
+                    guard.accept_offer();
+                    return Ok(true);
+                }
+                Err(Obstacle::Conditions { due }) => Some(due),
+                Err(Obstacle::Refused(error)) => return Err(error),
+            },
+        };
+
+        // Back in the queue before the offer ends, so that the next one cannot pass it by.
+        let (pool, waker) = (guard.handle.pool(), cx.waker().clone());
+        if let (Some(due), Some(conditions)) = (due, pool.conditions()) {
+            self.as_mut().ticket_mut().wait_until(due);
+            conditions.offers.hold(guard.options.priority, checked);
+        }
+        guard.keep_place();
+        self.join(guard, status, Position::Front { turn }, waker);
+        guard.vacate();
+        Ok(false)
     }
 
     /// For a job that `take_place` has counted as queued.

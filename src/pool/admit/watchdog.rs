@@ -7,8 +7,8 @@
 //! way: it lifts the holds, stops counting the open offers, and ends the claims. If a hold's job is being
 //! polled after all, that costs it only one more offer.
 //!
-//! Waiters set no backstop until their pool first needs them. The owner of the lists then has the queue
-//! remind those who came before.
+//! Waiters set no backstop until the owner of the lists first has to leave a slot idle beside one of them.
+//! It then has the queue remind those who came before.
 //!
 //! Relaxed: these values guard no data, and a stale one only has a job passed one look sooner or later.
 //! Whoever passes anybody then submits.
@@ -31,9 +31,8 @@ pub(crate) struct Watchdog {
     grace_ends: AtomicU64,
     /// How many of the open offers have been passed, and so hold nobody back.
     passed: AtomicU32,
-    /// Whether waiters set backstops. It never changes back: a pool that has had a delay may have another.
-    has_backstops: AtomicBool,
-    /// `NOT_NEEDED`, `OWED` or `SENT`. Only the owner of the lists touches it.
+    /// `NOT_NEEDED`, `OWED` or `SENT`. Only the owner of the lists writes it. It never goes back to
+    /// `NOT_NEEDED`, so that the waiters are not walked again and again.
     reminders: AtomicU8,
     /// Whether the owner of the lists last chose a priority that has a claim and no waiter.
     is_stopped_by_claim: AtomicBool,
@@ -57,7 +56,6 @@ impl Watchdog {
             Self {
                 grace_ends: AtomicU64::new(0),
                 passed: AtomicU32::new(0),
-                has_backstops: AtomicBool::new(false),
                 reminders: AtomicU8::new(NOT_NEEDED),
                 is_stopped_by_claim: AtomicBool::new(false),
             }
@@ -77,17 +75,8 @@ impl Watchdog {
     }
 
     #[inline]
-    pub(super) fn note_offer(&self) {
-        self.note_movement();
-        self.need_backstops();
-    }
-
-    #[inline]
-    fn need_backstops(&self) {
-        if self.reminders.load(Relaxed) == NOT_NEEDED {
-            self.has_backstops.store(true, Relaxed);
-            self.reminders.store(OWED, Relaxed);
-        }
+    fn has_backstops(&self) -> bool {
+        self.reminders.load(Relaxed) != NOT_NEEDED
     }
 
     /// A waiter may have read `has_backstops` just before the reminders went out.
@@ -107,10 +96,19 @@ impl Watchdog {
         self.reminders.store(SENT, Relaxed);
     }
 
+    /// A slot is free, and it is the turn of `next`. Unless that `is_served`, the slot stands idle.
     #[inline]
-    pub(super) fn note_choice(&self, next: Priority, has_waiter: impl Fn(Priority) -> bool) {
-        if !has_waiter(next) && Priority::URGENT_FIRST.into_iter().any(&has_waiter) {
-            self.need_backstops();
+    pub(super) fn note_choice(
+        &self,
+        next: Priority,
+        is_served: bool,
+        has_waiter: impl Fn(Priority) -> bool,
+    ) {
+        if !is_served
+            && !self.has_backstops()
+            && Priority::URGENT_FIRST.into_iter().any(&has_waiter)
+        {
+            self.reminders.store(OWED, Relaxed);
         }
         let has_waiter = has_waiter(next);
         if self.is_stopped_by_claim.load(Relaxed) == has_waiter {
@@ -135,25 +133,19 @@ impl Watchdog {
 }
 
 impl<C: PoolClock> Pool<C> {
-    /// Whether another job could keep one of this `priority` from an idle slot.
+    /// `has_returned` is whether the waiter has turned an offer down. No reminder goes to one that has.
     #[inline]
-    pub(super) fn needs_watchdog(&self, priority: Priority) -> bool {
-        let rules = self.rules();
-        self.conditions().is_some_and(|all| {
-            let has_backstops = all.watchdog.has_backstops.load(Relaxed);
-            let begins = !has_backstops
-                && (all.are_active() || rules.claims.may_outrank(priority, &rules.shares));
-            if begins {
-                all.watchdog.has_backstops.store(true, Relaxed);
-            }
-            has_backstops || begins
-        })
+    pub(super) fn needs_backstop(&self, has_returned: bool) -> bool {
+        has_returned || (self.conditions()).is_some_and(|all| all.watchdog.has_backstops())
     }
 
     /// For a job that is about to join the queue.
     #[inline]
-    pub(super) fn back_of_queue(&self, priority: Priority) -> Position {
-        match self.conditions().is_none() || self.needs_watchdog(priority) {
+    pub(super) fn back_of_queue(&self) -> Position {
+        match self
+            .conditions()
+            .is_none_or(|all| all.watchdog.has_backstops())
+        {
             true => Position::Back,
             false => Position::NoBackstop,
         }
@@ -162,7 +154,10 @@ impl<C: PoolClock> Pool<C> {
     /// For a newcomer that has been turned away, and will not wait.
     #[cold]
     pub(crate) fn look_in_passing(&self, priority: Priority) {
-        if self.needs_watchdog(priority) && !self.rules().has_keys() {
+        let rules = self.rules();
+        let may_be_stopped =
+            rules.has_waiters() || rules.claims.may_outrank(priority, &rules.shares);
+        if may_be_stopped && self.idle_slots() > 0 && !rules.has_keys() {
             self.look(self.now());
         }
     }

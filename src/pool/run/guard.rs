@@ -8,7 +8,7 @@ use crate::{
     policy::{Outcome, Report},
     pool::{
         EndReason, JobOptions, PoolError, PoolHandle,
-        admit::{allowance::WatchId, conditions::Held, keys::Place},
+        admit::{allowance::WatchId, conditions::Held, keys::Place, meters::Costs},
         clocked::IfTimed,
     },
     sync::{AtomicU32, Capability, Ordering::Relaxed},
@@ -117,9 +117,8 @@ impl<P: PoolHandle> JobGuard<P> {
         self.taken.get_mut().map(change);
     }
 
-    /// Like `occupy`, for a slot that is only on offer. `accept_offer` or `vacate` ends the offer.
+    /// The slot is only on offer. `accept_offer` or `vacate` ends the offer.
     pub(crate) fn receive_offer(&mut self) {
-        self.occupy();
         self.note(|taken| taken.parts |= OFFER);
     }
 
@@ -244,9 +243,7 @@ impl<P: PoolHandle> JobGuard<P> {
             .get_mut()
             .map(|taken| mem::take(&mut taken.parts));
         match parts {
-            Some(parts) if self.has_feedback(parts, ending) => {
-                self.end_timed_attempt(parts, ending)
-            }
+            Some(parts) if self.has_feedback(parts, ending) => self.settle(parts, ending),
             _ => self.give_back_slot(parts.unwrap_or(0)),
         }
     }
@@ -273,64 +270,72 @@ impl<P: PoolHandle> JobGuard<P> {
         }
     }
 
-    /// `end_attempt` where there is more to do: refund a job that never began, or feed back one that did.
+    /// `end_attempt` where there is more to do. It refunds a job that never began, or feeds back one that
+    /// did. Then, even if the clock or a waker panics, it gives back the fleet's slot and the pool's.
     #[inline(never)]
-    fn end_timed_attempt(&self, parts: u8, ending: Option<Ending<'_>>) {
+    fn settle(&self, parts: u8, ending: Option<Ending<'_>>) {
         let (pool, weight) = (self.handle.pool(), self.options.weight);
-        let Some((clocked, taken)) = pool.clocked.get().zip(self.taken.get()) else {
+        let (Some(taken), Some(costs)) = (self.taken.get(), self.options.costs.get()) else {
             return self.give_back_slot(parts);
         };
-
-        let at = taken.at;
         let has = |part: u8| parts & part != 0;
-        let was_offered = Capability::Conditions.is_used() && has(OFFER);
+        let held = Held(parts >> HELD_SHIFT);
 
-        // These run last to first, and even if the clock or a waker panics.
-        defer! {
-            if was_offered {
-                pool.queue.submit();
-            }
+        // These two run last to first.
+        defer!(match Capability::Conditions.is_used() && has(OFFER) {
+            true => self.decline_offer(parts),
+            false => self.give_back_slot(parts),
+        });
+        defer!(pool.release_held(held, weight, taken.watch));
+
+        if has(BEGUN) {
+            return self.feed_back(ending, has(KEY), taken.at, costs);
         }
-        defer! {
-            if was_offered {
-                if !has(REQUEUED) {
-                    pool.rules().give_up_place(weight);
-                }
-                pool.rules().decline_offer(weight, self.options.priority);
-            }
-            self.give_back_slot(parts);
+        pool.refund_held(held, costs);
+        if Capability::Conditions.is_used() && has(TOKENS) {
+            pool.refund_start(costs, taken.at);
         }
-        defer! {
-            pool.release_held(Held(parts >> HELD_SHIFT), weight, taken.watch);
+    }
+
+    /// `give_back_slot`, for a slot that was only on offer.
+    fn decline_offer(&self, parts: u8) {
+        let (pool, weight) = (self.handle.pool(), self.options.weight);
+        // The release submits only if it finds waiters owed a slot. These were held back beside free ones.
+        defer!(pool.queue.submit());
+        if parts & REQUEUED == 0 {
+            pool.rules().give_up_place(weight);
         }
-        // A report that eases a condition calls for a `recheck`. With `KEY` there is none, because
+        pool.rules().decline_offer(weight, self.options.priority);
+        self.give_back_slot(parts);
+    }
+
+    /// Teaches the job's keys, the pool's conditions and its health what an attempt has learned.
+    #[inline]
+    fn feed_back(
+        &self,
+        ending: Option<Ending<'_>>,
+        has_keys: bool,
+        started_at: Duration,
+        costs: &Costs,
+    ) {
+        let pool = self.handle.pool();
+        // A report that eases a condition calls for a `recheck`. With keys there is none, because
         // `give_back_slot` calls the scheduler, which then sees the tokens and the key's slots together.
         let mut has_eased = scopeguard::guard(false, |has_eased| {
-            if has_eased && !has(KEY) {
+            if has_eased && !has_keys {
                 pool.recheck();
             }
         });
-
-        let Some(costs) = self.options.costs.get() else {
-            return;
-        };
-        if !has(BEGUN) {
-            pool.refund_held(Held(parts >> HELD_SHIFT), costs);
-            if Capability::Conditions.is_used() && has(TOKENS) {
-                pool.refund_start(costs, at);
-            }
-            return;
-        }
         let mut report = ending.and_then(|ending| pool.figures_of(ending.report?));
         let mut outcome = ending.and_then(Ending::outcome_for_limit);
-        if cfg!(feature = "std") && has(KEY) {
-            (report, outcome) = self.teach_keys(report, outcome, at);
+        if cfg!(feature = "std") && has_keys {
+            (report, outcome) = self.teach_keys(report, outcome, started_at);
         }
         if let Some(report) = &report {
-            *has_eased = pool.apply_report(costs, report, at);
+            *has_eased = pool.apply_report(costs, report, started_at);
         }
-        if clocked.health.measures_time() {
-            clocked.health.ended(pool, at, weight, outcome);
+        if let Some(clocked) = pool.clocked.get().filter(|it| it.health.measures_time()) {
+            (clocked.health).ended(pool, started_at, self.options.weight, outcome);
         }
         if let Some(report) = &report {
             pool.count_if_bad(report);

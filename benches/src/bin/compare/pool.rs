@@ -87,6 +87,15 @@ pub fn run(track: &mut Track) {
             ],
         );
     }
+    track.race(
+        "pool with a rate: saturated, after a delay",
+        1,
+        &[
+            ("permit-pool", &|| tree::saturated(tree::delayed(), 1)),
+            (GLUED, &|| glued_saturated(1)),
+            (RELEASE, &|| release::saturated(release::delayed(), 1)),
+        ],
+    );
 }
 
 /// Nanoseconds for each job, when `TASKS` tokio tasks each run one after another.

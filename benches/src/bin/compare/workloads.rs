@@ -26,6 +26,13 @@ pub fn with_rate() -> Pool<TokioClock> {
         .build()
 }
 
+/// Once a job has had to wait beside a free slot, every waiter sets a timer.
+pub fn delayed() -> Pool<TokioClock> {
+    let pool = with_rate();
+    pool.pause_for(Duration::from_millis(1));
+    pool
+}
+
 pub fn uncontended(pool: Pool<impl PoolClock + Sync>) -> f64 {
     repeat(1, CALLS, |n| {
         let job = black_box(&pool).spawn_limited(future::ready(n));
