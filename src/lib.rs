@@ -1,14 +1,3 @@
-//!
-//! `alloc` and `tracing` need Cargo's `resolver = "2"` or later on bare metal, since the first resolver
-//! turns on `std` in their dependencies. Editions before 2021 and virtual workspaces do not default to
-//! it.
-//!
-//! `critical-section` guards the waiter lists only where `target_os = "none"`, but with `alloc` it
-//! guards `drain` on every target. In a hosted build, such as your tests, enable critical-section's own
-//! `std` feature.
-//!
-//! With `defmt`, to log a quota, two errors and a `Stats` takes 2,070 bytes of flash, against 18,680
-//! through `Debug`.
 // Doctests cannot run on loom's atomics. This hides only what follows it, so it comes first.
 #![cfg(not(all(doctest, loom)))]
 
@@ -60,6 +49,17 @@
 //! | `defmt` | `defmt::Format` for errors, options and figures such as [`Stats`] |
 //! | `critical-section` | use from interrupts, on bare metal. With `alloc`, a hosted program must supply an implementation too |
 //! | `portable-atomic` | chips without compare-and-swap |
+//!
+//! `alloc` and `tracing` need Cargo's `resolver = "2"` or later on bare metal, since the first resolver
+//! turns on `std` in their dependencies. Editions before 2021 and virtual workspaces do not default to
+//! it.
+//!
+//! `critical-section` guards the waiter lists only where `target_os = "none"`, but with `alloc` it
+//! guards `drain` on every target. In a hosted build, such as your tests, enable critical-section's own
+//! `std` feature.
+//!
+//! With `defmt`, to log a quota, two errors and a `Stats` takes 2,070 bytes of flash, against 18,680
+//! through `Debug`.
 
 #![no_std]
 #![cfg_attr(docsrs, feature(doc_cfg))]

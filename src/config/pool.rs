@@ -57,8 +57,9 @@ use crate::{
 /// | `latency` | `true` | `false` | fixed |
 ///
 /// A meter in the file is the [`Meter`] of the same name. To find a misspelt one at the start, and not
-/// as a job's `UnknownMeter`, call [`Pool::meter`]. Each distinct name that a pool is built with, or
-/// that a key's settings have, stays allocated for good.
+/// as a job's `UnknownMeter`, call [`Pool::meter`], or for a key's meter
+/// [`KeyStats::meter`](crate::KeyStats::meter). Each distinct name that a pool is built with, or that a
+/// key's settings have, stays allocated for good.
 ///
 /// # Values
 ///
@@ -221,7 +222,8 @@ impl PoolConfig {
     /// unless `limit` itself was edited.
     ///
     /// Queued jobs are under the new settings too. Buckets keep their tokens, debts and resets, so
-    /// nobody gets a fresh burst. What the file sets replaces what the program has set since.
+    /// nobody gets a fresh burst. A [fixed window](crate::Quota::fixed_window) keeps what it has spent.
+    /// What the file sets replaces what the program has set since.
     ///
     /// The changes are made one after another, and a job that starts meanwhile can see some of them. A
     /// limit falls before the others, and rises after them.

@@ -154,7 +154,7 @@ impl PerKey {
     }
 
     /// Keys with jobs waiting divide the pool's slots and tokens in proportion to their shares,
-    /// within each priority: by weight while slots are scarce, and by cost while a meter is. The
+    /// within each priority: by weight while slots are scarce, and by true cost while a meter is. The
     /// default is 1. An idle key saves nothing up.
     ///
     /// # Panics

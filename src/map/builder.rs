@@ -341,7 +341,7 @@ impl<P: PoolHandle, I: Stream, F, X, W, G, R, C, K, L, U>
     }
 
     /// Gives each job its own [priority](Job::priority), against the pool's other jobs. A map pulls its
-    /// inputs in order, so one passes another only if they both wait for a [key](Self::key_by).
+    /// inputs in order, so one passes another only if they both wait for a key, under `key_by`.
     ///
     /// ```
     /// use permit_pool::{Pool, Priority};

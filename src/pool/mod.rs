@@ -236,7 +236,7 @@ impl<C: PoolClock> Pool<C> {
     }
 
     /// Wraps `future` so that it runs only while it has a slot. Await the result, or pass it to a
-    /// runtime's `spawn`: for that the pool must be a `static` or [`shared`](Self::shared).
+    /// runtime's `spawn`: for that the pool must be a `static` or `shared()`.
     ///
     /// The job is accepted by this call, and takes its place in the queue when first polled. It
     /// gives its slot back the moment it finishes, panics or is dropped.

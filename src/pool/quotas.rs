@@ -119,7 +119,8 @@ impl<C: Timer> Pool<C> {
     }
 
     /// Changes the pool's rate, or gives it one, for the jobs that are queued too. The bucket keeps
-    /// its tokens, up to the new burst. A queued job that now [costs too much](crate::Job::rate_cost) is refused.
+    /// its tokens, up to the new burst, or its debt, and a [fixed window](Quota::fixed_window) what it has
+    /// spent. A queued job that now [costs too much](crate::Job::rate_cost) is refused.
     ///
     /// ```
     /// use permit_pool::{Pool, Quota, clock::ManualClock};

@@ -110,7 +110,8 @@ impl Quota {
     ///
     /// A new limit holds at once, less what the open window has spent. One that is below that leaves the
     /// window empty, with no new debt. If the limit is raised again in that window, all that it has spent
-    /// counts. A limiter's or a pool's `save` holds only as much as the limit in force has room for.
+    /// counts. But a limiter or a pool saves and restores no more than its limit in force: if it has spent
+    /// 80 and is saved under a limit of 20, it is restored with 20 spent. A `KeyedPool`'s key saves all 80.
     ///
     /// Firmware that uses no fixed window does not link their code.
     ///

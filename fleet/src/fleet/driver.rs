@@ -65,8 +65,6 @@ pub(super) async fn exchange(
 /// most. What follows is an outage that does not end: jobs wait, or go on under the
 /// [fallback](super::FleetBuilder::fallback).
 ///
-/// See [`Fleet`](super::Fleet) for an example.
-///
 /// The same is handed in wherever the pool is kept, and on Unix also at `process::exit`. The drop of the
 /// driver or the pool does it, or else an `atexit` handler, for which one thread sleeps from the first
 /// `join` on.
@@ -74,6 +72,8 @@ pub(super) async fn exchange(
 /// A member that is killed wastes the tokens that it had drawn: those of its waiting jobs, and at most
 /// what refills in 60 ms and a round trip. On a quota such as 100,000 a day that is none, so each job of
 /// a map waits for a round trip.
+///
+/// See [`Fleet`](super::Fleet) for an example.
 #[must_use = "no job starts unless the driver is spawned or polled"]
 pub struct Driver {
     future: BoxFuture<'static, ()>,

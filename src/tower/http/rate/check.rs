@@ -180,8 +180,7 @@ impl RateDecision {
 /// It always knows at once. A new key at the [cap](KeyedRateLimiter::max_keys) has done nothing
 /// wrong, so for it the limiter is unavailable.
 ///
-/// From the first check on, each of the limiter's quotas that states no burst has its period's
-/// tokens as one, for its other callers too.
+/// A check gives a burst to quotas that state none, as [`RateLayer`](super::RateLayer) says.
 impl<K: Hash + Eq + Clone, C: Clock, S: BuildHasher> RateCheck<K> for KeyedRateLimiter<K, C, S> {
     type Future = Pending<RateDecision>;
 

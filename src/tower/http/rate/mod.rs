@@ -25,7 +25,8 @@ use replies::{Replies, ReplyRules};
 /// [`RateCheck`], and answers 429 with `Retry-After` when the key is over its rate. No request waits
 /// for tokens. It adds no error, so it goes straight into axum's `Router::layer`.
 ///
-/// If a quota states no burst, a client may spend the period's tokens at once.
+/// If a quota states no burst, a client may spend the period's tokens at once. From the layer's first
+/// request on, that holds for the other users of its `KeyedRateLimiter` too.
 ///
 /// To limit by address, use `by_client` (feature `axum`) or [`ClientAddress`](super::ClientAddress),
 /// which know what to believe behind a proxy.
