@@ -64,15 +64,18 @@ impl<T> LoanCell<T> {
 
     /// `values.map(..)`, which is not `const`.
     pub(crate) const fn each_of<const N: usize>(values: [T; N]) -> [Self; N] {
+        // Not `forget` at the end: to move a `Box` or a `&mut` asserts that it is unique, which would
+        // invalidate the copy in its cell.
+        let values = core::mem::ManuallyDrop::new(values);
+        let first = (&raw const values).cast::<T>();
         let mut cells = Self::all_empty();
         let mut at = 0;
         while at < N {
-            // SAFETY: each value is read once, and `values` is then forgotten. Nothing between can panic.
-            let cell = Self::new(Some(unsafe { core::ptr::read(&values[at]) }));
+            // SAFETY: `ManuallyDrop` has the array's layout. Each value is read once, and not used again.
+            let cell = Self::new(Some(unsafe { first.add(at).read() }));
             core::mem::forget(core::mem::replace(&mut cells[at], cell));
             at += 1;
         }
-        core::mem::forget(values);
         cells
     }
 }
