@@ -2,6 +2,7 @@
 
 use std::{
     future::pending,
+    thread,
     time::{Duration, Instant},
 };
 
@@ -14,10 +15,13 @@ use crate::{support::*, together};
 const THREADS: usize = 3;
 const LIMIT: usize = 2;
 const STEP: Duration = ms(1);
+const RUNS: usize = if cfg!(miri) { 1 } else { 200 };
 
 struct World {
     clock: ManualClock,
     semaphore: Semaphore,
+    /// Boxed, since Miri objects to a box that has been copied.
+    counters: ResourcePool<Box<usize>, LIMIT>,
     plain: Pool<ManualClock>,
     keyed: KeyedPool<usize, ManualClock>,
     in_semaphore: Gauge,
@@ -35,12 +39,22 @@ async fn work(gauge: &Gauge) {
     yield_now().await;
 }
 
+#[track_caller]
+fn repeat_until(mut is_done: impl FnMut() -> bool) {
+    let gives_up = Instant::now() + Duration::from_secs(if cfg!(miri) { 3600 } else { 60 });
+    while !is_done() {
+        assert!(Instant::now() < gives_up, "a task hangs");
+        thread::yield_now();
+    }
+}
+
 impl World {
     fn new() -> Self {
         let (clock, quota) = (ManualClock::new(), Quota::new(1, STEP).burst(2));
         let pool = || Pool::builder(LIMIT).clock(clock.clone());
         Self {
             semaphore: Semaphore::new(LIMIT),
+            counters: ResourcePool::new(Default::default()),
             plain: pool().rate(quota).build(),
             keyed: pool().build().keyed(PerKey::new(1).rate(quota)),
             clock,
@@ -56,7 +70,7 @@ impl World {
         work(&self.in_keyed).await;
     }
 
-    fn errands(&self, key: usize) -> [LocalBoxFuture<'_, ()>; 7] {
+    fn errands(&self, key: usize) -> [LocalBoxFuture<'_, ()>; 8] {
         let (plain, keyed) = (|| self.plain.job(), || self.keyed.job());
         let by_key = keyed().map([key, 1 - key], |key| self.work_of_key(key));
         let inline = plain().map(0..2, |_| work(&self.in_plain)).inline::<2>();
@@ -64,6 +78,11 @@ impl World {
             boxed(async {
                 let _permit = self.semaphore.acquire().await.unwrap();
                 work(&self.in_semaphore).await;
+            }),
+            boxed(async {
+                let counter = &mut **self.counters.acquire().await;
+                yield_now().await;
+                *counter += 1;
             }),
             boxed(plain().spawn_limited(work(&self.in_plain))),
             boxed(
@@ -111,19 +130,17 @@ impl World {
         self.steer(thread);
         let mut tasks = self.start(thread % 2);
         drop(dropped);
-        let gives_up = Instant::now() + Duration::from_secs(if cfg!(miri) { 3600 } else { 60 });
-        while !tasks.is_empty() {
-            assert!(Instant::now() < gives_up, "{} tasks hang", tasks.len());
+        repeat_until(|| {
             tasks.retain_mut(|task| task.settle().is_none());
             self.clock.advance(STEP);
-            std::thread::yield_now();
-        }
+            tasks.is_empty()
+        });
     }
 }
 
 #[test]
 fn no_limit_is_passed_nothing_hangs_and_everything_comes_back() {
-    for _ in 0..if cfg!(miri) { 1 } else { 200 } {
+    for _ in 0..RUNS {
         let world = World::new();
         together(THREADS, |thread| world.play(thread));
 
@@ -132,6 +149,8 @@ fn no_limit_is_passed_nothing_hangs_and_everything_comes_back() {
         }
         assert!(world.in_key.iter().all(|gauge| gauge.peak() <= 1));
         assert_eq!(world.semaphore.available_permits(), LIMIT);
+        let counters = [(); LIMIT].map(|()| world.counters.try_acquire().unwrap());
+        assert_eq!(counters.iter().map(|n| ***n).sum::<usize>(), THREADS);
         world.clock.advance(2 * STEP);
         for pool in [&world.plain, world.keyed.pool()] {
             assert_idle(pool);
@@ -140,5 +159,44 @@ fn no_limit_is_passed_nothing_hangs_and_everything_comes_back() {
         for key in [0, 1].map(|key| world.keyed.key_stats(&key)) {
             assert_eq!((key.in_use, key.queued, key.tokens), (0, 0, Some(2)));
         }
+    }
+}
+
+/// The pool's first delay has it remind its waiters, one batch of wakers at a time. Between batches it
+/// keeps a pointer to the next waiter, which after the first batch is one of `dropped`.
+#[test]
+fn every_job_is_reminded_while_others_are_polled_and_dropped() {
+    const WAKE_BATCH: usize = 16;
+    for _ in 0..RUNS {
+        let sim = Sim::default();
+        let pool = sim.pool(1);
+        let running = pool.try_reserve().unwrap();
+        let queue = |jobs| Vec::from_iter((0..jobs).map(|_| Task::waiting(pool.reserve())));
+        let [offered, mut early, dropped, mut late] = [1, WAKE_BATCH - 1, 2, WAKE_BATCH].map(queue);
+        let mut last = Task::waiting(pool.reserve());
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                repeat_until(|| offered[0].is_woken());
+                drop((dropped, offered));
+            });
+            scope.spawn(|| {
+                for job in early.iter_mut().chain(&mut late) {
+                    repeat_until(|| {
+                        last.assert_waiting();
+                        job.is_woken()
+                    });
+                    assert!(job.settle().is_none());
+                }
+            });
+            pool.pause_for(STEP);
+            drop(running);
+        });
+
+        sim.0.advance(STEP);
+        for mut job in early.into_iter().chain(late).chain([last]) {
+            assert!(job.finish().is_ok());
+            assert_eq!(job.wakes.clones(), 0);
+        }
+        assert_idle(&pool);
     }
 }
