@@ -116,6 +116,8 @@ impl<C: Timer> Pool<C> {
         for (tokens, spent) in meters.chain(conditions.rate.get().zip(saved.rate)) {
             tokens.restore(spent, elapsed, now);
         }
+        // The last start counted tokens that may be gone, and jobs offered slots together would race for the rest.
+        conditions.offers.set_room(0);
     }
 
     /// Changes the pool's rate, or gives it one, for the jobs that are queued too. The bucket keeps

@@ -391,6 +391,21 @@ fn a_new_rate_holds_for_the_jobs_that_are_queued() {
 }
 
 #[test]
+fn jobs_keep_their_order_when_a_restore_makes_tokens_scarce() {
+    let sim = &Sim::default();
+    let new = || sim.builder(2).rate(Quota::per_second(1).burst(100)).build();
+    let (before, pool) = (new(), new());
+    drop(before.job().rate_cost(98).try_reserve().unwrap());
+    let running = pool.job().weight(2).try_reserve().unwrap();
+    let [mut first, mut second] = [(); 2].map(|()| Task::waiting(pool.spawn_limited(sim.work(0))));
+    pool.restore(before.save(), Duration::ZERO);
+    drop(running);
+    assert!(second.settle().is_none());
+    assert_eq!(first.finish(), Ok(0));
+    assert_eq!(sim.run(second.future.as_mut()), Ok(1000));
+}
+
+#[test]
 fn a_report_that_names_an_unknown_meter_keeps_its_reply_and_the_rest_of_it_counts() {
     let report = DONE.cost(BYTES, 1).cost(TOKENS, 300).retry_after(ms(5));
     let (read, reply) = (|_: &Result<u8, ()>| report, || ready(Ok(7)));

@@ -133,7 +133,7 @@ impl Offers {
     }
 
     #[inline]
-    pub(super) fn set_room(&self, jobs: u32) {
+    pub(crate) fn set_room(&self, jobs: u32) {
         let jobs = jobs.min(MAX_OPEN);
         if self.room.load(Relaxed) != jobs {
             self.room.store(jobs, Relaxed);
