@@ -100,9 +100,10 @@ impl Gcra {
         let now = self.not_stale(full_at, now, max_debt);
         let reset_of = |spent: Spent| Some((now.as_nanos() as u64).wrapping_add(spent.resets_in?));
         let mut spent = self.spent(full_at, now);
-        // `move_reset` may have moved it. As in `Window::correct`, a reset within half a period is the same window's.
-        let distance = |reset: u64| (reset.wrapping_sub(old.reset) as i64).unsigned_abs();
-        if reset_of(spent).is_some_and(|reset| distance(reset) <= self.per_token / 2) {
+        // `move_reset` may have moved it. As in `Window::correct`, only a reset that is over half a period
+        // later is another window's.
+        let later_by = |reset: u64| (reset.wrapping_sub(old.reset) as i64).max(0) as u64;
+        if reset_of(spent).is_some_and(|reset| later_by(reset) <= self.per_token / 2) {
             // The burst rises too, since what is above it is a debt.
             spent.tokens += u64::from(old.tokens);
             spent.burst = spent.burst.saturating_add(old.tokens);

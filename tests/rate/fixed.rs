@@ -169,6 +169,16 @@ fn a_lowered_limit_keeps_a_debt_and_follows_a_moved_reset() {
 }
 
 #[test]
+fn a_lowered_limit_forgets_nothing_when_its_reset_comes_much_sooner() {
+    let limiter = RateLimiter::new(TEN, ManualClock::new());
+    limiter.try_acquire(8).unwrap();
+    limiter.set_quota(Quota::fixed_window(2, MINUTE));
+    limiter.move_reset(20 * SECOND, None);
+    limiter.set_quota(TEN);
+    assert_eq!(limiter.available(), 2);
+}
+
+#[test]
 fn a_key_that_is_reset_forgets_what_a_lowered_limit_had_no_room_for() {
     let keyed = KeyedRateLimiter::<u8, _>::new(TEN, ManualClock::new());
     keyed.try_acquire(&0, 8).unwrap();
