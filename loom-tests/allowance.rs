@@ -46,6 +46,8 @@ impl Allowance for Open {
         Poll::Pending
     }
 
+    fn wake_on_leave(&self, _: Waker) {}
+
     fn report(&self, _: Meter, _: Reading) {}
 
     fn pause_for(&self, _: Duration) -> bool {

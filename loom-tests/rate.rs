@@ -30,6 +30,22 @@ fn racing_checks_share_out_the_burst() {
 }
 
 #[test]
+fn a_take_against_a_window_that_is_lowered_and_raised() {
+    model(3, || {
+        let hourly = |limit| Quota::fixed_window(limit, Duration::from_secs(3600));
+        let (_, limiter) = limiter(hourly(5));
+        limiter.try_acquire(3).unwrap();
+        let setter = spawn(&limiter, move |limiter| {
+            limiter.set_quota(hourly(1));
+            limiter.set_quota(hourly(5));
+        });
+        let taken = u32::from(limiter.try_acquire(1).is_ok());
+        setter.join().unwrap();
+        assert_eq!(limiter.available(), 2 - taken);
+    });
+}
+
+#[test]
 fn racing_first_uses_start_an_empty_bucket_once() {
     model(3, || {
         let (clock, limiter) = limiter(Quota::per_second(1).burst(2).starting_empty());

@@ -234,7 +234,7 @@ impl<C: Timer> PoolBuilder<C> {
     }
 
     const fn with_max_retry_after(mut self, max: Duration) -> Self {
-        change!(self.conditions, |all| all.set_max_retry_after(max));
+        change!(self.clocked, |clocked| clocked.set_max_retry_after(max));
         self
     }
 

@@ -152,7 +152,11 @@ pub(super) struct ClockedState<C: PoolClock> {
     pub(super) health: Health<C>,
     pub(super) retries: Retries,
     pub(super) counters: TimedCounters,
+    /// In nanoseconds, to keep the pool small. `u64::MAX` is no cap.
+    max_retry_after: u64,
 }
+
+const DEFAULT_MAX_RETRY_AFTER: Duration = Duration::from_secs(60 * 60);
 
 impl<C: PoolClock> ClockedState<C> {
     const_fn! {
@@ -161,7 +165,22 @@ impl<C: PoolClock> ClockedState<C> {
                 health: Health::new(),
                 retries: Retries::new(None),
                 counters: TimedCounters::new(),
+                max_retry_after: DEFAULT_MAX_RETRY_AFTER.as_nanos() as u64,
             }
+        }
+    }
+
+    pub(super) const fn set_max_retry_after(&mut self, max: Duration) {
+        self.max_retry_after = match max.as_nanos() {
+            nanos if nanos < u64::MAX as u128 => nanos as u64,
+            _ => u64::MAX,
+        };
+    }
+
+    pub(super) fn max_retry_after(&self) -> Duration {
+        match self.max_retry_after {
+            u64::MAX => Duration::MAX,
+            nanos => Duration::from_nanos(nanos),
         }
     }
 }

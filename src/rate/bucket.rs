@@ -8,9 +8,6 @@
 //! A stalled check may read a page that is being written again. It then finds the word changed and
 //! starts over. Each page starts its offsets at a scrambled value, so the odds of meeting the very
 //! same word under another page are one in 2^61.
-//!
-//! Under a fixed window, the base of the page that is not in use holds the window's `Excess`. Only
-//! writers read that, and so it takes no room in a bucket.
 
 use core::{convert::Infallible, time::Duration};
 
@@ -32,7 +29,8 @@ const UNSTARTED: u64 = u64::MAX - 1;
 pub(crate) struct Bucket {
     word: AtomicU64,
     pages: [SharedPage; 2],
-    writer: TryLock<()>,
+    /// Writers exclude each other with this, and only they need what it guards.
+    writer: TryLock<Excess>,
     /// The most tokens that were ever owed. It lets a change of quota tell a debt from a stale time.
     max_debt: AtomicU32,
     /// Of the first quota.
@@ -94,18 +92,6 @@ impl BucketPage {
         (0..=MAX_OFFSET)
             .contains(&offset)
             .then_some((offset as u64) << 1 | index)
-    }
-}
-
-impl Excess {
-    /// Under 2^96, so that a stalled check which takes it for a base cannot overflow.
-    fn to_bits(self) -> Ticks {
-        Ticks::from(self.tokens) << 64 | Ticks::from(self.reset)
-    }
-
-    fn from_bits(bits: Ticks) -> Self {
-        let (tokens, reset) = ((bits >> 64) as u32, bits as u64);
-        Self { tokens, reset }
     }
 }
 
@@ -175,7 +161,7 @@ impl Bucket {
             Self {
                 word: AtomicU64::new(if quota.starts_at_first_use() { UNSTARTED } else { 0 }),
                 pages: [SharedPage::first(gcra), SharedPage::first(gcra)],
-                writer: TryLock::new(()),
+                writer: TryLock::new(Excess::NONE),
                 max_debt: AtomicU32::new(0),
                 note: quota.note,
             }
@@ -321,30 +307,14 @@ impl Bucket {
         now: Duration,
         change: &impl Fn(Gcra, Ticks, &mut Excess) -> Result<(Gcra, Ticks), E>,
     ) -> Result<(Gcra, Ticks), E> {
-        self.writer.wait_with(|()| {
-            let (mut word, mut old) = self.snapshot();
-            let before = match old.gcra.is_fixed_window() {
-                true => Excess::from_bits(self.pages[!word as usize & 1].read().base),
-                false => Excess::NONE,
-            };
+        self.writer.wait_with(|stored| {
             loop {
-                let mut excess = before;
-                let decided = change(old.gcra, old.decode(word, now), &mut excess);
-                let (gcra, spare) = match decided {
-                    Ok((gcra, full_at)) if self.try_turn_page(word, now, gcra, full_at) => {
-                        (gcra, word)
-                    }
-                    Ok(_) => {
-                        (word, old) = self.snapshot();
-                        continue;
-                    }
-                    Err(_) => (old.gcra, !word),
-                };
-                // Even after a refusal, since a try that failed has written on the spare page.
-                if gcra.is_fixed_window() {
-                    self.pages[spare as usize & 1].write(&BucketPage::new(gcra, excess.to_bits()));
+                let ((word, old), mut excess) = (self.snapshot(), *stored);
+                let (gcra, full_at) = change(old.gcra, old.decode(word, now), &mut excess)?;
+                if self.try_turn_page(word, now, gcra, full_at) {
+                    *stored = excess;
+                    return Ok((gcra, full_at));
                 }
-                break decided;
             }
         })
     }

@@ -13,9 +13,12 @@ use super::{
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(super) struct Excess {
     pub(super) tokens: u32,
-    /// When its window resets, in nanoseconds on the clock. It wraps.
-    pub(super) reset: u64,
+    /// When its window resets, in `PARTS` of a period since the clock's zero. It wraps after 2^28 periods,
+    /// and at worst one of the windows then has too few tokens.
+    reset: u32,
 }
+
+const PARTS: u32 = 16;
 
 impl Excess {
     pub(super) const NONE: Self = Self {
@@ -98,12 +101,14 @@ impl Gcra {
             return None;
         }
         let now = self.not_stale(full_at, now, max_debt);
-        let reset_of = |spent: Spent| Some((now.as_nanos() as u64).wrapping_add(spent.resets_in?));
+        let reset_of = |spent: Spent, period: u64| {
+            let nanos = now.as_nanos() + u128::from(spent.resets_in?);
+            Some(quotient(nanos * u128::from(PARTS), period) as u32)
+        };
         let mut spent = self.spent(full_at, now);
-        // `move_reset` may have moved it. As in `Window::correct`, only a reset that is over half a period
-        // later is another window's.
-        let later_by = |reset: u64| (reset.wrapping_sub(old.reset) as i64).max(0) as u64;
-        if reset_of(spent).is_some_and(|reset| later_by(reset) <= self.per_token / 2) {
+        // `move_reset` may have moved it. As in `Window::correct`, a reset within half a period is the same window's.
+        let distance = |reset: u32| (reset.wrapping_sub(old.reset) as i32).unsigned_abs();
+        if reset_of(spent, self.per_token).is_some_and(|reset| distance(reset) <= PARTS / 2) {
             // The burst rises too, since what is above it is a debt.
             spent.tokens += u64::from(old.tokens);
             spent.burst = spent.burst.saturating_add(old.tokens);
@@ -116,7 +121,7 @@ impl Gcra {
                 .saturating_sub(carried.tokens)
                 .try_into()
                 .unwrap_or(u32::MAX),
-            reset: reset_of(carried).unwrap_or(0),
+            reset: reset_of(carried, new.per_token).unwrap_or(0),
         };
         Some(full_at)
     }

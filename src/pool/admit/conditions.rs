@@ -39,8 +39,6 @@ use crate::{
     sync::{AtomicU32, const_fn},
 };
 
-const DEFAULT_MAX_RETRY_AFTER: Duration = Duration::from_secs(60 * 60);
-
 /// The four conditions, and then the rest of admission that only a pool with a clock has.
 pub(crate) struct Conditions {
     pub(crate) delay: Delay,
@@ -57,8 +55,6 @@ pub(crate) struct Conditions {
     pub(crate) ceiling: u32,
     /// How often the limit has been raised. It is only ever compared for equality.
     pub(super) growths: AtomicU32,
-    /// In nanoseconds, to keep the pool small. `u64::MAX` is no cap.
-    max_retry_after: u64,
 }
 
 /// What a job asks of the conditions.
@@ -100,22 +96,7 @@ impl Conditions {
                 counts: QueueCounts::new(),
                 ceiling: 0,
                 growths: AtomicU32::new(0),
-                max_retry_after: DEFAULT_MAX_RETRY_AFTER.as_nanos() as u64,
             }
-        }
-    }
-
-    pub(crate) const fn set_max_retry_after(&mut self, max: Duration) {
-        self.max_retry_after = match max.as_nanos() {
-            nanos if nanos < u64::MAX as u128 => nanos as u64,
-            _ => u64::MAX,
-        };
-    }
-
-    fn max_retry_after(&self) -> Duration {
-        match self.max_retry_after {
-            u64::MAX => Duration::MAX,
-            nanos => Duration::from_nanos(nanos),
         }
     }
 
@@ -411,11 +392,11 @@ impl<C: PoolClock> Pool<C> {
     /// The report with its delay capped, unless it has only an outcome.
     #[inline]
     pub(crate) fn figures_of(&self, report: &Report) -> Option<Report> {
-        let conditions = self.conditions().filter(|_| report.has_figures())?;
+        let clocked = self.clocked.get().filter(|_| report.has_figures())?;
         let mut report = *report;
         let delay = report
             .take_delay()
-            .map(|delay| delay.min(conditions.max_retry_after()));
+            .map(|delay| delay.min(clocked.max_retry_after()));
         Some(
             (delay.filter(|delay| !delay.is_zero()))
                 .map_or(report, |delay| report.retry_after(delay)),
