@@ -185,6 +185,14 @@ impl Bucket {
         self.snapshot().0 == UNSTARTED
     }
 
+    pub(super) fn excess(&self) -> Excess {
+        self.writer.wait_with(|excess| *excess)
+    }
+
+    pub(super) fn set_excess(&self, new: Excess) {
+        self.writer.wait_with(|excess| *excess = new);
+    }
+
     /// Unlike `read`, it does not start a bucket that starts empty.
     pub(crate) fn quota(&self) -> Quota {
         self.note.note_use();

@@ -13,8 +13,8 @@ use super::{
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(super) struct Excess {
     pub(super) tokens: u32,
-    /// When its window resets, in `PARTS` of a period since the clock's zero. It wraps after 2^28 periods,
-    /// and at worst one of the windows then has too few tokens.
+    /// When its window resets, in `PARTS` of a period since the clock's zero. It wraps, so 2^27 periods
+    /// later a change of quota could count these tokens once more.
     reset: u32,
 }
 
@@ -101,29 +101,45 @@ impl Gcra {
             return None;
         }
         let now = self.not_stale(full_at, now, max_debt);
-        let reset_of = |spent: Spent, period: u64| {
-            let nanos = now.as_nanos() + u128::from(spent.resets_in?);
-            Some(quotient(nanos * u128::from(PARTS), period) as u32)
-        };
-        let mut spent = self.spent(full_at, now);
-        // `move_reset` may have moved it. As in `Window::correct`, a reset within half a period is the same window's.
-        let distance = |reset: u32| (reset.wrapping_sub(old.reset) as i32).unsigned_abs();
-        if reset_of(spent, self.per_token).is_some_and(|reset| distance(reset) <= PARTS / 2) {
-            // The burst rises too, since what is above it is a debt.
-            spent.tokens += u64::from(old.tokens);
-            spent.burst = spent.burst.saturating_add(old.tokens);
-        }
+        let spent = self.spent_with(full_at, now, old);
         let full_at = new.after(spent, new.ticks(now));
-        let carried = new.spent(full_at, now);
-        *excess = Excess {
+        *excess = new.excess(spent.tokens, full_at, now);
+        Some(full_at)
+    }
+
+    /// [`spent`](Self::spent), with the `excess` if that is the open window's.
+    pub(super) fn spent_with(self, full_at: Ticks, now: Duration, excess: Excess) -> Spent {
+        let mut spent = self.spent(full_at, now);
+        // `move_reset` may have moved it. As in `Window::correct`, only a reset that is over half a period
+        // later is another window's.
+        let later_by = |reset: u32| (reset.wrapping_sub(excess.reset) as i32).max(0) as u32;
+        if self
+            .reset_of(spent, now)
+            .is_some_and(|reset| later_by(reset) <= PARTS / 2)
+        {
+            // The burst rises too, since what is above it is a debt.
+            spent.tokens += u64::from(excess.tokens);
+            spent.burst = spent.burst.saturating_add(excess.tokens);
+        }
+        spent
+    }
+
+    /// The part of the `spent` tokens that a window at `full_at` does not show.
+    pub(super) fn excess(self, spent: u64, full_at: Ticks, now: Duration) -> Excess {
+        let shown = self.spent(full_at, now);
+        Excess {
             tokens: spent
-                .tokens
-                .saturating_sub(carried.tokens)
+                .saturating_sub(shown.tokens)
                 .try_into()
                 .unwrap_or(u32::MAX),
-            reset: reset_of(carried, new.per_token).unwrap_or(0),
-        };
-        Some(full_at)
+            reset: self.reset_of(shown, now).unwrap_or(0),
+        }
+    }
+
+    #[inline(always)]
+    fn reset_of(self, spent: Spent, now: Duration) -> Option<u32> {
+        let nanos = now.as_nanos() + u128::from(spent.resets_in?);
+        Some(quotient(nanos * u128::from(PARTS), self.per_token) as u32)
     }
 
     /// `now`, or if the bucket then seems to owe more than it ever has, the moment when it does not.

@@ -78,6 +78,14 @@ impl Bucket {
         self.load().full_at == UNSTARTED
     }
 
+    pub(super) fn excess(&self) -> Excess {
+        self.0.wait_with(|(_, excess)| *excess)
+    }
+
+    pub(super) fn set_excess(&self, new: Excess) {
+        self.0.wait_with(|(_, excess)| *excess = new);
+    }
+
     /// Unlike `read`, it does not start a bucket that starts empty.
     pub(crate) fn quota(&self) -> Quota {
         let BucketState { gcra, note, .. } = self.load();
@@ -125,7 +133,7 @@ impl Bucket {
         quota.note.note_use();
         let gcra = Gcra::of(quota);
         loop {
-            let old = (self.started(now), self.0.wait_with(|(_, excess)| *excess));
+            let old = (self.started(now), self.excess());
             let (state, mut excess) = old;
             let full_at =
                 (state.gcra).convert_owing(state.full_at, now, gcra, state.max_debt, &mut excess);
@@ -199,6 +207,11 @@ mod tests {
                 assert_eq!(locked.update(now, change), paged.update(now, change));
                 assert_eq!(locked.read(now), paged.read(now), "seed {seed}");
                 assert_eq!(locked.quota(), paged.quota());
+                if step == 3 {
+                    locked.set_excess(Excess::NONE);
+                    paged.set_excess(Excess::NONE);
+                }
+                assert!(locked.excess() == paged.excess(), "seed {seed}");
                 assert!(locked.take_quickly(tokens, now).is_none());
             }
         }

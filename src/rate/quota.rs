@@ -110,8 +110,7 @@ impl Quota {
     ///
     /// A new limit holds at once, less what the open window has spent. One that is below that leaves the
     /// window empty, with no new debt. If the limit is raised again in that window, all that it has spent
-    /// counts. But a limiter or a pool saves and restores no more than its limit in force: if it has spent
-    /// 80 and is saved under a limit of 20, it is restored with 20 spent. A `KeyedPool`'s key saves all 80.
+    /// counts, even across a `save` and a `restore`.
     ///
     /// Firmware that uses no fixed window does not link their code.
     ///

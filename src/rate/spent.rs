@@ -4,6 +4,7 @@ use core::{convert::Infallible, time::Duration};
 
 use super::{
     Bucket,
+    convert::Excess,
     divide::quotient,
     gcra::{Gcra, MAX_DEBT, Ticks},
     window::MAX_SPENT,
@@ -70,6 +71,21 @@ impl Gcra {
         self.lacking(missing, self.ticks(now), resets_in)
     }
 
+    /// The excess to keep beside the bucket that [`restore`](Self::restore) has made of its `own` spent
+    /// tokens and the `saved` ones, if their window is still open. A lower limit may have no room for them all.
+    pub(super) fn excess_after_restore(
+        self,
+        full_at: Ticks,
+        now: Duration,
+        own: u64,
+        saved: Spent,
+        elapsed: Duration,
+    ) -> Option<Excess> {
+        let is_open = |nanos| self.is_fixed_window() && elapsed < Duration::from_nanos(nanos);
+        let spent = own.saturating_add(saved.tokens);
+        (saved.resets_in.is_some_and(is_open)).then(|| self.excess(spent, full_at, now))
+    }
+
     /// The bucket of a key that gains this quota at `now`, and last started a job at `started_at`.
     #[cfg(feature = "std")]
     pub(crate) fn after_start(self, started_at: Duration, now: Duration) -> Ticks {
@@ -83,19 +99,32 @@ impl Gcra {
 
 impl Bucket {
     pub(crate) fn save(&self, now: Duration) -> Spent {
-        let (gcra, full_at) = self.read(now);
-        gcra.spent(full_at, now)
+        loop {
+            let (excess, (gcra, full_at)) = (self.excess(), self.read(now));
+            // Otherwise `set_quota` has moved tokens from one to the other meanwhile.
+            if self.excess() == excess {
+                return gcra.spent_with(full_at, now, excess);
+            }
+        }
     }
 
     pub(crate) fn restore(&self, saved: Spent, elapsed: Duration, now: Duration) {
         let is_unstarted = self.is_unstarted();
-        let Ok(_) = self.update(now, |gcra, mut full_at| {
+        let own = if is_unstarted {
+            0
+        } else {
+            self.save(now).tokens
+        };
+        let Ok((gcra, full_at)) = self.update(now, |gcra, mut full_at| {
             // A bucket starts empty for want of a history, and here is one.
             if is_unstarted && gcra.starts_empty {
                 full_at -= gcra.capacity();
             }
             Ok::<_, Infallible>(gcra.restore(Some(full_at), now, saved, elapsed))
         });
+        if let Some(excess) = gcra.excess_after_restore(full_at, now, own, saved, elapsed) {
+            self.set_excess(excess);
+        }
     }
 }
 

@@ -179,6 +179,30 @@ fn a_lowered_limit_forgets_nothing_when_its_reset_comes_much_sooner() {
 }
 
 #[test]
+fn a_restart_under_a_lowered_limit_forgets_nothing() {
+    const TWO: Quota = Quota::fixed_window(2, MINUTE);
+    for (saved_under, restored_under) in [(TWO, TEN), (TEN, TWO), (TWO, TWO)] {
+        for (elapsed, left) in [(SECOND, 2), (MINUTE, 10)] {
+            let [old, new] =
+                [TEN, restored_under].map(|it| RateLimiter::new(it, ManualClock::new()));
+            old.try_acquire(8).unwrap();
+            old.set_quota(saved_under);
+            new.restore(old.save(), elapsed);
+            new.set_quota(TEN);
+            assert_eq!(new.available(), left);
+
+            let [old, new] = [TEN, restored_under]
+                .map(|it| KeyedRateLimiter::<u8, _>::new(it, ManualClock::new()));
+            old.try_acquire(&0, 8).unwrap();
+            old.set_quota(saved_under);
+            new.restore(old.save(), elapsed);
+            new.set_quota(TEN);
+            assert_eq!(new.available(&0), left);
+        }
+    }
+}
+
+#[test]
 fn a_key_that_is_reset_forgets_what_a_lowered_limit_had_no_room_for() {
     let keyed = KeyedRateLimiter::<u8, _>::new(TEN, ManualClock::new());
     keyed.try_acquire(&0, 8).unwrap();

@@ -37,10 +37,8 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
         let (now, mut keys) = (self.clock.now(), Vec::new());
         self.buckets.table.for_each(|key, state| {
             if self.has_memory(state, now) {
-                let mut spent = self
-                    .buckets
-                    .each(state)
-                    .map(|(gcra, full_at)| gcra.spent(full_at, now));
+                let buckets = self.buckets.each(state).zip(state.buckets());
+                let mut spent = buckets.map(|((gcra, _), bucket)| bucket.save(gcra, now));
                 let saved =
                     SavedPool::new(spent.next(), Duration::ZERO, FURTHER.into_iter().zip(spent));
                 keys.push((key.clone(), saved));
@@ -76,7 +74,12 @@ impl<K: Hash + Eq, C: Clock, S: BuildHasher> KeyedRateLimiter<K, C, S> {
                     if let Some(spent) = each.next().flatten() {
                         let spent = up_to_a_period(gcra, spent);
                         let own = (!is_new).then_some(bucket.full_at);
-                        bucket.spend(gcra, now, gcra.restore(own, now, spent, elapsed));
+                        let own_tokens = own.map_or(0, |_| bucket.save(gcra, now).tokens);
+                        let full_at = gcra.restore(own, now, spent, elapsed);
+                        bucket.spend(gcra, now, full_at);
+                        let excess =
+                            gcra.excess_after_restore(full_at, now, own_tokens, spent, elapsed);
+                        excess.inspect(|&excess| bucket.set_excess(excess));
                     }
                 });
             };

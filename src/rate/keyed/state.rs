@@ -5,7 +5,7 @@ use std::{boxed::Box, vec::Vec};
 
 use super::waiting::KeyLine;
 use crate::{
-    rate::{Gcra, Ticks, convert::Excess},
+    rate::{Gcra, Spent, Ticks, convert::Excess},
     sync::Arc,
 };
 
@@ -115,7 +115,16 @@ impl KeyState {
         }
         let window = old.carry_window(self.full_at, now, new, max_debt, &mut excess);
         self.full_at = window.unwrap_or_else(|| old.carry_spent(self.full_at, now, new, max_debt));
-        if excess.tokens != 0 {
+        self.set_excess(excess);
+    }
+
+    pub(super) fn save(&self, gcra: Gcra, now: Duration) -> Spent {
+        let excess = self.rare.as_ref().map_or(Excess::NONE, |rare| rare.excess);
+        gcra.spent_with(self.full_at, now, excess)
+    }
+
+    pub(super) fn set_excess(&mut self, excess: Excess) {
+        if excess.tokens != 0 || self.rare.is_some() {
             self.rare.get_or_insert_default().excess = excess;
         }
     }
