@@ -260,12 +260,12 @@ fn a_growth_and_a_shrink_against_a_newcomer_heavier_than_an_adaptive_limit() {
     });
 }
 
-/// Whoever is left waiting behind an offer has set a backstop.
+/// Whoever is left waiting behind an offer, beside an idle slot, has set a backstop.
 #[test]
 fn the_first_offer_against_a_newcomer_and_a_drop() {
     model(2, || {
-        let (clock, pool) = pool(1, |pool| pool);
-        let running = pool.try_reserve().unwrap();
+        let (clock, pool) = pool(2, |pool| pool);
+        let running = pool.job().weight(2).try_reserve().unwrap();
         let kept = Task::waiting(job(&pool, Priority::Normal));
         let ahead = [(); 3].map(|()| Task::waiting(job(&pool, Priority::Normal)));
         let arrival = spawn(&pool, |pool| {

@@ -1,7 +1,6 @@
 //! The seam for a fleet.
 
 use std::{
-    panic::AssertUnwindSafe,
     rc::Rc,
     task::{Context, Poll, Waker},
     time::Duration,
@@ -15,8 +14,9 @@ use permit_pool::{
 
 use crate::support::{model, spawn};
 
-/// Lets every job in. loom fails a load of an atomic whose making it is not ordered after.
-struct Open(AssertUnwindSafe<loom::sync::atomic::AtomicU32>);
+/// Lets every job in, and counts the slots that are held. The atomic is std's, because a `OnceLock`
+/// publishes it, whose ordering loom cannot see.
+struct Open(std::sync::atomic::AtomicU32);
 
 impl Allowance for Open {
     fn take(&self, weight: u32, _: &JobCosts, _: Backlog) -> Answer {
@@ -73,11 +73,9 @@ impl Allowance for Open {
 fn a_job_against_joining_a_fleet() {
     model(3, || {
         let pool = Rc::new(Pool::builder(1).clock(ManualClock::new()).build());
-        let joining = spawn(&pool, |pool| {
-            allowance::set(pool, Open(AssertUnwindSafe(0.into())))
-        });
+        let joining = spawn(&pool, |pool| allowance::set(pool, Open(0.into())));
         drop(pool.try_reserve().unwrap());
         assert!(joining.join().unwrap());
-        assert!(!allowance::set(&pool, Open(AssertUnwindSafe(0.into()))));
+        assert!(!allowance::set(&pool, Open(0.into())));
     });
 }
