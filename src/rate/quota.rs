@@ -110,7 +110,8 @@ impl Quota {
     ///
     /// A new limit holds at once, less what the open window has spent. One that is below that leaves the
     /// window empty, with no new debt. If the limit is raised again in that window, all that it has spent
-    /// counts, even across a `save` and a `restore`.
+    /// counts, even across a `save` and a `restore`. Until then a refund goes to the lowered limit, where it can
+    /// be spent again, and no refund reaches what was spent above that.
     ///
     /// Firmware that uses no fixed window does not link their code.
     ///
