@@ -18,7 +18,7 @@ pub fn draw(path: &Path, headlines: &[Headline]) -> anyhow::Result<()> {
         .iter()
         .map(|headline| headline.ratio)
         .fold(1.0, f64::max);
-    let page = SVGBackend::new(path, (820, 80 + 26 * headlines.len() as u32)).into_drawing_area();
+    let page = SVGBackend::new(path, (1000, 80 + 26 * headlines.len() as u32)).into_drawing_area();
     page.fill(&WHITE)?;
     let mut chart = ChartBuilder::on(&page)
         .caption(
@@ -26,7 +26,8 @@ pub fn draw(path: &Path, headlines: &[Headline]) -> anyhow::Result<()> {
             ("sans-serif", 20),
         )
         .margin(10)
-        .margin_left(250)
+        .margin_left(310)
+        .margin_right(130)
         .x_label_area_size(24)
         .build_cartesian_2d(0.0..widest * 1.5, rows..0.0)?;
     chart
