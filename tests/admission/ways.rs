@@ -330,6 +330,23 @@ fn a_kept_stream_holds_up_no_map_that_waits_behind_it_for_a_key() {
 }
 
 #[test]
+fn a_kept_job_far_back_at_its_second_key_holds_up_none_of_its_first() {
+    let sim = &Sim::default();
+    let hosts: Tenants = sim.pool(9).keyed(PerKey::new(2));
+    let addresses = hosts.second_keys::<u8>(PerKey::new(1));
+    let job = |host: usize, address: u8, millis| {
+        let job = hosts.job().key(&host).also(&addresses, &address);
+        job.spawn_limited(sim.work(millis))
+    };
+    // A map, so that waiters set backstops.
+    let ahead = hosts.map([0, 1], |_| sim.work(60_000)).key_by(|&host| host);
+    let mut ahead = Task::waiting(ahead.also_by(&addresses, |_| 7));
+    let _kept = Task::waiting(job(2, 7, 0));
+    let (_, start) = sim.run(join(ahead.future.as_mut(), job(2, 8, 0)));
+    assert_eq!(start, Ok(400));
+}
+
+#[test]
 fn an_upstream_that_keeps_failing_rests_and_comes_back() {
     let (sim, calls) = (&Sim::default(), &RefCell::new(Vec::new()));
     let tenants: Tenants = sim.pool(50).keyed(PerKey::new(50));

@@ -96,6 +96,8 @@ impl Scheduler {
         let waiter = &self.waiters[id];
         let has_junction = |&way: &_| self.ways[way].stops.iter().any(Option::is_some);
         if let Some(way) = waiter.request.way.filter(has_junction) {
+            // A junction notices only its first. This head may wait further back, and hold up its key's line.
+            self.notice_if_overdue(waiter.task);
             self.approach(id, way, pool);
         } else if !matches!(waiter.state, WaiterState::Ready) {
             let turn = self.turn_of(id, pool);
