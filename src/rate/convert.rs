@@ -144,13 +144,13 @@ impl Gcra {
 
     /// `now`, or if the bucket then seems to owe more than it ever has, the moment when it does not.
     fn not_stale(self, full_at: Ticks, now: Duration, max_debt: u32) -> Duration {
-        let excess = -self.level(full_at, now) - self.worth(max_debt);
-        if excess <= 0 || max_debt == u32::MAX || self.per_nano == 0 {
+        let unexplained = -self.level(full_at, now) - self.worth(max_debt);
+        if unexplained <= 0 || max_debt == u32::MAX || self.per_nano == 0 {
             return now;
         }
         now.saturating_add(match self.window(full_at, now) {
             Some(window) => Duration::from_nanos(window.resets_in().unwrap_or(0)),
-            None => self.duration(excess),
+            None => self.duration(unexplained),
         })
     }
 

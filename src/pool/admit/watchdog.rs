@@ -142,10 +142,7 @@ impl<C: PoolClock> Pool<C> {
     /// For a job that is about to join the queue.
     #[inline]
     pub(super) fn back_of_queue(&self) -> Position {
-        match self
-            .conditions()
-            .is_none_or(|all| all.watchdog.has_backstops())
-        {
+        match self.conditions().is_none() || self.needs_backstop(false) {
             true => Position::Back,
             false => Position::NoBackstop,
         }
